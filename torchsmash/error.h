@@ -1,0 +1,24 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+namespace torchsmash {
+
+/// What the library throws. `what()` is one line that names the cause.
+class Error : public std::runtime_error {
+ public:
+  enum class Kind {
+    kBadInput,  ///< A model, file, config or argument that cannot be used as it is.
+    kSystem,    ///< A failure of disk, network or device; the same call may work later.
+  };
+
+  Error(Kind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
+
+  Kind kind() const { return kind_; }
+
+ private:
+  Kind kind_;
+};
+
+}  // namespace torchsmash

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "torchsmash/progress.h"
+
+namespace torchsmash::hub {
+
+/// The files of one model: a folder on this machine, or a repository on the Hugging Face hub.
+class Repository {
+ public:
+  virtual ~Repository() = default;
+
+  /// The local path of the file `name`, downloaded if need be; nothing if there is no such file.
+  virtual std::optional<std::filesystem::path> find(const std::string& name) = 0;
+};
+
+/// Opens an existing folder, or else a model id such as `owner/name` or `owner/name@revision`.
+std::unique_ptr<Repository> open_repository(const std::string& source, ProgressCallback progress);
+
+/// `model.safetensors`, or else every shard that `model.safetensors.index.json` lists.
+/// `source` names the model in errors.
+std::vector<std::filesystem::path> weight_files(Repository& repository, const std::string& source);
+
+}  // namespace torchsmash::hub

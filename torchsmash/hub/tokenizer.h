@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "torchsmash/data/tokenizer.h"
+
+namespace torchsmash::hub {
+
+/// Builds the byte-level BPE tokenizer that the text of a `tokenizer.json` describes.
+/// Any other kind of tokenizer, or a setting that would change the ids, is refused by name.
+std::shared_ptr<const Tokenizer> parse_tokenizer(std::string tokenizer_json);
+
+/// The same, from the path of a `tokenizer.json`.
+std::shared_ptr<const Tokenizer> load_tokenizer(const std::filesystem::path& tokenizer_json);
+
+}  // namespace torchsmash::hub

@@ -1,0 +1,101 @@
+#include "torchsmash/io/files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <fstream>
+#include <sstream>
+#include <system_error>
+
+#include "torchsmash/fail.h"
+
+namespace torchsmash {
+namespace fs = std::filesystem;
+namespace {
+
+std::string errno_text() { return std::generic_category().message(errno); }
+
+void refuse_folder(const fs::path& path) {
+  std::error_code unreadable;
+  if (fs::is_directory(path, unreadable)) fail("'{}' is a folder, not a file", path.string());
+}
+
+}  // namespace
+
+InputFile::InputFile(fs::path path) : path_(std::move(path)) {
+  refuse_folder(path_);
+  descriptor_ = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor_ < 0) fail("cannot open '{}': {}", path_.string(), errno_text());
+  struct stat status = {};
+  if (::fstat(descriptor_, &status) == 0) size_ = status.st_size;
+}
+
+InputFile::~InputFile() { ::close(descriptor_); }
+
+void InputFile::read(int64_t offset, std::span<std::byte> out) const {
+  while (!out.empty()) {
+    const ssize_t count = ::pread(descriptor_, out.data(), out.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_system("cannot read '{}': {}", path_.string(), errno_text());
+    if (count == 0) fail_system("'{}' became shorter while it was being read", path_.string());
+    offset += count;
+    out = out.subspan(count);
+  }
+}
+
+OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
+  if (path_.empty()) fail("the output path is empty");
+  refuse_folder(path_);
+  std::error_code error;
+  // A rename would put a regular file in the place of a device or pipe.
+  if (fs::is_other(path_, error)) fail("'{}' is not a regular file", path_.string());
+  if (path_.has_parent_path()) {
+    fs::create_directories(path_.parent_path(), error);
+    if (error) fail_system("cannot write '{}': {}", path_.string(), error.message());
+  }
+  static std::atomic<int> serial = 0;
+  do {
+    temporary_ = fmt::format("{}.{}-{}.tmp", path_.string(), ::getpid(), serial++);
+    descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  } while (descriptor_ < 0 && errno == EEXIST);
+  if (descriptor_ < 0) fail_with_errno();
+}
+
+OutputFile::~OutputFile() {
+  ::close(descriptor_);
+  if (!temporary_.empty()) ::unlink(temporary_.c_str());
+}
+
+void OutputFile::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_with_errno();
+    bytes = bytes.subspan(count);
+  }
+}
+
+void OutputFile::commit() {
+  if (::fsync(descriptor_) != 0 || ::rename(temporary_.c_str(), path_.c_str()) != 0) {
+    fail_with_errno();
+  }
+  temporary_.clear();
+}
+
+void OutputFile::fail_with_errno() const {
+  fail_system("cannot write '{}': {}", path_.string(), errno_text());
+}
+
+std::string read_file(const fs::path& path) {
+  refuse_folder(path);
+  const std::ifstream in(path, std::ios::binary);
+  if (!in) fail("cannot open '{}': {}", path.string(), errno_text());
+  std::ostringstream bytes;
+  bytes << in.rdbuf();
+  return std::move(bytes).str();
+}
+
+}  // namespace torchsmash
