@@ -17,6 +17,9 @@ class Repository {
 
   /// The local path of the file `name`, downloaded if need be; nothing if there is no such file.
   virtual std::optional<std::filesystem::path> find(const std::string& name) = 0;
+
+  /// Whether there is a file `name`. Unlike `find`, it need not download the file.
+  virtual bool contains(const std::string& name) { return find(name).has_value(); }
 };
 
 /// Opens an existing folder, or else a model id such as `owner/name` or `owner/name@revision`.

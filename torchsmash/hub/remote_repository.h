@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "torchsmash/error.h"
+#include "torchsmash/hub/model_id.h"
+#include "torchsmash/hub/repository.h"
+#include "torchsmash/progress.h"
+
+namespace torchsmash::hub {
+
+/// The hub could not be asked, and the cache does not say whether the file exists.
+class NotCached : public Error {
+ public:
+  explicit NotCached(const std::string& message) : Error(Kind::kSystem, message) {}
+};
+
+/// A repository on the hub, seen through the cache. Its first answer fixes the commit for the rest.
+std::unique_ptr<Repository> open_remote_repository(ModelId id, ProgressCallback progress);
+
+}  // namespace torchsmash::hub
