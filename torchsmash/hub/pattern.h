@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+#include <utility>
+
+namespace torchsmash::hub {
+
+/// A compiled pattern of a `tokenizer.json`. Threads can share one.
+class Pattern {
+ public:
+  /// `source` is in Oniguruma's syntax. What PCRE2 would read otherwise is rewritten or refused.
+  static Pattern regex(std::string_view source);
+  static Pattern literal(std::string_view text);
+
+  using Visitor = std::function<void(std::string_view piece, bool is_match)>;
+
+  /// Visits, in order, the matches in valid UTF-8 `text` and the gaps between them, unless empty.
+  void split(std::string_view text, const Visitor& visit) const;
+
+ private:
+  struct Compiled;
+
+  explicit Pattern(std::shared_ptr<const Compiled> compiled) : compiled_(std::move(compiled)) {}
+
+  std::shared_ptr<const Compiled> compiled_;
+};
+
+}  // namespace torchsmash::hub

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace torchsmash::hub {
+
+/// Many short strings in one buffer. Moving the list keeps its views valid.
+class StringList {
+ public:
+  void push_back(std::string_view text) {
+    bytes_.insert(bytes_.end(), text.begin(), text.end());
+    ends_.push_back(bytes_.size());
+  }
+
+  size_t size() const { return ends_.size(); }
+
+  std::string_view operator[](size_t index) const {
+    const size_t begin = index == 0 ? 0 : ends_[index - 1];
+    return {bytes_.data() + begin, ends_[index] - begin};
+  }
+
+ private:
+  std::vector<char> bytes_;
+  std::vector<size_t> ends_;
+};
+
+/// A `tokenizer.json` with its two large tables kept apart. As JSON values they would take several
+/// times the memory.
+struct TokenizerFile {
+  nlohmann::json settings;  ///< Everything else; `model.vocab` and `model.merges` are left empty.
+  StringList tokens;
+  std::vector<int32_t> ids;  ///< One for each token.
+  StringList merges;         ///< Left part, right part, left part and so on, by rank.
+};
+
+TokenizerFile parse_tokenizer_file(std::string_view text);
+
+/// The member `key` of `object`, or null if it has none.
+const nlohmann::json& member(const nlohmann::json& object, const char* key);
+
+/// The steps of a pipeline stage, with each `Sequence` replaced by what its member `list` holds.
+std::vector<nlohmann::json> steps_of(const nlohmann::json& stage, const char* list);
+
+}  // namespace torchsmash::hub
