@@ -1,0 +1,29 @@
+// Prints what the tokenizer makes of a text, for test_tokenizer.py to compare with its oracle.
+
+#include <nlohmann/json.hpp>
+
+#include <iostream>
+#include <string>
+
+#include "torchsmash/error.h"
+#include "torchsmash/hub/tokenizer.h"
+#include "torchsmash/io/files.h"
+
+int main(int argc, char** argv) {
+  if (argc != 3) {
+    std::cerr << "usage: tokenize TOKENIZER_JSON TEXT_FILE\n";
+    return 2;
+  }
+  try {
+    const auto tokenizer = torchsmash::hub::load_tokenizer(argv[1]);
+    const auto ids = tokenizer->encode(torchsmash::read_file(argv[2]));
+    const nlohmann::json result = {
+        {"ids", ids}, {"prefix", tokenizer->prefix()}, {"decoded", tokenizer->decode(ids)}};
+    // A vocabulary that lacks some bytes leaves broken characters, which JSON cannot hold.
+    std::cout << result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) << '\n';
+  } catch (const torchsmash::Error& error) {
+    std::cerr << error.what() << '\n';
+    return 2;
+  }
+  return 0;
+}
