@@ -1,0 +1,5 @@
+add_library(torchsmash_kernels STATIC cpu/matmul.cpp cpu/panels.cpp)
+target_include_directories(torchsmash_kernels PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(torchsmash_kernels PRIVATE hwy::hwy)
+# Unoptimized, the kernels are a hundred times slower than LibTorch's own.
+target_compile_options(torchsmash_kernels PRIVATE -O3)

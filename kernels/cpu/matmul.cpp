@@ -1,0 +1,68 @@
+// Compiles the kernels once for each instruction set, and lists those that this CPU has.
+#include "kernels/cpu/matmul.h"
+
+#include <cmath>
+
+// Targets that would only repeat another's code, and those whose vectors have no fixed size.
+#define HWY_DISABLED_TARGETS                                                                \
+  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_SVE | HWY_SVE2 | \
+   HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/matmul.cpp"
+#include <hwy/foreach_target.h>  // Must come before highway.h.
+
+#include <hwy/highway.h>
+
+#include "kernels/cpu/matmul_float-inl.h"
+#include "kernels/cpu/matmul_int8-inl.h"
+
+namespace torchsmash::kernels::HWY_NAMESPACE {
+
+constexpr KernelSet kKernels = {
+    .name = HWY_TARGET == HWY_AVX3_DL     ? "avx512-vnni"
+            : HWY_TARGET == HWY_AVX3      ? "avx512"
+            : HWY_TARGET == HWY_AVX2      ? "avx2"
+            : HWY_TARGET == HWY_NEON_BF16 ? "neon-dot"
+                                          : "portable",
+    .round_activations = round_activations,
+    .matmul_int8 = matmul_int8,
+    .matmul_float = matmul_float,
+};
+
+}  // namespace torchsmash::kernels::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace torchsmash::kernels {
+
+bool supports_int8(const PanelLayout& layout) {
+  if (layout.levels != Levels::kTable) return layout.has_codes();
+  return std::ranges::all_of(layout.table, [](float level) {
+    return level == std::trunc(level) && level >= -128 && level <= 127;
+  });
+}
+
+std::span<const KernelSet> supported_kernel_sets() {
+  struct List {
+    std::array<KernelSet, 5> sets = {};
+    size_t size = 0;
+
+    void add(int64_t target, const KernelSet* set) {
+      const bool runs = (hwy::SupportedTargets() & target) != 0;
+      if (set != nullptr && runs && target != HWY_STATIC_TARGET) sets[size++] = *set;
+    }
+  };
+  static const List list = [] {
+    List found;
+    found.add(HWY_AVX3_DL, HWY_CHOOSE_AVX3_DL(kKernels));
+    found.add(HWY_AVX3, HWY_CHOOSE_AVX3(kKernels));
+    found.add(HWY_AVX2, HWY_CHOOSE_AVX2(kKernels));
+    found.add(HWY_NEON_BF16, HWY_CHOOSE_NEON_BF16(kKernels));
+    found.sets[found.size++] = HWY_STATIC_DISPATCH(kKernels);
+    return found;
+  }();
+  return {list.sets.data(), list.size};
+}
+
+}  // namespace torchsmash::kernels
+#endif

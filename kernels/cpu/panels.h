@@ -1,0 +1,120 @@
+// The layout that the CPU kernels read. It is rebuilt at load time and never stored.
+//
+// A panel is 32 consecutive rows of a weight matrix. Rows run along the vector lanes, so a product
+// needs no horizontal sums: activations are broadcast, and each lane adds up one output. The
+// layout is the same for every instruction set; narrower vectors take a panel in several parts.
+//
+// Within a panel, cells come in steps of 8 columns:
+//   nibbles  [32 rows][4 bytes]            byte i holds column i (low) and column 4 + i (high)
+//   bytes    [2 halves][32 rows][4 bytes]  half h, byte i holds column 4h + i
+//   16-bit   [8 columns][32 rows]
+// Scales and shifts lie apart, as [panel][group][32 rows], which keeps the cells aligned.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace torchsmash::kernels {
+
+inline constexpr int64_t kPanelRows = 32;
+inline constexpr int64_t kStepColumns = 8;
+inline constexpr int kLongBlock = 32;
+inline constexpr int kShortBlock = 8;
+
+constexpr int64_t divide_up(int64_t value, int64_t unit) { return (value + unit - 1) / unit; }
+constexpr int64_t round_up(int64_t value, int64_t unit) { return divide_up(value, unit) * unit; }
+
+enum class Cell { kNibble, kByte, kFloat16, kBFloat16 };
+
+/// How a code becomes a value.
+enum class Levels {
+  kCentered,   ///< scale * (code - center)
+  kZeroPoint,  ///< scale * (code - shift)
+  kOffset,     ///< scale * code + shift
+  kTable,      ///< scale * table[code]; nibbles only
+};
+
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+struct PanelLayout {
+  Cell cell = Cell::kNibble;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t group_size = 0;  ///< From 1 to `columns`; equal to it for 16-bit cells.
+  Levels levels = Levels::kCentered;
+  bool float32_scales = false;  ///< Scales and shifts are f16 otherwise.
+  float center = 0;
+  std::array<float, 16> table = {};
+
+  constexpr bool has_codes() const { return cell == Cell::kNibble || cell == Cell::kByte; }
+  constexpr bool has_shifts() const {
+    return levels == Levels::kZeroPoint || levels == Levels::kOffset;
+  }
+  constexpr int64_t panels() const { return divide_up(rows, kPanelRows); }
+  constexpr int64_t groups() const { return divide_up(columns, group_size); }
+
+  /// Columns that share an activation scale. Each group is padded to whole blocks, so the long
+  /// block, which is faster, is used only where it adds at most a quarter.
+  constexpr int block() const {
+    return 4 * round_up(group_size, kLongBlock) <= 5 * group_size ? kLongBlock : kShortBlock;
+  }
+  constexpr int64_t padded_group() const { return round_up(group_size, block()); }
+  constexpr int64_t group_length(int64_t group) const {
+    return std::min(group_size, columns - group * group_size);
+  }
+  constexpr int64_t padded_columns() const {
+    return (groups() - 1) * padded_group() + round_up(group_length(groups() - 1), block());
+  }
+
+  constexpr int64_t step_bytes() const {
+    const int bits = cell == Cell::kNibble ? 4 : cell == Cell::kByte ? 8 : 16;
+    return kPanelRows * kStepColumns * bits / 8;
+  }
+  constexpr int64_t panel_bytes() const { return padded_columns() / kStepColumns * step_bytes(); }
+  constexpr int64_t cell_bytes() const { return panels() * panel_bytes(); }
+  constexpr int64_t scale_bytes() const {
+    return has_codes() ? panels() * groups() * kPanelRows * (float32_scales ? 4 : 2) : 0;
+  }
+  constexpr int64_t total_bytes() const {
+    return cell_bytes() + scale_bytes() * (has_shifts() ? 2 : 1);
+  }
+  constexpr int64_t scale_index(int64_t row, int64_t group) const {
+    return (row / kPanelRows * groups() + group) * kPanelRows + row % kPanelRows;
+  }
+};
+
+static_assert(PanelLayout{.rows = 8, .columns = 576, .group_size = 128}.padded_columns() == 576);
+static_assert(PanelLayout{.rows = 8, .columns = 20, .group_size = 7}.padded_columns() == 24);
+static_assert(PanelLayout{.rows = 64, .columns = 64, .group_size = 32}.total_bytes() == 2304);
+
+/// A packed matrix: `layout.total_bytes()` bytes of cells, then scales, then shifts.
+struct Panels {
+  PanelLayout layout;
+  std::byte* data = nullptr;  ///< Aligned to 64 bytes, and zeroed before packing.
+
+  std::byte* scales() const { return data + layout.cell_bytes(); }
+  std::byte* shifts() const { return scales() + layout.scale_bytes(); }
+};
+
+/// Stores one row: `columns` codes of a byte each, or 16-bit values. Threads may pack other rows.
+void pack_row(const Panels& panels, int64_t row, const void* cells);
+
+/// The inverse of `pack_row`.
+void unpack_row(const Panels& panels, int64_t row, void* cells);
+
+/// Stores a row's scales, or its shifts, at `panels.scales()` or `panels.shifts()`. The values must
+/// be exact in the layout's scale type.
+void pack_groups(const PanelLayout& layout, int64_t row, const float* values, std::byte* array);
+
+/// The inverse of `pack_groups`.
+void unpack_groups(const PanelLayout& layout, int64_t row, const std::byte* array, float* values);
+
+/// Writes the `columns` values of one row.
+void dequantize_row(const Panels& panels, int64_t row, float* values);
+
+}  // namespace torchsmash::kernels

@@ -1,0 +1,280 @@
+#include "kernels/cpu/matmul.h"
+
+#include <gtest/gtest.h>
+
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <random>
+#include <vector>
+
+namespace torchsmash::kernels {
+namespace {
+
+constexpr float kPoison = -12345;
+
+/// A random matrix, packed, with its values worked out here in double precision.
+class Matrix {
+ public:
+  Matrix(const PanelLayout& layout, std::mt19937& random, bool extreme = false)
+      : memory_(divide_up(layout.total_bytes(), 64)),
+        panels{layout, reinterpret_cast<std::byte*>(memory_.data())},
+        values(layout.rows * layout.columns),
+        sizes(values.size()) {
+    for (int64_t row = 0; row < layout.rows; ++row) {
+      layout.has_codes() ? fill_codes(row, random, extreme) : fill_halves(row, random);
+    }
+  }
+
+ private:
+  void fill_codes(int64_t row, std::mt19937& random, bool extreme) {
+    const PanelLayout& layout = panels.layout;
+    const unsigned count = layout.cell == Cell::kNibble ? 16 : 256;
+    // Multiples of 1/1024 below 1 are exact in f16.
+    const auto fraction = [&] {
+      return static_cast<float>(random() % 2047) / 1024 - 1023.0F / 1024;
+    };
+    std::vector<float> scales(layout.groups());
+    std::vector<float> shifts(layout.groups());
+    for (float& scale : scales) scale = fraction() * (layout.float32_scales ? 1e6F : 1);
+    for (float& shift : shifts) {
+      shift = layout.levels == Levels::kOffset ? fraction() : static_cast<float>(random() % count);
+    }
+    std::vector<uint8_t> codes(layout.columns);
+    for (int64_t c = 0; c < layout.columns; ++c) {
+      const uint8_t code = codes[c] = extreme ? count - 1 : random() % count;
+      const double scale = scales[c / layout.group_size];
+      const double shift = shifts[c / layout.group_size];
+      const bool is_table = layout.levels == Levels::kTable;
+      const double level = is_table ? double{layout.table.at(code)} : code;
+      const double offset = layout.levels == Levels::kOffset      ? shift
+                            : layout.levels == Levels::kZeroPoint ? -scale * shift
+                                                                  : -scale * layout.center;
+      values[row * layout.columns + c] = scale * level + offset;
+      // The int8 kernels shift a table's levels by 128 to make them unsigned.
+      const double largest = is_table && supports_int8(layout) ? level + 256 : std::abs(level);
+      sizes[row * layout.columns + c] = std::abs(scale) * largest + std::abs(offset);
+    }
+    pack_row(panels, row, codes.data());
+    pack_groups(layout, row, scales.data(), panels.scales());
+    if (layout.has_shifts()) pack_groups(layout, row, shifts.data(), panels.shifts());
+    std::vector<uint8_t> again(layout.columns);
+    unpack_row(panels, row, again.data());
+    EXPECT_EQ(again, codes);
+  }
+
+  void fill_halves(int64_t row, std::mt19937& random) {
+    const PanelLayout& layout = panels.layout;
+    const int fraction_bits = layout.cell == Cell::kFloat16 ? 10 : 7;
+    const int bias = layout.cell == Cell::kFloat16 ? 15 : 127;
+    std::vector<uint16_t> cells(layout.columns);
+    for (int64_t c = 0; c < layout.columns; ++c) {
+      const unsigned sign = random() % 2;
+      const int exponent = static_cast<int>(random() % 8) - 6;
+      const unsigned fraction = random() % (1U << fraction_bits);
+      cells[c] = sign << 15U | static_cast<unsigned>(exponent + bias) << fraction_bits | fraction;
+      const double size = std::ldexp(1 + std::ldexp(fraction, -fraction_bits), exponent);
+      sizes[row * layout.columns + c] = size;
+      values[row * layout.columns + c] = sign == 0 ? size : -size;
+    }
+    pack_row(panels, row, cells.data());
+  }
+
+  struct alignas(64) Line {
+    std::array<std::byte, 64> bytes = {};
+  };
+  std::vector<Line> memory_;
+
+ public:
+  Panels panels;
+  std::vector<double> values;
+  std::vector<double>
+      sizes;  ///< Of the terms that make up each value, which set the rounding error.
+};
+
+/// The inputs as `RoundedBlock` says that they are rounded.
+std::vector<double> rounded_values(const PanelLayout& layout, const std::vector<float>& x) {
+  std::vector<double> rounded(x.size());
+  for (int64_t begin = 0, end = 0; begin < std::ssize(x); begin = end) {
+    const int64_t column = begin % layout.columns;
+    end = begin + std::min({int64_t{layout.block()}, layout.columns - column,
+                            layout.group_size - column % layout.group_size});
+    float peak = 0;
+    for (int64_t i = begin; i < end; ++i) peak = std::max(peak, std::abs(x[i]));
+    for (int64_t i = begin; i < end && peak > 0; ++i) {
+      rounded[i] = double{std::nearbyint(x[i] * (127 / peak))} * (peak / 127);
+    }
+  }
+  return rounded;
+}
+
+void multiply(const KernelSet& set, bool int8, const Panels& weight, const std::vector<float>& x,
+              const Output& out) {
+  const PanelLayout& layout = weight.layout;
+  const int64_t count = std::ssize(x) / layout.columns;
+  if (!int8) return set.matmul_float(weight, x.data(), count, out);
+  std::vector<std::byte> rounded(count * rounded_row_bytes(layout));
+  for (int64_t i = 0; i < count; ++i) {
+    set.round_activations(layout, &x[i * layout.columns], &rounded[i * rounded_row_bytes(layout)]);
+  }
+  set.matmul_int8(weight, rounded.data(), count, out);
+}
+
+void check_product(const KernelSet& set, bool int8, const Matrix& matrix,
+                   const std::vector<float>& x, Range rows, const std::vector<float>& bias) {
+  const PanelLayout& layout = matrix.panels.layout;
+  const int64_t count = std::ssize(x) / layout.columns;
+  const int64_t width = rows.end - rows.begin;
+  const int64_t stride = width + 2;  // A poisoned guard on each side.
+  std::vector<float> y(count * stride, kPoison);
+  multiply(set, int8, matrix.panels, x,
+           {rows, bias.empty() ? nullptr : bias.data(), &y[1], stride});
+
+  const std::vector<double> inputs =
+      int8 ? rounded_values(layout, x) : std::vector<double>(x.begin(), x.end());
+  // Each addition into a float total can lose half an epsilon of all that it holds.
+  const int64_t additions = int8 ? 2 * layout.padded_columns() / layout.block() : layout.columns;
+  const double unit =
+      static_cast<double>(additions + 4) * std::numeric_limits<float>::epsilon() / 2;
+  for (int64_t i = 0; i < count; ++i) {
+    ASSERT_EQ(y[i * stride], kPoison);
+    ASSERT_EQ(y[i * stride + width + 1], kPoison);
+    for (int64_t r = 0; r < width; ++r) {
+      double exact = bias.empty() ? 0 : bias[r];
+      double size = std::abs(exact);
+      for (int64_t c = 0; c < layout.columns; ++c) {
+        const int64_t at = (rows.begin + r) * layout.columns + c;
+        exact += matrix.values[at] * inputs[i * layout.columns + c];
+        size += matrix.sizes[at] * std::abs(inputs[i * layout.columns + c]);
+      }
+      ASSERT_NEAR(y[i * stride + 1 + r], exact, unit * size)
+          << set.name << (int8 ? " int8" : " float") << ", input " << i << " of " << count
+          << ", row " << rows.begin + r << " of " << layout.rows << " x " << layout.columns
+          << ", groups of " << layout.group_size;
+    }
+  }
+}
+
+void check_all_kernels(const Matrix& matrix, const std::vector<float>& x, Range rows,
+                       const std::vector<float>& bias) {
+  for (const KernelSet& set : supported_kernel_sets()) {
+    check_product(set, false, matrix, x, rows, bias);
+    if (supports_int8(matrix.panels.layout)) check_product(set, true, matrix, x, rows, bias);
+  }
+}
+
+std::vector<float> normal(int64_t count, std::mt19937& random) {
+  std::normal_distribution<float> distribution;
+  std::vector<float> values(count);
+  for (float& value : values) value = distribution(random);
+  return values;
+}
+
+struct Format {
+  const char* name;
+  PanelLayout layout;
+};
+
+void PrintTo(const Format& format, std::ostream* out) { *out << format.name; }
+
+constexpr Format kFormats[] = {
+    {"Nibbles", {.cell = Cell::kNibble, .center = 8}},
+    {"NibblesWithZeroPoints", {.cell = Cell::kNibble, .levels = Levels::kZeroPoint}},
+    {"NibblesWithOffsets", {.cell = Cell::kNibble, .levels = Levels::kOffset}},
+    {"Bytes", {.cell = Cell::kByte, .center = 128}},
+    {"BytesWithWideScales",
+     {.cell = Cell::kByte, .levels = Levels::kZeroPoint, .float32_scales = true}},
+    {"IntegerTable",
+     {.levels = Levels::kTable,
+      .table = {-128, -100, -81, -60, -47, -30, -22, -9, 0, 11, 24, 37, 55, 70, 99, 127}}},
+    {"FloatTable",
+     {.levels = Levels::kTable,
+      .table = {-1, -.7F, -.5F, -.4F, -.3F, -.2F, -.1F, 0, .08F, .16F, .25F, .3F, .4F, .6F, .7F,
+                1}}},
+    {"Float16", {.cell = Cell::kFloat16}},
+    {"BFloat16", {.cell = Cell::kBFloat16}},
+};
+
+class MatmulTest : public ::testing::TestWithParam<Format> {
+ protected:
+  static PanelLayout shaped(int64_t rows, int64_t columns, int64_t group_size) {
+    PanelLayout layout = GetParam().layout;
+    layout.rows = rows;
+    layout.columns = columns;
+    layout.group_size = layout.has_codes() ? std::min(group_size, columns) : columns;
+    return layout;
+  }
+
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): the cases must repeat.
+  std::mt19937 random{1};
+};
+
+TEST_P(MatmulTest, MatchesDoublePrecisionOnRaggedShapes) {
+  const auto one_of = [&](std::initializer_list<int64_t> values) {
+    return values.begin()[random() % values.size()];
+  };
+  for (int trial = 0; trial < 150 && !HasFatalFailure(); ++trial) {
+    const int64_t rows = one_of({1, 3, 15, 16, 17, 32, 33, 70});
+    const int64_t columns = one_of({1, 3, 8, 9, 27, 31, 32, 33, 64, 129, 200, 576});
+    const Matrix matrix(shaped(rows, columns, one_of({1, 7, 8, 16, 32, 32, 48, 64, 100, 128, 999})),
+                        random);
+    const int64_t count = one_of({1, 2, 3, 4, 5, 7, 8, 9, 13, 67});
+    Range range = {0, rows};
+    if (trial % 2 == 1) {
+      range.begin = static_cast<int64_t>(random() % rows);
+      range.end -= static_cast<int64_t>(random() % (rows - range.begin));
+    }
+    const std::vector<float> x = normal(count * columns, random);
+    check_all_kernels(matrix, x, range, normal(trial % 3 == 0 ? 0 : rows, random));
+  }
+}
+
+TEST_P(MatmulTest, TheLargestCodesAndActivationsDoNotSaturate) {
+  const Matrix matrix(shaped(32, 256, 128), random, /*extreme=*/true);
+  for (const float value : {1.0F, -1.0F, 0.0F}) {
+    check_all_kernels(matrix, std::vector<float>(5 * 256, value), {0, 32}, {});
+  }
+}
+
+TEST_P(MatmulTest, ANanActivationReachesOnlyItsOwnOutputs) {
+  const Matrix matrix(shaped(5, 70, 32), random);
+  std::vector<float> x = normal(2 * 70, random);
+  x[37] = std::numeric_limits<float>::quiet_NaN();
+  for (const KernelSet& set : supported_kernel_sets()) {
+    std::vector<float> y(2 * 5);
+    multiply(set, supports_int8(matrix.panels.layout), matrix.panels, x,
+             {{0, 5}, nullptr, y.data(), 5});
+    for (int i = 0; i < 10; ++i) EXPECT_EQ(std::isnan(y[i]), i < 5) << set.name;
+  }
+}
+
+TEST_P(MatmulTest, DequantizedRowsAreTheValues) {
+  const Matrix matrix(shaped(37, 45, 20), random);
+  std::vector<float> row(45);
+  for (int64_t r = 0; r < 37; ++r) {
+    dequantize_row(matrix.panels, r, row.data());
+    for (int64_t c = 0; c < 45; ++c) {
+      ASSERT_NEAR(row[c], matrix.values[r * 45 + c], 0x1p-23 * matrix.sizes[r * 45 + c]);
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Formats, MatmulTest, ::testing::ValuesIn(kFormats),
+                         ::testing::PrintToStringParamName());
+
+TEST(KernelSets, CoverTheInstructionSetsOfThisCpu) {
+  const auto has = [](std::string_view name) {
+    return std::ranges::count(supported_kernel_sets(), name, &KernelSet::name) == 1;
+  };
+  EXPECT_FALSE(supported_kernel_sets().empty());
+#if defined(__x86_64__) && !defined(__AVX2__)
+  EXPECT_TRUE(has("portable"));
+  EXPECT_EQ(has("avx2"), __builtin_cpu_supports("avx2") != 0);
+  EXPECT_EQ(has("avx512"), __builtin_cpu_supports("avx512bw") != 0);
+#else
+  EXPECT_TRUE(has(supported_kernel_sets().front().name));
+#endif
+}
+
+}  // namespace
+}  // namespace torchsmash::kernels
