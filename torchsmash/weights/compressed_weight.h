@@ -1,0 +1,60 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace torchsmash {
+
+/// The precision in which a kernel reads the inputs of a layer with codes.
+enum class Activations {
+  kInt8,   ///< Rounded to 8 bits in small blocks at run time: faster, and slightly less exact.
+  kFloat,  ///< As they are.
+};
+
+/// A weight as algorithms produce it and files store it, the same on every machine.
+///
+/// The weight is seen as a matrix with one row for each output:
+/// `weight.permute(axes).reshape({rows(), columns()})`. Its values are 16-bit floats, or codes in
+/// groups along each row. The parts that are defined say what a code stands for:
+///
+///     scales alone       scale * (code - 2^(bits - 1))
+///     with zero_points   scale * (code - zero_point)
+///     with offsets       scale * code + offset
+///     with codebook      scale * codebook[code]
+///
+/// Codes and zero points are packed from the lowest bit of each row's first byte, crossing bytes,
+/// and each row is padded to a whole byte. The 3-bit codes 1, 2, 7 are the bytes 0xD1, 0x01.
+struct CompressedWeight {
+  std::vector<int64_t> shape;
+  std::vector<int64_t> axes;  ///< A permutation; the output axis is first.
+
+  at::Tensor values;  ///< uint8 [rows, ceil(columns * bits / 8)], or f16, bf16 [rows, columns].
+  int bits = 16;      ///< 2 to 8 for codes.
+  int64_t group_size = 0;  ///< For codes, 1 to `columns()`. A row's last group may be short.
+  at::Tensor scales;       ///< f16 or f32 [rows, groups].
+  at::Tensor zero_points;  ///< uint8 [rows, ceil(groups * bits / 8)].
+  at::Tensor offsets;      ///< Like `scales`.
+  at::Tensor codebook;     ///< f32 [16], for 4 bits.
+
+  Activations activations = Activations::kInt8;
+
+  int64_t rows() const;
+  int64_t columns() const;
+
+  /// The size of all parts in a file.
+  int64_t bytes() const;
+
+  /// A short name, such as "q4_0", "int3-g64-zp", "nf4-g64" or "bf16".
+  std::string format() const;
+
+  /// Throws `Error` unless the parts fit each other as described above, and are finite.
+  void validate() const;
+
+  /// The values as float32, in `shape`.
+  at::Tensor dequantize() const;
+};
+
+}  // namespace torchsmash

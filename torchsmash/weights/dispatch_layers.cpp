@@ -1,0 +1,264 @@
+// Ops that use a weight as a layer. Each tells the observer, then runs a kernel if one fits.
+// Arguments that LibTorch would refuse take the dense way, so that its errors stay the same.
+#include <ATen/ATen.h>
+#include <torch/library.h>
+
+#include "torchsmash/weights/dispatch.h"
+#include "torchsmash/weights/fused_ops.h"
+#include "torchsmash/weights/matrix.h"
+#include "torchsmash/weights/virtual_weight.h"
+
+namespace torchsmash {
+namespace {
+
+using at::Tensor;
+using torch::jit::Stack;
+using Kind = WeightUse::Kind;
+
+/// Reports `use`, and returns the packed weight if its layout suits it.
+std::shared_ptr<const PackedWeight> claim(const Tensor& weight, const WeightUse& use) {
+  notify(weight, use);
+  if (!use.fusable || !is_packed(weight) || !use.input.is_cpu() || is_tracing()) return nullptr;
+  const std::shared_ptr<const PackedWeight>& packed = source_of(weight)->packed;
+  const bool suits = weight.dim() == 2 ? packed->axes()[0] == use.output_axis
+                                       : packed->axes() == matrix_axes(weight.dim(), 0);
+  if (!suits) return nullptr;
+  ++packed->calls().fused;
+  return packed;
+}
+
+bool is_row_bias(const Tensor& bias, int64_t rows, const Tensor& x) {
+  return !bias.defined() ||
+         (bias.dim() == 1 && bias.size(0) == rows && bias.options().type_equal(x.options()));
+}
+
+/// `x` times the matrix `w`, whose outputs run along `w_output_axis`, plus `bias`.
+/// Undefined if no kernel takes it.
+Tensor try_product(std::string_view op, const Tensor& x, const Tensor& w, int64_t w_output_axis,
+                   const Tensor& bias) {
+  const std::optional<MatrixView> view = as_matrix_view(w);
+  if (!view || x.dim() == 0) return {};
+  const int64_t output_axis = view->transposed ? 1 - w_output_axis : w_output_axis;
+  const Range rows = view->ranges.at(output_axis);
+  const int64_t columns = view->weight.size(1 - output_axis);
+  const bool fusable = w.size(1 - w_output_axis) == columns && x.size(-1) == columns &&
+                       x.scalar_type() == w.scalar_type() && x.layout() == at::kStrided &&
+                       is_row_bias(bias, rows.end - rows.begin, x);
+  const auto packed = claim(view->weight, {Kind::kProduct, op, x, output_axis, fusable});
+  return packed == nullptr ? Tensor() : fused_linear(packed, rows, x, bias);
+}
+
+/// The same for `a b`, with the weight on either side. Otherwise leaves both operands dense.
+Tensor try_matmul(std::string_view op, Tensor& a, Tensor& b, const Tensor& bias) {
+  const bool weight_first = !as_matrix_view(b) && as_matrix_view(a);
+  Tensor& w = weight_first ? a : b;
+  Tensor& x = weight_first ? b : a;
+  x = read_dense(x, op);
+  Tensor y;
+  if (!weight_first) {
+    y = try_product(op, x, w, 1, bias);
+  } else if (x.dim() < 2) {
+    y = try_product(op, x, w, 0, {});
+  } else {
+    y = try_product(op, x.mT(), w, 0, {});
+    if (y.defined()) y = y.mT().contiguous();
+  }
+  if (!y.defined()) w = as_matrix_view(w) ? read_dense(w) : read_dense(w, op);
+  return y;
+}
+
+// torch::nn::Linear never calls aten::linear: it calls addmm or matmul on weight.t().
+Tensor matmul(const Tensor& left, const Tensor& right) {
+  Tensor a = left;
+  Tensor b = right;
+  if (Tensor y = try_matmul("aten::matmul", a, b, {}); y.defined()) return y;
+  const BelowVirtualWeights below;
+  return at::matmul(a, b);
+}
+
+Tensor mm(const Tensor& a, const Tensor& b) {
+  TORCH_CHECK(a.dim() == 2 && b.dim() == 2, "mm takes two matrices");
+  return torchsmash::matmul(a, b);
+}
+
+Tensor mv(const Tensor& a, const Tensor& b) {
+  TORCH_CHECK(a.dim() == 2 && b.dim() == 1, "mv takes a matrix and a vector");
+  return torchsmash::matmul(a, b);
+}
+
+Tensor addmm(const Tensor& self, const Tensor& left, const Tensor& right, const at::Scalar& beta,
+             const at::Scalar& alpha) {
+  constexpr std::string_view kOp = "aten::addmm";
+  TORCH_CHECK(left.dim() == 2 && right.dim() == 2, "addmm takes two matrices");
+  const Tensor bias = read_dense(self, kOp);
+  Tensor a = left;
+  Tensor b = right;
+  const bool fuses_bias =
+      beta.equal(1) && alpha.equal(1) && as_matrix_view(b) && is_row_bias(bias, b.size(1), a);
+  const Tensor y = try_matmul(kOp, a, b, fuses_bias ? bias : Tensor());
+  if (y.defined()) {
+    if (fuses_bias) return y;
+    return beta.equal(0) ? y * alpha : at::add(y * alpha, bias.expand_as(y), beta);
+  }
+  const BelowVirtualWeights below;
+  return at::addmm(bias, a, b, beta, alpha);
+}
+
+Tensor linear(const Tensor& input, const Tensor& w, const std::optional<Tensor>& optional_bias) {
+  constexpr std::string_view kOp = "aten::linear";
+  const Tensor x = read_dense(input, kOp);
+  const Tensor bias = read_dense(optional_bias.value_or(Tensor()), kOp);
+  if (Tensor y = try_product(kOp, x, w, 0, bias); y.defined()) return y;
+  const Tensor values = as_matrix_view(w) ? read_dense(w) : read_dense(w, kOp);
+  const BelowVirtualWeights below;
+  return at::linear(x, values, bias);
+}
+
+/// `convolution` and `_convolution`, which start with the same nine arguments.
+void convolution(const c10::OperatorHandle& op, Stack* stack) {
+  const auto arguments = arguments_of(op, stack);
+  const Tensor w = arguments[1].toTensor();
+  if (source_of(w) == nullptr || w.dim() < 3) return call_dense(op, stack);
+  const std::string& name = op.schema().name();
+  const Tensor x = read_dense(arguments[0].toTensor(), name);
+  const Tensor bias = arguments[2].isNone() ? Tensor() : read_dense(arguments[2].toTensor(), name);
+  const bool transposed = arguments[6].toBool();
+  bool fusable = !transposed && arguments[8].toSymInt() == 1 && x.dim() == w.dim() &&
+                 x.numel() > 0 && x.size(1) == w.size(1) && x.scalar_type() == w.scalar_type() &&
+                 is_row_bias(bias, w.size(0), x);
+  const auto per_axis = [&](size_t argument, int64_t least) {
+    std::vector<int64_t> values = to_integers(arguments[argument]);
+    if (values.size() == 1) values.resize(w.dim() - 2, values[0]);
+    fusable = fusable && std::ssize(values) == w.dim() - 2 && std::ranges::min(values) >= least;
+    return values;
+  };
+  const ConvolutionGeometry geometry = {per_axis(3, 1), per_axis(4, 0), per_axis(5, 1)};
+  if (const auto packed = claim(w, {Kind::kConvolution, name, x, transposed ? 1 : 0, fusable})) {
+    const at::MemoryFormat format = x.suggest_memory_format() == at::MemoryFormat::Contiguous
+                                        ? w.suggest_memory_format()
+                                        : x.suggest_memory_format();
+    return return_value(op, stack, fused_convolution(packed, x, bias, geometry).contiguous(format));
+  }
+  arguments[0] = x;
+  arguments[1] = read_dense(w);
+  arguments[2] = bias;
+  call_dense(op, stack);
+}
+
+/// The packed table for a lookup in the first argument. Otherwise leaves that argument dense.
+std::shared_ptr<const PackedWeight> claim_table(const c10::OperatorHandle& op, Stack* stack,
+                                                const Tensor& indices) {
+  c10::IValue& argument = arguments_of(op, stack)[0];
+  const Tensor table = argument.toTensor();
+  if (source_of(table) == nullptr || table.dim() != 2) return nullptr;
+  const bool fusable = indices.scalar_type() == at::kLong || indices.scalar_type() == at::kInt;
+  auto packed = claim(table, {Kind::kLookup, op.schema().name(), indices, 0, fusable});
+  if (packed == nullptr) argument = read_dense(table);
+  return packed;
+}
+
+Tensor gather_like(const PackedWeight& table, const Tensor& indices, const c10::IValue& weight) {
+  return table.gather(indices.to(at::kLong).contiguous()).to(weight.toTensor().scalar_type());
+}
+
+void embedding(const c10::OperatorHandle& op, Stack* stack) {
+  const auto arguments = arguments_of(op, stack);
+  const Tensor indices = arguments[1].toTensor();
+  const auto table = claim_table(op, stack, indices);
+  if (table == nullptr) return call_dense(op, stack);
+  return_value(op, stack, gather_like(*table, indices, arguments[0]));
+}
+
+void index_select(const c10::OperatorHandle& op, Stack* stack) {
+  const auto arguments = arguments_of(op, stack);  // self, dim, index
+  const Tensor indices = arguments[2].toTensor();
+  const bool takes_rows = arguments[1].toInt() == 0 && indices.dim() == 1;
+  const auto table = takes_rows ? claim_table(op, stack, indices) : nullptr;
+  if (table == nullptr) return call_dense(op, stack);
+  return_value(op, stack, gather_like(*table, indices, arguments[0]));
+}
+
+/// Decodes only the rows in use, and lets LibTorch reduce the bags over that small table.
+void embedding_bag(const c10::OperatorHandle& op, Stack* stack) {
+  constexpr size_t kPaddingArgument = 8;
+  const auto arguments = arguments_of(op, stack);
+  const Tensor indices = arguments[1].toTensor();
+  const auto table = claim_table(op, stack, indices);
+  if (table == nullptr) return call_dense(op, stack);
+  const auto [used, positions] = at::_unique(indices, /*sorted=*/true, /*return_inverse=*/true);
+  if (arguments.size() > kPaddingArgument && !arguments[kPaddingArgument].isNone()) {
+    const int64_t padding = c10::maybe_wrap_dim(arguments[kPaddingArgument].toInt(), table->rows());
+    const Tensor found = used.eq(padding).nonzero();
+    arguments[kPaddingArgument] =
+        found.numel() == 0 ? c10::IValue() : c10::IValue(found.item<int64_t>());
+  }
+  arguments[0] = gather_like(*table, used, arguments[0]);
+  arguments[1] = positions.to(indices.scalar_type());
+  call_dense(op, stack);
+}
+
+/// Masked weights alone are better read once than at every time step.
+bool has_matrix_view(std::span<const c10::IValue> arguments) {
+  const auto is_view = [](const Tensor& tensor) { return as_matrix_view(tensor).has_value(); };
+  return std::ranges::any_of(arguments, [&](const c10::IValue& value) {
+    return value.isTensorList() ? std::ranges::any_of(value.toTensorVector(), is_view)
+                                : value.isTensor() && is_view(value.toTensor());
+  });
+}
+
+void recurrent(const c10::OperatorHandle& op, Stack* stack) {
+  const auto arguments = arguments_of(op, stack);
+  const bool by_steps = arguments[0].toTensor().is_cpu() && has_matrix_view(arguments);
+  (by_steps ? decompose : call_dense)(op, stack);
+}
+
+/// LibTorch hands an LSTM on a plain batch to oneDNN whole. As a packed sequence of equal lengths
+/// it is decomposed into products.
+void lstm(const c10::OperatorHandle& op, Stack* stack) {
+  const auto arguments = arguments_of(op, stack);
+  const Tensor input = arguments[0].toTensor();
+  if (!input.is_cpu() || input.dim() != 3 || input.numel() == 0 || !has_matrix_view(arguments)) {
+    return call_dense(op, stack);
+  }
+  const bool batch_first = arguments[8].toBool();
+  const Tensor x = batch_first ? input.transpose(0, 1) : input;
+  auto [flat, hidden, cell] = at::lstm(
+      x.flatten(0, 1), at::full({x.size(0)}, x.size(1), at::kLong), arguments[1].toTensorVector(),
+      arguments[2].toTensorVector(), arguments[3].toBool(), arguments[4].toInt(),
+      arguments[5].toDouble(), arguments[6].toBool(), arguments[7].toBool());
+  const Tensor output = flat.view({x.size(0), x.size(1), -1});
+  return_value(op, stack, batch_first ? output.transpose(0, 1) : output);
+  torch::jit::push(*stack, std::move(hidden), std::move(cell));
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
+  using torch::CppFunction;
+  library.impl("matmul", &torchsmash::matmul);
+  library.impl("mm", &torchsmash::mm);
+  library.impl("mv", &torchsmash::mv);
+  library.impl("addmm", &torchsmash::addmm);
+  library.impl("linear", &torchsmash::linear);
+  for (const char* name : {"convolution", "_convolution"}) {
+    library.impl(name, CppFunction::makeFromBoxedFunction<&convolution>());
+  }
+  for (const char* name : {"conv1d", "conv2d", "conv3d", "conv1d.padding", "conv2d.padding",
+                           "conv3d.padding", "_convolution_mode", "conv_transpose1d",
+                           "conv_transpose2d.input", "conv_transpose3d.input"}) {
+    library.impl(name, CppFunction::makeFromBoxedFunction<&decompose>());
+  }
+  library.impl("embedding", CppFunction::makeFromBoxedFunction<&embedding>());
+  library.impl("index_select", CppFunction::makeFromBoxedFunction<&index_select>());
+  for (const char* name : {"embedding_bag", "embedding_bag.padding_idx"}) {
+    library.impl(name, CppFunction::makeFromBoxedFunction<&embedding_bag>());
+  }
+  library.impl("lstm.input", CppFunction::makeFromBoxedFunction<&lstm>());
+  for (const char* name :
+       {"lstm.data", "gru.input", "gru.data", "rnn_tanh.input", "rnn_tanh.data", "rnn_relu.input",
+        "rnn_relu.data", "lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell"}) {
+    library.impl(name, CppFunction::makeFromBoxedFunction<&recurrent>());
+  }
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,35 @@
+// A weight of any rank as the matrix that algorithms and kernels work on: a row for each output.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <vector>
+
+namespace torchsmash {
+
+/// The order of axes for a weight whose outputs run along `output_axis`, 0 or 1, and whose inputs
+/// run along the other. The input axis goes last, so that a convolution's groups follow channels.
+inline std::vector<int64_t> matrix_axes(int64_t rank, int64_t output_axis) {
+  std::vector<int64_t> axes = {output_axis};
+  for (int64_t axis = 2; axis < rank; ++axis) axes.push_back(axis);
+  axes.push_back(1 - output_axis);
+  return axes;
+}
+
+inline at::Tensor to_matrix(const at::Tensor& weight, at::IntArrayRef axes) {
+  return weight.permute(axes).flatten(1).contiguous();
+}
+
+inline at::Tensor from_matrix(const at::Tensor& matrix, at::IntArrayRef shape,
+                              at::IntArrayRef axes) {
+  std::vector<int64_t> permuted(axes.size());
+  std::vector<int64_t> inverse(axes.size());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    permuted[i] = shape[axes[i]];
+    inverse[axes[i]] = static_cast<int64_t>(i);
+  }
+  return matrix.view(permuted).permute(inverse);
+}
+
+}  // namespace torchsmash

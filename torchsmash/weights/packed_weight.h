@@ -1,0 +1,67 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kernels/cpu/matmul.h"
+#include "torchsmash/weights/compressed_weight.h"
+
+namespace torchsmash {
+
+using kernels::Range;
+
+/// The fastest kernels that this CPU runs, or those that `TORCHSMASH_ISA` names.
+const kernels::KernelSet& active_kernels();
+
+/// A `CompressedWeight` in the layout of the CPU kernels, which is its only copy in memory.
+/// It never changes, so any number of tensors and threads may share it.
+class PackedWeight {
+ public:
+  explicit PackedWeight(const CompressedWeight& weight);
+
+  /// Exactly the weight that this was made from.
+  CompressedWeight unpack() const;
+
+  const std::vector<int64_t>& shape() const { return shape_; }
+  const std::vector<int64_t>& axes() const { return axes_; }
+  int64_t rows() const { return panels_.layout.rows; }
+  int64_t columns() const { return panels_.layout.columns; }
+  int64_t resident_bytes() const { return panels_.layout.total_bytes(); }
+
+  /// Instruction set, activations and cells, such as "avx2/int8_w4".
+  std::string kernel() const;
+
+  /// `x W[rows]^T + bias` for contiguous float32 `x` [..., columns]. `bias` may be undefined.
+  /// Autograd does not see it.
+  at::Tensor multiply(const at::Tensor& x, Range rows, const at::Tensor& bias) const;
+
+  /// The rows that the contiguous int64 `indices` name, as float32 [..., columns].
+  at::Tensor gather(const at::Tensor& indices) const;
+
+  /// How the weight has been read, for the report.
+  struct Calls {
+    std::atomic<int64_t> fused = 0;
+    std::atomic<int64_t> dense = 0;
+  };
+  Calls& calls() const { return calls_; }
+
+ private:
+  void multiply_on_this_thread(const float* x, int64_t count, kernels::Output out) const;
+  void multiply_across_panels(const float* x, int64_t count, const kernels::Output& out) const;
+
+  std::vector<int64_t> shape_;
+  std::vector<int64_t> axes_;
+  int bits_;
+  Activations activations_;
+  kernels::Panels panels_;
+  std::shared_ptr<std::byte> memory_;
+  bool rounds_activations_;
+  const kernels::KernelSet& kernels_;
+  mutable Calls calls_;
+};
+
+}  // namespace torchsmash

@@ -1,0 +1,143 @@
+// Built without fused multiply-add, which would move ties away from where ggml puts them.
+#include "torchsmash/weights/rounding.h"
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+#include "kernels/cpu/panels.h"
+#include "torchsmash/weights/codes.h"
+#include "torchsmash/weights/matrix.h"
+
+namespace torchsmash {
+namespace {
+
+using Values = std::span<const float>;
+
+const CodebookLevels* levels_of(Grid grid) {
+  return grid == Grid::kNf4 ? &kNf4Levels : grid == Grid::kIq4Nl ? &kIq4NlLevels : nullptr;
+}
+
+bool is_ggml(Grid grid) { return grid == Grid::kGgmlQ4 || grid == Grid::kGgmlQ8; }
+
+float fit_scale(Values group, const CodeFormat& format) {
+  if (format.grid == Grid::kZeroPoint) {
+    const auto [low, high] = std::ranges::minmax(group);
+    const double range = double{std::max(high, 0.0F)} - std::min(low, 0.0F);
+    return static_cast<float>(range / ((1 << format.bits) - 1));
+  }
+  // The first of equal magnitudes, and +0 for a group of zeros, as in ggml.
+  float peak = 0;
+  for (const float value : group) peak = std::abs(value) > std::abs(peak) ? value : peak;
+  switch (format.grid) {
+    case Grid::kNf4:
+      return std::abs(peak);
+    case Grid::kIq4Nl:
+      return peak / kIq4NlLevels.front();
+    case Grid::kGgmlQ8:
+      return std::abs(peak) / 127;
+    default:
+      return peak / -static_cast<float>(1 << (format.bits - 1));
+  }
+}
+
+/// f16 overflows above 65504, and below 2^-16 keeps fewer than 8 bits of a scale. ggml's formats
+/// accept that loss, so they do here too.
+at::ScalarType scale_type(const at::Tensor& scales, Grid grid) {
+  const auto largest = scales.abs().max().item<float>();
+  const bool too_small = largest > 0 && largest < 0x1p-16F && !is_ggml(grid);
+  return largest > 65504 || too_small ? at::kFloat : at::kHalf;
+}
+
+/// Writes a group's codes, and returns the code of zero.
+uint8_t encode(Values group, float scale, const CodeFormat& format, uint8_t* codes) {
+  const auto top = static_cast<float>((1 << format.bits) - 1);
+  const auto clamped = [top](float code) {
+    return static_cast<uint8_t>(std::clamp(code, 0.0F, top));
+  };
+  const float inverse = std::isfinite(1 / scale) ? 1 / scale : 0;
+  auto zero = static_cast<float>(1 << (format.bits - 1));
+  if (format.grid == Grid::kZeroPoint) {
+    zero = clamped(std::nearbyint(-std::min(std::ranges::min(group), 0.0F) * inverse));
+  }
+  const auto each = [&](const auto& code_of) {
+    for (const float value : group) *codes++ = code_of(value * inverse);
+  };
+  if (const CodebookLevels* levels = levels_of(format.grid)) {
+    each([levels](float x) {
+      uint8_t code = 0;
+      for (size_t i = 1; i < levels->size(); ++i) code += 2 * x > (*levels)[i - 1] + (*levels)[i];
+      return code;
+    });
+  } else if (format.grid == Grid::kGgmlQ4) {
+    each([&](float x) { return clamped(x + 8.5F); });
+  } else if (format.grid == Grid::kGgmlQ8) {
+    each([&](float x) { return clamped(std::round(x) + zero); });
+  } else {
+    each([&](float x) { return clamped(std::rint(x) + zero); });
+  }
+  return static_cast<uint8_t>(zero);
+}
+
+}  // namespace
+
+CompressedWeight round_to_nearest(const at::Tensor& weight, std::vector<int64_t> axes,
+                                  const CodeFormat& format) {
+  const at::Tensor matrix = to_matrix(weight, axes).to(at::kFloat);
+  const int64_t rows = matrix.size(0);
+  const int64_t columns = matrix.size(1);
+  const int64_t size = std::min(format.group_size, columns);
+  const int64_t groups = kernels::divide_up(columns, size);
+  const int64_t grain = kernels::divide_up(1 << 15, columns);
+  const float* const values = matrix.const_data_ptr<float>();
+  const auto group_at = [&](int64_t row, int64_t group) {
+    return Values(values + row * columns + group * size, std::min(size, columns - group * size));
+  };
+
+  const at::Tensor exact = at::empty({rows, groups}, at::kFloat);
+  at::parallel_for(0, rows, grain, [&](int64_t begin, int64_t end) {
+    auto* scale = exact.data_ptr<float>() + begin * groups;
+    for (int64_t row = begin; row < end; ++row) {
+      for (int64_t g = 0; g < groups; ++g) *scale++ = fit_scale(group_at(row, g), format);
+    }
+  });
+
+  CompressedWeight result{
+      .shape = weight.sizes().vec(),
+      .axes = std::move(axes),
+      .values = at::empty({rows, packed_bytes(columns, format.bits)}, at::kByte),
+      .bits = format.bits,
+      .group_size = size,
+      .scales = exact.to(scale_type(exact, format.grid)),
+  };
+  if (format.grid == Grid::kZeroPoint) {
+    result.zero_points = at::empty({rows, packed_bytes(groups, format.bits)}, at::kByte);
+  }
+  if (const CodebookLevels* levels = levels_of(format.grid)) {
+    result.codebook = at::tensor(at::ArrayRef<float>(*levels));
+  }
+
+  // Codes fit best to the scale as it is stored. ggml takes the one from before its rounding.
+  const at::Tensor used = is_ggml(format.grid) ? exact : result.scales.to(at::kFloat);
+  at::parallel_for(0, rows, grain, [&](int64_t begin, int64_t end) {
+    std::vector<uint8_t> codes(columns);
+    std::vector<uint8_t> zeros(groups);
+    const auto store = [&](const std::vector<uint8_t>& from, const at::Tensor& to, int64_t row) {
+      pack_bits(from, format.bits, to.data_ptr<uint8_t>() + row * to.size(1));
+    };
+    const auto* scale = used.const_data_ptr<float>() + begin * groups;
+    for (int64_t row = begin; row < end; ++row) {
+      for (int64_t g = 0; g < groups; ++g) {
+        zeros[g] = encode(group_at(row, g), *scale++, format, &codes[g * size]);
+      }
+      store(codes, result.values, row);
+      if (result.zero_points.defined()) store(zeros, result.zero_points, row);
+    }
+  });
+  return result;
+}
+
+}  // namespace torchsmash

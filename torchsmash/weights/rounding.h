@@ -1,0 +1,33 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "torchsmash/weights/compressed_weight.h"
+
+namespace torchsmash {
+
+/// How a group's levels are fitted to its values. All but `kIq4Nl` keep zeros exact.
+enum class Grid {
+  kSymmetric,  ///< The value of largest magnitude, with its sign, lands on the lowest code.
+  kZeroPoint,  ///< The codes span the values' range, stretched to hold zero.
+  kNf4,
+  kIq4Nl,
+  kGgmlQ4,  ///< Q4_0 with ggml's own arithmetic, so that ties fall the same way.
+  kGgmlQ8,  ///< Q8_0 likewise.
+};
+
+struct CodeFormat {
+  Grid grid = Grid::kSymmetric;
+  int bits = 4;
+  int64_t group_size = 32;  ///< A larger one than a row's length means the whole row.
+};
+
+/// Rounds each value of a finite weight to the nearest level of its group. Scales are f16, or f32
+/// where f16 cannot hold them.
+CompressedWeight round_to_nearest(const at::Tensor& weight, std::vector<int64_t> axes,
+                                  const CodeFormat& format);
+
+}  // namespace torchsmash

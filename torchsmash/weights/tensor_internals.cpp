@@ -1,0 +1,92 @@
+#include "torchsmash/weights/tensor_internals.h"
+
+#include <c10/core/InferenceMode.h>
+
+namespace torchsmash {
+namespace {
+
+using c10::TensorImpl;
+
+struct PayloadMeta final : c10::BackendMeta {
+  explicit PayloadMeta(Payload value) : payload(std::move(value)) {}
+  Payload payload;
+};
+
+/// Copies all but the identity and the autograd state, which the holders of `weight` rely on.
+void become(const at::Tensor& weight, const at::Tensor& other) {
+  weight.unsafeGetTensorImpl()->shallow_copy_from(other.getIntrusivePtr());
+}
+
+/// A new TensorImpl has autograd keys unless it is made in inference mode. It must match `like`.
+c10::InferenceMode mode_of(const at::Tensor& like) { return {like.is_inference()}; }
+
+/// A new tensor like `weight` on the storage of `values`.
+at::Tensor on_storage(const at::Tensor& weight, const at::Tensor& values,
+                      c10::DispatchKeySet keys) {
+  const c10::InferenceMode mode = mode_of(weight);
+  auto impl = c10::make_intrusive<TensorImpl>(c10::Storage(values.storage()), keys, values.dtype());
+  impl->set_sizes_and_strides(values.sizes(), values.strides(), values.storage_offset());
+  return at::Tensor(std::move(impl));
+}
+
+}  // namespace
+
+const Payload* payload_of(const at::Tensor& tensor) {
+  if (!tensor.defined() || !tensor.key_set().has(kVirtualKey)) return nullptr;
+  const auto* meta = dynamic_cast<PayloadMeta*>(tensor.unsafeGetTensorImpl()->get_backend_meta());
+  return meta == nullptr ? nullptr : &meta->payload;
+}
+
+void set_source(const at::Tensor& weight, Source source) {
+  if (source.packed != nullptr) {
+    const at::Tensor packed = make_virtual(weight, weight.sizes(), weight.strides(),
+                                           weight.scalar_type(), std::move(source));
+    packed.unsafeGetTensorImpl()->release_storage_and_set_meta_custom_data_ptr_error_msg_(
+        "a packed weight has no float storage; read it with torchsmash::dense and save it with "
+        "torchsmash::save");
+    become(weight, packed);
+    // Besides the gradient, this lets go of the float tensor that a view was taken from.
+    weight.unsafeGetTensorImpl()->set_autograd_meta(nullptr);
+  } else if (source.mask.defined() || source.observer != nullptr) {
+    const at::Tensor changed = on_storage(weight, weight, weight.key_set().add(kVirtualKey));
+    changed.unsafeGetTensorImpl()->set_backend_meta(
+        c10::make_intrusive<PayloadMeta>(std::move(source)));
+    become(weight, changed);
+  } else {
+    set_values(weight, weight);
+  }
+}
+
+void set_values(const at::Tensor& weight, const at::Tensor& values) {
+  become(weight, on_storage(weight, values, values.key_set().remove(kVirtualKey)));
+}
+
+at::Tensor make_virtual(const at::Tensor& like, at::IntArrayRef sizes, at::IntArrayRef strides,
+                        at::ScalarType type, Payload payload) {
+  const c10::InferenceMode mode = mode_of(like);
+  auto impl = c10::make_intrusive<TensorImpl>(like.key_set().add(kVirtualKey),
+                                              c10::scalarTypeToTypeMeta(type), like.device());
+  impl->set_sizes_and_strides(sizes, strides);
+  impl->set_storage_access_should_throw();
+  impl->set_backend_meta(c10::make_intrusive<PayloadMeta>(std::move(payload)));
+  return at::Tensor(std::move(impl));
+}
+
+at::Tensor stored_values(const at::Tensor& weight) {
+  const BelowVirtualWeights below;
+  at::Tensor view = weight.alias();  // A view inherits the dispatch keys, ours too.
+  set_values(view, view);
+  return view;
+}
+
+bool set_skipping_fills(bool skip) {
+  const bool before = is_skipping_fills();
+  c10::impl::tls_set_dispatch_key_included(kVirtualKey, skip);
+  return before;
+}
+
+bool is_skipping_fills() { return c10::impl::tls_is_dispatch_key_included(kVirtualKey); }
+
+bool is_tracing() { return c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer); }
+
+}  // namespace torchsmash
