@@ -1,0 +1,211 @@
+#include "torchsmash/io/safetensors.h"
+
+#include <ATen/ATen.h>
+#include <c10/util/safe_numerics.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "torchsmash/fail.h"
+#include "torchsmash/io/text.h"
+
+namespace torchsmash {
+namespace {
+
+using nlohmann::json;
+
+static_assert(std::endian::native == std::endian::little,
+              "tensors are stored as they lie in memory");
+
+constexpr int64_t kLengthBytes = 8;
+constexpr uint64_t kLongestHeader = 100'000'000;  // The format's own limit.
+constexpr const char* kMetadataKey = "__metadata__";
+
+constexpr std::pair<std::string_view, at::ScalarType> kTypes[] = {
+    {"F64", at::kDouble},          {"F32", at::kFloat},        {"F16", at::kHalf},
+    {"BF16", at::kBFloat16},       {"I64", at::kLong},         {"I32", at::kInt},
+    {"I16", at::kShort},           {"I8", at::kChar},          {"U64", at::kUInt64},
+    {"U32", at::kUInt32},          {"U16", at::kUInt16},       {"U8", at::kByte},
+    {"BOOL", at::kBool},           {"C64", at::kComplexFloat}, {"F8_E4M3", at::kFloat8_e4m3fn},
+    {"F8_E5M2", at::kFloat8_e5m2},
+};
+
+using NamedTensor = std::pair<std::string, at::Tensor>;
+
+/// Wide elements first, so that every tensor is aligned with no gaps, which the format forbids.
+std::vector<NamedTensor> in_file_order(const Safetensors& file) {
+  std::vector<NamedTensor> ordered(file.tensors.begin(), file.tensors.end());
+  std::ranges::stable_sort(ordered, std::greater(),
+                           [](const NamedTensor& named) { return named.second.element_size(); });
+  return ordered;
+}
+
+std::string header_of(const Safetensors& file) {
+  json header = {{kMetadataKey, file.metadata}};
+  size_t offset = 0;
+  for (const auto& [name, tensor] : in_file_order(file)) {
+    if (tensor.layout() != at::kStrided) fail("'{}' is sparse, and cannot be saved", name);
+    header[name] = {{"dtype", safetensors_name(tensor.scalar_type())},
+                    {"shape", tensor.sizes().vec()},
+                    {"data_offsets", {offset, offset + tensor.nbytes()}}};
+    offset += tensor.nbytes();
+  }
+  std::string text;
+  try {
+    text = header.dump();
+  } catch (const json::type_error&) {
+    fail("a tensor's name or an attachment is not UTF-8 text");
+  }
+  text.append((8 - text.size() % 8) % 8, ' ');
+  if (text.size() > kLongestHeader) {
+    fail("names and attachments take {} bytes; a file can hold {}", text.size(), kLongestHeader);
+  }
+  return text;
+}
+
+/// What a file that is not safetensors is, judging by its first bytes.
+std::string_view describe_foreign(std::string_view start) {
+  if (start.starts_with("PK\3\4")) {
+    return "a zip archive, as torch.save and TorchScript write; save its tensors with the "
+           "safetensors package";
+  }
+  if (start.starts_with("GGUF")) return "a GGUF file; use the checkpoint that it was made from";
+  if (start.starts_with("\x80\2")) return "a Python pickle; save it with the safetensors package";
+  if (start.starts_with("version http")) return "a Git LFS pointer; run `git lfs pull`";
+  return "not a safetensors file";
+}
+
+SafetensorsReader::Entry parse_entry(const json& entry) {
+  const auto name = entry.at("dtype").get<std::string>();
+  const auto* type = std::ranges::find(kTypes, name, [](const auto& t) { return t.first; });
+  if (type == std::end(kTypes)) fail("its type {:?} is not supported", name);
+  const auto sizes = [&](const char* key) {
+    const json& list = entry.at(key);
+    const auto is_size = [](const json& n) {
+      return n.is_number_unsigned() && n.get<int64_t>() >= 0;
+    };
+    if (!list.is_array() || !std::ranges::all_of(list, is_size))
+      fail("its {} is no list of sizes", key);
+    return list.get<std::vector<int64_t>>();
+  };
+  const std::vector<int64_t> shape = sizes("shape");
+  const std::vector<int64_t> span = sizes("data_offsets");
+  uint64_t bytes = c10::elementSize(type->second);
+  for (const uint64_t size : shape) {
+    if (c10::mul_overflows(bytes, size, &bytes)) fail("its shape {} is too large", shape);
+  }
+  if (span.size() != 2 || span[1] < span[0] || std::cmp_not_equal(span[1] - span[0], bytes)) {
+    fail("its shape {} needs {} bytes, but its offsets are {}", shape, bytes, span);
+  }
+  return {type->second, shape, span[0], span[1]};
+}
+
+}  // namespace
+
+std::string_view safetensors_name(at::ScalarType type) {
+  const auto* found = std::ranges::find(kTypes, type, [](const auto& t) { return t.second; });
+  if (found == std::end(kTypes)) fail("safetensors cannot hold {} tensors", c10::toString(type));
+  return found->first;
+}
+
+int64_t Safetensors::file_bytes() const {
+  size_t bytes = kLengthBytes + header_of(*this).size();
+  for (const auto& [name, tensor] : tensors) bytes += tensor.nbytes();
+  return static_cast<int64_t>(bytes);
+}
+
+void Safetensors::write(const std::filesystem::path& path) const {
+  const std::string header = header_of(*this);
+  const uint64_t length = header.size();
+  OutputFile out(path);
+  out.write(std::as_bytes(std::span(&length, 1)));
+  out.write(std::as_bytes(std::span(header)));
+  for (const auto& [name, tensor] : in_file_order(*this)) {
+    const at::Tensor flat = tensor.cpu().resolve_conj().contiguous();
+    out.write({static_cast<const std::byte*>(flat.const_data_ptr()), flat.nbytes()});
+  }
+  out.commit();
+}
+
+SafetensorsReader::SafetensorsReader(const std::filesystem::path& path)
+    : name_(fmt::format("'{}'", path.string())), file_(std::make_unique<InputFile>(path)) {
+  parse_header();
+}
+
+SafetensorsReader::SafetensorsReader(std::span<const std::byte> bytes)
+    : name_("the file in memory"), memory_(bytes) {
+  parse_header();
+}
+
+void SafetensorsReader::read_bytes(int64_t offset, void* out, int64_t count) const {
+  if (file_ != nullptr) {
+    file_->read(offset, {static_cast<std::byte*>(out), static_cast<size_t>(count)});
+  } else if (count > 0) {
+    std::memcpy(out, memory_.data() + offset, count);
+  }
+}
+
+std::string SafetensorsReader::read_header() {
+  if (size() == 0) fail("{} is empty", name_);
+  if (size() <= kLengthBytes) fail("{} is truncated: it has only {} bytes", name_, size());
+  std::string start(std::min<int64_t>(size(), 16), '\0');
+  read_bytes(0, start.data(), std::ssize(start));
+  uint64_t length = 0;
+  std::memcpy(&length, start.data(), kLengthBytes);
+  if (length > kLongestHeader || start[kLengthBytes] != '{') {
+    fail("{} is {}", name_, describe_foreign(start));
+  }
+  data_start_ = kLengthBytes + static_cast<int64_t>(length);
+  if (data_start_ > size()) {
+    fail("{} is truncated: its header needs {} bytes, but it has {}", name_, data_start_, size());
+  }
+  std::string header(length, '\0');
+  read_bytes(kLengthBytes, header.data(), std::ssize(header));
+  return header;
+}
+
+void SafetensorsReader::parse_header() {
+  const json header = parse_json(read_header(), "the header of " + name_);
+  for (const auto& [key, value] : header.items()) {
+    try {
+      if (key != kMetadataKey) {
+        entries_.emplace(key, parse_entry(value));
+      } else if (!value.is_null()) {
+        value.get_to(metadata_);
+      }
+    } catch (const std::exception& error) {
+      fail("{} has a bad entry {:?}: {}", name_, key, first_line(error));
+    }
+  }
+  check_coverage();
+}
+
+/// Tensors must follow each other exactly, so a header cannot claim more memory than the file has.
+void SafetensorsReader::check_coverage() const {
+  std::vector<std::tuple<int64_t, int64_t, std::string_view>> spans;
+  spans.reserve(entries_.size());
+  for (const auto& [tensor, entry] : entries_) spans.emplace_back(entry.begin, entry.end, tensor);
+  std::ranges::sort(spans);
+  int64_t covered = 0;
+  for (const auto& [begin, end, tensor] : spans) {
+    if (begin != covered)
+      fail("{} is damaged: {:?} overlaps a tensor or follows a gap", name_, tensor);
+    covered = end;
+  }
+  const int64_t present = size() - data_start_;
+  if (covered > present) {
+    fail("{} is truncated: its tensors need {} bytes, but it holds {}", name_, covered, present);
+  }
+  if (covered < present)
+    fail("{} is damaged: {} bytes follow its tensors", name_, present - covered);
+}
+
+at::Tensor SafetensorsReader::read(const std::string& tensor) const {
+  const Entry& entry = entries_.at(tensor);
+  at::Tensor values = at::empty(entry.shape, entry.type);
+  read_bytes(data_start_ + entry.begin, values.data_ptr(), entry.end - entry.begin);
+  return values;
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,67 @@
+// The safetensors container: a little-endian 64-bit length, that much JSON, then the tensors'
+// bytes.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "torchsmash/io/files.h"
+
+namespace torchsmash {
+
+struct Safetensors {
+  std::map<std::string, at::Tensor> tensors;
+  std::map<std::string, std::string> metadata;
+
+  /// The size of the file that `write` makes.
+  int64_t file_bytes() const;
+  void write(const std::filesystem::path& path) const;
+};
+
+/// Checks the whole header on opening, and reads tensors one at a time.
+class SafetensorsReader {
+ public:
+  struct Entry {
+    at::ScalarType type = at::kFloat;
+    std::vector<int64_t> shape;
+    int64_t begin = 0;  ///< From the end of the header.
+    int64_t end = 0;
+  };
+
+  explicit SafetensorsReader(const std::filesystem::path& path);
+
+  /// `bytes` must outlive the reader, but not the tensors read.
+  explicit SafetensorsReader(std::span<const std::byte> bytes);
+
+  /// The quoted path, for messages.
+  const std::string& name() const { return name_; }
+  int64_t size() const { return file_ != nullptr ? file_->size() : std::ssize(memory_); }
+  const std::map<std::string, Entry>& entries() const { return entries_; }
+  const std::map<std::string, std::string>& metadata() const { return metadata_; }
+
+  at::Tensor read(const std::string& tensor) const;
+
+ private:
+  void read_bytes(int64_t offset, void* out, int64_t count) const;
+  std::string read_header();
+  void parse_header();
+  void check_coverage() const;
+
+  std::string name_;
+  std::unique_ptr<InputFile> file_;
+  std::span<const std::byte> memory_;
+  int64_t data_start_ = 0;
+  std::map<std::string, Entry> entries_;
+  std::map<std::string, std::string> metadata_;
+};
+
+/// The format's name for a type, such as "BF16".
+std::string_view safetensors_name(at::ScalarType type);
+
+}  // namespace torchsmash

@@ -1,0 +1,39 @@
+// Text and JSON as people write them.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace torchsmash {
+
+/// A text file as UTF-8 with "\n" line ends, also if it has a byte order mark, is UTF-16 or has
+/// Windows line ends. Anything else that is not UTF-8 is refused.
+std::string read_text_file(const std::filesystem::path& path);
+
+/// `what` names the text in errors.
+nlohmann::json parse_json(std::string_view text, std::string_view what);
+
+/// Without surrounding blanks.
+std::string_view trim(std::string_view text);
+
+/// Trimmed and in lower case, which is how names of algorithms, options and metrics are compared.
+std::string normalized(std::string_view name);
+
+/// The candidate that the fewest edits turn `name` into. There must be at least one.
+std::string nearest(std::string_view name, const std::vector<std::string>& candidates);
+
+/// Throws "unknown `what` 'name'", with the nearest valid name and the list of all.
+[[noreturn]] void fail_unknown(std::string_view what, std::string_view name,
+                               const std::vector<std::string>& valid);
+
+/// Such as "76.1 MB", in powers of 1000.
+std::string format_bytes(int64_t bytes);
+
+/// Lines of aligned columns. Control characters in cells, which may come from a file, become '?'.
+std::string format_table(const std::vector<std::vector<std::string>>& rows);
+
+}  // namespace torchsmash

@@ -1,0 +1,8 @@
+// All that a program needs to load and run a compressed model. Link `torchsmash::runtime`.
+#pragma once
+
+#include "torchsmash/attachments.h"
+#include "torchsmash/error.h"
+#include "torchsmash/runtime/serialization.h"
+#include "torchsmash/weights/compressed_weight.h"
+#include "torchsmash/weights/virtual_weight.h"

@@ -1,0 +1,118 @@
+#include "torchsmash/runtime/module_file.h"
+
+#include <ATen/ATen.h>
+#include <ATen/MemoryOverlap.h>
+
+#include <set>
+
+#include "torchsmash/fail.h"
+#include "torchsmash/runtime/module_tensors.h"
+#include "torchsmash/weights/tensor_internals.h"
+#include "torchsmash/weights/virtual_weight.h"
+
+namespace torchsmash {
+namespace {
+
+/// The name under which the file stores the values of `entry`.
+std::string stored_name(const ModelFile& file, const ModuleTensor& entry) {
+  std::set<std::string> found;
+  for (const std::string& name : entry.names) {
+    if (file.shapes().contains(name)) found.insert(name);
+    if (file.aliases().contains(name)) found.insert(file.aliases().at(name));
+  }
+  if (found.empty())
+    fail("{} has no tensor '{}', which the model needs", file.name(), entry.name());
+  if (found.size() > 1) {
+    fail("the model ties {}, but {} stores them apart", fmt::join(found, " and "), file.name());
+  }
+  return *found.begin();
+}
+
+void check_fit(const ModelFile& file, const std::string& stored, const ModuleTensor& entry) {
+  const at::Tensor& tensor = entry.tensor();
+  if (tensor.sizes() != file.shapes().at(stored)) {
+    fail("'{}' has shape {} in {}, but {} in the model", entry.name(), file.shapes().at(stored),
+         file.name(), tensor.sizes().vec());
+  }
+  const at::ScalarType type = file.is_compressed(stored) ? at::kFloat : file.tensor_type(stored);
+  if (type != tensor.scalar_type() && !(at::isFloatingType(type) && tensor.is_floating_point())) {
+    fail("'{}' has type {} in {}, but {} in the model", entry.name(), c10::toString(type),
+         file.name(), c10::toString(tensor.scalar_type()));
+  }
+  if (file.is_compressed(stored) && !tensor.is_cpu()) {
+    fail("'{}' is on {}, but packed weights run on the CPU only", entry.name(),
+         tensor.device().str());
+  }
+}
+
+void check_nothing_is_left(const ModelFile& file, const std::vector<ModuleTensor>& entries) {
+  std::set<std::string_view> known;
+  for (const ModuleTensor& entry : entries) known.insert(entry.names.begin(), entry.names.end());
+  const auto check = [&](const auto& by_name) {
+    for (const auto& [name, value] : by_name) {
+      if (!known.contains(name)) fail("{} holds {:?}, which the model lacks", file.name(), name);
+    }
+  };
+  check(file.shapes());
+  check(file.aliases());
+}
+
+void assign(const at::Tensor& holder, const at::Tensor& values) {
+  const c10::InferenceMode as_created(holder.is_inference());
+  const at::NoGradGuard no_grad;
+  if (is_packed(holder) || at::has_internal_overlap(holder) == at::MemOverlap::Yes) {
+    set_values(holder, values.clone());
+    return;
+  }
+  unmask(holder);
+  holder.copy_(values);  // In place, so that strides and shared storage stay.
+}
+
+}  // namespace
+
+ModelContents contents_of(const torch::nn::Module& module, const Attachments& attachments) {
+  const at::NoGradGuard no_grad;
+  ModelContents contents{.attachments = attachments};
+  for (const ModuleTensor& entry : tensors_of(module)) {
+    if (is_packed(entry.tensor())) {
+      contents.weights[entry.name()] = source_of(entry.tensor())->packed->unpack();
+    } else {
+      contents.tensors[entry.name()] = dense(entry.tensor());
+    }
+    for (size_t i = 1; i < entry.names.size(); ++i) contents.aliases[entry.names[i]] = entry.name();
+  }
+  return contents;
+}
+
+void load_into(torch::nn::Module& module, const ModelFile& file) {
+  const std::vector<ModuleTensor> entries = tensors_of(module);
+  std::vector<std::string> stored;
+  for (const ModuleTensor& entry : entries) {
+    stored.push_back(stored_name(file, entry));
+    check_fit(file, stored.back(), entry);
+  }
+  check_nothing_is_left(file, entries);
+
+  // All is read before the module changes.
+  std::map<std::string, std::shared_ptr<const PackedWeight>> packed;
+  std::vector<at::Tensor> plain(entries.size());
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (!file.is_compressed(stored[i])) {
+      plain[i] = file.read_tensor(stored[i]).to(entries[i].tensor().scalar_type());
+    } else if (!packed.contains(stored[i])) {
+      packed[stored[i]] = std::make_shared<PackedWeight>(file.read_weight(stored[i]));
+    }
+  }
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const at::Tensor values = std::move(plain[i]);
+    for (const at::Tensor& holder : entries[i].holders) {
+      if (values.defined()) {
+        assign(holder, values);
+      } else {
+        set_source(holder, {.packed = packed.at(stored[i])});
+      }
+    }
+  }
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,89 @@
+#include "torchsmash/runtime/module_tensors.h"
+
+#include <torch/nn/modules/embedding.h>
+#include <torch/nn/modules/linear.h>
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "torchsmash/weights/tensor_internals.h"
+#include "torchsmash/weights/virtual_weight.h"
+
+namespace torchsmash {
+namespace {
+
+using Visit = std::function<void(const std::string&, const torch::nn::Module&)>;
+
+void walk(const std::string& prefix, const torch::nn::Module& module, const Visit& visit) {
+  visit(prefix, module);
+  for (const auto& child : module.named_children()) {
+    walk(prefix + child.key() + '.', *child.value(), visit);
+  }
+}
+
+/// Equal for tensors that show the same values, even through different TensorImpls.
+auto identity_of(const at::Tensor& tensor) {
+  const void* values = tensor.unsafeGetTensorImpl();
+  const Source* source = source_of(tensor);
+  const void* mask = source == nullptr ? nullptr : source->mask.unsafeGetTensorImpl();
+  int64_t offset = 0;
+  std::vector<int64_t> strides;
+  if (is_packed(tensor)) {
+    values = source->packed.get();
+  } else if (tensor.has_storage()) {
+    values = tensor.storage().unsafeGetStorageImpl();
+    offset = tensor.storage_offset();
+    strides = tensor.strides().vec();
+  }
+  return std::tuple(values, mask, offset, tensor.sizes().vec(), strides, tensor.scalar_type());
+}
+
+/// `head->weight = embedding->weight` ties the member that `forward` reads, but leaves the old
+/// tensor registered.
+at::Tensor tensor_in_use(const torch::nn::Module& module, const std::string& key,
+                         const at::Tensor& registered) {
+  if (key != "weight") return registered;
+  at::Tensor member;
+  if (const auto* linear = module.as<torch::nn::Linear>()) member = linear->weight;
+  if (const auto* embedding = module.as<torch::nn::Embedding>()) member = embedding->weight;
+  return member.defined() && member.sizes() == registered.sizes() ? member : registered;
+}
+
+}  // namespace
+
+void for_each_module(const torch::nn::Module& root, const Visit& visit) { walk("", root, visit); }
+
+std::vector<ModuleTensor> tensors_of(const torch::nn::Module& root) {
+  std::vector<ModuleTensor> found;
+  std::map<decltype(identity_of({})), size_t> index;
+  for_each_module(root, [&](const std::string& prefix, const torch::nn::Module& module) {
+    const auto add = [&](const std::string& key, const at::Tensor& registered, bool is_parameter) {
+      const at::Tensor used = tensor_in_use(module, key, registered);
+      const auto [place, is_new] = index.try_emplace(identity_of(used), found.size());
+      if (is_new) found.push_back({.owner = &module, .is_parameter = is_parameter});
+      ModuleTensor& entry = found[place->second];
+      entry.names.push_back(prefix + key);
+      for (const at::Tensor& holder : {used, registered}) {
+        const auto is_holder = [&](const at::Tensor& known) { return known.is_same(holder); };
+        if (std::ranges::none_of(entry.holders, is_holder)) entry.holders.push_back(holder);
+      }
+    };
+    for (const auto& item : module.named_parameters(false)) add(item.key(), item.value(), true);
+    for (const auto& item : module.named_buffers(false)) add(item.key(), item.value(), false);
+  });
+  return found;
+}
+
+int64_t resident_bytes(const at::Tensor& tensor) {
+  if (is_packed(tensor)) return source_of(tensor)->packed->resident_bytes();
+  return tensor.numel() * tensor.element_size();
+}
+
+int64_t resident_bytes(const torch::nn::Module& root) {
+  int64_t bytes = 0;
+  for (const ModuleTensor& entry : tensors_of(root)) bytes += resident_bytes(entry.tensor());
+  return bytes;
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <torch/nn/module.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace torchsmash {
+
+/// A parameter or buffer. Tied ones appear once, with all their names.
+struct ModuleTensor {
+  std::vector<std::string> names;
+
+  /// The distinct tensors that a change must reach. The first is the one that `forward` reads.
+  std::vector<at::Tensor> holders;
+
+  const torch::nn::Module* owner = nullptr;  ///< The module that registered the first name.
+  bool is_parameter = false;
+
+  const std::string& name() const { return names.front(); }
+  const at::Tensor& tensor() const { return holders.front(); }
+};
+
+/// Visits `root` and every module below it, parents first, with the prefix of its tensors' names.
+void for_each_module(
+    const torch::nn::Module& root,
+    const std::function<void(const std::string&, const torch::nn::Module&)>& visit);
+
+/// In the order of registration.
+std::vector<ModuleTensor> tensors_of(const torch::nn::Module& root);
+
+/// The memory that the values of `tensor` take, packed or not.
+int64_t resident_bytes(const at::Tensor& tensor);
+int64_t resident_bytes(const torch::nn::Module& root);
+
+}  // namespace torchsmash

@@ -1,0 +1,44 @@
+#include "torchsmash/runtime/serialization.h"
+
+#include "torchsmash/runtime/module_file.h"
+#include "torchsmash/runtime/module_tensors.h"
+#include "torchsmash/weights/tensor_internals.h"
+#include "torchsmash/weights/virtual_weight.h"
+
+namespace torchsmash {
+namespace {
+
+Attachments load_from(torch::nn::Module& module, SafetensorsReader reader) {
+  const ModelFile file(std::move(reader));
+  load_into(module, file);
+  return file.attachments();
+}
+
+}  // namespace
+
+void save(const torch::nn::Module& module, const std::filesystem::path& path,
+          const Attachments& attachments) {
+  to_safetensors(contents_of(module, attachments)).write(path);
+}
+
+Attachments load(torch::nn::Module& module, const std::filesystem::path& path) {
+  return load_from(module, SafetensorsReader(path));
+}
+
+Attachments load(torch::nn::Module& module, std::span<const std::byte> bytes) {
+  return load_from(module, SafetensorsReader(bytes));
+}
+
+void unpack(torch::nn::Module& module) {
+  for (const ModuleTensor& entry : tensors_of(module)) {
+    if (!is_packed(entry.tensor())) continue;
+    const at::Tensor values = dense(entry.tensor());
+    for (const at::Tensor& holder : entry.holders) set_values(holder, values);
+  }
+}
+
+SkipInitialization::SkipInitialization() : was_skipping_(set_skipping_fills(true)) {}
+
+SkipInitialization::~SkipInitialization() { set_skipping_fills(was_skipping_); }
+
+}  // namespace torchsmash
