@@ -1,11 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "torchsmash/attachments.h"
 
 namespace torchsmash {
 
@@ -23,8 +24,8 @@ class Tokenizer {
   /// The ids that the model expects ahead of a prompt, such as a start token.
   virtual std::vector<int64_t> prefix() const { return {}; }
 
-  /// Text files, by name, to store inside a saved model so that this tokenizer can be rebuilt.
-  virtual std::map<std::string, std::string> attachments() const { return {}; }
+  /// What to store inside a saved model so that this tokenizer can be rebuilt.
+  virtual Attachments attachments() const { return {}; }
 };
 
 }  // namespace torchsmash

@@ -1,0 +1,35 @@
+#include "torchsmash/algorithms/algorithm.h"
+#include "torchsmash/algorithms/options.h"
+#include "torchsmash/model/selection.h"
+#include "torchsmash/weights/matrix.h"
+
+namespace torchsmash {
+namespace {
+
+Outcome compress(const WeightInput& input, const nlohmann::json& options) {
+  const at::ScalarType type = options.at("dtype") == "f16" ? at::kHalf : at::kBFloat16;
+  const at::Tensor values = to_matrix(input.values, input.axes).to(type);
+  if (!values.isfinite().all().item<bool>()) {
+    return {.remark = type == at::kHalf ? "too large for f16; dtype=bf16 holds more"
+                                        : "too large for bf16"};
+  }
+  return {
+      CompressedWeight{.shape = input.values.sizes().vec(), .axes = input.axes, .values = values}};
+}
+
+}  // namespace
+
+nlohmann::json Half::to_json() const {
+  nlohmann::json options = {{"target_modules", targets_json(target_modules)}};
+  if (dtype == Type::kBFloat16) options["dtype"] = "bf16";
+  return options;
+}
+
+Algorithm half_algorithm() {
+  return {.name = Half::kName,
+          .summary = "Stores weights as 16-bit floats; inputs and outputs keep their type.",
+          .options = {{"dtype", "f16", "f16 is more exact, bf16 reaches further", {"f16", "bf16"}}},
+          .compress = compress};
+}
+
+}  // namespace torchsmash

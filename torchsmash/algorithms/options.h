@@ -1,0 +1,44 @@
+// The typed options of each algorithm, for `SmashConfig::add`. What is unset takes its default.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+
+#include "torchsmash/model/target_modules.h"
+#include "torchsmash/weights/compressed_weight.h"
+
+namespace torchsmash {
+
+/// `half`: stores weights as 16-bit floats. The model's inputs and outputs keep their type.
+struct Half {
+  static constexpr const char* kName = "half";
+  enum class Type { kFloat16, kBFloat16 };
+
+  Type dtype = Type::kFloat16;
+  TargetModules target_modules = {};
+
+  nlohmann::json to_json() const;
+};
+
+/// `rtn`: rounds each weight to the nearest level of its group. Needs no data.
+struct Rtn {
+  static constexpr const char* kName = "rtn";
+  static constexpr int64_t kWholeRow = std::numeric_limits<int64_t>::max();
+  enum class Codebook { kNone, kNf4, kIq4Nl };
+  enum class Format { kNone, kQ4_0, kQ8_0 };
+
+  std::optional<int> bits = {};            ///< 2 to 8; by default 4.
+  std::optional<int64_t> group_size = {};  ///< Weights that share a scale; by default 32.
+  bool symmetric = true;                   ///< False adds a zero point to each group.
+  Codebook codebook = Codebook::kNone;     ///< Uneven levels for 4 bits.
+  Format format = Format::kNone;           ///< ggml's format, which settles all of the above.
+  Activations activations = Activations::kInt8;
+  TargetModules target_modules = {};
+
+  nlohmann::json to_json() const;
+};
+
+}  // namespace torchsmash

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <vector>
+
+#include "torchsmash/attachments.h"
+
+namespace torchsmash {
+
+/// Turns a batch of raw data, such as pixels or audio samples, into a model's inputs.
+class Processor {
+ public:
+  virtual ~Processor() = default;
+
+  virtual std::vector<at::Tensor> process(const std::vector<at::Tensor>& raw) const = 0;
+
+  /// What to store inside a saved model so that this processor can be rebuilt.
+  virtual Attachments attachments() const { return {}; }
+};
+
+}  // namespace torchsmash

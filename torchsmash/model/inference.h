@@ -1,0 +1,31 @@
+#pragma once
+
+#include <ATen/core/grad_mode.h>
+
+#include <utility>
+#include <vector>
+
+#include "torchsmash/model/model.h"
+
+namespace torchsmash {
+
+/// Runs a model in eval mode without gradients, and afterwards restores each module's mode and the
+/// state of the default random generator.
+class InferenceScope {
+ public:
+  explicit InferenceScope(const Model& model);
+  InferenceScope(const InferenceScope&) = delete;
+  InferenceScope& operator=(const InferenceScope&) = delete;
+  ~InferenceScope();
+
+  /// The model's output. An error from LibTorch comes out as one line, with the inputs' shapes.
+  c10::IValue run(const std::vector<at::Tensor>& inputs) const;
+
+ private:
+  const Model& model_;
+  std::vector<std::pair<torch::nn::Module*, bool>> modes_;
+  at::Tensor random_state_;
+  at::NoGradGuard no_grad_;
+};
+
+}  // namespace torchsmash

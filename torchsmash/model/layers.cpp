@@ -1,0 +1,159 @@
+#include "torchsmash/model/layers.h"
+
+#include <torch/nn/modules.h>
+
+#include <deque>
+#include <mutex>
+#include <optional>
+
+#include "torchsmash/fail.h"
+#include "torchsmash/model/inference.h"
+#include "torchsmash/weights/observer.h"
+
+namespace torchsmash {
+namespace {
+
+namespace nn = torch::nn;
+using Kind = WeightUse::Kind;
+
+Usage other(std::string reason) { return {.remark = std::move(reason)}; }
+
+template <typename... Types>
+bool is_any(const nn::Module& module) {
+  return (... || (module.as<Types>() != nullptr));
+}
+
+template <typename... Types>
+bool has_groups(const nn::Module& module) {
+  return (... || (module.as<Types>() != nullptr && module.as<Types>()->options.groups() > 1));
+}
+
+template <typename... Types>
+bool renormalizes(const nn::Module& module) {
+  return (... || (module.as<Types>() != nullptr && module.as<Types>()->options.max_norm()));
+}
+
+/// Why no algorithm can take the tensor, whatever it is used for.
+std::optional<Usage> never_compressed(const ModuleTensor& entry) {
+  const at::Tensor& tensor = entry.tensor();
+  if (!entry.is_parameter) return other("a buffer");
+  if (!tensor.is_floating_point() || tensor.layout() != at::kStrided)
+    return other("not dense floats");
+  if (tensor.dim() < 2) return other("not a matrix");
+  if (tensor.numel() == 0) return other("empty");
+  return std::nullopt;
+}
+
+std::optional<Usage> usage_by_type(const nn::Module& owner, int64_t rank) {
+  if (is_any<nn::Linear>(owner)) return Usage{Role::kLinear};
+  if (is_any<nn::Conv1d, nn::Conv2d, nn::Conv3d>(owner)) {
+    return Usage{Role::kConvolution, 0, !has_groups<nn::Conv1d, nn::Conv2d, nn::Conv3d>(owner)};
+  }
+  if (is_any<nn::ConvTranspose1d, nn::ConvTranspose2d, nn::ConvTranspose3d>(owner)) {
+    return Usage{Role::kConvolution, 1, false};
+  }
+  if (renormalizes<nn::Embedding, nn::EmbeddingBag>(owner)) {
+    return other("max_norm rewrites it in every call");
+  }
+  if (is_any<nn::Embedding, nn::EmbeddingBag>(owner)) return Usage{Role::kEmbedding};
+  if (is_any<nn::MultiheadAttention>(owner)) {
+    return rank == 2 ? Usage{Role::kAttention} : other("a bias");
+  }
+  if (is_any<nn::LSTM, nn::GRU, nn::RNN, nn::LSTMCell, nn::GRUCell, nn::RNNCell>(owner)) {
+    return Usage{Role::kRecurrent};
+  }
+  if (is_any<nn::LayerNorm>(owner)) return other("part of a norm");
+  return std::nullopt;
+}
+
+/// What the probes showed of one weight.
+struct Seen {
+  std::optional<Usage> as_layer;
+  std::string other_op;
+  std::string writing_op;
+
+  void record(const WeightUse& use) {
+    if (use.kind == Kind::kWrite) {
+      writing_op = use.op;
+    } else if (use.kind == Kind::kOther) {
+      other_op = use.op;
+    } else if (!as_layer) {
+      const Role role = use.kind == Kind::kProduct  ? Role::kLinear
+                        : use.kind == Kind::kLookup ? Role::kEmbedding
+                                                    : Role::kConvolution;
+      as_layer = Usage{role, use.output_axis, use.fusable};
+    } else if (as_layer->output_axis != use.output_axis) {
+      as_layer->remark = "used along both axes; the second use reads it densely";
+    }
+  }
+};
+
+Usage decide(const Layer& layer, const Seen& seen, bool probed) {
+  if (std::optional<Usage> never = never_compressed(layer)) return *never;
+  if (!seen.writing_op.empty()) return other(fmt::format("{} writes to it", seen.writing_op));
+  std::optional<Usage> typed = usage_by_type(*layer.owner, layer.tensor().dim());
+  if (seen.as_layer) {
+    Usage usage = *seen.as_layer;
+    if (typed && (typed->role == Role::kAttention || typed->role == Role::kRecurrent)) {
+      usage.role = typed->role;
+    }
+    return usage;
+  }
+  if (typed) {
+    typed->fusable = typed->fusable && seen.other_op.empty();
+    return *typed;
+  }
+  if (!seen.other_op.empty())
+    return other(fmt::format("read by {}, not as a layer", seen.other_op));
+  const std::string_view doubt = probed ? "the data never reached it" : "no data shows its use";
+  if (layer.tensor().dim() > 2) return other(std::string(doubt));
+  return {.role = Role::kLinear, .remark = fmt::format("taken as [out, in], since {}", doubt)};
+}
+
+}  // namespace
+
+std::string_view to_string(Role role) {
+  switch (role) {
+    case Role::kLinear:
+      return "linear";
+    case Role::kConvolution:
+      return "convolution";
+    case Role::kEmbedding:
+      return "embedding";
+    case Role::kAttention:
+      return "attention";
+    case Role::kRecurrent:
+      return "recurrent";
+    case Role::kOther:
+      break;
+  }
+  return "other";
+}
+
+std::vector<Layer> find_layers(const Model& model,
+                               const std::vector<std::vector<at::Tensor>>& probes) {
+  std::vector<Layer> layers;
+  for (ModuleTensor& entry : tensors_of(model.module())) layers.push_back({std::move(entry)});
+  std::vector<Seen> seen(layers.size());
+  if (!probes.empty()) {
+    std::mutex mutex;  // The model may run branches on threads of its own.
+    std::deque<ScopedObserver> observers;
+    for (size_t i = 0; i < layers.size(); ++i) {
+      if (never_compressed(layers[i])) continue;
+      for (const at::Tensor& holder : layers[i].holders) {
+        observers.emplace_back(holder, [&, i](const WeightUse& use) {
+          const std::scoped_lock lock(mutex);
+          seen[i].record(use);
+        });
+      }
+    }
+    const InferenceScope scope(model);
+    for (const auto& inputs : probes) scope.run(inputs);
+  }
+  for (size_t i = 0; i < layers.size(); ++i) {
+    layers[i].usage = decide(layers[i], seen[i], !probes.empty());
+  }
+  return layers;
+}
+
+}  // namespace torchsmash

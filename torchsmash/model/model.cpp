@@ -1,0 +1,28 @@
+#include "torchsmash/model/model.h"
+
+#include "torchsmash/fail.h"
+#include "torchsmash/runtime/module_file.h"
+#include "torchsmash/runtime/module_tensors.h"
+
+namespace torchsmash {
+
+void detail::fail_to_call(size_t inputs) {
+  fail("the model's forward cannot be called with {} tensor{}; pass Model(module, callable)",
+       inputs, inputs == 1 ? "" : "s");
+}
+
+std::shared_ptr<torch::nn::Module> Model::checked(std::shared_ptr<torch::nn::Module> module) {
+  if (module == nullptr) fail("the module is null");
+  return module;
+}
+
+int64_t Model::disk_bytes() const {
+  if (origin_ && origin_->resident_bytes == resident_bytes(*module_)) return origin_->file_bytes;
+  return to_safetensors(contents_of(*module_, attachments_)).file_bytes();
+}
+
+void Model::set_loaded_from(int64_t file_bytes) {
+  origin_ = {file_bytes, resident_bytes(*module_)};
+}
+
+}  // namespace torchsmash

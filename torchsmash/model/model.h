@@ -1,0 +1,118 @@
+#pragma once
+
+#include <ATen/core/ivalue.h>
+#include <torch/nn/module.h>
+#include <torch/nn/pimpl.h>
+
+#include <concepts>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "torchsmash/attachments.h"
+
+namespace torchsmash {
+namespace detail {
+
+[[noreturn]] void fail_to_call(size_t inputs);
+
+template <typename F, typename... Inputs>
+concept ModelFunction =
+    requires(F& function, Inputs&... inputs) { c10::IValue(function(inputs...)); };
+
+/// Calls `function` with the inputs as separate tensors or, failing that, as a vector.
+template <typename F>
+c10::IValue call_with(F& function, std::vector<at::Tensor>& x) {
+  using T = at::Tensor;
+  if constexpr (ModelFunction<F, T>) {
+    if (x.size() == 1) return function(x[0]);
+  }
+  if constexpr (ModelFunction<F, T, T>) {
+    if (x.size() == 2) return function(x[0], x[1]);
+  }
+  if constexpr (ModelFunction<F, T, T, T>) {
+    if (x.size() == 3) return function(x[0], x[1], x[2]);
+  }
+  if constexpr (ModelFunction<F, T, T, T, T>) {
+    if (x.size() == 4) return function(x[0], x[1], x[2], x[3]);
+  }
+  if constexpr (!ModelFunction<F, T>) {
+    if constexpr (ModelFunction<F, std::vector<T>>) return function(x);
+  }
+  fail_to_call(x.size());
+}
+
+}  // namespace detail
+
+/// A module, and a way to call it. Copies share the module.
+///
+/// `torch::nn::Module` has no virtual `forward`, so the constructors take it from the static type.
+/// It may take one to four tensors, or a vector of them, and return what a `c10::IValue` can hold.
+class Model {
+ public:
+  /// `forward` stands in for the module's own, which may take other arguments.
+  template <typename F>
+  Model(std::shared_ptr<torch::nn::Module> module, F forward)
+      : module_(checked(std::move(module))),
+        forward_([call = std::move(forward)](std::vector<at::Tensor>& inputs) mutable {
+          return detail::call_with(call, inputs);
+        }) {}
+
+  template <std::derived_from<torch::nn::Module> M>
+  Model(const std::shared_ptr<M>& module)
+      : Model(
+            module, [typed = module.get()](auto&... inputs)
+              requires requires(M& m) { m.forward(inputs...); }
+            { return typed->forward(inputs...); }) {}
+
+  template <typename M>
+  Model(const torch::nn::ModuleHolder<M>& holder) : Model(holder.ptr()) {}
+
+  /// `module` must outlive the model.
+  template <std::derived_from<torch::nn::Module> M>
+  Model(M& module) : Model(std::shared_ptr<M>(&module, [](M*) {})) {}
+
+  torch::nn::Module& module() const { return *module_; }
+
+  /// Calls the module in whatever training and gradient modes are set.
+  c10::IValue forward(std::vector<at::Tensor> inputs) const { return forward_(inputs); }
+
+  /// What reports call the model: by default the module's type.
+  std::string name() const { return name_.empty() ? module_->name() : name_; }
+  void set_name(std::string name) { name_ = std::move(name); }
+
+  /// Inputs on which `smash` watches how weights are used, when it has no data.
+  const std::vector<at::Tensor>& example_inputs() const { return example_inputs_; }
+  void set_example_inputs(std::vector<at::Tensor> inputs) { example_inputs_ = std::move(inputs); }
+
+  /// Saved along with the weights.
+  const Attachments& attachments() const { return attachments_; }
+  void attach(const std::string& name, std::string text) { attachments_[name] = std::move(text); }
+
+  /// The size of the files that the model was loaded from, until its weights change in size; and
+  /// otherwise that of the file that saving it would write.
+  int64_t disk_bytes() const;
+
+ protected:
+  /// Records that the module, as it is now, came from files of this size.
+  void set_loaded_from(int64_t file_bytes);
+
+ private:
+  struct Origin {
+    int64_t file_bytes = 0;
+    int64_t resident_bytes = 0;
+  };
+
+  static std::shared_ptr<torch::nn::Module> checked(std::shared_ptr<torch::nn::Module> module);
+
+  std::shared_ptr<torch::nn::Module> module_;
+  std::function<c10::IValue(std::vector<at::Tensor>&)> forward_;
+  std::string name_;
+  std::vector<at::Tensor> example_inputs_;
+  Attachments attachments_;
+  std::optional<Origin> origin_;
+};
+
+}  // namespace torchsmash

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <vector>
+
+#include "torchsmash/model/layers.h"
+#include "torchsmash/model/target_modules.h"
+
+namespace torchsmash {
+
+/// For each of `layers`, whether `targets` chooses it.
+std::vector<bool> select(const std::vector<Layer>& layers, const TargetModules& targets);
+
+/// An object with `include` and `exclude`, each a glob or a list of them. Null chooses all.
+TargetModules parse_targets(const nlohmann::json& value);
+
+/// Without empty lists.
+nlohmann::json targets_json(const TargetModules& targets);
+
+}  // namespace torchsmash

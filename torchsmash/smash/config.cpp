@@ -1,0 +1,221 @@
+#include "torchsmash/smash/config.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "torchsmash/fail.h"
+#include "torchsmash/io/text.h"
+#include "torchsmash/model/selection.h"
+#include "torchsmash/smash/algorithm_table.h"
+
+namespace torchsmash {
+namespace {
+
+using nlohmann::json;
+using Step = SmashConfig::Step;
+
+constexpr const char* kAlgorithms = "algorithms";
+constexpr const char* kStrict = "strict";
+constexpr const char* kTargets = "target_modules";
+
+/// A key split into an algorithm and an option, which is empty for the algorithm itself.
+struct Key {
+  const Algorithm* algorithm;
+  std::string option;
+};
+
+Key parse_key(const std::string& key) {
+  std::vector<std::string> valid = {kAlgorithms, kStrict, kTargets};
+  for (const Algorithm& algorithm : algorithm_table()) {
+    if (key == algorithm.name) return {&algorithm, ""};
+    if (key.starts_with(algorithm.name + '.') || key.starts_with(algorithm.name + '_')) {
+      return {&algorithm, key.substr(algorithm.name.size() + 1)};
+    }
+    valid.push_back(algorithm.name);
+    for (const Option& option : algorithm.options)
+      valid.push_back(algorithm.name + '.' + option.name);
+  }
+  fail_unknown("config key", key, valid);
+}
+
+std::optional<size_t> find_step(const std::vector<Step>& steps, const std::string& algorithm) {
+  const auto count = std::ranges::count(steps, algorithm, &Step::algorithm);
+  if (count == 0) return std::nullopt;
+  if (count > 1)
+    fail("{} was added {} times, so a key cannot tell which is meant", algorithm, count);
+  return std::ranges::find(steps, algorithm, &Step::algorithm) - steps.begin();
+}
+
+bool parse_flag(const std::string& key, const json& value) {
+  const std::optional<json> flag = Option{key, false}.parse(value);
+  if (!flag) fail("{} must be true or false, not {}", key, value.dump());
+  return flag->get<bool>();
+}
+
+/// Adds "key=value,key=value" to `options`.
+void parse_list(std::string_view list, json& options) {
+  while (!trim(list).empty()) {
+    const std::string_view item = list.substr(0, list.find(','));
+    list.remove_prefix(std::min(list.size(), item.size() + 1));
+    const size_t equals = item.find('=');
+    if (equals == std::string_view::npos) fail("{:?} is no option; write key=value", item);
+    const std::string key = normalized(item.substr(0, equals));
+    const std::string_view value = trim(item.substr(equals + 1));
+    if (key == "include" || key == "exclude") {
+      options[kTargets][key].push_back(value);
+    } else if (!options.emplace(key, value).second) {
+      fail("the option {:?} is given twice", key);
+    }
+  }
+}
+
+std::vector<Step> parse_steps(const json& list) {
+  if (!list.is_array()) fail("\"algorithms\" must be a list, not {}", list.dump());
+  SmashConfig config;
+  for (json item : list) {
+    if (item.is_string()) item = {{"name", item}};
+    if (!item.is_object() || !item["name"].is_string()) {
+      fail("each of \"algorithms\" must be a name, or an object with a \"name\"");
+    }
+    const auto name = item["name"].get<std::string>();
+    item.erase("name");
+    config.add(name, item);
+  }
+  return config.steps();
+}
+
+}  // namespace
+
+SmashConfig& SmashConfig::add(std::string_view algorithm, const json& options) {
+  const size_t colon = algorithm.find(':');
+  const Algorithm& found = find_algorithm(algorithm.substr(0, colon));
+  json all = parse_options(found, options);
+  if (colon != std::string_view::npos) parse_list(algorithm.substr(colon + 1), all);
+  steps_.push_back({found.name, parse_options(found, all)});
+  return *this;
+}
+
+json SmashConfig::get(std::string_view key) const {
+  const std::string name = normalized(key);
+  if (name == kAlgorithms) return to_json().at(kAlgorithms);
+  if (name == kStrict) return strict_;
+  if (name == kTargets) return targets_json(target_modules_);
+  const auto [algorithm, option] = parse_key(name);
+  const std::optional<size_t> step = find_step(steps_, algorithm->name);
+  if (!step) fail("{} is not in the config", algorithm->name);
+  json options = complete_options(*algorithm, steps_[*step].options);
+  if (option.empty()) return options;
+  if (options.contains(option)) return options[option];
+  std::vector<std::string> valid;
+  for (const auto& item : options.items()) valid.push_back(item.key());
+  fail_unknown(algorithm->name + " option", option, valid);
+}
+
+SmashConfig& SmashConfig::set(std::string_view key, const json& value) {
+  const std::string name = normalized(key);
+  if (name == kStrict) return set_strict(parse_flag(name, value));
+  if (name == kTargets) return set_target_modules(parse_targets(value));
+  if (name == kAlgorithms) {
+    steps_ = parse_steps(value);
+    return *this;
+  }
+  const auto [algorithm, option] = parse_key(name);
+  const bool is_switch = option.empty() && !value.is_object();
+  if (is_switch && !parse_flag(name, value)) {
+    std::erase_if(steps_, [&name](const Step& step) { return step.algorithm == name; });
+    return *this;
+  }
+  const std::optional<size_t> step = find_step(steps_, algorithm->name);
+  json options = step ? steps_[*step].options : json::object();
+  if (!option.empty()) {
+    options[option] = value;
+  } else if (!is_switch) {
+    options = value;
+  }
+  if (!step) return add(algorithm->name, options);
+  steps_[*step].options = parse_options(*algorithm, options);
+  return *this;
+}
+
+bool SmashConfig::contains(std::string_view key) const {
+  if (std::ranges::count(steps_, normalized(key), &Step::algorithm) > 0) return true;
+  try {
+    get(key);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+SmashConfig& SmashConfig::set_target_modules(TargetModules targets) {
+  target_modules_ = std::move(targets);
+  return *this;
+}
+
+SmashConfig& SmashConfig::set_strict(bool strict) {
+  strict_ = strict;
+  return *this;
+}
+
+SmashConfig& SmashConfig::add_data(DataModule data) {
+  if (data.empty()) fail("the data has no batches");
+  data_ = std::move(data);
+  return *this;
+}
+
+SmashConfig& SmashConfig::add_data(const std::filesystem::path& text_file,
+                                   const TextOptions& options) {
+  if (tokenizer_ == nullptr) fail("text needs a tokenizer; call add_tokenizer before add_data");
+  return add_data(DataModule::from_text_file(text_file, *tokenizer_, options));
+}
+
+SmashConfig& SmashConfig::add_tokenizer(std::shared_ptr<const Tokenizer> tokenizer) {
+  if (tokenizer == nullptr) fail("the tokenizer is null");
+  tokenizer_ = std::move(tokenizer);
+  return *this;
+}
+
+SmashConfig& SmashConfig::add_processor(std::shared_ptr<const Processor> processor) {
+  if (processor == nullptr) fail("the processor is null");
+  processor_ = std::move(processor);
+  return *this;
+}
+
+json SmashConfig::to_json() const {
+  json algorithms = json::array();
+  for (const Step& step : steps_) {
+    algorithms.push_back(step.options);
+    algorithms.back()["name"] = step.algorithm;
+  }
+  return {{kAlgorithms, algorithms}, {kStrict, strict_}, {kTargets, targets_json(target_modules_)}};
+}
+
+SmashConfig SmashConfig::from_json(const nlohmann::json& json) {
+  if (!json.is_object()) fail("a config must be a JSON object, not {}", json.type_name());
+  // Sorted, the list of algorithms comes first, and each algorithm before its options.
+  std::map<std::string, nlohmann::json> entries;
+  for (const auto& [key, value] : json.items()) {
+    if (!entries.emplace(normalized(key), value).second) fail("the key {:?} is given twice", key);
+  }
+  SmashConfig config;
+  if (const auto list = entries.extract(kAlgorithms)) config.set(kAlgorithms, list.mapped());
+  for (const auto& [key, value] : entries) config.set(key, value);
+  // An algorithm that is switched off stays off, even with options beside it.
+  for (const Algorithm& algorithm : algorithm_table()) {
+    const auto entry = entries.find(algorithm.name);
+    if (entry != entries.end() && !entry->second.is_object())
+      config.set(entry->first, entry->second);
+  }
+  return config;
+}
+
+SmashConfig SmashConfig::from_file(const std::filesystem::path& path) {
+  const json content = parse_json(read_text_file(path), fmt::format("'{}'", path.string()));
+  try {
+    return from_json(content);
+  } catch (const Error& error) {
+    fail("'{}': {}", path.string(), error.what());
+  }
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "torchsmash/data/data_module.h"
+#include "torchsmash/data/processor.h"
+#include "torchsmash/data/tokenizer.h"
+#include "torchsmash/model/target_modules.h"
+
+namespace torchsmash {
+
+/// Which algorithms `smash` runs, on which weights, with what data.
+///
+/// Every change is checked at once, and one that is refused leaves the config as it was.
+class SmashConfig {
+ public:
+  /// An algorithm with the options that were given.
+  struct Step {
+    std::string algorithm;
+    nlohmann::json options;
+
+    bool operator==(const Step&) const = default;
+  };
+
+  /// What `config[key]` gives: it reads through `get` and writes through `set`.
+  class Entry {
+   public:
+    Entry(const Entry&) = delete;
+    // NOLINTNEXTLINE(misc-unconventional-assign-operator): it assigns to the config.
+    void operator=(const nlohmann::json& value) const { config_.set(key_, value); }
+    Entry operator[](std::string_view option) const {
+      return {config_, key_ + '.' + std::string(option)};
+    }
+    nlohmann::json value() const { return config_.get(key_); }
+
+    template <typename T>
+    T get() const {
+      return value().get<T>();
+    }
+
+    template <typename T>
+    bool operator==(const T& other) const {
+      return value() == nlohmann::json(other);
+    }
+
+   private:
+    friend class SmashConfig;
+    Entry(SmashConfig& config, std::string key) : config_(config), key_(std::move(key)) {}
+
+    SmashConfig& config_;
+    std::string key_;
+  };
+
+  /// Adds an algorithm by name. Options may also follow the name, as in "rtn:bits=8,exclude=head".
+  /// An algorithm may be added again for other weights.
+  SmashConfig& add(std::string_view algorithm, const nlohmann::json& options = nullptr);
+
+  /// Adds an algorithm by its typed options, such as `Rtn{.bits = 8}`.
+  template <typename Options>
+    requires requires { Options::kName; }
+  SmashConfig& add(const Options& options) {
+    return add(Options::kName, options.to_json());
+  }
+
+  /// A key is an algorithm ("rtn"), one of its options ("rtn.bits" or "rtn_bits"), or a setting:
+  /// "strict" or "target_modules". An algorithm reads as all its options, defaults included.
+  nlohmann::json get(std::string_view key) const;
+
+  /// Adds the algorithm if need be. An algorithm itself takes its options, true, or false to go.
+  SmashConfig& set(std::string_view key, const nlohmann::json& value);
+
+  /// Whether `get` would succeed: false for an unknown key, and for an algorithm not added.
+  bool contains(std::string_view key) const;
+
+  Entry operator[](std::string_view key) { return {*this, std::string(key)}; }
+  nlohmann::json operator[](std::string_view key) const { return get(key); }
+
+  const std::vector<Step>& steps() const { return steps_; }
+
+  /// Limits every algorithm, on top of its own `target_modules`.
+  const TargetModules& target_modules() const { return target_modules_; }
+  SmashConfig& set_target_modules(TargetModules targets);
+
+  /// Makes an error of any remark on a chosen weight: a skip, a guess or a substitute format.
+  bool strict() const { return strict_; }
+  SmashConfig& set_strict(bool strict);
+
+  /// `smash` runs the first batches to see how each weight is used.
+  SmashConfig& add_data(DataModule data);
+
+  /// The same from a text file, which the tokenizer must be added for first.
+  SmashConfig& add_data(const std::filesystem::path& text_file, const TextOptions& options = {});
+
+  /// Both are saved with the model. Each batch goes through the processor before the model.
+  SmashConfig& add_tokenizer(std::shared_ptr<const Tokenizer> tokenizer);
+  SmashConfig& add_processor(std::shared_ptr<const Processor> processor);
+
+  const DataModule& data() const { return data_; }
+  const std::shared_ptr<const Tokenizer>& tokenizer() const { return tokenizer_; }
+  const std::shared_ptr<const Processor>& processor() const { return processor_; }
+
+  /// Algorithms and settings, without data, tokenizer and processor. `==` compares the same.
+  nlohmann::json to_json() const;
+  bool operator==(const SmashConfig& other) const { return to_json() == other.to_json(); }
+
+  /// Reads what `to_json` writes, or an object of keys for `set`.
+  static SmashConfig from_json(const nlohmann::json& json);
+  static SmashConfig from_file(const std::filesystem::path& path);
+
+ private:
+  std::vector<Step> steps_;
+  TargetModules target_modules_;
+  bool strict_ = false;
+  DataModule data_;
+  std::shared_ptr<const Tokenizer> tokenizer_;
+  std::shared_ptr<const Processor> processor_;
+};
+
+}  // namespace torchsmash

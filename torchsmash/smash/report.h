@@ -1,0 +1,64 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <cstdint>
+#include <filesystem>
+#include <iosfwd>
+#include <string>
+#include <vector>
+
+#include "torchsmash/model/role.h"
+
+namespace torchsmash {
+
+/// One parameter or buffer.
+struct WeightReport {
+  std::string name;
+  std::vector<std::string> tied;  ///< Its other names.
+  std::vector<int64_t> shape;
+  Role role = Role::kOther;
+
+  std::string algorithm;  ///< Empty if none was applied.
+  std::string skipped;    ///< Why none was.
+  std::string remark;     ///< A guess or a substitute that was made for it.
+
+  std::string format;  ///< Such as "q4_0", or "f32" if it is not compressed.
+  std::string kernel;  ///< Such as "avx2/int8_w4"; "dense" if each call dequantizes it.
+
+  int64_t original_bytes = 0;
+  int64_t bytes = 0;           ///< In the file, with scales and all other parts.
+  int64_t resident_bytes = 0;  ///< In memory, in the kernels' layout.
+
+  int64_t fused_calls = 0;      ///< Uses so far that ran on the packed weight.
+  int64_t dense_fallbacks = 0;  ///< Uses so far that dequantized it first.
+
+  int64_t elements() const;
+
+  /// True bits for each element in the file.
+  double bits() const;
+};
+
+struct SmashReport {
+  std::vector<WeightReport> weights;
+
+  /// By any of its names.
+  const WeightReport& operator[](const std::string& name) const;
+
+  /// Sums over all weights.
+  int64_t original_bytes() const;
+  int64_t bytes() const;
+  int64_t resident_bytes() const;
+  int64_t dense_fallbacks() const;
+  double bits() const;
+
+  nlohmann::json to_json() const;
+};
+
+/// A table, in which weights that differ only in a layer number share a row, and the totals.
+std::ostream& operator<<(std::ostream& out, const SmashReport& report);
+
+/// Describes a saved model or a plain safetensors checkpoint. Kernels are this machine's.
+SmashReport inspect(const std::filesystem::path& path);
+
+}  // namespace torchsmash

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+
+#include "torchsmash/model/model.h"
+#include "torchsmash/progress.h"
+#include "torchsmash/smash/config.h"
+#include "torchsmash/smash/report.h"
+
+namespace torchsmash {
+
+class SmashedModel;
+
+/// Compresses the model's weights in place, so that its own `forward` runs on them. If it throws,
+/// the model is as it was. With no algorithm in `config`, it uses `rtn` at 8 bits.
+SmashedModel smash(const Model& model, const SmashConfig& config = {},
+                   const ProgressCallback& progress = {});
+
+/// The report that `smash` would give, without changing the model.
+SmashReport preview(const Model& model, const SmashConfig& config = {},
+                    const ProgressCallback& progress = {});
+
+/// The same module as was passed to `smash`, with a record of what was done to it.
+class SmashedModel : public Model {
+ public:
+  /// As it was run, so with the default algorithm if none was named.
+  const SmashConfig& config() const { return config_; }
+
+  /// With the counts of calls so far.
+  SmashReport report() const;
+
+  /// Writes one safetensors file with the weights, the config, the plan and the attachments.
+  void save(const std::filesystem::path& path) const;
+
+ private:
+  friend SmashedModel smash(const Model&, const SmashConfig&, const ProgressCallback&);
+  SmashedModel(const Model& model, SmashConfig config, SmashReport report);
+
+  SmashConfig config_;
+  SmashReport report_;
+};
+
+}  // namespace torchsmash
