@@ -1,0 +1,9 @@
+// Compressing and evaluating models. Link `torchsmash::torchsmash`.
+#pragma once
+
+#include "torchsmash/algorithms/options.h"
+#include "torchsmash/data/data_module.h"
+#include "torchsmash/evaluation/agent.h"
+#include "torchsmash/model/model.h"
+#include "torchsmash/runtime.h"
+#include "torchsmash/smash/smash.h"
