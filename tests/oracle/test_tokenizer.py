@@ -20,7 +20,10 @@ from tokenizers import (
 )
 from tokenizers.pre_tokenizers import ByteLevel, Digits, Sequence, Split
 
-HUB_MODELS = {"gpt2": "openai-community/gpt2", "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+HUB_MODELS = {
+    "gpt2": "openai-community/gpt2",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+}
 
 QWEN2_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
@@ -62,14 +65,28 @@ def samples() -> dict[str, str]:
         "empty": "",
         "prose": prose,
         "accents": " ".join(
-            [ACCENTS, unicodedata.normalize("NFC", ACCENTS), unicodedata.normalize("NFD", ACCENTS)]
+            [
+                ACCENTS,
+                unicodedata.normalize("NFC", ACCENTS),
+                unicodedata.normalize("NFD", ACCENTS),
+            ]
         ),
         "cjk": "模型压缩，使它更小。日本語のテキスト、カタカナ。한국어 문장 𠮷野家 一二三",
         "emoji": "ok 👍🏽 👨\u200d👩\u200d👧 🇳🇴 ❤\ufe0f!! 1\ufe0f\u20e3",
         "controls": "".join(f"a{chr(c)}b {chr(c)}{chr(c)} " for c in range(256)),
         "whitespace": random_text([*SPACES, " ", " ", "a", "1", "!"], 20_000),
         "special_tokens": random_text(
-            [*SPECIALS, " ", "\u2003\n", "word", "<|", "|>", "s\u0307\u0323!", "\u0301"], 5_000
+            [
+                *SPECIALS,
+                " ",
+                "\u2003\n",
+                "word",
+                "<|",
+                "|>",
+                "s\u0307\u0323!",
+                "\u0301",
+            ],
+            5_000,
         ),
         "random_mix": random_text([*prose, *ACCENTS, *SPACES, "'s", "the", "ing"], 50_000),
         "random_unicode": random_text(assigned + list(prose) * 500, 50_000),
@@ -84,7 +101,10 @@ SAMPLES = samples()
 
 def with_pattern(pattern: str) -> Sequence:
     return Sequence(
-        [Split(Regex(pattern), "isolated"), ByteLevel(add_prefix_space=False, use_regex=False)]
+        [
+            Split(Regex(pattern), "isolated"),
+            ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
     )
 
 
@@ -165,7 +185,13 @@ def unknown_bytes() -> Tokenizer:
 
 DERIVED = {
     make.__name__: make
-    for make in (qwen2_style, llama3_style, stripping_tokens, removing_splits, unknown_bytes)
+    for make in (
+        qwen2_style,
+        llama3_style,
+        stripping_tokens,
+        removing_splits,
+        unknown_bytes,
+    )
 }
 
 

@@ -1,0 +1,94 @@
+"""Fixtures for the tests that compare the built programs with Python's own packages."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM
+
+ROOT = Path(__file__).parents[2]
+HUB_FILES = ["config.json", "generation_config.json", "tokenizer.json", "model.safetensors"]
+
+
+@pytest.fixture(scope="session")
+def bin_dir():
+    return Path(os.environ.get("TORCHSMASH_BIN", ROOT / "build" / "bin"))
+
+
+@pytest.fixture(scope="session")
+def wikitext():
+    if "TORCHSMASH_DATA" not in os.environ:
+        pytest.skip("set TORCHSMASH_DATA to a folder with wikitext-2/wiki.test.raw")
+    return Path(os.environ["TORCHSMASH_DATA"]) / "wikitext-2" / "wiki.test.raw"
+
+
+@pytest.fixture(scope="session")
+def hub_folder():
+    def download(model_id):
+        try:
+            return Path(snapshot_download(model_id, allow_patterns=HUB_FILES))
+        except (HfHubHTTPError, LocalEntryNotFoundError) as error:
+            pytest.skip(f"cannot download {model_id}: {type(error).__name__}")
+
+    return download
+
+
+class Cli:
+    def __init__(self, program):
+        self.program = program
+
+    def run(self, *arguments, **options):
+        command = [self.program, *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, errors="replace", **options)
+
+    def json(self, *arguments, **options):
+        result = self.run(*arguments, "--json", **options)
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    def error(self, *arguments, code=2, **options):
+        """The one line that a refused command prints."""
+        result = self.run(*arguments, **options)
+        assert (result.returncode, result.stdout) == (code, ""), result.stderr
+        (line,) = result.stderr.splitlines()
+        return line
+
+
+@pytest.fixture(scope="session")
+def cli(bin_dir):
+    return Cli(bin_dir / "torchsmash")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """Saves a small random model, whose tokens are bytes, as transformers does."""
+
+    def make(model_type="llama", dtype=torch.float32, shard_size="1GB", **settings):
+        sizes = {"hidden_size": 64, "num_attention_heads": 4, "num_hidden_layers": 2}
+        if model_type != "gpt2":
+            sizes |= {"intermediate_size": 96, "num_key_value_heads": 2}
+        sizes |= {"vocab_size": 256, "max_position_embeddings": 256}
+        config = AutoConfig.for_model(
+            model_type, bos_token_id=0, eos_token_id=0, **(sizes | settings)
+        )
+        torch.manual_seed(0)
+        model = AutoModelForCausalLM.from_config(config)
+        for parameter in model.parameters():
+            parameter.data += 0.1 * torch.randn_like(parameter)
+        folder = tmp_path_factory.mktemp(model_type)
+        model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
+
+        alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+        tokenizer = Tokenizer(models.BPE({c: i for i, c in enumerate(alphabet)}, []))
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        tokenizer.decoder = decoders.ByteLevel()
+        tokenizer.save(str(folder / "tokenizer.json"))
+        return folder
+
+    return make

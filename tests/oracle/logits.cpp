@@ -1,0 +1,30 @@
+// Usage: logits MODEL OUTPUT IDS...
+// Saves the logits of a batch of two sequences, the ids and their reverse: from one pass, and
+// piece by piece through the KV cache.
+#include <iostream>
+
+#include "torchsmash/hub.h"
+#include "torchsmash/io/safetensors.h"
+
+int main(int argc, char** argv) try {
+  if (argc < 4) return 2;
+  const auto model = torchsmash::hub::load_language_model(argv[1]);
+  std::vector<int64_t> tokens;
+  for (int i = 3; i < argc; ++i) tokens.push_back(std::stoll(argv[i]));
+  const at::Tensor ids = at::stack({at::tensor(tokens), at::tensor(tokens).flip(0)});
+
+  const at::NoGradGuard no_grad;
+  torchsmash::hub::KvCache cache;
+  std::vector<at::Tensor> pieces;
+  while (cache.length() < ids.size(1)) {
+    const int64_t step = pieces.size() % 4 == 0 ? 7 : 1;
+    pieces.push_back(
+        model.network().forward(ids.slice(1, cache.length(), cache.length() + step), cache));
+  }
+  const torchsmash::Safetensors file = {
+      .tensors = {{"whole", model.network().forward(ids)}, {"cached", at::cat(pieces, 1)}}};
+  file.write(argv[2]);
+} catch (const torchsmash::Error& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,93 @@
+"""Our files, read with the safetensors package as docs/file-format.md describes them."""
+
+import json
+
+import gguf
+import numpy as np
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def unpack(packed, bits, count):
+    flat = np.unpackbits(packed, axis=1, bitorder="little")[:, : count * bits]
+    return np.packbits(flat.reshape(len(packed), count, bits), axis=2, bitorder="little")[..., 0]
+
+
+def matrices(path):
+    """Yields each compressed weight's name, axes and float32 matrix."""
+    with safe_open(path, "np") as file:
+        for name, entry in json.loads(file.metadata()["torchsmash"])["weights"].items():
+            parts = {part: file.get_tensor(f"{name}.{part}") for part in entry["parts"]}
+            bits, scales = entry["bits"], parts["scales"].astype(np.float32)
+            columns = np.prod(entry["shape"]) // len(scales)
+            group = np.arange(columns) // entry["group_size"]
+            codes = unpack(parts["values"], bits, columns)
+            if "codebook" in parts:
+                levels = parts["codebook"][codes]
+            elif "zero_points" in parts:
+                zeros = unpack(parts["zero_points"], bits, scales.shape[1])
+                levels = codes.astype(np.float32) - zeros[:, group]
+            else:
+                levels = codes.astype(np.float32) - 2 ** (bits - 1)
+            yield name, entry["axes"], levels * scales[:, group]
+
+
+def check_against_gguf(cli, folder, output, name):
+    report = cli.json("smash", folder, "-o", output, "-a", f"rtn:format={name}")
+    original = load_file(folder / "model.safetensors")
+    kind = gguf.GGMLQuantizationType[name.upper()]
+    checked = 0
+    for weight, axes, ours in matrices(output):
+        matrix = original[weight].float().permute(axes).contiguous().numpy()
+        theirs = gguf.dequantize(gguf.quantize(matrix, kind), kind)
+        assert np.array_equal(ours.view(np.uint32), theirs.view(np.uint32)), weight
+        checked += 1
+    assert checked == sum(tensor.ndim == 2 for tensor in original.values())
+    return report
+
+
+@pytest.mark.parametrize(("name", "bits"), [("q4_0", 4.6), ("q8_0", 8.6)])
+def test_a_pretrained_model_equals_gguf_bit_for_bit(cli, hub_folder, tmp_path, name, bits):
+    report = check_against_gguf(cli, hub_folder(SMOLLM2), tmp_path / "out", name)
+    assert report["bits"] <= bits
+    assert report["bytes"] == sum(t.nbytes for t in load_file(tmp_path / "out").values())
+
+
+@pytest.mark.parametrize("name", ["q4_0", "q8_0"])
+def test_ties_zeros_and_tiny_blocks_equal_gguf(cli, tiny_model, tmp_path, name):
+    folder = tiny_model("gpt2")
+    tensors = load_file(folder / "model.safetensors")
+    table = tensors["transformer.wte.weight"]
+    table[0] = 0
+    table[1:65] = torch.randint(-16, 17, (64, 64)) / 2
+    table[65:129] = torch.randint(-254, 255, (64, 64)) / 2
+    table[65:129, ::32] = 127
+    table[129:161] *= torch.logspace(-9, 0, 32)[:, None]
+    save_file({key: value.clone() for key, value in tensors.items()}, folder / "model.safetensors")
+    check_against_gguf(cli, folder, tmp_path / "out", name)
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["bits=3,group_size=20,symmetric=false", "bits=7,group_size=row", "codebook=nf4", "bits=2"],
+)
+def test_the_documented_values_are_the_ones_that_run(cli, tiny_model, tmp_path, options):
+    folder = tiny_model("gpt2")
+    output = tmp_path / "out"
+    cli.json("smash", folder, "-o", output, "-a", f"rtn:{options},activations=float")
+    tensors = load_file(folder / "model.safetensors")
+    for name, axes, matrix in matrices(output):
+        tensors[name] = torch.from_numpy(matrix).permute(axes).contiguous()
+    save_file({key: value.clone() for key, value in tensors.items()}, folder / "model.safetensors")
+    models = cli.json("eval", folder, output, "--metrics", "kl_divergence", "--max-tokens", 256)
+    assert models["models"][1]["metrics"]["kl_divergence"]["value"] < 1e-6
+
+
+def test_iq4_nl_has_ggmls_levels(cli, tiny_model, tmp_path):
+    cli.json("smash", tiny_model(), "-o", tmp_path / "out", "-a", "rtn:codebook=iq4_nl")
+    levels = load_file(tmp_path / "out")["lm_head.weight.codebook"]
+    assert tuple(levels.tolist()) == gguf.quants.IQ4_NL.kvalues

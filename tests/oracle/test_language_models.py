@@ -1,0 +1,121 @@
+"""Logits, perplexity, KL divergence and greedy text must be those of transformers."""
+
+import json
+import math
+import subprocess
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from tokenizers import Tokenizer
+from transformers import AutoModelForCausalLM
+
+PRETRAINED = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+TEXT = "The lighthouse keeper counted 1,204 ships that winter, and wrote each name in a book. " * 4
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+TINY = {
+    "gpt2-untied": {"model_type": "gpt2", "tie_word_embeddings": False, "n_inner": 80},
+    "gpt2-gelu": {"model_type": "gpt2", "activation_function": "gelu"},
+    "llama-biases": {"attention_bias": True, "mlp_bias": True, "head_dim": 24},
+    "llama-sharded-bf16": {"shard_size": "40KB", "dtype": torch.bfloat16},
+    "llama-linear-rope": {"rope_parameters": {"rope_type": "linear", "factor": 4.0}},
+    "llama3": {"rope_parameters": LLAMA3_ROPE},
+    "qwen2": {"model_type": "qwen2", "tie_word_embeddings": True, "dtype": torch.float16},
+}
+
+
+def reference(folder):
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    return model.eval().requires_grad_(False)
+
+
+def encode(folder, text):
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    return torch.tensor(tokenizer.encode(text, add_special_tokens=False).ids)
+
+
+def check_logits(bin_dir, folder, tmp_path):
+    ids = encode(folder, TEXT)[:80]
+    output = tmp_path / "logits.safetensors"
+    subprocess.run([bin_dir / "logits", folder, output, *map(str, ids.tolist())], check=True)
+    expected = reference(folder)(torch.stack([ids, ids.flip(0)])).logits
+    for way, logits in load_file(output).items():
+        error = (logits - expected).abs().max().item()
+        print(f"{way}: largest difference {error:.2g}")
+        assert error < 1e-3, way
+
+
+@pytest.mark.parametrize("model_id", PRETRAINED)
+def test_pretrained_logits(bin_dir, hub_folder, tmp_path, model_id):
+    check_logits(bin_dir, hub_folder(model_id), tmp_path)
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_logits_under_each_setting(bin_dir, tiny_model, tmp_path, name):
+    check_logits(bin_dir, tiny_model(**TINY[name]), tmp_path)
+
+
+@pytest.mark.parametrize("model_id", PRETRAINED)
+def test_perplexity(cli, hub_folder, wikitext, model_id):
+    folder = hub_folder(model_id)
+    windows = encode(folder, wikitext.read_text())[:2200].split(512)
+    model = reference(folder)
+    loss = sum(model(w[None], labels=w[None]).loss.item() * (len(w) - 1) for w in windows)
+    scored = sum(len(w) - 1 for w in windows)
+    expected = math.exp(loss / scored)
+
+    arguments = ["--data", wikitext, "--metrics", "perplexity", "--max-tokens", 2200]
+    result = cli.json("eval", folder, *arguments)["models"][0]["metrics"]["perplexity"]
+    print(f"perplexity {result['value']:.5f}, transformers {expected:.5f}")
+    assert result["protocol"]["scored"] == scored
+    assert result["value"] == pytest.approx(expected, rel=1e-3)
+
+
+def test_kl_divergence(cli, tiny_model, tmp_path):
+    first, second = tiny_model(), tiny_model(num_hidden_layers=1)
+    (tmp_path / "text").write_text(TEXT)
+    ids = encode(first, TEXT)[None, :256]
+    p, q = (reference(folder)(ids).logits[0].log_softmax(-1) for folder in (first, second))
+    expected = torch.nn.functional.kl_div(q, p, log_target=True, reduction="batchmean")
+
+    models = cli.json("eval", first, second, "--data", tmp_path / "text", "--max-tokens", 256)
+    result = models["models"][1]["metrics"]["kl_divergence"]
+    assert result["value"] == pytest.approx(expected.item(), rel=1e-4)
+
+
+@pytest.mark.parametrize("model_id", PRETRAINED)
+def test_greedy_text(cli, hub_folder, model_id):
+    folder = hub_folder(model_id)
+    prompt = "The capital of France is"
+    ids = encode(folder, prompt)[None]
+    expected = reference(folder).generate(ids, max_new_tokens=6, do_sample=False)
+    result = cli.json("generate", model_id, "--prompt", prompt, "--max-tokens", 6)
+    assert result["tokens"] == expected[0, ids.shape[1] :].tolist()
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"model_type": "mamba"}, 'model_type = "mamba"'),
+        ({"hidden_act": "relu"}, 'hidden_act = "relu"'),
+        ({"rope_scaling": {"type": "yarn", "factor": 2}}, 'rope_scaling.type = "yarn"'),
+        ({"model_type": "qwen2", "use_sliding_window": True}, "use_sliding_window"),
+        ({"quantization_config": {"bits": 4}}, "quantization_config"),
+        ({"hidden_size": "wide"}, "hidden_size"),
+        ({"intermediate_size": 64}, "config.json implies [64, 64]"),
+        ({"num_hidden_layers": 3}, "no tensor 'model.layers.2."),
+        ({"num_hidden_layers": 1}, "no part of the language model"),
+        ({"tie_word_embeddings": True}, "ties it to"),
+    ],
+)
+def test_an_unsupported_setting_is_refused_by_name(cli, tiny_model, settings, named):
+    config = tiny_model() / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | settings))
+    assert named in cli.error("generate", config.parent, "--prompt", "a")

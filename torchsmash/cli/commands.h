@@ -1,0 +1,54 @@
+// What each command does, apart from how its arguments are parsed.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "torchsmash/progress.h"
+
+namespace torchsmash::cli {
+
+struct Common {
+  bool json = false;
+  ProgressCallback progress;
+};
+
+struct SmashArguments {
+  std::string model;
+  std::string output;
+  std::vector<std::string> algorithms;
+  std::optional<std::string> config;
+  std::optional<std::string> data;
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
+  bool dry_run = false;
+  bool strict = false;
+};
+
+struct EvalArguments {
+  std::vector<std::string> models;
+  std::optional<std::string> data;
+  std::vector<std::string> metrics;
+  std::optional<int64_t> context;
+  std::optional<int64_t> max_tokens;
+};
+
+struct GenerateArguments {
+  std::string model;
+  std::string prompt;
+  int64_t max_tokens = 64;
+  double temperature = 0;
+  uint64_t seed = 0;
+};
+
+void set_threads(int count);
+
+void run_smash(const SmashArguments& arguments, const Common& common);
+void run_eval(const EvalArguments& arguments, const Common& common);
+void run_inspect(const std::string& model, const Common& common);
+void run_generate(const GenerateArguments& arguments, const Common& common);
+void run_algorithms(const Common& common);
+
+}  // namespace torchsmash::cli

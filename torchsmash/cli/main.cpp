@@ -1,0 +1,130 @@
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <filesystem>
+#include <iostream>
+
+#include "torchsmash/cli/commands.h"
+#include "torchsmash/cli/progress_bar.h"
+#include "torchsmash/fail.h"
+#include "torchsmash/io/text.h"
+
+namespace torchsmash::cli {
+namespace {
+
+constexpr int kBadInput = 2;
+constexpr int kSystemFailure = 3;
+constexpr const char* kModelHelp = "A Hugging Face id or folder, or a file written by smash";
+
+/// Makes an option take one value each time that it is given, so that it swallows no MODEL.
+CLI::Option* repeatable(CLI::Option* option) { return option->allow_extra_args(false); }
+
+CLI::Range at_least(int64_t least) { return {least, int64_t{1} << 40U, ""}; }
+
+void add_smash(CLI::App& app, const Common& common) {
+  const auto a = std::make_shared<SmashArguments>();
+  CLI::App* command = app.add_subcommand("smash", "Compress a model into one file");
+  command->add_option("MODEL", a->model, kModelHelp)->required();
+  command->add_option("-o,--output", a->output, "The safetensors file to write");
+  repeatable(command->add_option("-a,--algorithm", a->algorithms,
+                                 "NAME[:key=value,...]; by default rtn:bits=8"));
+  command->add_option("--config", a->config, "A JSON config, to which -a adds");
+  command->add_option("--data", a->data, "A text file, which shows how weights are used");
+  repeatable(command->add_option("--include", a->include, "Compress only what this glob matches"));
+  repeatable(command->add_option("--exclude", a->exclude, "Leave alone what this glob matches"));
+  command->add_flag("--dry-run", a->dry_run, "Report, but write nothing");
+  command->add_flag("--strict", a->strict, "Fail on any skip, guess or substitute");
+  command->callback([a, &common] { run_smash(*a, common); });
+}
+
+void add_eval(CLI::App& app, const Common& common) {
+  const auto a = std::make_shared<EvalArguments>();
+  CLI::App* command = app.add_subcommand("eval", "Measure models, and compare them with the first");
+  command->add_option("MODEL", a->models, kModelHelp)->required();
+  command->add_option("--data", a->data,
+                      "A text file; by default text sampled from the first model");
+  repeatable(
+      command->add_option("--metrics", a->metrics, "Names with commas between; by default all"))
+      ->delimiter(',');
+  command->add_option("--context", a->context, "Tokens in a window")->check(at_least(2));
+  command->add_option("--max-tokens", a->max_tokens, "Score only this many tokens")
+      ->check(at_least(2));
+  command->callback([a, &common] { run_eval(*a, common); });
+}
+
+void add_inspect(CLI::App& app, const Common& common) {
+  const auto model = std::make_shared<std::string>();
+  CLI::App* command = app.add_subcommand("inspect", "List a model's weights, formats and sizes");
+  command->add_option("MODEL", *model, "A safetensors file, or a Hugging Face id or folder")
+      ->required();
+  command->callback([model, &common] { run_inspect(*model, common); });
+}
+
+void add_generate(CLI::App& app, const Common& common) {
+  const auto a = std::make_shared<GenerateArguments>();
+  CLI::App* command = app.add_subcommand("generate", "Continue a text");
+  command->add_option("MODEL", a->model, kModelHelp)->required();
+  command->add_option("--prompt", a->prompt, "The text to continue")->required();
+  command->add_option("--max-tokens", a->max_tokens, "The most tokens to add")
+      ->capture_default_str();
+  command->add_option("--temperature", a->temperature, "0 takes the likeliest token")
+      ->capture_default_str();
+  command->add_option("--seed", a->seed, "For temperatures above 0")->capture_default_str();
+  command->callback([a, &common] { run_generate(*a, common); });
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Makes models smaller and faster, and measures what that costs.", "torchsmash");
+  app.set_version_flag("--version", "torchsmash " TORCHSMASH_VERSION);
+  app.require_subcommand(1);
+  Common common{.progress = make_progress_bar()};
+  add_smash(app, common);
+  add_eval(app, common);
+  add_inspect(app, common);
+  add_generate(app, common);
+  app.add_subcommand("algorithms", "List the algorithms and metrics, with their options")
+      ->callback([&common] { run_algorithms(common); });
+  std::vector<std::string> names;
+  for (CLI::App* command : app.get_subcommands({})) {
+    names.push_back(command->get_name());
+    command->add_flag("--json", common.json, "Print the result as JSON");
+    command
+        ->add_option_function<int>("--threads", set_threads, "CPU threads; by default one a core")
+        ->check(CLI::Range(1, 1024, ""));
+  }
+  if (argc == 1) {
+    std::cerr << app.help();
+    return kBadInput;
+  }
+  if (argv[1][0] != '-' && std::ranges::count(names, argv[1]) == 0)
+    fail_unknown("command", argv[1], names);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& help) {
+    return app.exit(help);
+  }
+  if (!std::cout.flush()) fail_system("cannot write to standard output");
+  return 0;
+}
+
+int report(const std::exception& error, int code) {
+  interrupt_progress_bar();
+  std::cerr << "error: " << first_line(error) << '\n';
+  return code;
+}
+
+}  // namespace
+}  // namespace torchsmash::cli
+
+int main(int argc, char** argv) {
+  using namespace torchsmash::cli;
+  try {
+    return run(argc, argv);
+  } catch (const torchsmash::Error& error) {
+    return report(error,
+                  error.kind() == torchsmash::Error::Kind::kBadInput ? kBadInput : kSystemFailure);
+  } catch (const CLI::ParseError& error) {
+    return report(error, kBadInput);
+  } catch (const std::exception& error) {
+    return report(error, kSystemFailure);
+  }
+}

@@ -1,0 +1,36 @@
+#include "torchsmash/hub/causal_lm.h"
+
+#include "torchsmash/fail.h"
+
+namespace torchsmash::hub {
+
+at::Tensor CausalLm::forward(const at::Tensor& ids) { return logits(checked_states(ids, nullptr)); }
+
+at::Tensor CausalLm::forward(const at::Tensor& ids, KvCache& cache) {
+  return logits(checked_states(ids, &cache));
+}
+
+at::Tensor CausalLm::next_logits(const at::Tensor& ids, KvCache& cache) {
+  return logits(checked_states(ids, &cache).select(1, -1));
+}
+
+at::Tensor CausalLm::checked_states(const at::Tensor& ids, KvCache* cache) {
+  if (ids.dim() != 2 || ids.numel() == 0 || ids.is_floating_point()) {
+    fail("token ids must be integers of shape [batch, tokens], not {} of shape {}",
+         c10::toString(ids.scalar_type()), ids.sizes().vec());
+  }
+  const int64_t length = ids.size(1) + (cache == nullptr ? 0 : cache->length_);
+  if (length > context_length_) {
+    fail("{} tokens are more than the model's context of {}", length, context_length_);
+  }
+  const auto [least, most] = ids.aminmax();
+  if (least.item<int64_t>() < 0 || most.item<int64_t>() >= vocabulary_size_) {
+    fail("token ids run from {} to {}, but the vocabulary has {}", least.item<int64_t>(),
+         most.item<int64_t>(), vocabulary_size_);
+  }
+  at::Tensor result = states(ids, cache);
+  if (cache != nullptr) cache->length_ = length;  // Last, so that an error leaves the cache valid.
+  return result;
+}
+
+}  // namespace torchsmash::hub

@@ -1,0 +1,125 @@
+#include <torch/nn/modules/container/modulelist.h>
+#include <torch/nn/modules/embedding.h>
+#include <torch/nn/modules/normalization.h>
+
+#include "torchsmash/fail.h"
+#include "torchsmash/hub/architecture.h"
+#include "torchsmash/hub/attention.h"
+
+namespace torchsmash::hub {
+namespace {
+
+namespace nn = torch::nn;
+
+struct Gpt2Config {
+  explicit Gpt2Config(const Settings& config)
+      : width(config.size("n_embd")),
+        heads(config.size("n_head")),
+        inner(config.size("n_inner", 4 * width)),
+        epsilon(config.number("layer_norm_epsilon", 1e-5)),
+        activation(
+            config.choice("activation_function", {"gelu_new", "gelu_pytorch_tanh", "gelu"})) {
+    config.require("scale_attn_weights", true);
+    config.require("scale_attn_by_inverse_layer_idx", false);
+    config.require("add_cross_attention", false);
+    if (width % heads != 0)
+      fail("config.json: n_embd {} is no multiple of n_head {}", width, heads);
+  }
+
+  nn::LayerNorm norm() const { return nn::LayerNorm(nn::LayerNormOptions({width}).eps(epsilon)); }
+
+  int64_t width;
+  int64_t heads;
+  int64_t inner;
+  double epsilon;
+  std::string activation;
+};
+
+/// A linear layer whose weight is [in, out], as GPT-2's checkpoints store it.
+struct Projection : nn::Module {
+  Projection(int64_t in, int64_t out)
+      : weight(register_parameter("weight", at::empty({in, out}))),
+        bias(register_parameter("bias", at::empty({out}))) {}
+
+  at::Tensor forward(const at::Tensor& x) const { return at::addmm(bias, x, weight); }
+
+  at::Tensor weight;
+  at::Tensor bias;
+};
+
+class Block : public nn::Module {
+ public:
+  explicit Block(const Gpt2Config& config)
+      : heads_(config.heads), approximation_(config.activation == "gelu" ? "none" : "tanh") {
+    const auto add = [](nn::Module& parent, const char* name, int64_t in, int64_t out) {
+      return parent.register_module(name, std::make_shared<Projection>(in, out));
+    };
+    attention_norm_ = register_module("ln_1", config.norm());
+    const auto attention = register_module("attn", std::make_shared<nn::Module>());
+    qkv_ = add(*attention, "c_attn", config.width, 3 * config.width);
+    output_ = add(*attention, "c_proj", config.width, config.width);
+    mlp_norm_ = register_module("ln_2", config.norm());
+    const auto mlp = register_module("mlp", std::make_shared<nn::Module>());
+    up_ = add(*mlp, "c_fc", config.width, config.inner);
+    down_ = add(*mlp, "c_proj", config.inner, config.width);
+  }
+
+  /// `x` is [batch * tokens, width].
+  at::Tensor forward(at::Tensor x, int64_t batch, Attention& attention) {
+    const std::vector<at::Tensor> qkv =
+        qkv_->forward(attention_norm_(x)).view({batch, x.size(0) / batch, 3, heads_, -1}).unbind(2);
+    x = x + output_->forward(attention.attend(qkv[0], qkv[1], qkv[2]).flatten(0, 1));
+    return x + down_->forward(at::gelu(up_->forward(mlp_norm_(x)), approximation_));
+  }
+
+ private:
+  int64_t heads_;
+  const char* approximation_;
+  nn::LayerNorm attention_norm_ = nullptr;
+  nn::LayerNorm mlp_norm_ = nullptr;
+  std::shared_ptr<Projection> qkv_, output_, up_, down_;
+};
+
+class Gpt2 final : public CausalLm {
+ public:
+  explicit Gpt2(const Settings& settings)
+      : CausalLm("Gpt2", settings.size("n_positions", 1024), settings.size("vocab_size")) {
+    const Gpt2Config config(settings);
+    const auto body = register_module("transformer", std::make_shared<nn::Module>());
+    tokens_ = body->register_module("wte", nn::Embedding(vocabulary_size(), config.width));
+    positions_ = body->register_module("wpe", nn::Embedding(context_length(), config.width));
+    nn::ModuleList list = body->register_module("h", nn::ModuleList());
+    for (int64_t i = settings.size("n_layer"); i > 0; --i) {
+      list->push_back(blocks_.emplace_back(std::make_shared<Block>(config)));
+    }
+    norm_ = body->register_module("ln_f", config.norm());
+    const bool tied = settings.flag("tie_word_embeddings", true);
+    head_ = register_module("lm_head", std::make_shared<Head>(tokens_->weight, tied));
+  }
+
+ private:
+  at::Tensor states(const at::Tensor& ids, KvCache* cache) override {
+    Attention attention(cache);
+    const int64_t start = attention.start();
+    const at::Tensor positions = at::arange(start, start + ids.size(1), ids.options());
+    at::Tensor x = (tokens_(ids) + positions_(positions)).flatten(0, 1);
+    for (const auto& block : blocks_) x = block->forward(x, ids.size(0), attention);
+    return norm_(x).unflatten(0, ids.sizes());
+  }
+
+  at::Tensor logits(const at::Tensor& states) override { return head_->forward(states); }
+
+  nn::Embedding tokens_ = nullptr;
+  nn::Embedding positions_ = nullptr;
+  std::vector<std::shared_ptr<Block>> blocks_;
+  nn::LayerNorm norm_ = nullptr;
+  std::shared_ptr<Head> head_;
+};
+
+}  // namespace
+
+std::shared_ptr<CausalLm> build_gpt2(const Settings& config) {
+  return std::make_shared<Gpt2>(config);
+}
+
+}  // namespace torchsmash::hub

@@ -1,0 +1,106 @@
+#include "torchsmash/hub/language_model.h"
+
+#include "torchsmash/fail.h"
+#include "torchsmash/hub/architecture.h"
+#include "torchsmash/hub/checkpoint.h"
+#include "torchsmash/hub/remote_repository.h"
+#include "torchsmash/hub/repository.h"
+#include "torchsmash/hub/tokenizer.h"
+#include "torchsmash/io/text.h"
+
+namespace torchsmash::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kConfig = "config.json";
+constexpr const char* kGenerationConfig = "generation_config.json";
+constexpr const char* kTokenizer = "tokenizer.json";
+
+/// Where the parts of a model come from.
+class ModelSource {
+ public:
+  ModelSource(const std::string& source, const ProgressCallback& progress) : source_(source) {
+    std::error_code unreadable;
+    if (!fs::is_regular_file(source, unreadable)) {
+      repository_ = open_repository(source, progress);
+      return;
+    }
+    const ModelFile& file = files_.emplace_back(SafetensorsReader(source));
+    attachments_ = file.attachments();
+    if (!file.is_ours())
+      repository_ = open_repository(fs::absolute(source).parent_path(), progress);
+  }
+
+  /// Null if the model has no such file.
+  const std::string* find(const std::string& name) {
+    if (repository_ != nullptr) {
+      if (const auto path = repository_->find(name)) attachments_[name] = read_text_file(*path);
+    }
+    return attachments_.contains(name) ? &attachments_.at(name) : nullptr;
+  }
+
+  /// The same, for a file that a model runs without, and that an offline cache may know nothing of.
+  const std::string* find_optional(const std::string& name) {
+    try {
+      return find(name);
+    } catch (const NotCached&) {
+      return nullptr;
+    }
+  }
+
+  const std::string& require(const std::string& name) {
+    if (const std::string* text = find(name)) return *text;
+    fail("'{}' comes with no {}, so it cannot be run as a language model", source_, name);
+  }
+
+  const std::vector<ModelFile>& weights() {
+    if (files_.empty()) {
+      for (const fs::path& path : weight_files(*repository_, source_)) {
+        files_.emplace_back(SafetensorsReader(path));
+      }
+    }
+    return files_;
+  }
+
+  Attachments& attachments() { return attachments_; }
+
+ private:
+  std::string source_;
+  std::unique_ptr<Repository> repository_;
+  std::vector<ModelFile> files_;
+  Attachments attachments_;
+};
+
+}  // namespace
+
+LanguageModel load_language_model(const std::string& source, const LoadOptions& options) {
+  if (options.dtype && !at::isFloatingType(*options.dtype)) {
+    fail("a language model cannot compute in {}", c10::toString(*options.dtype));
+  }
+  // The small files come first, so that an unsupported model is refused before a long download.
+  ModelSource parts(source, options.progress);
+  const Settings config(parse_json(parts.require(kConfig), kConfig));
+  LanguageModel model(build_network(config));
+  model.tokenizer_ = parse_tokenizer(parts.require(kTokenizer));
+  model.end_tokens_ = config.tokens("eos_token_id");
+  if (const std::string* text = parts.find_optional(kGenerationConfig)) {
+    const Settings generation(parse_json(*text, kGenerationConfig));
+    if (generation.has("eos_token_id")) model.end_tokens_ = generation.tokens("eos_token_id");
+  }
+  const auto starts =
+      config.has("bos_token_id") ? config.tokens("bos_token_id") : model.end_tokens_;
+  if (!starts.empty()) model.start_token_ = starts.front();
+
+  load_weights(model.module(), parts.weights(), options.dtype, source);
+  model.module().eval();
+  int64_t file_bytes = 0;
+  for (const ModelFile& file : parts.weights()) file_bytes += file.size();
+  model.set_loaded_from(file_bytes);
+  model.set_name(source);
+  model.set_example_inputs({at::zeros({1, 1}, at::kLong)});
+  for (auto& [name, text] : parts.attachments()) model.attach(name, std::move(text));
+  return model;
+}
+
+}  // namespace torchsmash::hub

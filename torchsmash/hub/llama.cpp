@@ -1,0 +1,200 @@
+// Llama, and the models that differ from it only in settings: SmolLM2 and Qwen2.
+#include <torch/nn/modules/container/modulelist.h>
+#include <torch/nn/modules/embedding.h>
+#include <torch/nn/modules/linear.h>
+
+#include <algorithm>
+#include <numbers>
+
+#include "torchsmash/fail.h"
+#include "torchsmash/hub/architecture.h"
+#include "torchsmash/hub/attention.h"
+
+namespace torchsmash::hub {
+namespace {
+
+namespace nn = torch::nn;
+
+struct LlamaConfig {
+  explicit LlamaConfig(const Settings& config)
+      : width(config.size("hidden_size")),
+        inner(config.size("intermediate_size")),
+        heads(config.size("num_attention_heads")),
+        kv_heads(config.size("num_key_value_heads", heads)),
+        head_size(config.size("head_dim", width / heads)),
+        epsilon(config.number("rms_norm_eps", 1e-6)) {
+    const bool is_qwen = config.choice("model_type", {"llama", "qwen2"}) == "qwen2";
+    output_bias = !is_qwen && config.flag("attention_bias", false);
+    qkv_bias = is_qwen || output_bias;
+    mlp_bias = !is_qwen && config.flag("mlp_bias", false);
+    config.require("hidden_act", "silu");
+    config.require("use_sliding_window", false);
+    config.require("rope_interleaved", false);
+    if (heads % kv_heads != 0) {
+      fail("config.json: num_attention_heads {} is no multiple of num_key_value_heads {}", heads,
+           kv_heads);
+    }
+    if (head_size == 0 || head_size % 2 != 0)
+      fail("config.json: heads of size {} cannot be rotated", head_size);
+  }
+
+  int64_t width;
+  int64_t inner;
+  int64_t heads;
+  int64_t kv_heads;
+  int64_t head_size;
+  double epsilon;
+  bool qkv_bias;
+  bool output_bias;
+  bool mlp_bias;
+};
+
+/// The angle by which each pair of a head's channels turns from one position to the next.
+at::Tensor rotary_frequencies(const Settings& config, int64_t head_size) {
+  const Settings rope =
+      config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+  config.require("partial_rotary_factor", 1);
+  rope.require("partial_rotary_factor", 1);
+  const double base = rope.number("rope_theta", config.number("rope_theta", 10000));
+  at::Tensor plain =
+      at::pow(base, at::arange(0, head_size, 2, at::kFloat) / head_size).reciprocal();
+  const std::string type =
+      rope.choice(rope.has("rope_type") ? "rope_type" : "type", {"default", "linear", "llama3"});
+  if (type == "default") return plain;
+  at::Tensor slowed = plain / rope.number("factor");
+  if (type == "linear") return slowed;
+  // Llama 3 slows the pairs that turn little within the context it was first trained on.
+  const at::Tensor turns =
+      plain * rope.size("original_max_position_embeddings") / (2 * std::numbers::pi);
+  const double low = rope.number("low_freq_factor");
+  return at::lerp(slowed, plain,
+                  ((turns - low) / (rope.number("high_freq_factor") - low)).clamp(0, 1));
+}
+
+/// Rotary position embedding for the tokens of one pass. Channel i pairs with i + head size / 2.
+class Rotation {
+ public:
+  Rotation(const at::Tensor& frequencies, int64_t start, const at::Tensor& states) {
+    const at::Tensor positions = at::arange(start, start + states.size(1), at::kFloat);
+    const at::Tensor angles = at::outer(positions, frequencies).unsqueeze(1);
+    const at::Tensor cos = angles.cos();
+    const at::Tensor sin = angles.sin();
+    cos_ = at::cat({cos, cos}, -1).to(states.options());
+    signed_sin_ = at::cat({-sin, sin}, -1).to(states.options());
+    const int64_t half = frequencies.size(0);
+    partner_ = at::arange(half, 3 * half, states.device()).remainder(2 * half);
+  }
+
+  /// `x` is [batch, tokens, heads, head size].
+  at::Tensor operator()(const at::Tensor& x) const {
+    return (x * cos_).addcmul_(x.index_select(-1, partner_), signed_sin_);
+  }
+
+ private:
+  at::Tensor cos_;
+  at::Tensor signed_sin_;
+  at::Tensor partner_;
+};
+
+struct RmsNorm : nn::Module {
+  explicit RmsNorm(const LlamaConfig& config)
+      : weight(register_parameter("weight", at::empty({config.width}))), epsilon(config.epsilon) {}
+
+  at::Tensor forward(const at::Tensor& x) const {
+    return at::rms_norm(x, weight.sizes(), weight, epsilon);
+  }
+
+  at::Tensor weight;
+  double epsilon;
+};
+
+class Block : public nn::Module {
+ public:
+  explicit Block(const LlamaConfig& config) : head_size_(config.head_size) {
+    const auto add = [](nn::Module& parent, const char* name, int64_t in, int64_t out, bool bias) {
+      return nn::Linear(
+          parent.register_module(name, nn::Linear(nn::LinearOptions(in, out).bias(bias))));
+    };
+    const int64_t query_width = config.heads * head_size_;
+    const int64_t key_width = config.kv_heads * head_size_;
+    attention_norm_ = register_module("input_layernorm", std::make_shared<RmsNorm>(config));
+    const auto attention = register_module("self_attn", std::make_shared<nn::Module>());
+    query_ = add(*attention, "q_proj", config.width, query_width, config.qkv_bias);
+    key_ = add(*attention, "k_proj", config.width, key_width, config.qkv_bias);
+    value_ = add(*attention, "v_proj", config.width, key_width, config.qkv_bias);
+    output_ = add(*attention, "o_proj", query_width, config.width, config.output_bias);
+    mlp_norm_ = register_module("post_attention_layernorm", std::make_shared<RmsNorm>(config));
+    const auto mlp = register_module("mlp", std::make_shared<nn::Module>());
+    gate_ = add(*mlp, "gate_proj", config.width, config.inner, config.mlp_bias);
+    up_ = add(*mlp, "up_proj", config.width, config.inner, config.mlp_bias);
+    down_ = add(*mlp, "down_proj", config.inner, config.width, config.mlp_bias);
+  }
+
+  at::Tensor forward(const at::Tensor& input, const Rotation& rotate, Attention& attention) const {
+    // Linear::forward would take two more ops for the same product.
+    const auto apply = [](const nn::Linear& layer, const at::Tensor& x) {
+      return at::linear(x, layer->weight, layer->bias);
+    };
+    at::Tensor normed = attention_norm_->forward(input);
+    const auto heads_of = [&](const nn::Linear& layer) {
+      return apply(layer, normed).view({input.size(0), input.size(1), -1, head_size_});
+    };
+    const at::Tensor queries = heads_of(query_);
+    const at::Tensor keys = heads_of(key_);
+    const at::Tensor values = heads_of(value_);
+    const at::Tensor x =
+        apply(output_, attention.attend(rotate(queries), rotate(keys), values)).add_(input);
+    normed = mlp_norm_->forward(x);
+    return apply(down_, at::silu(apply(gate_, normed)).mul_(apply(up_, normed))).add_(x);
+  }
+
+ private:
+  int64_t head_size_;
+  std::shared_ptr<RmsNorm> attention_norm_, mlp_norm_;
+  nn::Linear query_ = nullptr, key_ = nullptr, value_ = nullptr, output_ = nullptr;
+  nn::Linear gate_ = nullptr, up_ = nullptr, down_ = nullptr;
+};
+
+class Llama final : public CausalLm {
+ public:
+  explicit Llama(const Settings& settings)
+      : CausalLm("Llama", settings.size("max_position_embeddings", 2048),
+                 settings.size("vocab_size")) {
+    const LlamaConfig config(settings);
+    frequencies_ = rotary_frequencies(settings, config.head_size);
+    const auto body = register_module("model", std::make_shared<nn::Module>());
+    tokens_ = body->register_module("embed_tokens", nn::Embedding(vocabulary_size(), config.width));
+    nn::ModuleList list = body->register_module("layers", nn::ModuleList());
+    for (int64_t i = settings.size("num_hidden_layers"); i > 0; --i) {
+      list->push_back(blocks_.emplace_back(std::make_shared<Block>(config)));
+    }
+    norm_ = body->register_module("norm", std::make_shared<RmsNorm>(config));
+    const bool tied = settings.flag("tie_word_embeddings", false);
+    head_ = register_module("lm_head", std::make_shared<Head>(tokens_->weight, tied));
+  }
+
+ private:
+  at::Tensor states(const at::Tensor& ids, KvCache* cache) override {
+    Attention attention(cache);
+    at::Tensor x = tokens_(ids);
+    const Rotation rotate(frequencies_, attention.start(), x);
+    for (const auto& block : blocks_) x = block->forward(x, rotate, attention);
+    return norm_->forward(x);
+  }
+
+  at::Tensor logits(const at::Tensor& states) override { return head_->forward(states); }
+
+  at::Tensor frequencies_;  // No buffer: it stays float32, and out of files.
+  nn::Embedding tokens_ = nullptr;
+  std::vector<std::shared_ptr<Block>> blocks_;
+  std::shared_ptr<RmsNorm> norm_;
+  std::shared_ptr<Head> head_;
+};
+
+}  // namespace
+
+std::shared_ptr<CausalLm> build_llama(const Settings& config) {
+  return std::make_shared<Llama>(config);
+}
+
+}  // namespace torchsmash::hub
