@@ -1,4 +1,4 @@
-// The way of every op that has no handler in dispatch_layers.cpp or dispatch_views.cpp.
+// The way of every op that has no handler in another dispatch_*.cpp.
 #include "torchsmash/weights/dispatch.h"
 
 #include <ATen/ATen.h>

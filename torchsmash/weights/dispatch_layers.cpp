@@ -197,40 +197,6 @@ void embedding_bag(const c10::OperatorHandle& op, Stack* stack) {
   call_dense(op, stack);
 }
 
-/// Masked weights alone are better read once than at every time step.
-bool has_matrix_view(std::span<const c10::IValue> arguments) {
-  const auto is_view = [](const Tensor& tensor) { return as_matrix_view(tensor).has_value(); };
-  return std::ranges::any_of(arguments, [&](const c10::IValue& value) {
-    return value.isTensorList() ? std::ranges::any_of(value.toTensorVector(), is_view)
-                                : value.isTensor() && is_view(value.toTensor());
-  });
-}
-
-void recurrent(const c10::OperatorHandle& op, Stack* stack) {
-  const auto arguments = arguments_of(op, stack);
-  const bool by_steps = arguments[0].toTensor().is_cpu() && has_matrix_view(arguments);
-  (by_steps ? decompose : call_dense)(op, stack);
-}
-
-/// LibTorch hands an LSTM on a plain batch to oneDNN whole. As a packed sequence of equal lengths
-/// it is decomposed into products.
-void lstm(const c10::OperatorHandle& op, Stack* stack) {
-  const auto arguments = arguments_of(op, stack);
-  const Tensor input = arguments[0].toTensor();
-  if (!input.is_cpu() || input.dim() != 3 || input.numel() == 0 || !has_matrix_view(arguments)) {
-    return call_dense(op, stack);
-  }
-  const bool batch_first = arguments[8].toBool();
-  const Tensor x = batch_first ? input.transpose(0, 1) : input;
-  auto [flat, hidden, cell] = at::lstm(
-      x.flatten(0, 1), at::full({x.size(0)}, x.size(1), at::kLong), arguments[1].toTensorVector(),
-      arguments[2].toTensorVector(), arguments[3].toBool(), arguments[4].toInt(),
-      arguments[5].toDouble(), arguments[6].toBool(), arguments[7].toBool());
-  const Tensor output = flat.view({x.size(0), x.size(1), -1});
-  return_value(op, stack, batch_first ? output.transpose(0, 1) : output);
-  torch::jit::push(*stack, std::move(hidden), std::move(cell));
-}
-
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
@@ -252,12 +218,6 @@ TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
   library.impl("index_select", CppFunction::makeFromBoxedFunction<&index_select>());
   for (const char* name : {"embedding_bag", "embedding_bag.padding_idx"}) {
     library.impl(name, CppFunction::makeFromBoxedFunction<&embedding_bag>());
-  }
-  library.impl("lstm.input", CppFunction::makeFromBoxedFunction<&lstm>());
-  for (const char* name :
-       {"lstm.data", "gru.input", "gru.data", "rnn_tanh.input", "rnn_tanh.data", "rnn_relu.input",
-        "rnn_relu.data", "lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell"}) {
-    library.impl(name, CppFunction::makeFromBoxedFunction<&recurrent>());
   }
 }
 
