@@ -41,13 +41,25 @@ def encode(folder, text):
     return torch.tensor(tokenizer.encode(text, add_special_tokens=False).ids)
 
 
+def cached_logits(model, ids):
+    """Feeds the ids through the KV cache in the same pieces as logits.cpp does."""
+    cache, pieces = None, []
+    while ids.numel() > 0:
+        step = 7 if len(pieces) % 4 == 0 else 1
+        output = model(ids[:, :step], past_key_values=cache, use_cache=True)
+        cache, ids = output.past_key_values, ids[:, step:]
+        pieces.append(output.logits)
+    return torch.cat(pieces, 1)
+
+
 def check_logits(bin_dir, folder, tmp_path):
     ids = encode(folder, TEXT)[:80]
     output = tmp_path / "logits.safetensors"
     subprocess.run([bin_dir / "logits", folder, output, *map(str, ids.tolist())], check=True)
-    expected = reference(folder)(torch.stack([ids, ids.flip(0)])).logits
-    for way, logits in load_file(output).items():
-        error = (logits - expected).abs().max().item()
+    model, batch = reference(folder), torch.stack([ids, ids.flip(0)])
+    # Each way has its own oracle: on GPT-2, transformers' two ways differ by more than 1e-3.
+    for way, expected in [("whole", model(batch).logits), ("cached", cached_logits(model, batch))]:
+        error = (load_file(output)[way] - expected).abs().max().item()
         print(f"{way}: largest difference {error:.2g}")
         assert error < 1e-3, way
 

@@ -2,6 +2,8 @@
 #include <torch/nn/modules/embedding.h>
 #include <torch/nn/modules/normalization.h>
 
+#include <numbers>
+
 #include "torchsmash/fail.h"
 #include "torchsmash/hub/architecture.h"
 #include "torchsmash/hub/attention.h"
@@ -47,10 +49,17 @@ struct Projection : nn::Module {
   at::Tensor bias;
 };
 
+/// `gelu_new` is `at::gelu`'s tanh form, but rounded step by step as in transformers. GPT-2's
+/// logits reach 300, and the other rounding moves them by more than 0.001.
+at::Tensor activate(const at::Tensor& x, std::string_view name) {
+  if (name != "gelu_new") return at::gelu(x, name == "gelu" ? "none" : "tanh");
+  const double slope = std::sqrt(2 / std::numbers::pi);
+  return x.pow(3).mul_(0.044715).add_(x).mul_(slope).tanh_().add(1).mul_(x).mul_(0.5);
+}
+
 class Block : public nn::Module {
  public:
-  explicit Block(const Gpt2Config& config)
-      : heads_(config.heads), approximation_(config.activation == "gelu" ? "none" : "tanh") {
+  explicit Block(const Gpt2Config& config) : heads_(config.heads), activation_(config.activation) {
     const auto add = [](nn::Module& parent, const char* name, int64_t in, int64_t out) {
       return parent.register_module(name, std::make_shared<Projection>(in, out));
     };
@@ -69,12 +78,12 @@ class Block : public nn::Module {
     const std::vector<at::Tensor> qkv =
         qkv_->forward(attention_norm_(x)).view({batch, x.size(0) / batch, 3, heads_, -1}).unbind(2);
     x = x + output_->forward(attention.attend(qkv[0], qkv[1], qkv[2]).flatten(0, 1));
-    return x + down_->forward(at::gelu(up_->forward(mlp_norm_(x)), approximation_));
+    return x + down_->forward(activate(up_->forward(mlp_norm_(x)), activation_));
   }
 
  private:
   int64_t heads_;
-  const char* approximation_;
+  std::string activation_;
   nn::LayerNorm attention_norm_ = nullptr;
   nn::LayerNorm mlp_norm_ = nullptr;
   std::shared_ptr<Projection> qkv_, output_, up_, down_;

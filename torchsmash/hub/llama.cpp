@@ -76,36 +76,40 @@ class Rotation {
  public:
   Rotation(const at::Tensor& frequencies, int64_t start, const at::Tensor& states) {
     const at::Tensor positions = at::arange(start, start + states.size(1), at::kFloat);
-    const at::Tensor angles = at::outer(positions, frequencies).unsqueeze(1);
-    const at::Tensor cos = angles.cos();
+    const at::Tensor angles = positions.view({-1, 1, 1, 1}) * frequencies;
     const at::Tensor sin = angles.sin();
-    cos_ = at::cat({cos, cos}, -1).to(states.options());
-    signed_sin_ = at::cat({-sin, sin}, -1).to(states.options());
-    const int64_t half = frequencies.size(0);
-    partner_ = at::arange(half, 3 * half, states.device()).remainder(2 * half);
+    cos_ = angles.cos().to(states.options());
+    signed_sin_ = at::cat({-sin, sin}, -2).to(states.options());
   }
 
   /// `x` is [batch, tokens, heads, head size].
   at::Tensor operator()(const at::Tensor& x) const {
-    return (x * cos_).addcmul_(x.index_select(-1, partner_), signed_sin_);
+    const at::Tensor halves = x.view({x.size(0), x.size(1), x.size(2), 2, -1});
+    return (halves * cos_).addcmul_(halves.flip(-2), signed_sin_).view(x.sizes());
   }
 
  private:
   at::Tensor cos_;
   at::Tensor signed_sin_;
-  at::Tensor partner_;
 };
 
+/// On the CPU `at::rms_norm` is a long chain of small ops, which took a fifth of a small model's
+/// decode step.
 struct RmsNorm : nn::Module {
   explicit RmsNorm(const LlamaConfig& config)
-      : weight(register_parameter("weight", at::empty({config.width}))), epsilon(config.epsilon) {}
+      : weight(register_parameter("weight", at::empty({config.width}))),
+        epsilon(at::full({}, config.epsilon, at::kFloat)) {}
 
   at::Tensor forward(const at::Tensor& x) const {
-    return at::rms_norm(x, weight.sizes(), weight, epsilon);
+    const at::Tensor wide = x.element_size() < 4 ? x.to(at::kFloat) : x;
+    const at::Tensor length = at::linalg_vector_norm(wide, 2, -1, /*keepdim=*/true);
+    const double share = 1.0 / static_cast<double>(x.size(-1));
+    const at::Tensor scale = at::addcmul(epsilon, length, length, share).rsqrt_();
+    return (wide * scale).type_as(x).mul_(weight);
   }
 
   at::Tensor weight;
-  double epsilon;
+  at::Tensor epsilon;
 };
 
 class Block : public nn::Module {
