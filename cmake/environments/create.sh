@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: create.sh PACKAGE_LIST PREFIX
 # Installs the listed conda-forge packages into PREFIX, replacing what was there.
+# A line that starts with "pip:" names a PyPI package.
 set -euo pipefail
 
 list=$1
@@ -39,8 +40,10 @@ if ! installer=$(command -v micromamba || command -v mamba || command -v conda);
   export MAMBA_ROOT_PREFIX=$deps/mamba
 fi
 
-mapfile -t packages < <(grep -v -e '^#' -e '^$' "$list")
+mapfile -t packages < <(grep -v -e '^#' -e '^$' -e '^pip:' "$list")
 rm -rf "$prefix"
 echo "Installing $list into $prefix"
 "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
   "${packages[@]}"
+mapfile -t wheels < <(sed -n 's/^pip://p' "$list")
+[ ${#wheels[@]} -eq 0 ] || "$prefix/bin/python" -m pip install --quiet "${wheels[@]}"

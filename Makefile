@@ -1,0 +1,61 @@
+# Each target installs what it needs into .deps/ and builds into build/.
+DEPS := $(CURDIR)/.deps
+BUILD_ENV := $(DEPS)/build
+CHECK_ENV := $(DEPS)/check
+JOBS ?= $(shell nproc)
+export PATH := $(BUILD_ENV)/bin:$(PATH)
+
+CONFIGURE := cmake -G Ninja -S . --log-level=WARNING -DCMAKE_PREFIX_PATH=$(BUILD_ENV) \
+  -DCMAKE_C_COMPILER=$(BUILD_ENV)/bin/clang -DCMAKE_CXX_COMPILER=$(BUILD_ENV)/bin/clang++ \
+  -DCMAKE_LINKER_TYPE=MOLD -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" \
+  -DCMAKE_COMPILE_WARNING_AS_ERROR=ON -DTORCHSMASH_TESTS=ON
+BUILD := cmake --build build --parallel $(JOBS)
+SOURCES = $(shell find benchmarks cmake examples kernels tests torchsmash -name '*.h' -o -name '*.cpp')
+
+.PHONY: all demo test lint format bench clean
+
+all: build/build.ninja
+	$(BUILD) --target torchsmash_cli
+
+demo: build/build.ninja
+	$(BUILD) --target torchsmash_cli demo
+	build/bin/demo build/demo.safetensors
+
+test: build/build.ninja $(CHECK_ENV)/.ready
+	$(BUILD)
+	ctest --test-dir build --output-on-failure --parallel $(JOBS)
+	$(CHECK_ENV)/bin/python -m pytest
+
+bench: build/build.ninja $(DEPS)/ggml/.ready
+	$(CONFIGURE) -B build -DTORCHSMASH_BENCHMARKS=ON -Dggml_ROOT=$(DEPS)/ggml
+	$(BUILD) --target matmul_benchmark model_benchmark
+	build/bin/matmul_benchmark
+	build/bin/model_benchmark
+
+# clang-tidy cannot read GCC's precompiled header, so it gets a configuration without one.
+lint: $(BUILD_ENV)/.ready $(CHECK_ENV)/.ready $(DEPS)/ggml/.ready
+	$(CHECK_ENV)/bin/ruff check
+	$(CHECK_ENV)/bin/ruff format --check
+	$(CHECK_ENV)/bin/clang-format --dry-run --Werror $(SOURCES)
+	$(CONFIGURE) -B build-lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
+	  -DCMAKE_COMPILE_WARNING_AS_ERROR=OFF -DTORCHSMASH_BENCHMARKS=ON -Dggml_ROOT=$(DEPS)/ggml
+	printf '%s\n' $(filter %.cpp,$(SOURCES)) | \
+	  xargs -P $(JOBS) -n 1 $(CHECK_ENV)/bin/clang-tidy -p build-lint --quiet
+
+format: $(CHECK_ENV)/.ready
+	$(CHECK_ENV)/bin/clang-format -i $(SOURCES)
+	$(CHECK_ENV)/bin/ruff format
+
+clean:
+	rm -rf build build-lint
+
+build/build.ninja: $(BUILD_ENV)/.ready
+	$(CONFIGURE) -B build
+
+$(BUILD_ENV)/.ready $(CHECK_ENV)/.ready: $(DEPS)/%/.ready: cmake/environments/%.txt
+	cmake/environments/create.sh $< $(@D)
+	touch $@
+
+$(DEPS)/ggml/.ready: benchmarks/build_ggml.sh | $(BUILD_ENV)/.ready $(CHECK_ENV)/.ready
+	CC=gcc CXX=g++ $< $(CHECK_ENV)/bin/python $(@D)
+	touch $@

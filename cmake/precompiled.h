@@ -1,0 +1,10 @@
+// The slow headers that most sources include.
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <torch/library.h>
+#include <torch/nn.h>
+
+#include <filesystem>
+#include <nlohmann/json.hpp>

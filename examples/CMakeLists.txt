@@ -1,0 +1,11 @@
+function(torchsmash_example name library)
+  add_executable(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE ${library})
+  torchsmash_use_libtorch(${name})
+endfunction()
+
+torchsmash_example(compress_module torchsmash::torchsmash)
+torchsmash_example(load_module torchsmash::runtime)
+if(TORCHSMASH_HUB)
+  torchsmash_example(demo torchsmash::hub)
+endif()

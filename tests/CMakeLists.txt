@@ -1,0 +1,40 @@
+find_package(GTest REQUIRED)
+
+# Few programs, each run whole: starting one costs more than most tests do.
+function(torchsmash_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
+  add_test(NAME ${name} COMMAND ${name})
+endfunction()
+
+torchsmash_test(kernel_tests SOURCES kernels/matmul_test.cpp LIBRARIES torchsmash_kernels)
+
+torchsmash_test(library_tests
+  SOURCES
+    algorithms/algorithms_test.cpp
+    evaluation/agent_test.cpp
+    io/model_file_test.cpp
+    io/text_test.cpp
+    runtime/serialization_test.cpp
+    smash/config_test.cpp
+    smash/smash_test.cpp
+    weights/layers_test.cpp
+    weights/tensor_internals_test.cpp
+    weights/virtual_weight_test.cpp
+  LIBRARIES torchsmash::torchsmash)
+target_compile_definitions(library_tests PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+torchsmash_use_libtorch(library_tests)
+
+if(TORCHSMASH_HUB)
+  torchsmash_test(hub_tests
+    SOURCES hub/mock_server.cpp hub/repository_test.cpp hub/tokenizer_test.cpp
+    LIBRARIES torchsmash_hub_files fmt::fmt nlohmann_json::nlohmann_json)
+
+  # The programs through which the Python tests in oracle/ reach the library.
+  add_executable(tokenize oracle/tokenize.cpp)
+  target_link_libraries(tokenize PRIVATE torchsmash_hub_files nlohmann_json::nlohmann_json)
+  add_executable(logits oracle/logits.cpp)
+  target_link_libraries(logits PRIVATE torchsmash::hub)
+  torchsmash_use_libtorch(logits)
+endif()

@@ -1,0 +1,124 @@
+# Each library's HEADERS are its public interface. All other headers are internal.
+
+# Shared, and only this one: a second copy of the dispatch fallback would abort the process.
+add_library(torchsmash_runtime SHARED
+  io/files.cpp
+  io/model_file.cpp
+  io/safetensors.cpp
+  io/text.cpp
+  runtime/module_file.cpp
+  runtime/module_tensors.cpp
+  runtime/serialization.cpp
+  weights/compressed_weight.cpp
+  weights/dispatch.cpp
+  weights/dispatch_layers.cpp
+  weights/dispatch_recurrent.cpp
+  weights/dispatch_views.cpp
+  weights/fused_ops.cpp
+  weights/packed_weight.cpp
+  weights/rounding.cpp
+  weights/tensor_internals.cpp
+  weights/virtual_weight.cpp
+  weights/weight_memory.cpp)
+add_library(torchsmash::runtime ALIAS torchsmash_runtime)
+target_sources(torchsmash_runtime PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR} FILES
+  attachments.h
+  error.h
+  runtime.h
+  runtime/serialization.h
+  weights/compressed_weight.h
+  weights/virtual_weight.h)
+target_compile_features(torchsmash_runtime PUBLIC cxx_std_20)
+target_link_libraries(torchsmash_runtime PUBLIC torch PRIVATE torchsmash_kernels)
+# The linker would drop the library from a program that needs only what it registers.
+target_link_options(torchsmash_runtime INTERFACE $<$<PLATFORM_ID:Linux>:LINKER:--no-as-needed>)
+# The export macro is unused, and would set this target's precompiled header apart.
+set_target_properties(torchsmash_runtime PROPERTIES DEFINE_SYMBOL "")
+torchsmash_use_libtorch(torchsmash_runtime)
+
+add_library(torchsmash STATIC
+  algorithms/algorithm.cpp
+  algorithms/half.cpp
+  algorithms/rtn.cpp
+  data/data_module.cpp
+  evaluation/agent.cpp
+  evaluation/efficiency.cpp
+  evaluation/kl_divergence.cpp
+  evaluation/metric.cpp
+  evaluation/perplexity.cpp
+  model/inference.cpp
+  model/layers.cpp
+  model/model.cpp
+  model/selection.cpp
+  smash/algorithm_table.cpp
+  smash/config.cpp
+  smash/plan.cpp
+  smash/report.cpp
+  smash/smash.cpp)
+add_library(torchsmash::torchsmash ALIAS torchsmash)
+target_sources(torchsmash PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR} FILES
+  algorithms/options.h
+  data/data_module.h
+  data/processor.h
+  data/tokenizer.h
+  evaluation/agent.h
+  model/model.h
+  model/role.h
+  model/target_modules.h
+  progress.h
+  smash/config.h
+  smash/report.h
+  smash/smash.h
+  torchsmash.h)
+target_link_libraries(torchsmash PUBLIC torchsmash::runtime nlohmann_json::nlohmann_json)
+torchsmash_use_libtorch(torchsmash)
+
+if(NOT TORCHSMASH_HUB)
+  return()
+endif()
+
+# Downloads and tokenizers include nothing of LibTorch, and build faster without its header.
+add_library(torchsmash_hub_files STATIC
+  hub/added_tokens.cpp
+  hub/bpe.cpp
+  hub/download_cache.cpp
+  hub/environment.cpp
+  hub/http.cpp
+  hub/model_id.cpp
+  hub/pattern.cpp
+  hub/pre_tokenizer.cpp
+  hub/remote_repository.cpp
+  hub/repository.cpp
+  hub/tokenizer.cpp
+  hub/tokenizer_file.cpp
+  hub/unicode.cpp)
+target_link_libraries(torchsmash_hub_files
+  PUBLIC torchsmash::runtime
+  PRIVATE fmt::fmt nlohmann_json::nlohmann_json CURL::libcurl torchsmash_pcre2-8 torchsmash_utf8proc)
+
+add_library(torchsmash_hub STATIC
+  hub/architecture.cpp
+  hub/attention.cpp
+  hub/causal_lm.cpp
+  hub/checkpoint.cpp
+  hub/generate.cpp
+  hub/gpt2.cpp
+  hub/language_model.cpp
+  hub/llama.cpp)
+add_library(torchsmash::hub ALIAS torchsmash_hub)
+target_sources(torchsmash_hub PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR} FILES
+  hub.h
+  hub/causal_lm.h
+  hub/generate.h
+  hub/language_model.h
+  hub/tokenizer.h)
+target_link_libraries(torchsmash_hub PUBLIC torchsmash::torchsmash PRIVATE torchsmash_hub_files)
+torchsmash_use_libtorch(torchsmash_hub)
+
+add_executable(torchsmash_cli cli/commands.cpp cli/main.cpp cli/progress_bar.cpp)
+set_target_properties(torchsmash_cli PROPERTIES OUTPUT_NAME torchsmash)
+set_source_files_properties(cli/main.cpp cli/progress_bar.cpp PROPERTIES
+  SKIP_PRECOMPILE_HEADERS ON
+  COMPILE_DEFINITIONS TORCHSMASH_VERSION="${PROJECT_VERSION}")
+target_link_libraries(torchsmash_cli PRIVATE torchsmash::hub CLI11::CLI11 indicators::indicators)
+torchsmash_use_libtorch(torchsmash_cli)
