@@ -12,7 +12,7 @@ CONFIGURE := cmake -G Ninja -S . --log-level=WARNING -DCMAKE_PREFIX_PATH=$(BUILD
 BUILD := cmake --build build --parallel $(JOBS)
 SOURCES = $(shell find benchmarks cmake examples kernels tests torchsmash -name '*.h' -o -name '*.cpp')
 
-.PHONY: all demo test lint format bench clean
+.PHONY: all demo test lint format bench with-benchmarks clean
 
 all: build/build.ninja
 	$(BUILD) --target torchsmash_cli
@@ -26,28 +26,30 @@ test: build/build.ninja $(CHECK_ENV)/.ready
 	ctest --test-dir build --output-on-failure --parallel $(JOBS)
 	$(CHECK_ENV)/bin/python -m pytest
 
-bench: build/build.ninja $(DEPS)/ggml/.ready
-	$(CONFIGURE) -B build -DTORCHSMASH_BENCHMARKS=ON -Dggml_ROOT=$(DEPS)/ggml
-	$(BUILD) --target matmul_benchmark model_benchmark
+bench: with-benchmarks
+	$(BUILD) --target matmul_benchmark model_benchmark memory_benchmark
 	build/bin/matmul_benchmark
 	build/bin/model_benchmark
+	build/bin/memory_benchmark
 
-# clang-tidy cannot read GCC's precompiled header, so it gets a configuration without one.
-lint: $(BUILD_ENV)/.ready $(CHECK_ENV)/.ready $(DEPS)/ggml/.ready
+# clang-tidy reads the build's precompiled header, which halves its time.
+lint: with-benchmarks $(CHECK_ENV)/.ready
 	$(CHECK_ENV)/bin/ruff check
 	$(CHECK_ENV)/bin/ruff format --check
-	$(CHECK_ENV)/bin/clang-format --dry-run --Werror $(SOURCES)
-	$(CONFIGURE) -B build-lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
-	  -DCMAKE_COMPILE_WARNING_AS_ERROR=OFF -DTORCHSMASH_BENCHMARKS=ON -Dggml_ROOT=$(DEPS)/ggml
-	printf '%s\n' $(filter %.cpp,$(SOURCES)) | \
-	  xargs -P $(JOBS) -n 1 $(CHECK_ENV)/bin/clang-tidy -p build-lint --quiet
+	@$(CHECK_ENV)/bin/clang-format --dry-run --Werror $(SOURCES)
+	$(BUILD)
+	@printf '%s\n' $(filter %.cpp,$(SOURCES)) | \
+	  xargs -P $(JOBS) -n 1 $(CHECK_ENV)/bin/clang-tidy -p build --quiet
+
+with-benchmarks: build/build.ninja $(DEPS)/ggml/.ready
+	$(CONFIGURE) -B build -DTORCHSMASH_BENCHMARKS=ON -Dggml_ROOT=$(DEPS)/ggml
 
 format: $(CHECK_ENV)/.ready
-	$(CHECK_ENV)/bin/clang-format -i $(SOURCES)
+	@$(CHECK_ENV)/bin/clang-format -i $(SOURCES)
 	$(CHECK_ENV)/bin/ruff format
 
 clean:
-	rm -rf build build-lint
+	rm -rf build
 
 build/build.ninja: $(BUILD_ENV)/.ready
 	$(CONFIGURE) -B build
