@@ -58,7 +58,8 @@ void run(const std::string& source, const std::vector<std::string>& algorithms) 
 int main(int argc, char** argv) try {
   std::vector<std::string> algorithms(argv + std::min(argc, 2), argv + argc);
   if (algorithms.empty())
-    algorithms = {"half", "rtn:bits=8", "rtn:format=q4_0", "rtn:symmetric=false"};
+    algorithms = {"half", "rtn:bits=8", "rtn:format=q4_0", "rtn:bits=4",
+                  "rtn:symmetric=false,include=*"};
   torchsmash::benchmarks::run(argc > 1 ? argv[1] : "HuggingFaceTB/SmolLM2-135M-Instruct",
                               algorithms);
 } catch (const torchsmash::Error& error) {

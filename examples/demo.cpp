@@ -61,6 +61,8 @@ void run(const std::string& output, const Loaded& before) {
     const auto model = hub::load_language_model(before.model.name(), {.dtype = std::nullopt});
     torchsmash::SmashConfig config;
     config.add(torchsmash::Rtn{.bits = 4, .symmetric = false});
+    // By default the output layer stays at 8 bits, which GPT-2 cannot do without.
+    if (model.network().name() != "Gpt2") config.set_target_modules({.include = {"*"}});
     torchsmash::smash(model, config, show_progress).save(output);
   }
   const Loaded after(output);

@@ -89,6 +89,8 @@ TEST_F(RtnTest, ScalesWidenWhereF16CannotHoldThem) {
     EXPECT_EQ(result.report.format, "int8-g32-f32");
     EXPECT_TRUE(close(result.values, weight, 0.01));
   }
+  const Tensor uneven = at::randn({2, 64}) * at::tensor({1.0F, 1e-6F}).unsqueeze(1);
+  EXPECT_TRUE(close(compress(uneven, "rtn:bits=8").values[1], uneven[1], 0.01));
   const Tensor huge = at::randn({4, 64}) * 1e7;
   EXPECT_THAT(compress(huge, "rtn:format=q4_0").report.remark, HasSubstr("f32 scales"));
   EXPECT_THAT(

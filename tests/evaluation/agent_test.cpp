@@ -71,6 +71,15 @@ TEST_F(Agent, ALargeReferenceKeepsItsLikeliestClassesAndSaysSo) {
   EXPECT_GT(result.value, 0.9 * exact);
 }
 
+TEST_F(Agent, ScoresProbabilitiesAsProbabilities) {
+  const Tensor x = at::randn({20, 5});
+  EvaluationAgent agent(Task({"kl_divergence"}, DataModule::from_tensors(x)));
+  agent.evaluate(function([](const Tensor& input) { return input.softmax(-1); }));
+  const Evaluation result =
+      agent.evaluate(function([](const Tensor& input) { return (-input).softmax(-1); }));
+  EXPECT_NEAR(result["kl_divergence"].value, exact_divergence(x, -x), 1e-5);
+}
+
 TEST_F(Agent, NamesWhatItCannotScore) {
   const Tensor x = at::randn({4, 5});
   const auto scoring = [&](const char* metric, const Tensor& labels, const Model& model) {
@@ -79,6 +88,7 @@ TEST_F(Agent, NamesWhatItCannotScore) {
     });
   };
   const Model same = function([](const Tensor& input) { return input; });
+  EXPECT_THAT(scoring("kl_divergence", {}, nn::Linear(5, 1)), HasSubstr("one score a sample"));
   EXPECT_THAT(scoring("perplexty", {}, same), HasSubstr("did you mean \"perplexity\""));
   EXPECT_THAT(scoring("perplexity", {}, same), HasSubstr("needs labels"));
   EXPECT_THAT(scoring("perplexity", at::full({4}, 5), same), HasSubstr("label 5 is outside"));

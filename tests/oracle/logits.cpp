@@ -18,8 +18,10 @@ int main(int argc, char** argv) try {
   std::vector<at::Tensor> pieces;
   while (cache.length() < ids.size(1)) {
     const int64_t step = pieces.size() % 4 == 0 ? 7 : 1;
-    pieces.push_back(
-        model.network().forward(ids.slice(1, cache.length(), cache.length() + step), cache));
+    const at::Tensor piece = ids.slice(1, cache.length(), cache.length() + step);
+    torchsmash::hub::KvCache branch = cache;
+    pieces.push_back(model.network().forward(piece, cache));
+    model.network().forward(at::zeros_like(piece), branch);  // Must leave `cache` alone.
   }
   const torchsmash::Safetensors file = {
       .tensors = {{"whole", model.network().forward(ids)}, {"cached", at::cat(pieces, 1)}}};

@@ -78,7 +78,7 @@ def test_ties_zeros_and_tiny_blocks_equal_gguf(cli, tiny_model, tmp_path, name):
 def test_the_documented_values_are_the_ones_that_run(cli, tiny_model, tmp_path, options):
     folder = tiny_model("gpt2")
     output = tmp_path / "out"
-    cli.json("smash", folder, "-o", output, "-a", f"rtn:{options},activations=float")
+    cli.json("smash", folder, "-o", output, "-a", f"rtn:{options},activations=float,include=*")
     tensors = load_file(folder / "model.safetensors")
     for name, axes, matrix in matrices(output):
         tensors[name] = torch.from_numpy(matrix).permute(axes).contiguous()
@@ -88,6 +88,6 @@ def test_the_documented_values_are_the_ones_that_run(cli, tiny_model, tmp_path, 
 
 
 def test_iq4_nl_has_ggmls_levels(cli, tiny_model, tmp_path):
-    cli.json("smash", tiny_model(), "-o", tmp_path / "out", "-a", "rtn:codebook=iq4_nl")
+    cli.json("smash", tiny_model(), "-o", tmp_path / "out", "-a", "rtn:codebook=iq4_nl,include=*")
     levels = load_file(tmp_path / "out")["lm_head.weight.codebook"]
     assert tuple(levels.tolist()) == gguf.quants.IQ4_NL.kvalues

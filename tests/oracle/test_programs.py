@@ -64,7 +64,7 @@ def test_sampling_follows_the_seed(cli, model):
 def test_the_instruction_set_can_be_chosen(cli, model):
     arguments = ["smash", model, "--dry-run"]
     report = cli.json(*arguments, env=os.environ | {"TORCHSMASH_ISA": "portable"})
-    assert report["weights"][0]["kernel"] == "portable/int8_w8"
+    assert report["weights"][2]["kernel"] == "portable/int8_w8"
     assert "runs only" in cli.error(*arguments, env=os.environ | {"TORCHSMASH_ISA": "mmx"})
 
 
@@ -94,7 +94,8 @@ def test_bad_arguments(cli, model, existing, tmp_path):
     assert "matches no weight" in refusal("--exclude", "head")
     assert "would both compress" in refusal("-a", "rtn", "-a", "half")
     assert "--frobnicate" in refusal("--frobnicate")
-    assert "is an input" in cli.error("smash", model, "-o", model / "model.safetensors")
+    for name in ("model.safetensors", "config.json"):
+        assert "is an input" in cli.error("smash", model, "-o", model / name)
     assert 'did you mean "smash"' in cli.error("smsh")
     assert "two or more" in cli.error("eval", model, "--metrics", "kl_divergence")
     assert "context of 256" in cli.error("generate", model, "--prompt", "a" * 300)

@@ -28,7 +28,7 @@ TEST_F(Serialization, EveryFormatComesBackExactlyFromAPathOrFromMemory) {
     EXPECT_EQ(inspect(path).original_bytes(), smashed.report().original_bytes());
 
     const auto from_path = make_uninitialized<Net>();
-    const Attachments attachments = load(*from_path, path);
+    const Attachments attachments = load(from_path, path);
     EXPECT_TRUE(from_path->forward(x).equal(net->forward(x))) << algorithm;
     EXPECT_EQ(SmashConfig::from_json(nlohmann::json::parse(attachments.at("smash_config.json"))),
               smashed.config());
@@ -79,6 +79,19 @@ TEST_F(Serialization, TiedWeightsAreCompressedAndStoredOnce) {
     EXPECT_EQ(calls_of(loaded.table->weight).fused, 2);
     EXPECT_TRUE(std::ranges::all_of(loaded.parameters(), is_packed));
   }
+}
+
+TEST_F(Serialization, SavesTheMembersThatWereAssigned) {
+  nn::Conv1d conv(8, 4, 3);
+  conv->weight = at::randn({4, 8, 3});
+  conv->bias = at::randn({4});
+  smash(conv);
+  save(conv, path);
+  nn::Conv1d loaded(8, 4, 3);
+  load(loaded, path);
+  const Tensor x = at::randn({1, 8, 5});
+  EXPECT_TRUE(is_packed(conv->weight));
+  EXPECT_TRUE(close(loaded(x), conv(x)));
 }
 
 TEST_F(Serialization, AMismatchIsNamedAndChangesNothing) {

@@ -133,6 +133,8 @@ TEST_F(Smash, TakesSeveralInputsAProcessorAndACallable) {
   const SmashedModel smashed = smash(model, config);
   EXPECT_EQ(smashed.report()["w"].remark, "");
   EXPECT_EQ(smashed.attachments().at("splitter.txt"), "in two");
+  const Batch batch = config.data().batch(0);
+  EXPECT_TRUE(smashed.forward(batch.inputs.at(0), batch.inputs.at(1)).isTuple());
 }
 
 TEST_F(Smash, LeavesModesBuffersAndTheGeneratorAlone) {
@@ -146,6 +148,48 @@ TEST_F(Smash, LeavesModesBuffersAndTheGeneratorAlone) {
   EXPECT_TRUE(net->is_training() && net->norm->is_training() && !net->first->is_training());
   EXPECT_EQ(net->norm->num_batches_tracked.item<int64_t>(), 0);
   EXPECT_TRUE(at::detail::getDefaultCPUGenerator().get_state().equal(state));
+}
+
+TEST_F(Smash, LeavesNoObserverOnACopyAndRestoresWhatForwardChanges) {
+  struct Stateful : nn::Module {
+    nn::Linear layer = register_module("layer", nn::Linear(8, 4));
+    Tensor calls = register_buffer("calls", at::zeros({1}));
+    Tensor cached;
+    Tensor forward(Tensor x) {
+      calls += 1;
+      if (!cached.defined()) cached = layer->weight.to(at::kDouble);
+      return at::linear(x.div_(255), cached);
+    }
+  } net;
+  const Tensor x = at::ones({2, 8}, at::kDouble);
+  preview(net, SmashConfig().add_data(DataModule::from_tensors(x)));
+  EXPECT_EQ(net.calls.item<float>(), 0);
+  EXPECT_TRUE(x.eq(1).all().item<bool>());
+  EXPECT_TRUE(
+      close(net.forward(x.clone()), at::linear(x / 255, net.layer->weight.to(at::kDouble))));
+}
+
+TEST_F(Smash, SaysSoWhenForwardReadsAnEarlierView) {
+  nn::Linear layer(8, 4);
+  const Tensor view = layer->weight.t();
+  const Model model(layer, [&](const Tensor& x) { return x.mm(view); });
+  EXPECT_THAT(preview(model)["weight"].remark, HasSubstr("still holds its float values"));
+  SmashConfig config;
+  config.add_data(DataModule::from_tensors(at::ones({1, 8}))).set_strict(true);
+  EXPECT_THAT(error_of([&] { smash(model, config); }), HasSubstr("never reached it"));
+}
+
+TEST_F(Smash, KeepsAnOutputLayerFinerUnlessItIsAskedFor) {
+  nn::Module net;
+  net.register_module("lm_head", nn::Linear(64, 64));
+  const auto head = [&](const char* algorithm) {
+    return preview(net, SmashConfig().add(algorithm).set_strict(true))["lm_head.weight"];
+  };
+  EXPECT_EQ(head("rtn:bits=3").format, "q8_0");
+  EXPECT_THAT(head("rtn:bits=3").kernel, HasSubstr("f32_w8"));
+  EXPECT_THAT(head("rtn:bits=3").remark, HasSubstr("output layer"));
+  EXPECT_EQ(head("rtn:bits=3,include=*").format, "int3-g32");
+  EXPECT_EQ(head("rtn:format=q4_0").format, "q4_0");
 }
 
 TEST_F(Smash, ChoosesWeightsByGlob) {

@@ -120,6 +120,9 @@ TEST_F(Layers, Convolutions) {
   }
   nn::Conv1d line(nn::Conv1dOptions(11, 5, 4).stride(2));
   expect_fused(line->parameters(), [&] { return line(image[0]); });
+  const Tensor large = at::randn({2, 3, 300, 200});  // Its patches are taken in several parts.
+  nn::Conv2d wide(3, 2, 7);
+  expect_fused(wide->parameters(), [&] { return wide(large); });
   nn::Conv3d volume(2, 4, 2);
   expect_fused(volume->parameters(), [&] { return volume(image.unsqueeze(0)); });
   const Tensor w = at::randn({4, 3, 3, 3});

@@ -31,11 +31,15 @@ struct WeightInput {
   at::Tensor values;
   std::vector<int64_t> axes;  ///< For `CompressedWeight::axes`.
   bool masked = false;        ///< Its zeros were pruned, and must stay exact.
+
+  /// It is a language model's output layer, and no `include` asked for it.
+  bool is_default_head = false;
 };
 
 struct Outcome {
   std::optional<CompressedWeight> weight;
   std::string remark;  ///< Why there is no weight, or how it differs from what was asked for.
+  std::string advice;  ///< Like a remark, but `strict` accepts it.
 };
 
 struct Algorithm {

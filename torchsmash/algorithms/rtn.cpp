@@ -37,7 +37,7 @@ Grid grid_of(const json& options) {
   return options.at("symmetric").get<bool>() ? Grid::kSymmetric : Grid::kZeroPoint;
 }
 
-Outcome compress(const WeightInput& input, const json& options) {
+Outcome round(const WeightInput& input, const json& options) {
   const json& size = options.at("group_size");
   const CodeFormat format = {.grid = grid_of(options),
                              .bits = options.at("bits").get<int>(),
@@ -50,6 +50,23 @@ Outcome compress(const WeightInput& input, const json& options) {
   if (options.at("format") != "none" && outcome.weight->scales.scalar_type() != at::kHalf) {
     outcome.remark = "has f32 scales, since they are too large for f16";
   }
+  return outcome;
+}
+
+/// An error in the output layer reaches the logits undamped, and its inputs have huge outliers:
+/// at 4 bits it alone takes GPT-2's perplexity from 32 to 239.
+Outcome compress(const WeightInput& input, const json& options) {
+  if (!input.is_default_head) return round(input, options);
+  if (options.at("format") != "none") {
+    Outcome outcome = round(input, options);
+    if (outcome.weight->bits < 8) outcome.advice = "an output layer can lose much below 8 bits";
+    return outcome;
+  }
+  json careful = options;
+  careful.update({{"bits", 8}, {"codebook", "none"}, {"activations", "float"}});
+  Outcome outcome = round(input, careful);
+  if (careful != options)
+    outcome.advice = "kept finer, as the output layer; `include` overrides that";
   return outcome;
 }
 

@@ -40,12 +40,24 @@ void check_output(const SmashArguments& arguments) {
   std::vector<fs::path> inputs = {arguments.model, arguments.config.value_or(""),
                                   arguments.data.value_or("")};
   std::error_code absent;
-  if (fs::is_directory(arguments.model, absent)) {
-    const auto folder = hub::open_repository(arguments.model, {});
-    std::ranges::copy(hub::weight_files(*folder, arguments.model), std::back_inserter(inputs));
+  const bool is_folder = fs::is_directory(arguments.model, absent);
+  if (is_folder) {
+    const auto files = hub::open_repository(arguments.model, {});
+    std::ranges::copy(hub::weight_files(*files, arguments.model), std::back_inserter(inputs));
+    // Even where it does not exist yet, this file would hide the shards.
+    inputs.push_back(fs::path(arguments.model) / "model.safetensors");
   }
+  const fs::path folder =
+      is_folder ? fs::path(arguments.model) : fs::path(arguments.model).parent_path();
+  for (const char* name : {"config.json", "generation_config.json", "tokenizer.json",
+                           "model.safetensors.index.json"}) {
+    inputs.push_back(folder / name);
+  }
+  const auto resolved = [&](const fs::path& path) {
+    return fs::weakly_canonical(fs::absolute(path, absent), absent);
+  };
   for (const fs::path& input : inputs) {
-    if (fs::equivalent(input, arguments.output, absent)) {
+    if (!input.empty() && resolved(input) == resolved(arguments.output)) {
       fail("'{}' is an input, and the output would replace it; choose another", arguments.output);
     }
   }
@@ -84,8 +96,9 @@ DataModule data_of(const EvalArguments& arguments, const std::vector<std::string
   std::cerr << "No --data: scoring text sampled from " << model.name() << '\n';
   hub::SampleOptions options{.progress = common.progress};
   const int64_t tokens = arguments.max_tokens.value_or(options.sequences * options.length);
-  options.length = std::min(arguments.context.value_or(options.length), tokens);
-  options.sequences = tokens / options.length;
+  options.length = std::min(
+      {arguments.context.value_or(options.length), tokens, model.network().context_length()});
+  options.sequences = tokens / options.length;  // Whole windows only.
   return hub::sample_text(model, options);
 }
 
@@ -219,7 +232,8 @@ void run_algorithms(const Common& common) {
           {"", option.name + '=' + (value.is_string() ? value.get<std::string>() : value.dump()),
            option.allowed(), option.help});
     }
-    rows.push_back({"", "include, exclude", "a glob; may repeat", "which weights; all by default"});
+    rows.push_back(
+        {"", "include, exclude", "a glob; may repeat", "which weights; see docs/algorithms.md"});
     result["algorithms"].push_back(
         {{"name", algorithm.name}, {"summary", algorithm.summary}, {"options", options}});
     text += fmt::format("{}: {}\n{}\n", algorithm.name, algorithm.summary, format_table(rows));

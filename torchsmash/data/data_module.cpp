@@ -80,7 +80,18 @@ DataModule DataModule::from_text_file(const std::filesystem::path& path, const T
 
 Batch DataModule::batch(int64_t index) const {
   if (index < 0 || index >= size()) fail("there is no batch {} among {}", index, size());
-  return (*batches_)[index];
+  Batch batch = (*batches_)[index];
+  for (at::Tensor& input : batch.inputs) {
+    if (input.defined()) input = input.clone();
+  }
+  if (processor_ != nullptr) batch.inputs = processor_->process(batch.inputs);
+  return batch;
+}
+
+DataModule DataModule::with_processor(std::shared_ptr<const Processor> processor) const {
+  DataModule processed = *this;
+  processed.processor_ = std::move(processor);
+  return processed;
 }
 
 }  // namespace torchsmash

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "torchsmash/data/processor.h"
 #include "torchsmash/data/tokenizer.h"
 
 namespace torchsmash {
@@ -48,14 +49,21 @@ class DataModule {
   static DataModule from_text_file(const std::filesystem::path& path, const Tokenizer& tokenizer,
                                    const TextOptions& options = {});
 
+  /// The same data, whose inputs go through `processor`, and no earlier one, as batches are read.
+  DataModule with_processor(std::shared_ptr<const Processor> processor) const;
+
   /// The number of batches.
   int64_t size() const { return batches_ == nullptr ? 0 : std::ssize(*batches_); }
   bool empty() const { return size() == 0; }
+
+  /// With copies of the inputs, which a model may overwrite.
   Batch batch(int64_t index) const;
+
   const nlohmann::json& protocol() const { return protocol_; }
 
  private:
   std::shared_ptr<const std::vector<Batch>> batches_;
+  std::shared_ptr<const Processor> processor_;
   nlohmann::json protocol_ = nlohmann::json::object();
 };
 

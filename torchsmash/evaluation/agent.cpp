@@ -12,7 +12,14 @@ namespace {
 
 using Needs = MetricEntry::Needs;
 
-/// The tensor that quality metrics score: the output itself, or the first in a tuple or list.
+/// Whether the model ends in a softmax.
+bool are_probabilities(const at::Tensor& scores) {
+  const double tolerance = scores.element_size() < 4 ? 1e-2 : 1e-4;
+  return scores.min().item<double>() >= 0 &&
+         (scores.sum(-1, false, at::kDouble) - 1).abs().max().item<double>() < tolerance;
+}
+
+/// The logits that quality metrics score: of the output itself, or the first in a tuple or list.
 at::Tensor scores_of(c10::IValue output, const Model& model, int64_t batch) {
   if (output.isTuple() && output.toTupleRef().size() > 0) {
     output = c10::IValue(output.toTupleRef().elements()[0]);
@@ -23,11 +30,15 @@ at::Tensor scores_of(c10::IValue output, const Model& model, int64_t batch) {
       output.toTensor().dim() == 0 || output.toTensor().numel() == 0) {
     fail("{} must return scores along the last axis of a float tensor", model.name());
   }
+  const at::Tensor& scores = output.toTensor();
+  if (scores.size(-1) == 1) {
+    fail("{} returns one score a sample, but this metric needs one for each class", model.name());
+  }
   // A class may be ruled out with -inf, but each position needs a finite best score.
-  if (!output.toTensor().amax(-1).isfinite().all().item<bool>()) {
+  if (!scores.amax(-1).isfinite().all().item<bool>()) {
     fail("{} returns NaN or infinity on batch {}", model.name(), batch);
   }
-  return output.toTensor();
+  return are_probabilities(scores) ? scores.to(at::kFloat).log() : scores;
 }
 
 }  // namespace
@@ -109,7 +120,7 @@ struct EvaluationAgent::State {
 
 EvaluationAgent::EvaluationAgent(Task task, ProgressCallback progress)
     : state_(std::make_unique<State>(State{std::move(task), std::move(progress)})) {
-  for (const std::string& name : state_->task.metrics()) {
+  for (const std::string& name : state_->task.metric_names()) {
     const MetricEntry& entry = find_metric(name);
     state_->metrics.emplace_back(&entry, entry.make());
   }

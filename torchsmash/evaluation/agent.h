@@ -42,7 +42,7 @@ class Task {
   /// last need data.
   explicit Task(const std::vector<std::string>& metrics, DataModule data = {});
 
-  const std::vector<std::string>& metrics() const { return metrics_; }
+  const std::vector<std::string>& metric_names() const { return metrics_; }
   const DataModule& data() const { return data_; }
 
  private:

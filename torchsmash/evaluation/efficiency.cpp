@@ -17,8 +17,9 @@ class Latency final : public Metric {
     constexpr size_t kMostRuns = 100;
     constexpr double kBudgetMs = 2000;
 
-    const std::vector<at::Tensor> inputs = trial.data.batch(0).inputs;
+    std::vector<at::Tensor> inputs;
     const auto time_call = [&] {
+      inputs = trial.data.batch(0).inputs;
       const auto start = std::chrono::steady_clock::now();
       const c10::IValue output = trial.scope.run(inputs);
       // Fetching a value waits for a device to finish.

@@ -4,6 +4,10 @@
 
 namespace torchsmash::hub {
 
+KvCache::Layer::Layer(const Layer& other)
+    : keys(other.keys.defined() ? other.keys.clone() : other.keys),
+      values(other.values.defined() ? other.values.clone() : other.values) {}
+
 at::Tensor CausalLm::forward(const at::Tensor& ids) { return logits(checked_states(ids, nullptr)); }
 
 at::Tensor CausalLm::forward(const at::Tensor& ids, KvCache& cache) {

@@ -9,6 +9,7 @@
 namespace torchsmash::hub {
 
 /// The keys and values of the tokens so far, for one batch of sequences on one model.
+/// A copy can go on independently.
 class KvCache {
  public:
   /// Tokens in each sequence.
@@ -20,6 +21,12 @@ class KvCache {
 
   /// [batch, heads, capacity, head size], of which the first `length_` positions count.
   struct Layer {
+    Layer() = default;
+    Layer(const Layer& other);
+    Layer(Layer&&) = default;
+    Layer& operator=(const Layer& other) { return *this = Layer(other); }
+    Layer& operator=(Layer&&) = default;
+
     at::Tensor keys;
     at::Tensor values;
   };

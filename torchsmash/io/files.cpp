@@ -62,6 +62,9 @@ OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
     descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   } while (descriptor_ < 0 && errno == EEXIST);
   if (descriptor_ < 0) fail_with_errno();
+  // A private file stays private when it is replaced.
+  struct stat replaced = {};
+  if (::stat(path_.c_str(), &replaced) == 0) ::fchmod(descriptor_, replaced.st_mode & 0777U);
 }
 
 OutputFile::~OutputFile() {

@@ -10,6 +10,9 @@ namespace torchsmash {
 
 InferenceScope::InferenceScope(const Model& model) : model_(model) {
   model.module().apply([&](torch::nn::Module& m) { modes_.emplace_back(&m, m.is_training()); });
+  for (const at::Tensor& buffer : model.module().buffers()) {
+    if (buffer.layout() == at::kStrided) buffers_.emplace_back(buffer, buffer.clone());
+  }
   at::Generator generator = at::detail::getDefaultCPUGenerator();
   const std::scoped_lock lock(generator.mutex());
   random_state_ = generator.get_state();
@@ -17,6 +20,13 @@ InferenceScope::InferenceScope(const Model& model) : model_(model) {
 }
 
 InferenceScope::~InferenceScope() {
+  for (const auto& [buffer, before] : buffers_) {
+    if (buffer.sizes() != before.sizes()) {
+      buffer.set_data(before);
+    } else if (!buffer.is_inference() && !buffer.equal(before)) {
+      buffer.copy_(before);
+    }
+  }
   // Parents come first, and `train` sets their children too.
   for (const auto& [module, training] : modes_) {
     if (module->is_training() != training) module->train(training);

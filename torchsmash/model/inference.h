@@ -9,8 +9,8 @@
 
 namespace torchsmash {
 
-/// Runs a model in eval mode without gradients, and afterwards restores each module's mode and the
-/// state of the default random generator.
+/// Runs a model in eval mode without gradients, and afterwards restores each module's mode, the
+/// buffers, and the state of the default random generator.
 class InferenceScope {
  public:
   explicit InferenceScope(const Model& model);
@@ -24,6 +24,7 @@ class InferenceScope {
  private:
   const Model& model_;
   std::vector<std::pair<torch::nn::Module*, bool>> modes_;
+  std::vector<std::pair<at::Tensor, at::Tensor>> buffers_;  ///< Each with a copy.
   at::Tensor random_state_;
   at::NoGradGuard no_grad_;
 };

@@ -90,7 +90,8 @@ struct Seen {
 
 Usage decide(const Layer& layer, const Seen& seen, bool probed) {
   if (std::optional<Usage> never = never_compressed(layer)) return *never;
-  if (!seen.writing_op.empty()) return other(fmt::format("{} writes to it", seen.writing_op));
+  if (!seen.writing_op.empty())
+    return other(fmt::format("{} writes to it or to a copy", seen.writing_op));
   std::optional<Usage> typed = usage_by_type(*layer.owner, layer.tensor().dim());
   if (seen.as_layer) {
     Usage usage = *seen.as_layer;
@@ -101,6 +102,9 @@ Usage decide(const Layer& layer, const Seen& seen, bool probed) {
   }
   if (typed) {
     typed->fusable = typed->fusable && seen.other_op.empty();
+    if (probed && typed->role != Role::kOther && seen.other_op.empty()) {
+      typed->remark = "the data never reached it; forward may read a copy or an earlier view";
+    }
     return *typed;
   }
   if (!seen.other_op.empty())

@@ -7,8 +7,10 @@
 namespace torchsmash {
 
 void detail::fail_to_call(size_t inputs) {
-  fail("the model's forward cannot be called with {} tensor{}; pass Model(module, callable)",
-       inputs, inputs == 1 ? "" : "s");
+  fail(
+      "the model's forward cannot be called with {} tensor{}, or returns something other than "
+      "tensors; pass Model(module, callable)",
+      inputs, inputs == 1 ? "" : "s");
 }
 
 std::shared_ptr<torch::nn::Module> Model::checked(std::shared_ptr<torch::nn::Module> module) {

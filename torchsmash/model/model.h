@@ -44,6 +44,32 @@ c10::IValue call_with(F& function, std::vector<at::Tensor>& x) {
   fail_to_call(x.size());
 }
 
+/// Callable with whatever `M::forward` takes, and with nothing if there is none.
+template <typename M>
+struct OwnForward {
+  M* module;
+
+  template <typename Self = M, typename... Inputs>
+  auto operator()(Inputs&... inputs) const -> decltype(std::declval<Self&>().forward(inputs...)) {
+    return module->forward(inputs...);
+  }
+};
+
+template <typename M>
+std::shared_ptr<M> share(const std::shared_ptr<M>& module) {
+  return module;
+}
+
+template <typename M>
+std::shared_ptr<M> share(const torch::nn::ModuleHolder<M>& holder) {
+  return holder.ptr();
+}
+
+template <std::derived_from<torch::nn::Module> M>
+std::shared_ptr<M> share(M& module) {
+  return {&module, [](M*) {}};
+}
+
 }  // namespace detail
 
 /// A module, and a way to call it. Copies share the module.
@@ -53,31 +79,33 @@ c10::IValue call_with(F& function, std::vector<at::Tensor>& x) {
 class Model {
  public:
   /// `forward` stands in for the module's own, which may take other arguments.
-  template <typename F>
-  Model(std::shared_ptr<torch::nn::Module> module, F forward)
-      : module_(checked(std::move(module))),
+  template <typename Holder, typename F>
+  Model(Holder&& module, F forward)
+      : module_(checked(detail::share(module))),
         forward_([call = std::move(forward)](std::vector<at::Tensor>& inputs) mutable {
           return detail::call_with(call, inputs);
         }) {}
 
   template <std::derived_from<torch::nn::Module> M>
-  Model(const std::shared_ptr<M>& module)
-      : Model(
-            module, [typed = module.get()](auto&... inputs)
-              requires requires(M& m) { m.forward(inputs...); }
-            { return typed->forward(inputs...); }) {}
+  Model(const std::shared_ptr<M>& module) : Model(module, detail::OwnForward<M>{module.get()}) {}
 
   template <typename M>
-  Model(const torch::nn::ModuleHolder<M>& holder) : Model(holder.ptr()) {}
+  Model(const torch::nn::ModuleHolder<M>& holder) : Model(detail::share(holder)) {}
 
   /// `module` must outlive the model.
   template <std::derived_from<torch::nn::Module> M>
-  Model(M& module) : Model(std::shared_ptr<M>(&module, [](M*) {})) {}
+  Model(M& module) : Model(detail::share(module)) {}
 
+  /// For a model that was made from a module tree.
   torch::nn::Module& module() const { return *module_; }
 
   /// Calls the module in whatever training and gradient modes are set.
   c10::IValue forward(std::vector<at::Tensor> inputs) const { return forward_(inputs); }
+
+  template <std::same_as<at::Tensor>... Inputs>
+  c10::IValue forward(Inputs... inputs) const {
+    return forward(std::vector<at::Tensor>{std::move(inputs)...});
+  }
 
   /// What reports call the model: by default the module's type.
   std::string name() const { return name_.empty() ? module_->name() : name_; }

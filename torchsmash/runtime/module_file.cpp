@@ -57,6 +57,15 @@ void check_nothing_is_left(const ModelFile& file, const std::vector<ModuleTensor
   check(file.aliases());
 }
 
+at::Tensor read_as(const ModelFile& file, const std::string& name, at::ScalarType type) {
+  const at::Tensor stored = file.read_tensor(name);
+  at::Tensor values = stored.to(type);
+  if (type == at::kHalf && !values.isinf().equal(stored.isinf())) {
+    fail("'{}' in {} is too large for the model's f16", name, file.name());
+  }
+  return values;
+}
+
 void assign(const at::Tensor& holder, const at::Tensor& values) {
   const c10::InferenceMode as_created(holder.is_inference());
   const at::NoGradGuard no_grad;
@@ -98,7 +107,7 @@ void load_into(torch::nn::Module& module, const ModelFile& file) {
   std::vector<at::Tensor> plain(entries.size());
   for (size_t i = 0; i < entries.size(); ++i) {
     if (!file.is_compressed(stored[i])) {
-      plain[i] = file.read_tensor(stored[i]).to(entries[i].tensor().scalar_type());
+      plain[i] = read_as(file, stored[i], entries[i].tensor().scalar_type());
     } else if (!packed.contains(stored[i])) {
       packed[stored[i]] = std::make_shared<PackedWeight>(file.read_weight(stored[i]));
     }

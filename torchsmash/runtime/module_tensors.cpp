@@ -1,7 +1,6 @@
 #include "torchsmash/runtime/module_tensors.h"
 
-#include <torch/nn/modules/embedding.h>
-#include <torch/nn/modules/linear.h>
+#include <torch/nn/modules.h>
 
 #include <algorithm>
 #include <map>
@@ -39,15 +38,35 @@ auto identity_of(const at::Tensor& tensor) {
   return std::tuple(values, mask, offset, tensor.sizes().vec(), strides, tensor.scalar_type());
 }
 
-/// `head->weight = embedding->weight` ties the member that `forward` reads, but leaves the old
+/// The member called `key`, if `module` is of one of the types.
+template <typename... Types>
+at::Tensor member_of(const torch::nn::Module& module, const std::string& key) {
+  at::Tensor member;
+  const auto read = [&](const auto* typed) {
+    if (typed == nullptr) return;
+    if (key == "weight") member = typed->weight;
+    if constexpr (requires { typed->bias; }) {
+      if (key == "bias") member = typed->bias;
+    }
+    if constexpr (requires { typed->running_mean; }) {
+      if (key == "running_mean") member = typed->running_mean;
+      if (key == "running_var") member = typed->running_var;
+    }
+  };
+  (read(module.as<Types>()), ...);
+  return member;
+}
+
+/// `head->weight = embedding->weight` changes the member that `forward` reads, but leaves the old
 /// tensor registered.
 at::Tensor tensor_in_use(const torch::nn::Module& module, const std::string& key,
                          const at::Tensor& registered) {
-  if (key != "weight") return registered;
-  at::Tensor member;
-  if (const auto* linear = module.as<torch::nn::Linear>()) member = linear->weight;
-  if (const auto* embedding = module.as<torch::nn::Embedding>()) member = embedding->weight;
-  return member.defined() && member.sizes() == registered.sizes() ? member : registered;
+  using namespace torch::nn;
+  const at::Tensor member =
+      member_of<Linear, Embedding, EmbeddingBag, Conv1d, Conv2d, Conv3d, ConvTranspose1d,
+                ConvTranspose2d, ConvTranspose3d, LayerNorm, GroupNorm, BatchNorm1d, BatchNorm2d,
+                BatchNorm3d>(module, key);
+  return member.defined() ? member : registered;
 }
 
 }  // namespace
@@ -66,7 +85,9 @@ std::vector<ModuleTensor> tensors_of(const torch::nn::Module& root) {
       entry.names.push_back(prefix + key);
       for (const at::Tensor& holder : {used, registered}) {
         const auto is_holder = [&](const at::Tensor& known) { return known.is_same(holder); };
-        if (std::ranges::none_of(entry.holders, is_holder)) entry.holders.push_back(holder);
+        if (holder.sizes() == used.sizes() && std::ranges::none_of(entry.holders, is_holder)) {
+          entry.holders.push_back(holder);
+        }
       }
     };
     for (const auto& item : module.named_parameters(false)) add(item.key(), item.value(), true);

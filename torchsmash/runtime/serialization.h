@@ -2,6 +2,7 @@
 
 #include <torch/nn/module.h>
 
+#include <concepts>
 #include <cstddef>
 #include <filesystem>
 #include <span>
@@ -22,6 +23,22 @@ Attachments load(torch::nn::Module& module, const std::filesystem::path& path);
 
 /// The same from a file's bytes, which are not needed afterwards.
 Attachments load(torch::nn::Module& module, std::span<const std::byte> bytes);
+
+/// Both take a `shared_ptr` or a module holder too.
+template <typename Pointer>
+  requires std::derived_from<std::remove_cvref_t<decltype(*std::declval<Pointer>())>,
+                             torch::nn::Module>
+void save(const Pointer& module, const std::filesystem::path& path,
+          const Attachments& attachments = {}) {
+  torchsmash::save(*module, path, attachments);
+}
+
+template <typename Pointer, typename File>
+  requires std::derived_from<std::remove_cvref_t<decltype(*std::declval<Pointer>())>,
+                             torch::nn::Module>
+Attachments load(Pointer module, const File& file) {
+  return torchsmash::load(*module, file);
+}
 
 /// Makes every packed weight an ordinary tensor again. Gradients stay off for them.
 void unpack(torch::nn::Module& module);

@@ -60,15 +60,20 @@ json parse_options(const Algorithm& algorithm, const json& given) {
   if (!given.is_object()) {
     fail("the options of {} must be a JSON object, not {}", algorithm.name, given.dump());
   }
+  json targets = json::object();
   for (const auto& [spelling, value] : given.items()) {
     const std::string key = normalized(spelling);
     if (options.contains(key)) fail("{}: {} is given twice", algorithm.name, key);
-    if (key != kTargets) {
+    if (key == kTargets || key == "include" || key == "exclude") {
+      const json more = targets_json(parse_targets(key == kTargets ? value : json{{key, value}}));
+      for (const auto& [list, globs] : more.items()) {
+        for (const json& glob : globs) targets[list].push_back(glob);
+      }
+    } else {
       options[key] = parse_value(algorithm, find_option(algorithm, key), value);
-    } else if (json targets = targets_json(parse_targets(value)); !targets.empty()) {
-      options[key] = std::move(targets);
     }
   }
+  if (!targets.empty()) options[kTargets] = targets;
   complete_options(algorithm, options);
   return options;
 }

@@ -62,7 +62,7 @@ void parse_list(std::string_view list, json& options) {
     const std::string key = normalized(item.substr(0, equals));
     const std::string_view value = trim(item.substr(equals + 1));
     if (key == "include" || key == "exclude") {
-      options[kTargets][key].push_back(value);
+      options[key].push_back(value);
     } else if (!options.emplace(key, value).second) {
       fail("the option {:?} is given twice", key);
     }

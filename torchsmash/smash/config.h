@@ -49,6 +49,10 @@ class SmashConfig {
       return value() == nlohmann::json(other);
     }
 
+    friend std::ostream& operator<<(std::ostream& out, const Entry& entry) {
+      return out << entry.value();
+    }
+
    private:
     friend class SmashConfig;
     Entry(SmashConfig& config, std::string key) : config_(config), key_(std::move(key)) {}
@@ -101,7 +105,10 @@ class SmashConfig {
   SmashConfig& add_tokenizer(std::shared_ptr<const Tokenizer> tokenizer);
   SmashConfig& add_processor(std::shared_ptr<const Processor> processor);
 
-  const DataModule& data() const { return data_; }
+  /// With the processor, if one was added, so it suits a `Task` too.
+  DataModule data() const {
+    return processor_ == nullptr ? data_ : data_.with_processor(processor_);
+  }
   const std::shared_ptr<const Tokenizer>& tokenizer() const { return tokenizer_; }
   const std::shared_ptr<const Processor>& processor() const { return processor_; }
 

@@ -18,6 +18,7 @@ namespace {
 struct Job {
   const Algorithm* algorithm;
   nlohmann::json options;
+  bool has_include;  ///< Whether the user named the weights to take.
   std::vector<size_t> layers;
 };
 
@@ -37,10 +38,11 @@ std::vector<std::vector<at::Tensor>> probes_of(const Model& model, const SmashCo
   constexpr int64_t kMostBatches = 4;
   std::vector<std::vector<at::Tensor>> probes;
   for (int64_t i = 0; i < std::min(kMostBatches, config.data().size()); ++i) {
-    const std::vector<at::Tensor> raw = config.data().batch(i).inputs;
-    probes.push_back(config.processor() == nullptr ? raw : config.processor()->process(raw));
+    probes.push_back(config.data().batch(i).inputs);
   }
-  if (probes.empty() && !model.example_inputs().empty()) probes.push_back(model.example_inputs());
+  if (probes.empty() && !model.example_inputs().empty()) {
+    probes.push_back(DataModule({{model.example_inputs()}}).batch(0).inputs);
+  }
   return probes;
 }
 
@@ -55,9 +57,11 @@ std::vector<Job> jobs_of(const SmashConfig& config, const std::vector<Layer>& la
   std::vector<Job> jobs;
   for (const SmashConfig::Step& step : config.steps()) {
     const Algorithm& algorithm = find_algorithm(step.algorithm);
-    Job job{&algorithm, complete_options(algorithm, step.options)};
-    const std::vector<bool> chosen =
-        select(layers, parse_targets(job.options.at("target_modules")));
+    const nlohmann::json options = complete_options(algorithm, step.options);
+    const TargetModules targets = parse_targets(options.at("target_modules"));
+    const std::vector<bool> chosen = select(layers, targets);
+    Job job{&algorithm, options,
+            !targets.include.empty() || !config.target_modules().include.empty()};
     for (size_t i = 0; i < layers.size(); ++i) {
       if (!allowed[i] || !chosen[i] || !is_open(layers[i])) continue;
       if (taken_by[i] != nullptr) {
@@ -124,26 +128,51 @@ void check_values(const Layer& layer, bool is_compressed) {
   }
 }
 
+bool is_head(const Layer& layer) {
+  return std::ranges::any_of(layer.names, [](const std::string& name) {
+    return ('.' + name).ends_with(".lm_head.weight");
+  });
+}
+
+/// Whether a tensor that packing will not reach has the same storage.
+bool shares_storage(const Layer& layer) {
+  const c10::Storage& storage = layer.tensor().storage();
+  const auto is_on_it = [&](const at::Tensor& holder) {
+    return holder.has_storage() && holder.storage().is_alias_of(storage);
+  };
+  return std::cmp_greater(storage.use_count(), std::ranges::count_if(layer.holders, is_on_it));
+}
+
+void append(std::string& remarks, const std::string& remark) {
+  remarks += remarks.empty() || remark.empty() ? remark : "; " + remark;
+}
+
 /// Null if the weight stays as it is.
-std::shared_ptr<const PackedWeight> compress(const Job& job, const Layer& layer,
+std::shared_ptr<const PackedWeight> compress(const Job& job, const Layer& layer, bool strict,
                                              WeightReport& weight) {
+  const bool is_shared = shares_storage(layer);
   const Source* source = source_of(layer.tensor());
   const WeightInput input = {.values = dense(layer.tensor()).detach(),
                              .axes = matrix_axes(layer.tensor().dim(), layer.usage.output_axis),
-                             .masked = source != nullptr && source->mask.defined()};
+                             .masked = source != nullptr && source->mask.defined(),
+                             .is_default_head = !job.has_include && is_head(layer)};
   const Outcome outcome = job.algorithm->compress(input, job.options);
   if (!outcome.weight || outcome.weight->bytes() >= weight.bytes) {
     weight.skipped = outcome.weight ? fmt::format("{} would be no smaller than {}",
                                                   outcome.weight->format(), weight.format)
                                     : outcome.remark;
+    if (strict) fail("{}, which strict does not allow", weight.skipped);
     return nullptr;
   }
-  auto packed = std::make_shared<const PackedWeight>(*outcome.weight);
   weight.algorithm = job.algorithm->name;
   weight.skipped.clear();
-  const bool both = !layer.usage.remark.empty() && !outcome.remark.empty();
-  weight.remark = layer.usage.remark + (both ? "; " : "") + outcome.remark;
+  weight.remark = layer.usage.remark;
+  append(weight.remark, outcome.remark);
+  if (strict && !weight.remark.empty()) fail("{}, which strict does not allow", weight.remark);
+  append(weight.remark, outcome.advice);
+  if (is_shared) append(weight.remark, "a view or an autograd graph still holds its float values");
   if (!layer.usage.fusable) weight.kernel = kDenseKernel;
+  auto packed = std::make_shared<const PackedWeight>(*outcome.weight);
   describe(*outcome.weight, *packed, weight);
   return packed;
 }
@@ -170,14 +199,10 @@ Staged stage(const Model& model, const SmashConfig& config, const ProgressCallba
       if (progress) progress(done);
       WeightReport& weight = staged.report.weights[i];
       try {
-        staged.packed[i] = compress(job, staged.layers[i], weight);
+        staged.packed[i] = compress(job, staged.layers[i], config.strict(), weight);
       } catch (const Error& error) {
         throw Error(error.kind(), fmt::format("{} cannot compress '{}': {}", job.algorithm->name,
                                               weight.name, error.what()));
-      }
-      if (const std::string doubt = weight.skipped + weight.remark;
-          config.strict() && !doubt.empty()) {
-        fail("strict: '{}': {}", weight.name, doubt);
       }
       done.done += weight.elements();
     }

@@ -11,7 +11,7 @@ namespace torchsmash {
 namespace {
 
 /// The weight itself behind a matrix view.
-const at::Tensor& weight_of(const at::Tensor& tensor) {
+at::Tensor weight_of(const at::Tensor& tensor) {
   const auto* view = std::get_if<MatrixView>(payload_of(tensor));
   return view == nullptr ? tensor : view->weight;
 }
@@ -73,19 +73,18 @@ std::optional<MatrixView> as_matrix_view(const at::Tensor& tensor) {
   if (const auto* view = std::get_if<MatrixView>(payload)) return *view;
   const auto* source = std::get_if<Source>(payload);
   if (source == nullptr || tensor.dim() != 2) return std::nullopt;
-  if (source->packed == nullptr && source->observer == nullptr) return std::nullopt;
+  if (source->packed == nullptr && source->observer.expired()) return std::nullopt;
   return MatrixView{tensor, {Range{0, tensor.size(0)}, Range{0, tensor.size(1)}}};
 }
 
 void notify(const at::Tensor& weight, const WeightUse& use) {
   const Source* source = source_of(weight);
-  if (source == nullptr || source->observer == nullptr) return;
-  const auto observer = source->observer;  // It may replace the source that holds it.
-  (*observer)(use);
+  if (source == nullptr) return;
+  if (const auto observer = source->observer.lock()) (*observer)(use);
 }
 
 at::Tensor read_dense(const at::Tensor& tensor) {
-  const at::Tensor& weight = weight_of(tensor);
+  const at::Tensor weight = weight_of(tensor);
   if (is_packed(weight)) ++source_of(weight)->packed->calls().dense;
   return dense(tensor);
 }

@@ -95,7 +95,7 @@ Tensor addmm(const Tensor& self, const Tensor& left, const Tensor& right, const 
   Tensor b = right;
   const bool fuses_bias =
       beta.equal(1) && alpha.equal(1) && as_matrix_view(b) && is_row_bias(bias, b.size(1), a);
-  const Tensor y = try_matmul(kOp, a, b, fuses_bias ? bias : Tensor());
+  Tensor y = try_matmul(kOp, a, b, fuses_bias ? bias : Tensor());
   if (y.defined()) {
     if (fuses_bias) return y;
     return beta.equal(0) ? y * alpha : at::add(y * alpha, bias.expand_as(y), beta);

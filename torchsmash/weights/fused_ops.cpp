@@ -74,14 +74,20 @@ at::Tensor fused_linear(const std::shared_ptr<const PackedWeight>& weight, Range
 at::Tensor fused_convolution(const std::shared_ptr<const PackedWeight>& weight, const at::Tensor& x,
                              const at::Tensor& bias, const ConvolutionGeometry& geometry) {
   const at::Tensor patches = patches_of(x, at::IntArrayRef(weight->shape()).slice(2), geometry);
-  // Patches repeat each input many times, so a large batch is copied a part at a time.
-  constexpr int64_t kPatchElements = 4 << 20;
-  const int64_t samples = std::max<int64_t>(1, kPatchElements * x.size(0) / patches.numel());
-  std::vector<at::Tensor> outputs;
-  for (const at::Tensor& part : patches.split(samples)) {
-    outputs.push_back(fused_linear(weight, {0, weight->rows()}, part.flatten(x.dim() - 1), bias));
-  }
-  return (outputs.size() == 1 ? outputs[0] : at::cat(outputs)).movedim(-1, 1);
+  // Patches repeat each input many times, so they are copied a part at a time: some samples, or
+  // some lines of one large sample.
+  const auto in_parts = [](const at::Tensor& whole, int64_t axis, const auto& compute) {
+    constexpr int64_t kPatchElements = 4 << 20;
+    const int64_t size = std::max<int64_t>(1, kPatchElements * whole.size(axis) / whole.numel());
+    std::vector<at::Tensor> results;
+    for (const at::Tensor& part : whole.split(size, axis)) results.push_back(compute(part));
+    return results.size() == 1 ? results[0] : at::cat(results, axis);
+  };
+  const auto of_lines = [&](const at::Tensor& lines) {
+    return fused_linear(weight, {0, weight->rows()}, lines.flatten(x.dim() - 1), bias);
+  };
+  const auto of_samples = [&](const at::Tensor& samples) { return in_parts(samples, 1, of_lines); };
+  return in_parts(patches, 0, of_samples).movedim(-1, 1);
 }
 
 }  // namespace torchsmash

@@ -32,7 +32,8 @@ class ScopedObserver {
 
  private:
   at::Tensor weight_;
-  std::shared_ptr<const Observer> outer_;
+  std::weak_ptr<const Observer> outer_;
+  std::shared_ptr<const Observer> observer_;
 };
 
 }  // namespace torchsmash

@@ -44,12 +44,13 @@ float fit_scale(Values group, const CodeFormat& format) {
   }
 }
 
-/// f16 overflows above 65504, and below 2^-16 keeps fewer than 8 bits of a scale. ggml's formats
-/// accept that loss, so they do here too.
+/// f16 overflows above 65504, and below 2^-19 keeps fewer than 5 bits of a scale. That matters when
+/// it hits a whole row, which a norm may amplify. ggml's formats accept the loss, so here they do
+/// too.
 at::ScalarType scale_type(const at::Tensor& scales, Grid grid) {
-  const auto largest = scales.abs().max().item<float>();
-  const bool too_small = largest > 0 && largest < 0x1p-16F && !is_ggml(grid);
-  return largest > 65504 || too_small ? at::kFloat : at::kHalf;
+  const at::Tensor largest = scales.abs().amax(1);
+  const bool too_small = !is_ggml(grid) && (largest.gt(0) & largest.lt(0x1p-19)).any().item<bool>();
+  return largest.max().item<float>() > 65504 || too_small ? at::kFloat : at::kHalf;
 }
 
 /// Writes a group's codes, and returns the code of zero.

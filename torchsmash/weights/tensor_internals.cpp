@@ -7,6 +7,10 @@ namespace {
 
 using c10::TensorImpl;
 
+constexpr const char* kNoStorage =
+    "a packed weight, or a view of a packed or masked one, has no storage; read it with "
+    "torchsmash::dense and save it with torchsmash::save";
+
 struct PayloadMeta final : c10::BackendMeta {
   explicit PayloadMeta(Payload value) : payload(std::move(value)) {}
   Payload payload;
@@ -41,13 +45,10 @@ void set_source(const at::Tensor& weight, Source source) {
   if (source.packed != nullptr) {
     const at::Tensor packed = make_virtual(weight, weight.sizes(), weight.strides(),
                                            weight.scalar_type(), std::move(source));
-    packed.unsafeGetTensorImpl()->release_storage_and_set_meta_custom_data_ptr_error_msg_(
-        "a packed weight has no float storage; read it with torchsmash::dense and save it with "
-        "torchsmash::save");
     become(weight, packed);
     // Besides the gradient, this lets go of the float tensor that a view was taken from.
     weight.unsafeGetTensorImpl()->set_autograd_meta(nullptr);
-  } else if (source.mask.defined() || source.observer != nullptr) {
+  } else if (source.mask.defined() || !source.observer.expired()) {
     const at::Tensor changed = on_storage(weight, weight, weight.key_set().add(kVirtualKey));
     changed.unsafeGetTensorImpl()->set_backend_meta(
         c10::make_intrusive<PayloadMeta>(std::move(source)));
@@ -67,7 +68,7 @@ at::Tensor make_virtual(const at::Tensor& like, at::IntArrayRef sizes, at::IntAr
   auto impl = c10::make_intrusive<TensorImpl>(like.key_set().add(kVirtualKey),
                                               c10::scalarTypeToTypeMeta(type), like.device());
   impl->set_sizes_and_strides(sizes, strides);
-  impl->set_storage_access_should_throw();
+  impl->release_storage_and_set_meta_custom_data_ptr_error_msg_(kNoStorage);
   impl->set_backend_meta(c10::make_intrusive<PayloadMeta>(std::move(payload)));
   return at::Tensor(std::move(impl));
 }

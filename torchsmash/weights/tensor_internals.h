@@ -24,7 +24,7 @@ inline constexpr auto kVirtualKey = c10::DispatchKey::DeferredInit;
 struct Source {
   std::shared_ptr<const PackedWeight> packed;  ///< If set, the tensor has no storage.
   at::Tensor mask;                             ///< Bool; false where the weight reads as zero.
-  std::shared_ptr<const Observer> observer;
+  std::weak_ptr<const Observer> observer;      ///< Weak, since a copy of the weight may outlive it.
 };
 
 /// A transposed or sliced matrix that has not been computed, so that a kernel can still take it.

@@ -25,7 +25,7 @@ at::Tensor read(const at::Tensor& weight, const Source& source) {
         .to(weight.scalar_type())
         .contiguous(weight.suggest_memory_format());
   }
-  const at::Tensor stored = stored_values(weight);
+  at::Tensor stored = stored_values(weight);
   if (!source.mask.defined()) return stored;
   // Not a product with the mask, through which a hidden infinity would show as NaN.
   return stored.clone().masked_fill_(source.mask.logical_not(), 0);
@@ -103,8 +103,8 @@ at::Tensor dense(const at::Tensor& weight) {
 ScopedObserver::ScopedObserver(at::Tensor weight, Observer observer) : weight_(std::move(weight)) {
   Source source = current_source(weight_);
   outer_ = source.observer;
-  source.observer = std::make_shared<Observer>(
-      [outer = outer_, inner = std::move(observer)](const WeightUse& use) {
+  source.observer = observer_ = std::make_shared<Observer>(
+      [outer = outer_.lock(), inner = std::move(observer)](const WeightUse& use) {
         if (outer != nullptr) (*outer)(use);
         inner(use);
       });
