@@ -164,8 +164,9 @@ class Int8Product {
 
   template <int Inputs>
   HWY_INLINE void run_panel(int64_t panel, int64_t input) const {
-    // A quarter of the registers hold integer sums, and as many again hold totals.
-    constexpr int kSumRegisters = HWY_TARGET == HWY_AVX2 ? 4 : 8;
+    // A quarter of the registers hold integer sums, and as many again hold totals. One input is
+    // worth spills: a second sweep over its panel would leave the memory idle, and cost 30%.
+    constexpr int kSumRegisters = HWY_TARGET == HWY_AVX2 && Inputs > 1 ? 4 : 8;
     constexpr int kVectors =
         std::clamp(kSumRegisters / (Inputs * Sums::kRegisters), 1, std::min(kPanelVectors, 4));
     for (int64_t lane = 0; lane < kPanelRows; lane += kVectors * kLanes) {
