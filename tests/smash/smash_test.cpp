@@ -155,7 +155,7 @@ TEST_F(Smash, LeavesNoObserverOnACopyAndRestoresWhatForwardChanges) {
     nn::Linear layer = register_module("layer", nn::Linear(8, 4));
     Tensor calls = register_buffer("calls", at::zeros({1}));
     Tensor cached;
-    Tensor forward(Tensor x) {
+    Tensor forward(const Tensor& x) {
       calls += 1;
       if (!cached.defined()) cached = layer->weight.to(at::kDouble);
       return at::linear(x.div_(255), cached);

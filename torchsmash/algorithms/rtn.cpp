@@ -54,7 +54,7 @@ Outcome round(const WeightInput& input, const json& options) {
 }
 
 /// An error in the output layer reaches the logits undamped, and its inputs have huge outliers:
-/// at 4 bits it alone takes GPT-2's perplexity from 32 to 239.
+/// at 4 bits it multiplies GPT-2's perplexity many times over.
 Outcome compress(const WeightInput& input, const json& options) {
   if (!input.is_default_head) return round(input, options);
   if (options.at("format") != "none") {

@@ -36,6 +36,7 @@ void save(const Pointer& module, const std::filesystem::path& path,
 template <typename Pointer, typename File>
   requires std::derived_from<std::remove_cvref_t<decltype(*std::declval<Pointer>())>,
                              torch::nn::Module>
+// NOLINTNEXTLINE(performance-unnecessary-value-param): a const holder has a const module.
 Attachments load(Pointer module, const File& file) {
   return torchsmash::load(*module, file);
 }
