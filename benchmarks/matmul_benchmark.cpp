@@ -21,7 +21,7 @@ namespace {
 
 constexpr int64_t kSize = 4096;
 constexpr int kLayers = 32;  // 300 MB at 4 bits, so that no weight is in a cache when it is read.
-constexpr int kRounds = 21;
+constexpr int kRounds = 15;
 
 ggml_context_ptr make_context() {
   const size_t bytes = 2 * kLayers * ggml_tensor_overhead() + ggml_graph_overhead();
