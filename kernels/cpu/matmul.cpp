@@ -36,6 +36,7 @@ constexpr KernelSet kKernels = {
 namespace torchsmash::kernels {
 
 bool supports_int8(const PanelLayout& layout) {
+  if (layout.masked) return false;
   if (layout.levels != Levels::kTable) return layout.has_codes();
   return std::ranges::all_of(layout.table, [](float level) {
     return level == std::trunc(level) && level >= -128 && level <= 127;

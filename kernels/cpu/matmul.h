@@ -51,7 +51,7 @@ struct KernelSet {
   void (*matmul_float)(const Panels& weight, const float* x, int64_t count, const Output& out);
 };
 
-/// Whether every level is an integer that fits a byte.
+/// Whether every level is an integer that fits a byte, and there is no mask.
 bool supports_int8(const PanelLayout& layout);
 
 /// The kernel sets that this CPU can run, fastest first.

@@ -61,6 +61,62 @@ HWY_INLINE void decode_codes(const std::byte* step, const Affine* groups, const 
   }
 }
 
+/// The lanes that are kept among the rows from `lane` on.
+HWY_INLINE hn::Mask<decltype(kF32)> kept_lanes(uint32_t mask, int lane) {
+  const uint64_t bits = mask >> lane;
+  return hn::LoadMaskBits(kF32, reinterpret_cast<const uint8_t*>(&bits));
+}
+
+HWY_NOINLINE inline void apply_masks(const uint32_t* masks, int64_t columns, PanelColumn* decoded) {
+  for (int64_t column = 0; column < columns; ++column) {
+    for (int lane = 0; lane < kPanelRows; lane += kLanes) {
+      float* const values = decoded[column].data() + lane;
+      hn::Store(hn::IfThenElseZero(kept_lanes(masks[column], lane), hn::Load(kF32, values)), kF32,
+                values);
+    }
+  }
+}
+
+#if HWY_MAX_BYTES >= 64
+
+HWY_INLINE Floats expand(Floats cells, uint32_t mask, int lane) {
+  return hn::Expand(cells, kept_lanes(mask, lane));
+}
+
+#else
+
+/// For each mask of a vector, the cell that each lane takes, and -1 where it takes none. Without
+/// an instruction for it, `hn::Expand` takes twice as long as this lookup.
+alignas(64) inline constexpr auto kSources = [] {
+  std::array<std::array<int32_t, kLanes>, 1U << kLanes> sources = {};
+  for (unsigned mask = 0; mask < sources.size(); ++mask) {
+    int32_t next = 0;
+    for (int lane = 0; lane < kLanes; ++lane)
+      sources[mask][lane] = (mask >> lane & 1U) != 0 ? next++ : -1;
+  }
+  return sources;
+}();
+
+HWY_INLINE Floats expand(Floats cells, uint32_t mask, int lane) {
+  const Ints sources = hn::Load(kI32, kSources[(mask >> lane) % kSources.size()].data());
+  const auto indices = hn::IndicesFromVec(kF32, hn::And(sources, hn::Set(kI32, kLanes - 1)));
+  return hn::IfNegativeThenZeroElse(hn::BitCast(kF32, sources),
+                                    hn::TableLookupLanes(cells, indices));
+}
+
+#endif
+
+/// One vector of a squeezed column, whose kept cells start at `cells`.
+template <typename Stored>
+HWY_INLINE Floats spread(const std::byte* cells, uint32_t mask, int lane) {
+  cells += sizeof(Stored) * hwy::PopCount(mask & ((1U << lane) - 1));
+  if constexpr (sizeof(Stored) == 4) {
+    return expand(hn::LoadU(kF32, reinterpret_cast<const float*>(cells)), mask, lane);
+  } else {
+    return expand(load_halves<Stored>(cells), mask, lane);
+  }
+}
+
 /// Adds `columns` decoded columns, times their activations, to the totals of `Inputs` inputs.
 template <int Inputs>
 HWY_INLINE void accumulate(const PanelColumn* decoded, int64_t columns, const float* x,
@@ -99,15 +155,18 @@ HWY_NOINLINE inline void accumulate_all(const PanelColumn* decoded, int64_t colu
   for (; i < count; ++i) accumulate<1>(decoded, columns, x + i * stride, stride, totals + i);
 }
 
+constexpr int64_t kPrefetchBytes = 4096;
+constexpr int64_t kCapacity = 128;
+
+/// A short stretch lets the loads of the next overlap its arithmetic; a long one saves reloading
+/// the totals of many inputs.
+constexpr int64_t stretch_for(int64_t inputs) { return inputs < 4 ? 32 : kCapacity; }
+
 /// Adds one panel's products with `count` inputs to `totals`.
 template <Cell Kind, bool Table>
 void multiply_panel(const Panels& weight, int64_t panel, const float* x, int64_t count,
                     PanelColumn* totals) {
-  constexpr int64_t kPrefetchBytes = 4096;
-  constexpr int64_t kCapacity = 128;
-  // A short stretch lets the loads of the next overlap its arithmetic; a long one saves reloading
-  // the totals of many inputs.
-  const int64_t stretch = count < 4 ? 32 : kCapacity;
+  const int64_t stretch = stretch_for(count);
   HWY_ALIGN PanelColumn decoded[kCapacity];
   int64_t filled = 0;
 
@@ -116,6 +175,16 @@ void multiply_panel(const Panels& weight, int64_t panel, const float* x, int64_t
   const int64_t step_bytes = layout.step_bytes();
   const int64_t group_bytes = layout.padded_group() / kStepColumns * step_bytes;
   const std::byte* const cells = weight.data + panel * layout.panel_bytes();
+  const uint32_t* masks = layout.masked ? weight.masks(panel) : nullptr;
+  const auto flush = [&]() HWY_ATTR {
+    if (masks != nullptr) {
+      apply_masks(masks, filled, decoded);
+      masks += filled;
+    }
+    accumulate_all(decoded, filled, x, layout.columns, count, totals);
+    x += filled;
+    filled = 0;
+  };
   for (int64_t group = 0, groups = layout.groups(); group < groups; ++group) {
     Affine affine[kPanelVectors];
     if constexpr (Kind == Cell::kNibble || Kind == Cell::kByte) {
@@ -137,23 +206,56 @@ void multiply_panel(const Panels& weight, int64_t panel, const float* x, int64_t
       }
       step += step_bytes;
       filled += std::min(left, kStepColumns);  // The next step overwrites any padding.
-      if (filled + kStepColumns > stretch) {
-        accumulate_all(decoded, filled, x, layout.columns, count, totals);
-        x += filled;
-        filled = 0;
-      }
+      if (filled + kStepColumns > stretch) flush();
     }
   }
-  accumulate_all(decoded, filled, x, layout.columns, count, totals);
+  flush();
+}
+
+/// The same for squeezed floats.
+template <typename Stored>
+void multiply_squeezed(const Panels& weight, int64_t panel, const float* x, int64_t count,
+                       PanelColumn* totals) {
+  const int64_t columns = weight.layout.columns;
+  const uint32_t* const masks = weight.masks(panel);
+  const std::byte* cells = weight.data + sizeof(Stored) * weight.index()[panel];
+  HWY_ALIGN PanelColumn decoded[kCapacity];
+  for (int64_t first = 0; first < columns; first += stretch_for(count)) {
+    const int64_t filled = std::min(stretch_for(count), columns - first);
+    for (int64_t column = 0; column < filled; ++column) {
+      const uint32_t mask = masks[first + column];
+      hwy::Prefetch(cells + kPrefetchBytes);
+      HWY_UNROLL(4) for (int lane = 0; lane < kPanelRows; lane += kLanes) {
+        hn::Store(spread<Stored>(cells, mask, lane), kF32, decoded[column].data() + lane);
+      }
+      cells += sizeof(Stored) * hwy::PopCount(mask);
+    }
+    accumulate_all(decoded, filled, x + first, columns, count, totals);
+  }
+}
+
+inline auto panel_kernel(const PanelLayout& layout) {
+  switch (layout.cell) {
+    case Cell::kFloat32:
+      return multiply_squeezed<float>;
+    case Cell::kFloat16:
+      return layout.masked ? multiply_squeezed<hwy::float16_t>
+                           : multiply_panel<Cell::kFloat16, false>;
+    case Cell::kBFloat16:
+      return layout.masked ? multiply_squeezed<hwy::bfloat16_t>
+                           : multiply_panel<Cell::kBFloat16, false>;
+    case Cell::kByte:
+      return multiply_panel<Cell::kByte, false>;
+    case Cell::kNibble:
+      break;
+  }
+  return layout.levels == Levels::kTable ? multiply_panel<Cell::kNibble, true>
+                                         : multiply_panel<Cell::kNibble, false>;
 }
 
 inline void matmul_float(const Panels& weight, const float* x, int64_t count, const Output& out) {
   const PanelLayout& layout = weight.layout;
-  const auto multiply = layout.cell == Cell::kFloat16     ? multiply_panel<Cell::kFloat16, false>
-                        : layout.cell == Cell::kBFloat16  ? multiply_panel<Cell::kBFloat16, false>
-                        : layout.cell == Cell::kByte      ? multiply_panel<Cell::kByte, false>
-                        : layout.levels == Levels::kTable ? multiply_panel<Cell::kNibble, true>
-                                                          : multiply_panel<Cell::kNibble, false>;
+  const auto multiply = panel_kernel(layout);
   HWY_ALIGN PanelColumn totals[kInputsPerPass];
   const int64_t end = divide_up(out.rows.end, kPanelRows);
   for (int64_t first = 0; first < count; first += kInputsPerPass) {

@@ -2,7 +2,9 @@
 
 #include <hwy/base.h>
 
+#include <bit>
 #include <cstring>
+#include <span>
 
 namespace torchsmash::kernels {
 namespace {
@@ -23,6 +25,20 @@ void for_each_step(const Panels& panels, int64_t row, const Visit& visit) {
       visit(step, column, std::min(kStepColumns, end - column));
       step += step_bytes;
     }
+  }
+}
+
+/// Calls `visit(column, cell)` for each kept cell in a row of a squeezed matrix.
+template <typename Visit>
+void for_each_kept(const Panels& panels, int64_t row, const Visit& visit) {
+  const uint32_t* const masks = panels.masks(row / kPanelRows);
+  const uint32_t bit = 1U << (row % kPanelRows);
+  const int64_t size = panels.layout.float_bytes();
+  std::byte* cells = panels.data + panels.index()[row / kPanelRows] * size;
+  for (int64_t column = 0, columns = panels.layout.columns; column < columns; ++column) {
+    const uint32_t mask = masks[column];
+    if ((mask & bit) != 0) visit(column, cells + std::popcount(mask & (bit - 1)) * size);
+    cells += std::popcount(mask) * size;
   }
 }
 
@@ -61,20 +77,62 @@ float load_group(const PanelLayout& layout, const std::byte* array, int64_t inde
   return hwy::F32FromF16Mem(array + 2 * index);
 }
 
-void dequantize_halves(const Panels& panels, int64_t row, float* values) {
-  const bool is_float16 = panels.layout.cell == Cell::kFloat16;
+float load_float(Cell type, const void* cell) {
+  if (type == Cell::kFloat32) return *static_cast<const float*>(cell);
+  return type == Cell::kFloat16 ? hwy::F32FromF16Mem(cell) : hwy::F32FromBF16Mem(cell);
+}
+
+void dequantize_floats(const Panels& panels, int64_t row, float* values) {
+  const Cell type = panels.layout.cell;
+  if (panels.layout.is_squeezed()) {
+    std::fill_n(values, panels.layout.columns, 0.0F);
+    for_each_kept(panels, row, [&](int64_t column, const std::byte* cell) {
+      values[column] = load_float(type, cell);
+    });
+    return;
+  }
   for_each_step(panels, row, [&](std::byte* step, int64_t column, int64_t count) {
     for (int64_t i = 0; i < count; ++i) {
-      const uint16_t* cell = &half_cell(step, i, row % kPanelRows);
-      values[column + i] = is_float16 ? hwy::F32FromF16Mem(cell) : hwy::F32FromBF16Mem(cell);
+      values[column + i] = load_float(type, &half_cell(step, i, row % kPanelRows));
     }
   });
 }
 
 }  // namespace
 
+void pack_mask(const Panels& panels, int64_t row, const uint8_t* kept) {
+  uint32_t* const masks = panels.masks(row / kPanelRows);
+  for (int64_t column = 0, columns = panels.layout.columns; column < columns; ++column) {
+    masks[column] |= uint32_t{kept[column]} << (row % kPanelRows);
+  }
+}
+
+void unpack_mask(const Panels& panels, int64_t row, uint8_t* kept) {
+  const uint32_t* const masks = panels.masks(row / kPanelRows);
+  for (int64_t column = 0, columns = panels.layout.columns; column < columns; ++column) {
+    kept[column] = (masks[column] >> (row % kPanelRows)) & 1U;
+  }
+}
+
+void build_index(const Panels& panels) {
+  int64_t cells = 0;
+  for (int64_t panel = 0; panel < panels.layout.panels(); ++panel) {
+    panels.index()[panel] = cells;
+    for (const uint32_t mask : std::span(panels.masks(panel), panels.layout.columns)) {
+      cells += std::popcount(mask);
+    }
+  }
+}
+
 void pack_row(const Panels& panels, int64_t row, const void* cells) {
   const PanelLayout& layout = panels.layout;
+  if (layout.is_squeezed()) {
+    const int64_t size = layout.float_bytes();
+    for_each_kept(panels, row, [&](int64_t column, std::byte* cell) {
+      std::memcpy(cell, static_cast<const std::byte*>(cells) + column * size, size);
+    });
+    return;
+  }
   const int64_t lane = row % kPanelRows;
   const auto store = [&](std::byte* step, int64_t column, int64_t count) {
     if (layout.has_codes()) {
@@ -92,6 +150,14 @@ void pack_row(const Panels& panels, int64_t row, const void* cells) {
 
 void unpack_row(const Panels& panels, int64_t row, void* cells) {
   const PanelLayout& layout = panels.layout;
+  if (layout.is_squeezed()) {
+    const int64_t size = layout.float_bytes();
+    std::memset(cells, 0, layout.columns * size);
+    for_each_kept(panels, row, [&](int64_t column, const std::byte* cell) {
+      std::memcpy(static_cast<std::byte*>(cells) + column * size, cell, size);
+    });
+    return;
+  }
   const int64_t lane = row % kPanelRows;
   const auto load = [&](std::byte* step, int64_t column, int64_t count) {
     if (layout.has_codes()) {
@@ -128,7 +194,7 @@ void unpack_groups(const PanelLayout& layout, int64_t row, const std::byte* arra
 void dequantize_row(const Panels& panels, int64_t row, float* values) {
   const PanelLayout& layout = panels.layout;
   if (!layout.has_codes()) {
-    dequantize_halves(panels, row, values);
+    dequantize_floats(panels, row, values);
     return;
   }
   const std::byte* const scales = panels.scales();
@@ -153,6 +219,11 @@ void dequantize_row(const Panels& panels, int64_t row, float* values) {
     }
   };
   for_each_step(panels, row, decode);
+  if (!layout.masked) return;
+  const uint32_t* const masks = panels.masks(row / kPanelRows);
+  for (int64_t column = 0; column < layout.columns; ++column) {
+    if (((masks[column] >> (row % kPanelRows)) & 1U) == 0) values[column] = 0;
+  }
 }
 
 }  // namespace torchsmash::kernels

@@ -9,6 +9,10 @@
 //   bytes    [2 halves][32 rows][4 bytes]  half h, byte i holds column 4h + i
 //   16-bit   [8 columns][32 rows]
 // Scales and shifts lie apart, as [panel][group][32 rows], which keeps the cells aligned.
+//
+// A masked matrix also has a 32-bit word for each [panel][column], whose bits are the rows that are
+// kept. Its codes stay where they are. Its floats are squeezed: only the kept ones are held, column
+// after column, and an index says where each panel starts.
 #pragma once
 
 #include <algorithm>
@@ -26,7 +30,7 @@ inline constexpr int kShortBlock = 8;
 constexpr int64_t divide_up(int64_t value, int64_t unit) { return (value + unit - 1) / unit; }
 constexpr int64_t round_up(int64_t value, int64_t unit) { return divide_up(value, unit) * unit; }
 
-enum class Cell { kNibble, kByte, kFloat16, kBFloat16 };
+enum class Cell { kNibble, kByte, kFloat16, kBFloat16, kFloat32 };
 
 /// How a code becomes a value.
 enum class Levels {
@@ -45,13 +49,17 @@ struct PanelLayout {
   Cell cell = Cell::kNibble;
   int64_t rows = 0;
   int64_t columns = 0;
-  int64_t group_size = 0;  ///< From 1 to `columns`; equal to it for 16-bit cells.
+  int64_t group_size = 0;  ///< From 1 to `columns`; equal to it for floats.
   Levels levels = Levels::kCentered;
   bool float32_scales = false;  ///< Scales and shifts are f16 otherwise.
   float center = 0;
   std::array<float, 16> table = {};
+  bool masked = false;  ///< `Cell::kFloat32` needs it.
+  int64_t kept = 0;     ///< If squeezed, at least the number of kept cells.
 
   constexpr bool has_codes() const { return cell == Cell::kNibble || cell == Cell::kByte; }
+  constexpr bool is_squeezed() const { return masked && !has_codes(); }
+  constexpr int64_t float_bytes() const { return cell == Cell::kFloat32 ? 4 : 2; }
   constexpr bool has_shifts() const {
     return levels == Levels::kZeroPoint || levels == Levels::kOffset;
   }
@@ -76,12 +84,21 @@ struct PanelLayout {
     return kPanelRows * kStepColumns * bits / 8;
   }
   constexpr int64_t panel_bytes() const { return padded_columns() / kStepColumns * step_bytes(); }
-  constexpr int64_t cell_bytes() const { return panels() * panel_bytes(); }
+  constexpr int64_t cell_bytes() const {
+    // A vector that starts at the last squeezed cell must still lie within the memory.
+    return is_squeezed() ? round_up(kept * float_bytes(), 64) + 64 : panels() * panel_bytes();
+  }
   constexpr int64_t scale_bytes() const {
     return has_codes() ? panels() * groups() * kPanelRows * (float32_scales ? 4 : 2) : 0;
   }
-  constexpr int64_t total_bytes() const {
+  constexpr int64_t mask_offset() const {
     return cell_bytes() + scale_bytes() * (has_shifts() ? 2 : 1);
+  }
+  constexpr int64_t index_offset() const {
+    return mask_offset() + (masked ? round_up(panels() * columns * 4, 8) : 0);
+  }
+  constexpr int64_t total_bytes() const {
+    return index_offset() + (is_squeezed() ? panels() * 8 : 0);
   }
   constexpr int64_t scale_index(int64_t row, int64_t group) const {
     return (row / kPanelRows * groups() + group) * kPanelRows + row % kPanelRows;
@@ -92,16 +109,29 @@ static_assert(PanelLayout{.rows = 8, .columns = 576, .group_size = 128}.padded_c
 static_assert(PanelLayout{.rows = 8, .columns = 20, .group_size = 7}.padded_columns() == 24);
 static_assert(PanelLayout{.rows = 64, .columns = 64, .group_size = 32}.total_bytes() == 2304);
 
-/// A packed matrix: `layout.total_bytes()` bytes of cells, then scales, then shifts.
+/// A packed matrix: `layout.total_bytes()` bytes of cells, scales, shifts, masks and the index.
 struct Panels {
   PanelLayout layout;
   std::byte* data = nullptr;  ///< Aligned to 64 bytes, and zeroed before packing.
 
   std::byte* scales() const { return data + layout.cell_bytes(); }
   std::byte* shifts() const { return scales() + layout.scale_bytes(); }
+  uint32_t* masks(int64_t panel) const {
+    return reinterpret_cast<uint32_t*>(data + layout.mask_offset()) + panel * layout.columns;
+  }
+  int64_t* index() const { return reinterpret_cast<int64_t*>(data + layout.index_offset()); }
 };
 
-/// Stores one row: `columns` codes of a byte each, or 16-bit values. Threads may pack other rows.
+/// Stores which of a row's cells are kept, given as bytes of 0 or 1. Threads may pack other panels.
+void pack_mask(const Panels& panels, int64_t row, const uint8_t* kept);
+
+/// The inverse of `pack_mask`.
+void unpack_mask(const Panels& panels, int64_t row, uint8_t* kept);
+
+/// A squeezed matrix needs this after all its masks, and before its rows.
+void build_index(const Panels& panels);
+
+/// Stores one row: `columns` codes of a byte each, or floats. Threads may pack other rows.
 void pack_row(const Panels& panels, int64_t row, const void* cells);
 
 /// The inverse of `pack_row`.

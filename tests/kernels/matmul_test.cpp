@@ -21,12 +21,33 @@ class Matrix {
         panels{layout, reinterpret_cast<std::byte*>(memory_.data())},
         values(layout.rows * layout.columns),
         sizes(values.size()) {
+    std::vector<uint8_t> kept(values.size(), 1);
+    if (layout.masked) fill_masks(kept, random);
     for (int64_t row = 0; row < layout.rows; ++row) {
-      layout.has_codes() ? fill_codes(row, random, extreme) : fill_halves(row, random);
+      if (layout.has_codes()) {
+        fill_codes(row, random, extreme);
+      } else if (layout.cell == Cell::kFloat32) {
+        fill_floats<uint32_t>(row, random);
+      } else {
+        fill_floats<uint16_t>(row, random);
+      }
     }
+    for (size_t i = 0; i < kept.size(); ++i) values[i] *= kept[i];
   }
 
  private:
+  void fill_masks(std::vector<uint8_t>& kept, std::mt19937& random) const {
+    const unsigned tenths = random() % 11;
+    for (uint8_t& flag : kept) flag = random() % 10 < tenths;
+    std::vector<uint8_t> again(kept.size());
+    for (int64_t row = 0; row < panels.layout.rows; ++row) {
+      pack_mask(panels, row, &kept[row * panels.layout.columns]);
+      unpack_mask(panels, row, &again[row * panels.layout.columns]);
+    }
+    EXPECT_EQ(again, kept);
+    if (panels.layout.is_squeezed()) build_index(panels);
+  }
+
   void fill_codes(int64_t row, std::mt19937& random, bool extreme) {
     const PanelLayout& layout = panels.layout;
     const unsigned count = layout.cell == Cell::kNibble ? 16 : 256;
@@ -63,16 +84,18 @@ class Matrix {
     EXPECT_EQ(again, codes);
   }
 
-  void fill_halves(int64_t row, std::mt19937& random) {
+  template <typename Bits>
+  void fill_floats(int64_t row, std::mt19937& random) {
     const PanelLayout& layout = panels.layout;
-    const int fraction_bits = layout.cell == Cell::kFloat16 ? 10 : 7;
+    const int fraction_bits = layout.cell == Cell::kFloat16 ? 10 : sizeof(Bits) == 4 ? 23 : 7;
     const int bias = layout.cell == Cell::kFloat16 ? 15 : 127;
-    std::vector<uint16_t> cells(layout.columns);
+    std::vector<Bits> cells(layout.columns);
     for (int64_t c = 0; c < layout.columns; ++c) {
       const unsigned sign = random() % 2;
       const int exponent = static_cast<int>(random() % 8) - 6;
       const unsigned fraction = random() % (1U << fraction_bits);
-      cells[c] = sign << 15U | static_cast<unsigned>(exponent + bias) << fraction_bits | fraction;
+      cells[c] = sign << (8 * sizeof(Bits) - 1) |
+                 static_cast<unsigned>(exponent + bias) << fraction_bits | fraction;
       const double size = std::ldexp(1 + std::ldexp(fraction, -fraction_bits), exponent);
       sizes[row * layout.columns + c] = size;
       values[row * layout.columns + c] = sign == 0 ? size : -size;
@@ -193,6 +216,11 @@ constexpr Format kFormats[] = {
                 1}}},
     {"Float16", {.cell = Cell::kFloat16}},
     {"BFloat16", {.cell = Cell::kBFloat16}},
+    {"MaskedNibbles", {.cell = Cell::kNibble, .levels = Levels::kOffset, .masked = true}},
+    {"MaskedBytes", {.cell = Cell::kByte, .levels = Levels::kOffset, .masked = true}},
+    {"SqueezedFloat16", {.cell = Cell::kFloat16, .masked = true}},
+    {"SqueezedBFloat16", {.cell = Cell::kBFloat16, .masked = true}},
+    {"SqueezedFloat32", {.cell = Cell::kFloat32, .masked = true}},
 };
 
 class MatmulTest : public ::testing::TestWithParam<Format> {
@@ -201,6 +229,7 @@ class MatmulTest : public ::testing::TestWithParam<Format> {
     PanelLayout layout = GetParam().layout;
     layout.rows = rows;
     layout.columns = columns;
+    layout.kept = rows * columns;
     layout.group_size = layout.has_codes() ? std::min(group_size, columns) : columns;
     return layout;
   }
