@@ -13,13 +13,20 @@ torchsmash_test(kernel_tests SOURCES kernels/matmul_test.cpp LIBRARIES torchsmas
 torchsmash_test(library_tests
   SOURCES
     algorithms/algorithms_test.cpp
+    algorithms/pruning_test.cpp
     evaluation/agent_test.cpp
     io/model_file_test.cpp
     io/text_test.cpp
     runtime/serialization_test.cpp
+    smash/checkpoint_test.cpp
     smash/config_test.cpp
     smash/smash_test.cpp
+    smash/sparse_quantize_test.cpp
+    sparsity/data_norm_sparsifier_test.cpp
+    sparsity/data_scheduler_test.cpp
+    sparsity/data_sparsifier_test.cpp
     weights/layers_test.cpp
+    weights/sparse_encoding_test.cpp
     weights/tensor_internals_test.cpp
     weights/virtual_weight_test.cpp
   LIBRARIES torchsmash::torchsmash)
@@ -37,4 +44,7 @@ if(TORCHSMASH_HUB)
   add_executable(logits oracle/logits.cpp)
   target_link_libraries(logits PRIVATE torchsmash::hub)
   torchsmash_use_libtorch(logits)
+  add_executable(sparsify oracle/sparsify.cpp)
+  target_link_libraries(sparsify PRIVATE torchsmash::torchsmash)
+  torchsmash_use_libtorch(sparsify)
 endif()

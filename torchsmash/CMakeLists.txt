@@ -9,6 +9,7 @@ add_library(torchsmash_runtime SHARED
   runtime/module_file.cpp
   runtime/module_tensors.cpp
   runtime/serialization.cpp
+  weights/bitmask.cpp
   weights/compressed_weight.cpp
   weights/dispatch.cpp
   weights/dispatch_layers.cpp
@@ -16,7 +17,10 @@ add_library(torchsmash_runtime SHARED
   weights/dispatch_views.cpp
   weights/fused_ops.cpp
   weights/packed_weight.cpp
+  weights/repacking.cpp
   weights/rounding.cpp
+  weights/sparse_encoding.cpp
+  weights/stored_rows.cpp
   weights/tensor_internals.cpp
   weights/virtual_weight.cpp
   weights/weight_memory.cpp)
@@ -39,7 +43,10 @@ torchsmash_use_libtorch(torchsmash_runtime)
 add_library(torchsmash STATIC
   algorithms/algorithm.cpp
   algorithms/half.cpp
+  algorithms/magnitude.cpp
+  algorithms/random.cpp
   algorithms/rtn.cpp
+  algorithms/scored_pruning.cpp
   data/data_module.cpp
   evaluation/agent.cpp
   evaluation/efficiency.cpp
@@ -51,10 +58,23 @@ add_library(torchsmash STATIC
   model/model.cpp
   model/selection.cpp
   smash/algorithm_table.cpp
+  smash/checkpoint.cpp
+  smash/compressor.cpp
   smash/config.cpp
+  smash/export_float.cpp
+  smash/file_weights.cpp
   smash/plan.cpp
   smash/report.cpp
-  smash/smash.cpp)
+  smash/smash.cpp
+  smash/sparse_quantize.cpp
+  smash/staged.cpp
+  smash/weight_spool.cpp
+  sparsity/blocks.cpp
+  sparsity/cutoff.cpp
+  sparsity/data_norm_sparsifier.cpp
+  sparsity/data_scheduler.cpp
+  sparsity/data_sparsifier.cpp
+  sparsity/sparsifier_state.cpp)
 add_library(torchsmash::torchsmash ALIAS torchsmash)
 target_sources(torchsmash PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR} FILES
   algorithms/options.h
@@ -66,9 +86,15 @@ target_sources(torchsmash PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR
   model/role.h
   model/target_modules.h
   progress.h
+  smash/checkpoint.h
   smash/config.h
   smash/report.h
   smash/smash.h
+  smash/sparse_quantize.h
+  sparsity/data_norm_sparsifier.h
+  sparsity/data_scheduler.h
+  sparsity/data_sparsifier.h
+  sparsity/sparsifier_state.h
   torchsmash.h)
 target_link_libraries(torchsmash PUBLIC torchsmash::runtime nlohmann_json::nlohmann_json)
 torchsmash_use_libtorch(torchsmash)
@@ -115,7 +141,7 @@ target_sources(torchsmash_hub PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE
 target_link_libraries(torchsmash_hub PUBLIC torchsmash::torchsmash PRIVATE torchsmash_hub_files)
 torchsmash_use_libtorch(torchsmash_hub)
 
-add_executable(torchsmash_cli cli/commands.cpp cli/main.cpp cli/progress_bar.cpp)
+add_executable(torchsmash_cli cli/commands.cpp cli/compress_commands.cpp cli/main.cpp cli/progress_bar.cpp)
 set_target_properties(torchsmash_cli PROPERTIES OUTPUT_NAME torchsmash)
 set_source_files_properties(cli/main.cpp cli/progress_bar.cpp PROPERTIES
   SKIP_PRECOMPILE_HEADERS ON

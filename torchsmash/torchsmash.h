@@ -6,4 +6,8 @@
 #include "torchsmash/evaluation/agent.h"
 #include "torchsmash/model/model.h"
 #include "torchsmash/runtime.h"
+#include "torchsmash/smash/checkpoint.h"
 #include "torchsmash/smash/smash.h"
+#include "torchsmash/smash/sparse_quantize.h"
+#include "torchsmash/sparsity/data_norm_sparsifier.h"
+#include "torchsmash/sparsity/data_scheduler.h"

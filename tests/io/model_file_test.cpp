@@ -62,7 +62,8 @@ TEST(ModelFile, RefusesWhatItDoesNotKnowAndWhatIsDamaged) {
   };
   EXPECT_THAT(with("/version", 2), HasSubstr("format version 2"));
   EXPECT_THAT(with("/transforms", 1), HasSubstr("field \"transforms\""));
-  EXPECT_THAT(with("/weights/w/pattern", "2:4"), HasSubstr("field \"pattern\""));
+  EXPECT_THAT(with("/weights/w/tiles", 4), HasSubstr("field \"tiles\""));
+  EXPECT_THAT(with("/weights/w/pattern", {2, 4}), HasSubstr("positions are missing"));
   EXPECT_THAT(with("/weights/w/parts/-", "rotation"), HasSubstr("part \"rotation\""));
   EXPECT_THAT(with("/weights/w/parts/-", "offsets"), HasSubstr("lacks its offsets"));
   EXPECT_THAT(with("/weights/w/bits", 5), HasSubstr("values have shape [4, 20], not [4, 25]"));

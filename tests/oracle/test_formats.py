@@ -17,6 +17,29 @@ def unpack(packed, bits, count):
     return np.packbits(flat.reshape(len(packed), count, bits), axis=2, bitorder="little")[..., 0]
 
 
+def stored_columns(entry, parts, columns):
+    """For each row, the columns of its stored values. Those past the end are padding."""
+    if "bitmask" in parts:
+        return [np.flatnonzero(row) for row in unpack(parts["bitmask"], 1, columns)]
+    if "positions" in parts:
+        kept, run = entry["pattern"]
+        starts = np.arange(0, columns, run).repeat(kept)
+        return starts + unpack(parts["positions"], run.bit_length() - 1, len(starts))
+    return [np.arange(columns)] * len(parts["values"])
+
+
+def spread(entry, parts, rows, columns):
+    """The codes as a matrix, and which of them are stored."""
+    codes, stored = np.zeros((rows, columns), np.uint8), np.zeros((rows, columns), bool)
+    values = parts["values"].reshape(1, -1)
+    for row, places in enumerate(stored_columns(entry, parts, columns)):
+        own, values = np.hsplit(values, [-(-len(places) * entry["bits"] // 8)])
+        real = places < columns
+        codes[row, places[real]] = unpack(own, entry["bits"], len(places))[0, real]
+        stored[row, places[real]] = True
+    return codes, stored
+
+
 def matrices(path):
     """Yields each compressed weight's name, axes and float32 matrix."""
     with safe_open(path, "np") as file:
@@ -25,7 +48,7 @@ def matrices(path):
             bits, scales = entry["bits"], parts["scales"].astype(np.float32)
             columns = np.prod(entry["shape"]) // len(scales)
             group = np.arange(columns) // entry["group_size"]
-            codes = unpack(parts["values"], bits, columns)
+            codes, stored = spread(entry, parts, len(scales), columns)
             if "codebook" in parts:
                 levels = parts["codebook"][codes]
             elif "zero_points" in parts:
@@ -33,7 +56,7 @@ def matrices(path):
                 levels = codes.astype(np.float32) - zeros[:, group]
             else:
                 levels = codes.astype(np.float32) - 2 ** (bits - 1)
-            yield name, entry["axes"], levels * scales[:, group]
+            yield name, entry["axes"], np.where(stored, levels * scales[:, group], 0)
 
 
 def check_against_gguf(cli, folder, output, name):
@@ -72,13 +95,22 @@ def test_ties_zeros_and_tiny_blocks_equal_gguf(cli, tiny_model, tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    "options",
-    ["bits=3,group_size=20,symmetric=false", "bits=7,group_size=row", "codebook=nf4", "bits=2"],
+    ("options", "pruner"),
+    [
+        ("bits=3,group_size=20,symmetric=false", None),
+        ("bits=7,group_size=row", None),
+        ("codebook=nf4", None),
+        ("bits=2", None),
+        ("bits=5,symmetric=false", "magnitude:sparsity=0.7"),
+        ("codebook=iq4_nl", "magnitude:pattern=2:4"),
+        ("bits=3", "random:pattern=2:8"),
+    ],
 )
-def test_the_documented_values_are_the_ones_that_run(cli, tiny_model, tmp_path, options):
-    folder = tiny_model("gpt2")
+def test_the_documented_values_are_the_ones_that_run(cli, tiny_model, tmp_path, options, pruner):
+    folder = tiny_model("gpt2", n_inner=70)
     output = tmp_path / "out"
-    cli.json("smash", folder, "-o", output, "-a", f"rtn:{options},activations=float,include=*")
+    algorithms = ["-a", f"rtn:{options},activations=float,include=*"]
+    cli.json("smash", folder, "-o", output, *algorithms, *(["-a", pruner] if pruner else []))
     tensors = load_file(folder / "model.safetensors")
     for name, axes, matrix in matrices(output):
         tensors[name] = torch.from_numpy(matrix).permute(axes).contiguous()

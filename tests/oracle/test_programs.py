@@ -71,7 +71,8 @@ def test_the_instruction_set_can_be_chosen(cli, model):
 def test_listed_defaults_are_accepted(cli, tiny_model):
     listing = cli.json("algorithms")
     assert {metric["name"] for metric in listing["metrics"]} >= {"perplexity", "latency"}
-    assert [algorithm["name"] for algorithm in listing["algorithms"]] == ["rtn", "half"]
+    names = [algorithm["name"] for algorithm in listing["algorithms"]]
+    assert names == ["magnitude", "random", "rtn", "half"]
     for algorithm in listing["algorithms"]:
         options = ",".join(f"{o['name']}={o['default']}" for o in algorithm["options"])
         report = cli.json(

@@ -153,19 +153,33 @@ TEST_F(Serialization, AnUninitializedModuleTouchesNoMemoryAndNoGenerator) {
   EXPECT_GT(at::zeros({9}).normal_().norm().item<double>(), 0);
 }
 
-/// The fixture was written by the first release, and must never be written again.
-TEST_F(Serialization, OpensAFileOfFormatVersion1) {
+/// Checks the output that the file records. A fixture must never be written again.
+Net open_fixture(const char* path) {
   Net net;
-  const Attachments attachments = load(net, FIXTURES "/format-v1.safetensors");
+  const Attachments attachments = load(net, path);
   const auto expected =
       nlohmann::json::parse(attachments.at("output.json")).get<std::vector<float>>();
   EXPECT_TRUE(
       close(net.forward(at::linspace(-1, 1, 40).unsqueeze(0))[0], at::tensor(expected), 0.01));
+  return net;
+}
+
+TEST_F(Serialization, OpensAFileOfFormatVersion1) {
+  open_fixture(FIXTURES "/format-v1.safetensors");
   const SmashReport report = inspect(FIXTURES "/format-v1.safetensors");
   EXPECT_EQ(report["first.weight"].format, "int3-g16-zp");
   EXPECT_EQ(report["rest.0.weight"].format, "nf4-g32");
   EXPECT_EQ(report["rest.2.weight"].format, "f16");
   EXPECT_EQ(report["first.weight"].role, Role::kLinear);
+}
+
+TEST_F(Serialization, OpensSparseWeightsOfFormatVersion1) {
+  const Net net = open_fixture(FIXTURES "/format-v1-sparse.safetensors");
+  const SmashReport report = inspect(FIXTURES "/format-v1-sparse.safetensors");
+  EXPECT_EQ(report["first.weight"].format, "int4-g16-zp+2:4");
+  EXPECT_EQ(report["rest.0.weight"].format, "iq4_nl-g32+bitmask");
+  EXPECT_EQ(report["rest.2.weight"].format, "f32+bitmask");
+  EXPECT_FALSE(is_packed(net.named_parameters()["rest.2.weight"]));
 }
 
 }  // namespace

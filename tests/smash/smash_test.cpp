@@ -229,9 +229,7 @@ TEST_F(Smash, PrunedWeightsStayZero) {
   const auto net = std::make_shared<Net>();
   const Tensor keep = at::rand({64, 40}) > 0.5;
   mask(net->first->weight, keep);
-  EXPECT_THAT(error_of([&] { smash(net, SmashConfig().add("rtn:codebook=iq4_nl")); }),
-              AllOf(HasSubstr("first.weight"), HasSubstr("no level for zero")));
-  smash(net, SmashConfig().add("rtn:symmetric=false"));
+  smash(net, SmashConfig().add("rtn:codebook=iq4_nl"));
   EXPECT_TRUE(net->first->weight.masked_select(~keep).eq(0).all().item<bool>());
 }
 

@@ -35,6 +35,8 @@ inline ::testing::AssertionResult close(const Tensor& actual, const Tensor& expe
   return ::testing::AssertionFailure() << "off by " << error << ", more than " << bound;
 }
 
+inline int64_t zeros_of(const Tensor& tensor) { return dense(tensor).eq(0).sum().item<int64_t>(); }
+
 /// Packs `weight` with float activations, and returns the values that it now stands for.
 inline Tensor pack_at(const Tensor& weight, int bits, int64_t output_axis = 0) {
   CompressedWeight compressed = round_to_nearest(

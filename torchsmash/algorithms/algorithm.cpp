@@ -7,11 +7,49 @@
 #include "torchsmash/io/text.h"
 
 namespace torchsmash {
+namespace {
+
+/// Takes text or a list of two.
+std::optional<nlohmann::json> parse_pair(const Option& option, nlohmann::json value) {
+  if (value.is_string()) {
+    const std::string text = normalized(value.get<std::string>());
+    const size_t middle = text.find(option.separator);
+    if (middle == std::string::npos) return std::nullopt;
+    value = nlohmann::json::array({text.substr(0, middle), text.substr(middle + 1)});
+  }
+  if (!value.is_array() || value.size() != 2) return std::nullopt;
+  const Option integer{.default_value = 0, .least = option.least, .most = option.most};
+  const auto first = integer.parse(value[0]);
+  const auto second = integer.parse(value[1]);
+  if (!first || !second) return std::nullopt;
+  return std::make_optional<nlohmann::json>(first->dump() + option.separator + second->dump());
+}
+
+/// Takes ".5" and "50%" too, which are not JSON.
+nlohmann::json parse_real(const std::string& text) {
+  const bool is_percent = text.ends_with('%');
+  const std::string digits =
+      (text.starts_with('.') ? "0" : "") + text.substr(0, text.size() - is_percent);
+  const nlohmann::json number = nlohmann::json::parse(digits, nullptr, /*allow_exceptions=*/false);
+  return number.is_number() && is_percent ? nlohmann::json(number.get<double>() / 100) : number;
+}
+
+}  // namespace
+
+std::array<int64_t, 2> split_pair(const nlohmann::json& value) {
+  const auto text = value.get<std::string>();
+  size_t middle = 0;
+  const int64_t first = std::stoll(text, &middle);
+  return {first, std::stoll(text.substr(middle + 1))};
+}
 
 std::string Option::allowed() const {
   if (default_value.is_boolean()) return "true or false";
   std::vector<std::string> parts = choices;
-  if (default_value.is_number()) {
+  if (separator != 0) {
+    parts.insert(parts.begin(),
+                 fmt::format("two numbers from {} to {} as in 2{}4", least, most, separator));
+  } else if (default_value.is_number()) {
     parts.insert(parts.begin(), most == INT64_MAX ? fmt::format("{} and up", least)
                                                   : fmt::format("{} to {}", least, most));
   }
@@ -25,18 +63,24 @@ std::optional<nlohmann::json> Option::parse(const nlohmann::json& value) const {
   if (value.is_string()) {
     const std::string word = normalized(value.get<std::string>());
     if (std::ranges::count(choices, word) > 0) return std::make_optional<nlohmann::json>(word);
-    plain = nlohmann::json::parse(word, nullptr, /*allow_exceptions=*/false);
+    plain = default_value.is_number_float()
+                ? parse_real(word)
+                : nlohmann::json::parse(word, nullptr, /*allow_exceptions=*/false);
   }
+  if (separator != 0) return parse_pair(*this, value);
   if (default_value.is_boolean()) {
     if (plain == 0 || plain == 1) plain = plain == 1;
     if (plain.is_boolean()) return std::make_optional(plain);
   } else if (default_value.is_number() && plain.is_number()) {
     constexpr double kLargestExact = 0x1p53;
     const auto number = plain.get<double>();
-    if (number == std::trunc(number) && number >= static_cast<double>(least) &&
-        number <= std::min(static_cast<double>(most), kLargestExact)) {
-      return std::make_optional<nlohmann::json>(static_cast<int64_t>(number));
+    if (!(number >= static_cast<double>(least) &&
+          number <= std::min(static_cast<double>(most), kLargestExact))) {
+      return std::nullopt;
     }
+    if (default_value.is_number_float()) return std::make_optional<nlohmann::json>(number);
+    if (number == std::trunc(number))
+      return std::make_optional<nlohmann::json>(static_cast<int64_t>(number));
   }
   return std::nullopt;
 }

@@ -1,20 +1,19 @@
 #include "torchsmash/algorithms/algorithm.h"
 #include "torchsmash/algorithms/options.h"
 #include "torchsmash/model/selection.h"
-#include "torchsmash/weights/matrix.h"
+#include "torchsmash/weights/sparse_encoding.h"
 
 namespace torchsmash {
 namespace {
 
 Outcome compress(const WeightInput& input, const nlohmann::json& options) {
   const at::ScalarType type = options.at("dtype") == "f16" ? at::kHalf : at::kBFloat16;
-  const at::Tensor values = to_matrix(input.values, input.axes).to(type);
+  const at::Tensor values = input.matrix.to(type);
   if (!values.isfinite().all().item<bool>()) {
     return {.remark = type == at::kHalf ? "too large for f16; dtype=bf16 holds more"
                                         : "too large for bf16"};
   }
-  return {
-      CompressedWeight{.shape = input.values.sizes().vec(), .axes = input.axes, .values = values}};
+  return {float_weight(values)};
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <array>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -18,6 +19,36 @@ struct Half {
   enum class Type { kFloat16, kBFloat16 };
 
   Type dtype = Type::kFloat16;
+  TargetModules target_modules = {};
+
+  nlohmann::json to_json() const;
+};
+
+/// Whether each weight loses the same share, or all are ranked together.
+enum class Scope { kLayer, kGlobal };
+
+/// `magnitude`: prunes the smallest weights. Needs no data.
+struct Magnitude {
+  static constexpr const char* kName = "magnitude";
+
+  std::optional<double> sparsity = {};  ///< The share to prune, 0 to 1; by default a half.
+  Scope scope = Scope::kLayer;
+  std::array<int64_t, 2> block = {1, 1};  ///< Outputs and inputs that are pruned together.
+  NmPattern pattern = {};                 ///< Such as {2, 4}, which settles all of the above.
+  TargetModules target_modules = {};
+
+  nlohmann::json to_json() const;
+};
+
+/// `random`: prunes by chance, as a baseline. Its options are those of `Magnitude`, and a seed.
+struct Random {
+  static constexpr const char* kName = "random";
+
+  std::optional<double> sparsity = {};
+  Scope scope = Scope::kLayer;
+  std::array<int64_t, 2> block = {1, 1};
+  NmPattern pattern = {};
+  int64_t seed = 0;
   TargetModules target_modules = {};
 
   nlohmann::json to_json() const;

@@ -42,10 +42,7 @@ Outcome round(const WeightInput& input, const json& options) {
   const CodeFormat format = {.grid = grid_of(options),
                              .bits = options.at("bits").get<int>(),
                              .group_size = size == "row" ? Rtn::kWholeRow : size.get<int64_t>()};
-  if (input.masked && format.grid == Grid::kIq4Nl) {
-    fail("it is masked, and iq4_nl has no level for zero; choose nf4 or plain codes");
-  }
-  Outcome outcome{round_to_nearest(input.values, input.axes, format)};
+  Outcome outcome{round_to_nearest(input.matrix, {0, 1}, format)};
   if (options.at("activations") == "float") outcome.weight->activations = Activations::kFloat;
   if (options.at("format") != "none" && outcome.weight->scales.scalar_type() != at::kHalf) {
     outcome.remark = "has f32 scales, since they are too large for f16";

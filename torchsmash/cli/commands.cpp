@@ -8,7 +8,7 @@
 #include "torchsmash/fail.h"
 #include "torchsmash/hub.h"
 #include "torchsmash/hub/repository.h"
-#include "torchsmash/io/files.h"
+
 #include "torchsmash/io/text.h"
 #include "torchsmash/smash/algorithm_table.h"
 
@@ -17,52 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using nlohmann::json;
-
-/// Generated text can stop inside a character, and a path can be any bytes.
-void print(const json& value) {
-  std::cout << value.dump(2, ' ', false, json::error_handler_t::replace) << '\n';
-}
-
-SmashConfig config_of(const SmashArguments& arguments) {
-  SmashConfig config = arguments.config ? SmashConfig::from_file(*arguments.config) : SmashConfig();
-  for (const std::string& algorithm : arguments.algorithms) config.add(algorithm);
-  TargetModules targets = config.target_modules();
-  std::ranges::copy(arguments.include, std::back_inserter(targets.include));
-  std::ranges::copy(arguments.exclude, std::back_inserter(targets.exclude));
-  config.set_target_modules(std::move(targets));
-  if (arguments.strict) config.set_strict(true);
-  return config;
-}
-
-/// Finds out before the long work whether its result could be saved, and would replace no input.
-void check_output(const SmashArguments& arguments) {
-  if (arguments.output.empty()) fail("name the output file with -o, or pass --dry-run");
-  std::vector<fs::path> inputs = {arguments.model, arguments.config.value_or(""),
-                                  arguments.data.value_or("")};
-  std::error_code absent;
-  const bool is_folder = fs::is_directory(arguments.model, absent);
-  if (is_folder) {
-    const auto files = hub::open_repository(arguments.model, {});
-    std::ranges::copy(hub::weight_files(*files, arguments.model), std::back_inserter(inputs));
-    // Even where it does not exist yet, this file would hide the shards.
-    inputs.push_back(fs::path(arguments.model) / "model.safetensors");
-  }
-  const fs::path folder =
-      is_folder ? fs::path(arguments.model) : fs::path(arguments.model).parent_path();
-  for (const char* name : {"config.json", "generation_config.json", "tokenizer.json",
-                           "model.safetensors.index.json"}) {
-    inputs.push_back(folder / name);
-  }
-  const auto resolved = [&](const fs::path& path) {
-    return fs::weakly_canonical(fs::absolute(path, absent), absent);
-  };
-  for (const fs::path& input : inputs) {
-    if (!input.empty() && resolved(input) == resolved(arguments.output)) {
-      fail("'{}' is an input, and the output would replace it; choose another", arguments.output);
-    }
-  }
-  const OutputFile trial(arguments.output);
-}
 
 TextOptions text_options(const hub::LanguageModel& model, std::optional<int64_t> context,
                          std::optional<int64_t> max_tokens) {
@@ -106,40 +60,9 @@ DataModule data_of(const EvalArguments& arguments, const std::vector<std::string
 
 void set_threads(int count) { at::set_num_threads(count); }
 
-void run_smash(const SmashArguments& arguments, const Common& common) {
-  SmashConfig config = config_of(arguments);
-  if (!arguments.dry_run) check_output(arguments);
-  const hub::LanguageModel model = hub::load_language_model(
-      arguments.model, {.dtype = std::nullopt, .progress = common.progress});
-  if (arguments.data) {
-    config.add_tokenizer(model.tokenizer());
-    // The data only shows how weights are used, for which a few tokens do.
-    constexpr int64_t kProbeTokens = 16;
-    config.add_data(*arguments.data, text_options(model, {}, kProbeTokens));
-  }
-  json result = {{"model", arguments.model}, {"original_file_bytes", model.disk_bytes()}};
-  SmashReport report;
-  std::string ending = "Dry run: nothing was written";
-  if (arguments.dry_run) {
-    report = preview(model, config, common.progress);
-  } else {
-    const int64_t original_bytes = model.disk_bytes();
-    const SmashedModel smashed = smash(model, config, common.progress);
-    smashed.save(arguments.output);
-    report = smashed.report();
-    const auto bytes = static_cast<int64_t>(fs::file_size(arguments.output));
-    result.update({{"output", arguments.output},
-                   {"file_bytes", bytes},
-                   {"config", smashed.config().to_json()}});
-    ending = fmt::format("Wrote {}: {}, from {}", arguments.output, format_bytes(bytes),
-                         format_bytes(original_bytes));
-  }
-  if (common.json) {
-    result.update(report.to_json());
-    print(result);
-  } else {
-    std::cout << report << ending << '\n';
-  }
+// Generated text can stop inside a character, and a path can be any bytes.
+void print(const json& value) {
+  std::cout << value.dump(2, ' ', false, json::error_handler_t::replace) << '\n';
 }
 
 void run_eval(const EvalArguments& arguments, const Common& common) {

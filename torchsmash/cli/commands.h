@@ -1,6 +1,8 @@
 // What each command does, apart from how its arguments are parsed.
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -35,6 +37,12 @@ struct EvalArguments {
   std::optional<int64_t> max_tokens;
 };
 
+struct ExportArguments {
+  std::string model;
+  std::string output;
+  std::string to;
+};
+
 struct GenerateArguments {
   std::string model;
   std::string prompt;
@@ -45,9 +53,13 @@ struct GenerateArguments {
 
 void set_threads(int count);
 
+/// To standard output, with invalid UTF-8 replaced.
+void print(const nlohmann::json& value);
+
 void run_smash(const SmashArguments& arguments, const Common& common);
 void run_eval(const EvalArguments& arguments, const Common& common);
 void run_inspect(const std::string& model, const Common& common);
+void run_export(const ExportArguments& arguments, const Common& common);
 void run_generate(const GenerateArguments& arguments, const Common& common);
 void run_algorithms(const Common& common);
 

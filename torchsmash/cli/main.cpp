@@ -23,7 +23,8 @@ CLI::Range at_least(int64_t least) { return {least, int64_t{1} << 40U, ""}; }
 void add_smash(CLI::App& app, const Common& common) {
   const auto a = std::make_shared<SmashArguments>();
   CLI::App* command = app.add_subcommand("smash", "Compress a model into one file");
-  command->add_option("MODEL", a->model, kModelHelp)->required();
+  command->add_option("MODEL", a->model, "A Hugging Face id or folder, or a safetensors file")
+      ->required();
   command->add_option("-o,--output", a->output, "The safetensors file to write");
   repeatable(command->add_option("-a,--algorithm", a->algorithms,
                                  "NAME[:key=value,...]; by default rtn:bits=8"));
@@ -59,6 +60,15 @@ void add_inspect(CLI::App& app, const Common& common) {
   command->callback([model, &common] { run_inspect(*model, common); });
 }
 
+void add_export(CLI::App& app, const Common& common) {
+  const auto a = std::make_shared<ExportArguments>();
+  CLI::App* command = app.add_subcommand("export", "Write a compressed model for other programs");
+  command->add_option("MODEL", a->model, "A file written by smash")->required();
+  command->add_option("-o,--output", a->output, "The file to write")->required();
+  command->add_option("--to", a->to, "float: plain safetensors in float32")->required();
+  command->callback([a, &common] { run_export(*a, common); });
+}
+
 void add_generate(CLI::App& app, const Common& common) {
   const auto a = std::make_shared<GenerateArguments>();
   CLI::App* command = app.add_subcommand("generate", "Continue a text");
@@ -80,6 +90,7 @@ int run(int argc, char** argv) {
   add_smash(app, common);
   add_eval(app, common);
   add_inspect(app, common);
+  add_export(app, common);
   add_generate(app, common);
   app.add_subcommand("algorithms", "List the algorithms and metrics, with their options")
       ->callback([&common] { run_algorithms(common); });

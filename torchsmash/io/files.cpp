@@ -9,6 +9,7 @@
 #include <fstream>
 #include <sstream>
 #include <system_error>
+#include <utility>
 
 #include "torchsmash/fail.h"
 
@@ -90,6 +91,25 @@ void OutputFile::commit() {
 
 void OutputFile::fail_with_errno() const {
   fail_system("cannot write '{}': {}", path_.string(), errno_text());
+}
+
+ScratchFile::ScratchFile(const fs::path& output) : out_(output), in_(out_.temporary_) {
+  ::unlink(std::exchange(out_.temporary_, {}).c_str());
+}
+
+int64_t ScratchFile::append(std::span<const std::byte> bytes) {
+  out_.write(bytes);
+  return std::exchange(size_, size_ + std::ssize(bytes));
+}
+
+void refuse_to_replace(const fs::path& input, const fs::path& output) {
+  std::error_code absent;
+  const auto resolved = [&](const fs::path& path) {
+    return fs::weakly_canonical(fs::absolute(path, absent), absent);
+  };
+  if (!input.empty() && resolved(input) == resolved(output)) {
+    fail("'{}' is an input, and the output would replace it; choose another", output.string());
+  }
 }
 
 std::string read_file(const fs::path& path) {

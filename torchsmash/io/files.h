@@ -38,12 +38,31 @@ class OutputFile {
   void commit();
 
  private:
+  friend class ScratchFile;
   [[noreturn]] void fail_with_errno() const;
 
   std::filesystem::path path_;
   std::filesystem::path temporary_;
   int descriptor_ = -1;
 };
+
+/// A file without a name, on the disk where `output` will be, for what does not fit in memory.
+class ScratchFile {
+ public:
+  explicit ScratchFile(const std::filesystem::path& output);
+
+  /// Returns where the bytes start.
+  int64_t append(std::span<const std::byte> bytes);
+  void read(int64_t offset, std::span<std::byte> out) const { in_.read(offset, out); }
+
+ private:
+  OutputFile out_;
+  InputFile in_;
+  int64_t size_ = 0;
+};
+
+/// Throws if writing `output` would replace `input`.
+void refuse_to_replace(const std::filesystem::path& input, const std::filesystem::path& output);
 
 /// Every byte of a file or pipe.
 std::string read_file(const std::filesystem::path& path);

@@ -15,9 +15,25 @@ namespace torchsmash {
 
 inline constexpr int kFormatVersion = 1;
 
+struct Part {
+  std::string_view name;
+  at::Tensor CompressedWeight::* tensor;
+
+  /// The name of this part's tensor in a file.
+  std::string of(const std::string& weight) const { return weight + '.' + std::string(name); }
+};
+
+inline constexpr Part kParts[] = {
+    {"values", &CompressedWeight::values},           {"scales", &CompressedWeight::scales},
+    {"zero_points", &CompressedWeight::zero_points}, {"offsets", &CompressedWeight::offsets},
+    {"codebook", &CompressedWeight::codebook},       {"bitmask", &CompressedWeight::bitmask},
+    {"positions", &CompressedWeight::positions},
+};
+
 struct ModelContents {
   std::map<std::string, at::Tensor> tensors;
   std::map<std::string, CompressedWeight> weights;
+  std::map<std::string, CompressedWeight> sparse_tensors;  ///< They load as ordinary tensors.
   std::map<std::string, std::string> aliases;  ///< Further names of tied tensors and weights.
   Attachments attachments;
 };
@@ -40,15 +56,35 @@ class ModelFile {
   const std::map<std::string, std::string>& aliases() const { return aliases_; }
   Attachments attachments() const;
 
-  bool is_compressed(const std::string& name) const { return weights_.contains(name); }
+  /// The metadata that other programs wrote.
+  std::map<std::string, std::string> foreign_metadata() const;
+
+  /// Whether it loads as a packed weight.
+  bool is_compressed(const std::string& name) const;
+
+  /// Whether it is stored in parts, as a compressed weight and a sparse tensor are.
+  bool has_parts(const std::string& name) const { return weights_.contains(name); }
+
+  /// For a compressed weight with codes, f32.
   at::ScalarType tensor_type(const std::string& name) const;
-  at::Tensor read_tensor(const std::string& name) const { return reader_.read(name); }
+
+  /// For what is not compressed.
+  at::Tensor read_tensor(const std::string& name) const;
+
+  /// For what has parts.
+  bool has_codes(const std::string& name) const { return weights_.at(name).weight.bits <= 8; }
+  const std::vector<int64_t>& axes(const std::string& name) const {
+    return weights_.at(name).weight.axes;
+  }
   CompressedWeight read_weight(const std::string& name) const;
+
+  const SafetensorsReader& reader() const { return reader_; }
 
  private:
   struct StoredWeight {
     CompressedWeight weight;  ///< Without its tensors.
-    std::vector<std::string> parts;
+    std::vector<const Part*> parts;
+    bool packed = true;
   };
 
   void parse_manifest(const nlohmann::json& manifest);

@@ -109,21 +109,37 @@ std::string_view safetensors_name(at::ScalarType type) {
   return found->first;
 }
 
+at::Tensor placeholder(at::IntArrayRef shape, at::ScalarType type) {
+  return at::empty(shape, at::device(at::kMeta).dtype(type));
+}
+
 int64_t Safetensors::file_bytes() const {
   size_t bytes = kLengthBytes + header_of(*this).size();
   for (const auto& [name, tensor] : tensors) bytes += tensor.nbytes();
   return static_cast<int64_t>(bytes);
 }
 
-void Safetensors::write(const std::filesystem::path& path) const {
+void Safetensors::write(const std::filesystem::path& path,
+                        const std::function<void(const std::string&, const Emit&)>& produce) const {
   const std::string header = header_of(*this);
   const uint64_t length = header.size();
   OutputFile out(path);
   out.write(std::as_bytes(std::span(&length, 1)));
   out.write(std::as_bytes(std::span(header)));
-  for (const auto& [name, tensor] : in_file_order(*this)) {
-    const at::Tensor flat = tensor.cpu().resolve_conj().contiguous();
-    out.write({static_cast<const std::byte*>(flat.const_data_ptr()), flat.nbytes()});
+  for (const NamedTensor& named : in_file_order(*this)) {
+    const at::Tensor& tensor = named.second;
+    size_t written = 0;
+    const Emit emit = [&](const at::Tensor& part) {
+      const at::Tensor flat = part.cpu().to(tensor.scalar_type()).resolve_conj().contiguous();
+      out.write({static_cast<const std::byte*>(flat.const_data_ptr()), flat.nbytes()});
+      written += flat.nbytes();
+    };
+    if (produce && tensor.is_meta()) {
+      produce(named.first, emit);
+    } else {
+      emit(tensor);
+    }
+    TORCH_INTERNAL_ASSERT(written == tensor.nbytes(), named.first);
   }
   out.commit();
 }
@@ -202,10 +218,23 @@ void SafetensorsReader::check_coverage() const {
 }
 
 at::Tensor SafetensorsReader::read(const std::string& tensor) const {
+  const std::vector<int64_t>& shape = entries_.at(tensor).shape;
+  return read(tensor, 0, c10::multiply_integers(shape)).resize_(shape);
+}
+
+at::Tensor SafetensorsReader::read(const std::string& tensor, int64_t first, int64_t count) const {
   const Entry& entry = entries_.at(tensor);
-  at::Tensor values = at::empty(entry.shape, entry.type);
-  read_bytes(data_start_ + entry.begin, values.data_ptr(), entry.end - entry.begin);
+  at::Tensor values = at::empty({count}, entry.type);
+  read_bytes(data_start_ + entry.begin + first * values.element_size(), values.data_ptr(),
+             count * values.element_size());
   return values;
+}
+
+void SafetensorsReader::stream(const std::string& tensor, const Emit& emit) const {
+  const int64_t count = c10::multiply_integers(entries_.at(tensor).shape);
+  for (int64_t first = 0; first < count; first += kStreamedElements) {
+    emit(read(tensor, first, std::min(kStreamedElements, count - first)));
+  }
 }
 
 }  // namespace torchsmash

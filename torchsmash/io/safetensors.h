@@ -5,6 +5,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -15,13 +16,25 @@
 
 namespace torchsmash {
 
+/// Takes the next elements of a tensor, in any shape.
+using Emit = std::function<void(const at::Tensor&)>;
+
+/// The elements that are handled at once where a tensor need not be whole in memory.
+inline constexpr int64_t kStreamedElements = 1 << 20;
+
+/// A tensor that has a shape and a type, but no values.
+at::Tensor placeholder(at::IntArrayRef shape, at::ScalarType type);
+
 struct Safetensors {
   std::map<std::string, at::Tensor> tensors;
   std::map<std::string, std::string> metadata;
 
   /// The size of the file that `write` makes.
   int64_t file_bytes() const;
-  void write(const std::filesystem::path& path) const;
+
+  /// `produce` gives the values of each placeholder, which are converted to its type.
+  void write(const std::filesystem::path& path,
+             const std::function<void(const std::string&, const Emit&)>& produce = {}) const;
 };
 
 /// Checks the whole header on opening, and reads tensors one at a time.
@@ -46,6 +59,12 @@ class SafetensorsReader {
   const std::map<std::string, std::string>& metadata() const { return metadata_; }
 
   at::Tensor read(const std::string& tensor) const;
+
+  /// `count` elements from `first` on, along one axis.
+  at::Tensor read(const std::string& tensor, int64_t first, int64_t count) const;
+
+  /// All elements, some at a time.
+  void stream(const std::string& tensor, const Emit& emit) const;
 
  private:
   void read_bytes(int64_t offset, void* out, int64_t count) const;

@@ -114,6 +114,17 @@ Usage decide(const Layer& layer, const Seen& seen, bool probed) {
   return {.role = Role::kLinear, .remark = fmt::format("taken as [out, in], since {}", doubt)};
 }
 
+std::vector<std::vector<at::Tensor>> probes_of(const Model& model, const DataModule& data) {
+  constexpr int64_t kMostBatches = 4;
+  std::vector<std::vector<at::Tensor>> probes;
+  for (int64_t i = 0; i < std::min(kMostBatches, data.size()); ++i)
+    probes.push_back(data.batch(i).inputs);
+  if (probes.empty() && !model.example_inputs().empty()) {
+    probes.push_back(DataModule({{model.example_inputs()}}).batch(0).inputs);
+  }
+  return probes;
+}
+
 }  // namespace
 
 std::string_view to_string(Role role) {
@@ -134,8 +145,8 @@ std::string_view to_string(Role role) {
   return "other";
 }
 
-std::vector<Layer> find_layers(const Model& model,
-                               const std::vector<std::vector<at::Tensor>>& probes) {
+std::vector<Layer> find_layers(const Model& model, const DataModule& data) {
+  const auto probes = probes_of(model, data);
   std::vector<Layer> layers;
   for (ModuleTensor& entry : tensors_of(model.module())) layers.push_back({std::move(entry)});
   std::vector<Seen> seen(layers.size());

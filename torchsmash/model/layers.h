@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "torchsmash/data/data_module.h"
 #include "torchsmash/model/model.h"
 #include "torchsmash/model/role.h"
 #include "torchsmash/runtime/module_tensors.h"
@@ -21,9 +22,9 @@ struct Layer : ModuleTensor {
   Usage usage;
 };
 
-/// Every parameter and buffer. Usage comes from watching the model on each of `probes`, the inputs
-/// of one call. For a weight that no call used as a layer, it comes from the module's type.
-std::vector<Layer> find_layers(const Model& model,
-                               const std::vector<std::vector<at::Tensor>>& probes);
+/// Every parameter and buffer. Usage comes from watching the model on the first batches of `data`,
+/// or else on its example inputs. For a weight that no call used as a layer, it comes from the
+/// module's type.
+std::vector<Layer> find_layers(const Model& model, const DataModule& data = {});
 
 }  // namespace torchsmash

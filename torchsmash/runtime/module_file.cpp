@@ -34,7 +34,7 @@ void check_fit(const ModelFile& file, const std::string& stored, const ModuleTen
     fail("'{}' has shape {} in {}, but {} in the model", entry.name(), file.shapes().at(stored),
          file.name(), tensor.sizes().vec());
   }
-  const at::ScalarType type = file.is_compressed(stored) ? at::kFloat : file.tensor_type(stored);
+  const at::ScalarType type = file.tensor_type(stored);
   if (type != tensor.scalar_type() && !(at::isFloatingType(type) && tensor.is_floating_point())) {
     fail("'{}' has type {} in {}, but {} in the model", entry.name(), c10::toString(type),
          file.name(), c10::toString(tensor.scalar_type()));
@@ -85,8 +85,10 @@ ModelContents contents_of(const torch::nn::Module& module, const Attachments& at
   for (const ModuleTensor& entry : tensors_of(module)) {
     if (is_packed(entry.tensor())) {
       contents.weights[entry.name()] = source_of(entry.tensor())->packed->unpack();
+    } else if (const at::Tensor values = dense(entry.tensor()); auto sparse = sparse_form(values)) {
+      contents.sparse_tensors[entry.name()] = *std::move(sparse);
     } else {
-      contents.tensors[entry.name()] = dense(entry.tensor());
+      contents.tensors[entry.name()] = values;
     }
     for (size_t i = 1; i < entry.names.size(); ++i) contents.aliases[entry.names[i]] = entry.name();
   }

@@ -11,8 +11,9 @@
 
 namespace torchsmash {
 
-/// Writes all parameters and buffers as one safetensors file: packed weights as they are, masked
-/// ones with their zeros, tied ones once. An existing file is replaced only on success.
+/// Writes all parameters and buffers as one safetensors file: packed weights as they are, tied
+/// ones once, and any others without their zeros if that is smaller. Masked values count as zeros.
+/// An existing file is replaced only on success.
 void save(const torch::nn::Module& module, const std::filesystem::path& path,
           const Attachments& attachments = {});
 

@@ -27,7 +27,7 @@ json parse_value(const Algorithm& algorithm, const Option& option, const json& v
   if (std::optional<json> plain = option.parse(value)) return *std::move(plain);
   std::string hint;
   for (const Option& other : algorithm.options) {
-    if (other.default_value.is_string() && other.parse(value)) {
+    if (value.is_string() && other.default_value.is_string() && other.parse(value)) {
       hint = fmt::format("; did you mean {}={}?", other.name, value.get<std::string>());
     }
   }
@@ -39,6 +39,8 @@ json parse_value(const Algorithm& algorithm, const Option& option, const json& v
 
 const std::vector<Algorithm>& algorithm_table() {
   static const std::vector<Algorithm> table = {
+      magnitude_algorithm(),
+      random_algorithm(),
       rtn_algorithm(),
       half_algorithm(),
   };

@@ -1,13 +1,18 @@
 #include "torchsmash/smash/plan.h"
 
 #include "torchsmash/fail.h"
-#include "torchsmash/io/model_file.h"
 #include "torchsmash/io/text.h"
+#include "torchsmash/weights/packed_weight.h"
+#include "torchsmash/weights/repacking.h"
+#include "torchsmash/weights/stored_rows.h"
 
 namespace torchsmash {
 namespace {
 
 using nlohmann::json;
+
+constexpr const char* kPlanAttachment = "plan.json";
+constexpr const char* kConfigAttachment = "smash_config.json";
 
 Role parse_role(const std::string& name) {
   for (const Role role :
@@ -16,8 +21,6 @@ Role parse_role(const std::string& name) {
   }
   return Role::kOther;
 }
-
-}  // namespace
 
 std::string plan_text(const SmashReport& report) {
   json plan = json::object();
@@ -28,8 +31,19 @@ std::string plan_text(const SmashReport& report) {
                          {"remark", weight.remark},
                          {"fused", weight.kernel != kDenseKernel},
                          {"original_bytes", weight.original_bytes}};
+    if (weight.zeros) plan[weight.name]["zeros"] = *weight.zeros;
   }
   return plan.dump();
+}
+
+}  // namespace
+
+Attachments attachments_of(const SmashConfig& config, const SmashReport& report) {
+  Attachments attachments = {{kConfigAttachment, config.to_json().dump()},
+                             {kPlanAttachment, plan_text(report)}};
+  if (config.processor() != nullptr) attachments.merge(config.processor()->attachments());
+  if (config.tokenizer() != nullptr) attachments.merge(config.tokenizer()->attachments());
+  return attachments;
 }
 
 void apply_plan(const Attachments& attachments, SmashReport& report) {
@@ -44,6 +58,7 @@ void apply_plan(const Attachments& attachments, SmashReport& report) {
       entry.at("skipped").get_to(weight.skipped);
       entry.at("remark").get_to(weight.remark);
       entry.at("original_bytes").get_to(weight.original_bytes);
+      if (entry.contains("zeros")) weight.zeros = entry.at("zeros").get<int64_t>();
       if (!entry.at("fused").get<bool>()) weight.kernel = kDenseKernel;
     } catch (const json::exception& error) {
       fail("the model's plan for {:?} is damaged: {}", weight.name, first_line(error));
@@ -51,12 +66,12 @@ void apply_plan(const Attachments& attachments, SmashReport& report) {
   }
 }
 
-void describe(const CompressedWeight& compressed, const PackedWeight& packed,
-              WeightReport& weight) {
+void describe(const CompressedWeight& compressed, WeightReport& weight) {
   weight.format = compressed.format();
   weight.bytes = compressed.bytes();
-  weight.resident_bytes = packed.resident_bytes();
-  if (weight.kernel != kDenseKernel) weight.kernel = packed.kernel();
+  weight.resident_bytes = layout_of(compressed).total_bytes();
+  if (weight.kernel != kDenseKernel) weight.kernel = kernel_for(compressed);
+  if (!weight.zeros && is_sparse(compressed)) weight.zeros = count_holes(compressed);
 }
 
 void describe(at::ScalarType type, WeightReport& weight) {
@@ -66,8 +81,22 @@ void describe(at::ScalarType type, WeightReport& weight) {
   weight.kernel.clear();
 }
 
+void describe_sparse_tensor(const CompressedWeight& stored, WeightReport& weight) {
+  describe(stored.values.scalar_type(), weight);
+  weight.format = stored.format();
+  weight.bytes = stored.bytes();
+  weight.zeros = count_holes(stored);
+}
+
+void append(std::string& remarks, const std::string& remark) {
+  remarks += remarks.empty() || remark.empty() ? remark : "; " + remark;
+}
+
 SmashReport inspect(const std::filesystem::path& path) {
-  const ModelFile file((SafetensorsReader(path)));
+  return inspect(ModelFile(SafetensorsReader(path)));
+}
+
+SmashReport inspect(const ModelFile& file) {
   SmashReport report;
   for (const auto& [name, shape] : file.shapes()) {
     WeightReport weight{.name = name, .shape = shape};
@@ -75,12 +104,13 @@ SmashReport inspect(const std::filesystem::path& path) {
       if (target == name) weight.tied.push_back(alias);
     }
     if (file.is_compressed(name)) {
-      const CompressedWeight compressed = file.read_weight(name);
-      describe(compressed, PackedWeight(compressed), weight);
+      describe(file.read_weight(name), weight);
+    } else if (file.has_parts(name)) {
+      describe_sparse_tensor(file.read_weight(name), weight);
     } else {
       describe(file.tensor_type(name), weight);
     }
-    weight.original_bytes = weight.bytes;
+    weight.original_bytes = file.is_compressed(name) ? weight.bytes : weight.resident_bytes;
     report.weights.push_back(std::move(weight));
   }
   apply_plan(file.attachments(), report);

@@ -6,25 +6,33 @@
 #include <string>
 
 #include "torchsmash/attachments.h"
+#include "torchsmash/io/model_file.h"
+#include "torchsmash/smash/config.h"
 #include "torchsmash/smash/report.h"
-#include "torchsmash/weights/packed_weight.h"
+#include "torchsmash/weights/compressed_weight.h"
 
 namespace torchsmash {
-
-inline constexpr const char* kPlanAttachment = "plan.json";
-inline constexpr const char* kConfigAttachment = "smash_config.json";
 
 /// The kernel of a packed weight that each call dequantizes.
 inline constexpr const char* kDenseKernel = "dense";
 
-/// What `report` says that the stored weights cannot: roles, algorithms, reasons, original sizes.
-std::string plan_text(const SmashReport& report);
+/// The config, those of its tokenizer and processor, and the plan. The plan is what `report` says
+/// that the stored weights cannot: roles, algorithms, reasons, original sizes.
+Attachments attachments_of(const SmashConfig& config, const SmashReport& report);
 
 /// Copies those facts from the plan among `attachments`, if there is one, into `report`.
 void apply_plan(const Attachments& attachments, SmashReport& report);
 
 /// Each sets the format, the sizes and, unless it is `kDenseKernel`, the kernel.
-void describe(const CompressedWeight& compressed, const PackedWeight& packed, WeightReport& weight);
+void describe(const CompressedWeight& compressed, WeightReport& weight);
 void describe(at::ScalarType type, WeightReport& weight);
+
+/// The same for a tensor that is stored sparse, but is an ordinary one in memory.
+void describe_sparse_tensor(const CompressedWeight& stored, WeightReport& weight);
+
+SmashReport inspect(const ModelFile& file);
+
+/// Adds a remark to a list of them. Either may be empty.
+void append(std::string& remarks, const std::string& remark);
 
 }  // namespace torchsmash

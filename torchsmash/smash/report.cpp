@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 #include <ostream>
+#include <set>
 
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
@@ -40,6 +41,7 @@ std::string without_numbers(const std::string& name) {
 std::string note_of(const WeightReport& weight) {
   std::vector<std::string> notes;
   if (!weight.skipped.empty()) notes.push_back("skipped: " + weight.skipped);
+  if (weight.zeros) notes.push_back(fmt::format("{:.0f}% pruned", 100 * weight.sparsity()));
   if (!weight.remark.empty()) notes.push_back(weight.remark);
   if (!weight.tied.empty())
     notes.push_back(fmt::format("tied to {}", fmt::join(weight.tied, ", ")));
@@ -67,6 +69,8 @@ int64_t WeightReport::elements() const {
 
 double WeightReport::bits() const { return 8 * ratio(bytes, elements()); }
 
+double WeightReport::sparsity() const { return ratio(zeros.value_or(0), elements()); }
+
 const WeightReport& SmashReport::operator[](const std::string& name) const {
   std::vector<std::string> names;
   for (const WeightReport& weight : weights) {
@@ -82,6 +86,20 @@ int64_t SmashReport::bytes() const { return sum(*this, &WeightReport::bytes); }
 int64_t SmashReport::resident_bytes() const { return sum(*this, &WeightReport::resident_bytes); }
 int64_t SmashReport::dense_fallbacks() const { return sum(*this, &WeightReport::dense_fallbacks); }
 double SmashReport::bits() const { return 8 * ratio(bytes(), sum(*this, &WeightReport::elements)); }
+
+double SmashReport::sparsity() const {
+  return ratio(
+      sum(*this, [](const WeightReport& weight) { return weight.zeros.value_or(0); }),
+      sum(*this, [](const WeightReport& weight) { return weight.zeros ? weight.elements() : 0; }));
+}
+
+std::string SmashReport::format() const {
+  std::set<std::string> formats;
+  for (const WeightReport& weight : weights) {
+    if (!weight.kernel.empty()) formats.insert(weight.format.substr(0, weight.format.find('+')));
+  }
+  return fmt::format("{}", fmt::join(formats, ","));
+}
 
 nlohmann::json SmashReport::to_json() const {
   const auto or_null = [](const std::string& text) {
@@ -99,6 +117,7 @@ nlohmann::json SmashReport::to_json() const {
                     {"format", weight.format},
                     {"kernel", or_null(weight.kernel)},
                     {"bits", weight.bits()},
+                    {"sparsity", weight.sparsity()},
                     {"original_bytes", weight.original_bytes},
                     {"bytes", weight.bytes},
                     {"resident_bytes", weight.resident_bytes},
@@ -106,7 +125,10 @@ nlohmann::json SmashReport::to_json() const {
                     {"dense_fallbacks", weight.dense_fallbacks}});
   }
   return {{"weights", list},
+          {"tensors", weights.size()},
+          {"format", or_null(format())},
           {"bits", bits()},
+          {"sparsity", sparsity()},
           {"original_bytes", original_bytes()},
           {"bytes", bytes()},
           {"resident_bytes", resident_bytes()},
@@ -129,6 +151,9 @@ std::ostream& operator<<(std::ostream& out, const SmashReport& report) {
                      format_bytes(report.original_bytes()), format_bytes(report.bytes()),
                      ratio(report.original_bytes(), report.bytes()), report.bits(),
                      format_bytes(report.resident_bytes()));
+  if (report.sparsity() > 0) {
+    out << fmt::format("Sparsity: {:.2f}% of the pruned weights\n", 100 * report.sparsity());
+  }
   if (const int64_t fused = sum(report, &WeightReport::fused_calls);
       fused + report.dense_fallbacks() > 0) {
     out << fmt::format("Calls: {} fused, {} dense fallbacks\n", fused, report.dense_fallbacks());

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <iosfwd>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,7 @@ struct WeightReport {
   std::vector<int64_t> shape;
   Role role = Role::kOther;
 
-  std::string algorithm;  ///< Empty if none was applied.
+  std::string algorithm;  ///< Such as "magnitude+rtn"; empty if none was applied.
   std::string skipped;    ///< Why none was.
   std::string remark;     ///< A guess or a substitute that was made for it.
 
@@ -33,10 +34,16 @@ struct WeightReport {
   int64_t fused_calls = 0;      ///< Uses so far that ran on the packed weight.
   int64_t dense_fallbacks = 0;  ///< Uses so far that dequantized it first.
 
+  /// For a pruned weight, its zeros before any rounding, which may add more.
+  std::optional<int64_t> zeros;
+
   int64_t elements() const;
 
   /// True bits for each element in the file.
   double bits() const;
+
+  /// The share of `zeros`.
+  double sparsity() const;
 };
 
 struct SmashReport {
@@ -51,6 +58,13 @@ struct SmashReport {
   int64_t resident_bytes() const;
   int64_t dense_fallbacks() const;
   double bits() const;
+
+  /// The share of zeros in the weights that are pruned.
+  double sparsity() const;
+
+  /// The formats of the packed weights' values, such as "q4_0" or "f16,q8_0"; empty if none is
+  /// packed.
+  std::string format() const;
 
   nlohmann::json to_json() const;
 };

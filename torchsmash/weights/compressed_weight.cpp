@@ -8,8 +8,10 @@
 
 #include "kernels/cpu/panels.h"
 #include "torchsmash/fail.h"
+#include "torchsmash/weights/bitmask.h"
 #include "torchsmash/weights/codes.h"
 #include "torchsmash/weights/matrix.h"
+#include "torchsmash/weights/stored_rows.h"
 
 namespace torchsmash {
 namespace {
@@ -47,19 +49,78 @@ void check_part(std::string_view name, const at::Tensor& part, at::IntArrayRef s
   }
 }
 
-/// Bit-packed rows as float32 [rows, count].
-at::Tensor unpack_rows(const at::Tensor& packed, int bits, int64_t count) {
-  const at::Tensor bytes = packed.contiguous();
-  const at::Tensor codes = at::empty({bytes.size(0), count}, at::kByte);
-  for (int64_t row = 0; row < bytes.size(0); ++row) {
-    unpack_bits(bytes.const_data_ptr<uint8_t>() + row * bytes.size(1), bits,
-                {codes.data_ptr<uint8_t>() + row * count, static_cast<size_t>(count)});
+void check_positions(const CompressedWeight& weight) {
+  const auto [kept, run] = weight.pattern;
+  if ((run != 2 && run != 4 && run != 8 && run != 16) || kept < 1 || kept >= run) {
+    fail("{}:{} is no pattern that can be stored", kept, run);
   }
-  return codes.to(at::kFloat);
+  const int64_t places = places_in_row(weight.pattern, weight.columns());
+  const int bits = place_bits(weight.pattern);
+  check_part("positions", weight.positions, {weight.rows(), packed_bytes(places, bits)}, at::kByte);
+  const at::Tensor runs = unpack_rows(weight.positions, bits, places).view({-1, kept});
+  if (!runs.slice(1, 1).gt(runs.slice(1, 0, kept - 1)).all().item<bool>()) {
+    fail("the positions do not rise within each run");
+  }
+}
+
+void check_pattern(const CompressedWeight& weight) {
+  if (weight.positions.defined() || weight.pattern != NmPattern{}) {
+    if (weight.bitmask.defined()) fail("a bitmask and an N:M pattern exclude each other");
+    check_positions(weight);
+  } else if (weight.bitmask.defined()) {
+    check_part("bitmask's bytes", weight.bitmask,
+               {weight.rows(), packed_bytes(weight.columns(), 1)}, at::kByte);
+  }
+}
+
+void check_values(const CompressedWeight& weight, at::ArrayRef<at::ScalarType> types) {
+  check_pattern(weight);
+  const auto size = static_cast<int64_t>(c10::elementSize(types[0]));
+  if (is_sparse(weight)) {
+    check_part("values", weight.values, {StoredRows(weight).value_bytes() / size}, types);
+  } else {
+    check_part("values", weight.values,
+               {weight.rows(), packed_bytes(weight.columns(), weight.bits) / size}, types);
+  }
+}
+
+at::Tensor decode(const CompressedWeight& weight, const at::Tensor& codes) {
+  const at::Tensor group_of_column = at::arange(weight.columns()).div(weight.group_size, "floor");
+  const auto by_column = [&](const at::Tensor& by_group) {
+    return by_group.to(at::kFloat).index_select(1, group_of_column);
+  };
+  at::Tensor matrix = codes.to(at::kFloat);
+  if (weight.codebook.defined()) {
+    matrix = weight.codebook.take(codes.to(at::kLong));
+  } else if (weight.zero_points.defined()) {
+    matrix -= by_column(unpack_rows(weight.zero_points, weight.bits, weight.scales.size(1)));
+  } else if (!weight.offsets.defined()) {
+    matrix -= 1 << (weight.bits - 1);
+  }
+  matrix *= by_column(weight.scales);
+  if (weight.offsets.defined()) matrix += by_column(weight.offsets);
+  return matrix;
 }
 
 bool has_levels(const at::Tensor& codebook, const CodebookLevels& levels) {
   return codebook.equal(at::tensor(at::ArrayRef<float>(levels)));
+}
+
+std::string value_format(const CompressedWeight& weight) {
+  if (!weight.scales.defined()) {
+    return weight.bits == 32 ? "f32" : weight.values.scalar_type() == at::kHalf ? "f16" : "bf16";
+  }
+  std::string name = fmt::format("int{}", weight.bits);
+  if (weight.codebook.defined()) {
+    name = has_levels(weight.codebook, kNf4Levels)     ? "nf4"
+           : has_levels(weight.codebook, kIq4NlLevels) ? "iq4_nl"
+                                                       : "codebook";
+  }
+  name += fmt::format("-g{}", weight.group_size);
+  if (weight.zero_points.defined()) name += "-zp";
+  if (weight.offsets.defined()) name += "-offset";
+  if (weight.scales.scalar_type() == at::kFloat) name += "-f32";
+  return name == "int4-g32" ? "q4_0" : name == "int8-g32" ? "q8_0" : name;
 }
 
 }  // namespace
@@ -70,34 +131,27 @@ int64_t CompressedWeight::columns() const { return c10::multiply_integers(shape)
 
 int64_t CompressedWeight::bytes() const {
   int64_t total = 0;
-  for (const at::Tensor* part : {&values, &scales, &zero_points, &offsets, &codebook}) {
+  for (const at::Tensor* part :
+       {&values, &scales, &zero_points, &offsets, &codebook, &bitmask, &positions}) {
     if (part->defined()) total += static_cast<int64_t>(part->nbytes());
   }
   return total;
 }
 
 std::string CompressedWeight::format() const {
-  if (!scales.defined()) return values.scalar_type() == at::kHalf ? "f16" : "bf16";
-  std::string name = fmt::format("int{}", bits);
-  if (codebook.defined()) {
-    name = has_levels(codebook, kNf4Levels)     ? "nf4"
-           : has_levels(codebook, kIq4NlLevels) ? "iq4_nl"
-                                                : "codebook";
-  }
-  name += fmt::format("-g{}", group_size);
-  if (zero_points.defined()) name += "-zp";
-  if (offsets.defined()) name += "-offset";
-  if (scales.scalar_type() == at::kFloat) name += "-f32";
-  return name == "int4-g32" ? "q4_0" : name == "int8-g32" ? "q8_0" : name;
+  const std::string name = value_format(*this);
+  if (positions.defined()) return fmt::format("{}+{}:{}", name, pattern.kept, pattern.run);
+  return bitmask.defined() ? name + "+bitmask" : name;
 }
 
 void CompressedWeight::validate() const {
   check_geometry(*this);
   const auto grids = std::ranges::count_if(std::array{&zero_points, &offsets, &codebook},
                                            [](const at::Tensor* part) { return part->defined(); });
-  if (bits == 16) {
-    if (scales.defined() || grids > 0) fail("16-bit values take no scales or other parts");
-    check_part("values", values, {rows(), columns()}, {at::kHalf, at::kBFloat16});
+  if (bits == 16 || bits == 32) {
+    if (scales.defined() || grids > 0) fail("{}-bit values take no scales or other parts", bits);
+    check_values(*this,
+                 bits == 16 ? std::vector{at::kHalf, at::kBFloat16} : std::vector{at::kFloat});
     return;
   }
   if (bits < 2 || bits > 8) fail("codes have 2 to 8 bits, not {}", bits);
@@ -106,7 +160,7 @@ void CompressedWeight::validate() const {
   }
   if (grids > 1) fail("zero points, offsets and a codebook exclude each other");
   const int64_t groups = kernels::divide_up(columns(), group_size);
-  check_part("values", values, {rows(), packed_bytes(columns(), bits)}, at::kByte);
+
   check_part("scales", scales, {rows(), groups}, {at::kHalf, at::kFloat});
   if (zero_points.defined()) {
     check_part("zero points", zero_points, {rows(), packed_bytes(groups, bits)}, at::kByte);
@@ -116,25 +170,23 @@ void CompressedWeight::validate() const {
     if (bits != 4) fail("a codebook needs 4-bit codes, not {}-bit ones", bits);
     check_part("codebook's levels", codebook, {16}, at::kFloat);
   }
+  check_values(*this, at::kByte);
 }
 
 at::Tensor CompressedWeight::dequantize() const {
   validate();
-  if (bits == 16) return from_matrix(values.to(at::kFloat).contiguous(), shape, axes).contiguous();
-  const at::Tensor group_of_column = at::arange(columns()).div(group_size, "floor");
-  const auto by_column = [&](const at::Tensor& by_group) {
-    return by_group.to(at::kFloat).index_select(1, group_of_column);
-  };
-  at::Tensor matrix = unpack_rows(values, bits, columns());
-  if (codebook.defined()) {
-    matrix = codebook.take(matrix.to(at::kLong));
-  } else if (zero_points.defined()) {
-    matrix -= by_column(unpack_rows(zero_points, bits, scales.size(1)));
-  } else if (!offsets.defined()) {
-    matrix -= 1 << (bits - 1);
-  }
-  matrix *= by_column(scales);
-  if (offsets.defined()) matrix += by_column(offsets);
+  const at::Tensor cells = at::empty({rows(), columns()}, values.options());
+  const at::Tensor kept = at::empty({rows(), columns()}, at::kBool);
+  const StoredRows stored(*this);
+  for_rows(rows(), columns(), [&](int64_t index, int64_t end) {
+    for (Row row(*this); index < end; ++index) {
+      stored.read(index, row);
+      std::ranges::copy(row.cells, row_of<uint8_t>(cells, index));
+      std::ranges::copy(row.kept, row_of<uint8_t>(kept, index));
+    }
+  });
+  const at::Tensor matrix = has_codes(*this) ? decode(*this, cells) : cells.to(at::kFloat);
+  if (is_sparse(*this)) matrix.masked_fill_(kept.logical_not(), 0);
   return from_matrix(matrix, shape, axes).contiguous();
 }
 

@@ -14,10 +14,18 @@ enum class Activations {
   kFloat,  ///< As they are.
 };
 
+/// N:M sparsity: `kept` of every `run` consecutive inputs stay. Both are zero for no such pattern.
+struct NmPattern {
+  int kept = 0;
+  int run = 0;
+
+  bool operator==(const NmPattern&) const = default;
+};
+
 /// A weight as algorithms produce it and files store it, the same on every machine.
 ///
 /// The weight is seen as a matrix with one row for each output:
-/// `weight.permute(axes).reshape({rows(), columns()})`. Its values are 16-bit floats, or codes in
+/// `weight.permute(axes).reshape({rows(), columns()})`. Its values are floats, or codes in
 /// groups along each row. The parts that are defined say what a code stands for:
 ///
 ///     scales alone       scale * (code - 2^(bits - 1))
@@ -27,12 +35,16 @@ enum class Activations {
 ///
 /// Codes and zero points are packed from the lowest bit of each row's first byte, crossing bytes,
 /// and each row is padded to a whole byte. The 3-bit codes 1, 2, 7 are the bytes 0xD1, 0x01.
+///
+/// With a `bitmask` or `positions`, `values` holds only the elements that they name, and all others
+/// are exactly zero. It then has one axis: row follows row, each padded to a whole byte. Groups
+/// still count all columns.
 struct CompressedWeight {
   std::vector<int64_t> shape;
   std::vector<int64_t> axes;  ///< A permutation; the output axis is first.
 
-  at::Tensor values;  ///< uint8 [rows, ceil(columns * bits / 8)], or f16, bf16 [rows, columns].
-  int bits = 16;      ///< 2 to 8 for codes.
+  at::Tensor values;       ///< uint8 [rows, ceil(columns * bits / 8)], or floats [rows, columns].
+  int bits = 16;           ///< 2 to 8 for codes, 16 for f16 and bf16, 32 for f32.
   int64_t group_size = 0;  ///< For codes, 1 to `columns()`. A row's last group may be short.
   at::Tensor scales;       ///< f16 or f32 [rows, groups].
   at::Tensor zero_points;  ///< uint8 [rows, ceil(groups * bits / 8)].
@@ -41,13 +53,20 @@ struct CompressedWeight {
 
   Activations activations = Activations::kInt8;
 
+  at::Tensor bitmask;  ///< uint8 [rows, ceil(columns / 8)]; a bit is set for each stored element.
+
+  /// uint8 [rows, ceil(runs * kept * log2(run) / 8)], packed like codes: each run's `kept` places,
+  /// in rising order. In a short last run, places past the row's end are padding.
+  at::Tensor positions;
+  NmPattern pattern;  ///< With `positions`. A run has 2, 4, 8 or 16 elements.
+
   int64_t rows() const;
   int64_t columns() const;
 
   /// The size of all parts in a file.
   int64_t bytes() const;
 
-  /// A short name, such as "q4_0", "int3-g64-zp", "nf4-g64" or "bf16".
+  /// A short name, such as "q4_0", "int3-g64-zp", "bf16", "f32+bitmask" or "int4-g128+2:4".
   std::string format() const;
 
   /// Throws `Error` unless the parts fit each other as described above, and are finite.

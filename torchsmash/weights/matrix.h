@@ -1,6 +1,7 @@
 // A weight of any rank as the matrix that algorithms and kernels work on: a row for each output.
 #pragma once
 
+#include <ATen/Parallel.h>
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
@@ -30,6 +31,22 @@ inline at::Tensor from_matrix(const at::Tensor& matrix, at::IntArrayRef shape,
     inverse[axes[i]] = static_cast<int64_t>(i);
   }
   return matrix.view(permuted).permute(inverse);
+}
+
+/// The start of a row of a contiguous matrix on the CPU.
+template <typename T>
+T* row_of(const at::Tensor& matrix, int64_t row) {
+  return reinterpret_cast<T*>(static_cast<std::byte*>(matrix.data_ptr()) +
+                              row * matrix.size(1) * matrix.element_size());
+}
+
+/// Elements that are worth waking a thread for.
+inline constexpr int64_t kGrain = 1 << 15;
+
+/// Calls `visit(begin, end)` on LibTorch's threads, for ranges that cover the rows.
+template <typename Visit>
+void for_rows(int64_t rows, int64_t columns, const Visit& visit) {
+  at::parallel_for(0, rows, kGrain / std::max<int64_t>(columns, 1) + 1, visit);
 }
 
 }  // namespace torchsmash

@@ -7,7 +7,8 @@
 #include <cstdlib>
 
 #include "torchsmash/fail.h"
-#include "torchsmash/weights/codes.h"
+#include "torchsmash/weights/matrix.h"
+#include "torchsmash/weights/repacking.h"
 #include "torchsmash/weights/weight_memory.h"
 
 namespace torchsmash {
@@ -17,61 +18,15 @@ using kernels::Cell;
 using kernels::divide_up;
 using kernels::kInputsPerPass;
 using kernels::kPanelRows;
-using kernels::Levels;
 using kernels::PanelLayout;
 
-/// Elements that are worth waking a thread for.
-constexpr int64_t kGrain = 1 << 15;
-
-PanelLayout layout_of(const CompressedWeight& weight) {
+const CompressedWeight& validated(const CompressedWeight& weight) {
   weight.validate();
-  PanelLayout layout{.rows = weight.rows(), .columns = weight.columns()};
-  if (weight.bits == 16) {
-    layout.cell = weight.values.scalar_type() == at::kHalf ? Cell::kFloat16 : Cell::kBFloat16;
-    layout.group_size = layout.columns;
-    return layout;
-  }
-  layout.cell = weight.bits <= 4 ? Cell::kNibble : Cell::kByte;
-  layout.group_size = weight.group_size;
-  layout.float32_scales = weight.scales.scalar_type() == at::kFloat;
-  if (weight.zero_points.defined()) {
-    layout.levels = Levels::kZeroPoint;
-  } else if (weight.offsets.defined()) {
-    layout.levels = Levels::kOffset;
-  } else if (weight.codebook.defined()) {
-    layout.levels = Levels::kTable;
-    std::copy_n(weight.codebook.contiguous().const_data_ptr<float>(), 16, layout.table.begin());
-  } else {
-    layout.center = static_cast<float>(1 << (weight.bits - 1));
-  }
-  return layout;
+  return weight;
 }
 
-template <typename T>
-T* row_of(const at::Tensor& matrix, int64_t row) {
-  return static_cast<T*>(matrix.data_ptr()) + row * matrix.size(1);
-}
-
-/// Scratch for one row's codes, and for its groups' zero points as codes and as floats.
-struct RowBuffers {
-  explicit RowBuffers(const PanelLayout& layout)
-      : codes(layout.columns), zero_codes(layout.groups()), zeros(layout.groups()) {}
-  std::vector<uint8_t> codes;
-  std::vector<uint8_t> zero_codes;
-  std::vector<float> zeros;
-};
-
-template <typename Visit>
-void for_each_row(const PanelLayout& layout, const Visit& visit) {
-  at::parallel_for(0, layout.rows, divide_up(kGrain, layout.columns),
-                   [&](int64_t row, int64_t end) {
-                     RowBuffers buffers(layout);
-                     for (; row < end; ++row) visit(row, buffers);
-                   });
-}
-
-at::Tensor contiguous_or_undefined(const at::Tensor& part, at::ScalarType type) {
-  return part.defined() ? part.to(type).contiguous() : part;
+bool rounds_activations(const PanelLayout& layout, Activations activations) {
+  return activations == Activations::kInt8 && supports_int8(layout);
 }
 
 /// Room for rounded activations, kept from call to call.
@@ -98,85 +53,33 @@ const kernels::KernelSet& active_kernels() {
   return *chosen;
 }
 
+std::string kernel_for(const CompressedWeight& weight) {
+  constexpr std::array kCellNames = {"w4", "w8", "f16", "bf16", "f32"};
+  const PanelLayout layout = layout_of(weight);
+  return fmt::format("{}/{}_{}{}", active_kernels().name,
+                     rounds_activations(layout, weight.activations) ? "int8" : "f32",
+                     kCellNames.at(static_cast<size_t>(layout.cell)),
+                     layout.masked ? "_sparse" : "");
+}
+
 PackedWeight::PackedWeight(const CompressedWeight& weight)
     : shape_(weight.shape),
       axes_(weight.axes),
       bits_(weight.bits),
       activations_(weight.activations),
-      panels_{.layout = layout_of(weight)},
+      encoding_(encoding_of(weight)),
+      panels_{.layout = layout_of(validated(weight))},
       memory_(allocate_weight(panels_.layout.total_bytes())),
-      rounds_activations_(activations_ == Activations::kInt8 && supports_int8(panels_.layout)),
+      rounds_activations_(rounds_activations(panels_.layout, activations_)),
       kernels_(active_kernels()) {
   panels_.data = memory_.get();
-  const PanelLayout& layout = panels_.layout;
-  const at::Tensor values = weight.values.contiguous();
-  const at::Tensor scales = contiguous_or_undefined(weight.scales, at::kFloat);
-  const at::Tensor offsets = contiguous_or_undefined(weight.offsets, at::kFloat);
-  const at::Tensor zero_points = contiguous_or_undefined(weight.zero_points, at::kByte);
-  for_each_row(layout, [&](int64_t row, RowBuffers& buffers) {
-    if (!layout.has_codes()) {
-      pack_row(panels_, row, row_of<uint16_t>(values, row));
-      return;
-    }
-    unpack_bits(row_of<uint8_t>(values, row), bits_, buffers.codes);
-    pack_row(panels_, row, buffers.codes.data());
-    pack_groups(layout, row, row_of<float>(scales, row), panels_.scales());
-    if (offsets.defined()) pack_groups(layout, row, row_of<float>(offsets, row), panels_.shifts());
-    if (zero_points.defined()) {
-      unpack_bits(row_of<uint8_t>(zero_points, row), bits_, buffers.zero_codes);
-      std::ranges::copy(buffers.zero_codes, buffers.zeros.begin());
-      pack_groups(layout, row, buffers.zeros.data(), panels_.shifts());
-    }
-  });
+  to_panels(weight, panels_);
 }
 
 CompressedWeight PackedWeight::unpack() const {
-  const PanelLayout& layout = panels_.layout;
-  CompressedWeight weight{
-      .shape = shape_, .axes = axes_, .bits = bits_, .activations = activations_};
-  if (!layout.has_codes()) {
-    weight.values =
-        at::empty({rows(), columns()}, layout.cell == Cell::kFloat16 ? at::kHalf : at::kBFloat16);
-    for_each_row(layout, [&](int64_t row, RowBuffers&) {
-      unpack_row(panels_, row, row_of<uint16_t>(weight.values, row));
-    });
-    return weight;
-  }
-  weight.group_size = layout.group_size;
-  weight.values = at::empty({rows(), packed_bytes(columns(), bits_)}, at::kByte);
-  weight.scales = at::empty({rows(), layout.groups()}, at::kFloat);
-  if (layout.levels == Levels::kOffset) weight.offsets = at::empty_like(weight.scales);
-  if (layout.levels == Levels::kTable) weight.codebook = at::tensor(at::ArrayRef(layout.table));
-  if (layout.levels == Levels::kZeroPoint) {
-    weight.zero_points = at::empty({rows(), packed_bytes(layout.groups(), bits_)}, at::kByte);
-  }
-  for_each_row(layout, [&](int64_t row, RowBuffers& buffers) {
-    unpack_row(panels_, row, buffers.codes.data());
-    pack_bits(buffers.codes, bits_, row_of<uint8_t>(weight.values, row));
-    unpack_groups(layout, row, panels_.scales(), row_of<float>(weight.scales, row));
-    if (weight.offsets.defined()) {
-      unpack_groups(layout, row, panels_.shifts(), row_of<float>(weight.offsets, row));
-    }
-    if (weight.zero_points.defined()) {
-      unpack_groups(layout, row, panels_.shifts(), buffers.zeros.data());
-      std::ranges::transform(buffers.zeros, buffers.zero_codes.begin(),
-                             [](float zero) { return static_cast<uint8_t>(zero); });
-      pack_bits(buffers.zero_codes, bits_, row_of<uint8_t>(weight.zero_points, row));
-    }
-  });
-  const at::ScalarType scale_type = layout.float32_scales ? at::kFloat : at::kHalf;
-  weight.scales = weight.scales.to(scale_type);
-  weight.offsets = contiguous_or_undefined(weight.offsets, scale_type);
-  return weight;
-}
-
-std::string PackedWeight::kernel() const {
-  const Cell cell = panels_.layout.cell;
-  return fmt::format("{}/{}_{}", kernels_.name, rounds_activations_ ? "int8" : "f32",
-                     cell == Cell::kNibble    ? "w4"
-                     : cell == Cell::kByte    ? "w8"
-                     : cell == Cell::kFloat16 ? "f16"
-                                              : "bf16");
+  return from_panels(panels_,
+                     {.shape = shape_, .axes = axes_, .bits = bits_, .activations = activations_},
+                     encoding_);
 }
 
 at::Tensor PackedWeight::multiply(const at::Tensor& x, Range rows, const at::Tensor& bias) const {

@@ -9,6 +9,7 @@
 
 #include "kernels/cpu/matmul.h"
 #include "torchsmash/weights/compressed_weight.h"
+#include "torchsmash/weights/sparse_encoding.h"
 
 namespace torchsmash {
 
@@ -17,13 +18,16 @@ using kernels::Range;
 /// The fastest kernels that this CPU runs, or those that `TORCHSMASH_ISA` names.
 const kernels::KernelSet& active_kernels();
 
+/// The kernel that will run `weight`: instruction set, activations and cells, as in "avx2/int8_w4".
+std::string kernel_for(const CompressedWeight& weight);
+
 /// A `CompressedWeight` in the layout of the CPU kernels, which is its only copy in memory.
 /// It never changes, so any number of tensors and threads may share it.
 class PackedWeight {
  public:
   explicit PackedWeight(const CompressedWeight& weight);
 
-  /// Exactly the weight that this was made from.
+  /// The weight that this was made from, less any zeros that its bitmask stored.
   CompressedWeight unpack() const;
 
   const std::vector<int64_t>& shape() const { return shape_; }
@@ -32,8 +36,8 @@ class PackedWeight {
   int64_t columns() const { return panels_.layout.columns; }
   int64_t resident_bytes() const { return panels_.layout.total_bytes(); }
 
-  /// Instruction set, activations and cells, such as "avx2/int8_w4".
-  std::string kernel() const;
+  /// Whether it holds floats that were pruned but not quantized.
+  bool is_only_pruned() const { return panels_.layout.is_squeezed(); }
 
   /// `x W[rows]^T + bias` for contiguous float32 `x` [..., columns]. `bias` may be undefined.
   /// Autograd does not see it.
@@ -57,6 +61,7 @@ class PackedWeight {
   std::vector<int64_t> axes_;
   int bits_;
   Activations activations_;
+  Encoding encoding_;
   kernels::Panels panels_;
   std::shared_ptr<std::byte> memory_;
   bool rounds_activations_;

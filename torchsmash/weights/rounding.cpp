@@ -2,13 +2,13 @@
 #include "torchsmash/weights/rounding.h"
 
 #include <ATen/ATen.h>
-#include <ATen/Parallel.h>
 
 #include <algorithm>
 #include <cmath>
 #include <span>
 
 #include "kernels/cpu/panels.h"
+#include "torchsmash/weights/bitmask.h"
 #include "torchsmash/weights/codes.h"
 #include "torchsmash/weights/matrix.h"
 
@@ -92,14 +92,14 @@ CompressedWeight round_to_nearest(const at::Tensor& weight, std::vector<int64_t>
   const int64_t columns = matrix.size(1);
   const int64_t size = std::min(format.group_size, columns);
   const int64_t groups = kernels::divide_up(columns, size);
-  const int64_t grain = kernels::divide_up(1 << 15, columns);
+
   const float* const values = matrix.const_data_ptr<float>();
   const auto group_at = [&](int64_t row, int64_t group) {
     return Values(values + row * columns + group * size, std::min(size, columns - group * size));
   };
 
   const at::Tensor exact = at::empty({rows, groups}, at::kFloat);
-  at::parallel_for(0, rows, grain, [&](int64_t begin, int64_t end) {
+  for_rows(rows, columns, [&](int64_t begin, int64_t end) {
     auto* scale = exact.data_ptr<float>() + begin * groups;
     for (int64_t row = begin; row < end; ++row) {
       for (int64_t g = 0; g < groups; ++g) *scale++ = fit_scale(group_at(row, g), format);
@@ -123,7 +123,7 @@ CompressedWeight round_to_nearest(const at::Tensor& weight, std::vector<int64_t>
 
   // Codes fit best to the scale as it is stored. ggml takes the one from before its rounding.
   const at::Tensor used = is_ggml(format.grid) ? exact : result.scales.to(at::kFloat);
-  at::parallel_for(0, rows, grain, [&](int64_t begin, int64_t end) {
+  for_rows(rows, columns, [&](int64_t begin, int64_t end) {
     std::vector<uint8_t> codes(columns);
     std::vector<uint8_t> zeros(groups);
     const auto store = [&](const std::vector<uint8_t>& from, const at::Tensor& to, int64_t row) {
@@ -139,6 +139,21 @@ CompressedWeight round_to_nearest(const at::Tensor& weight, std::vector<int64_t>
     }
   });
   return result;
+}
+
+CompressedWeight round_between_extremes(const at::Tensor& matrix, int bits) {
+  const int top = (1 << bits) - 1;
+  const at::Tensor values = matrix.to(at::kFloat);
+  const auto [low, high] = values.aminmax(1, /*keepdim=*/true);
+  const at::Tensor scales = ((high.to(at::kDouble) - low) / top).to(at::kFloat);
+  const at::Tensor codes = (values - low).div_(scales).nan_to_num_().round_().clamp_(0, top);
+  return {.shape = matrix.sizes().vec(),
+          .axes = {0, 1},
+          .values = pack_rows(codes.to(at::kByte), bits),
+          .bits = bits,
+          .group_size = matrix.size(1),
+          .scales = scales,
+          .offsets = low};
 }
 
 }  // namespace torchsmash

@@ -30,4 +30,8 @@ struct CodeFormat {
 CompressedWeight round_to_nearest(const at::Tensor& weight, std::vector<int64_t> axes,
                                   const CodeFormat& format);
 
+/// Rounds a finite matrix as PyTorch does embedding tables: each row's codes span its own range,
+/// from an f32 offset in steps of an f32 scale. Zero need not be among the levels.
+CompressedWeight round_between_extremes(const at::Tensor& matrix, int bits);
+
 }  // namespace torchsmash

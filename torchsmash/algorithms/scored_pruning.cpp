@@ -1,0 +1,113 @@
+#include "torchsmash/algorithms/scored_pruning.h"
+
+#include <cmath>
+
+#include "torchsmash/fail.h"
+#include "torchsmash/sparsity/blocks.h"
+#include "torchsmash/sparsity/cutoff.h"
+
+namespace torchsmash {
+namespace {
+
+using nlohmann::json;
+
+/// Keeps the N highest of each run of M, and all of a last run that has no more than N.
+class NmPruner final : public Pruner {
+ public:
+  NmPruner(Scorer scorer, std::array<int64_t, 2> pattern)
+      : scorer_(std::move(scorer)), kept_(pattern[0]), run_(pattern[1]) {}
+
+  int64_t row_multiple() const override { return 1; }
+
+  at::Tensor keep(const WeightRows& weight, int64_t first, const at::Tensor& values) override {
+    return ranks_in_blocks(-scorer_(weight, first, values), {1, run_}).lt(kept_);
+  }
+
+ private:
+  Scorer scorer_;
+  int64_t kept_;
+  int64_t run_;
+};
+
+/// Drops a share of the blocks, of each weight or of all together.
+class BlockPruner final : public Pruner {
+ public:
+  BlockPruner(Scorer scorer, const std::vector<const WeightRows*>& weights, const json& options,
+              const ProgressCallback& progress)
+      : scorer_(std::move(scorer)),
+        sparsity_(options.at("sparsity").get<double>()),
+        block_(split_pair(options.at("block"))),
+        is_global_(options.at("scope") == "global") {
+    if (is_global_) find_cutoff(weights, progress);
+  }
+
+  int64_t row_multiple() const override { return block_[0]; }
+
+  at::Tensor keep(const WeightRows& weight, int64_t first, const at::Tensor& values) override {
+    if (!is_global_ && first == 0) find_cutoff({&weight}, {});
+    return fill_blocks(cutoff_->keep(scores_of(weight, first, values)), block_, values.sizes());
+  }
+
+ private:
+  at::Tensor scores_of(const WeightRows& weight, int64_t first, const at::Tensor& values) const {
+    return block_means(scorer_(weight, first, values), block_);
+  }
+
+  void find_cutoff(const std::vector<const WeightRows*>& weights,
+                   const ProgressCallback& progress) {
+    Progress done{.stage = "Ranking weights"};
+    for (const WeightRows* weight : weights) done.total += 2 * weight->elements();
+    cutoff_.emplace(sparsity_, [&](const Cutoff::Visit& visit) {
+      for (const WeightRows* weight : weights) {
+        weight->for_each_stretch(block_[0], [&](int64_t first, const at::Tensor& values) {
+          visit(scores_of(*weight, first, values));
+          done.done += values.numel();
+          if (progress) progress(done);
+        });
+      }
+    });
+  }
+
+  Scorer scorer_;
+  double sparsity_;
+  BlockShape block_;
+  bool is_global_;
+  std::optional<Cutoff> cutoff_;
+};
+
+}  // namespace
+
+std::vector<Option> pruning_options() {
+  return {
+      {"sparsity", 0.5, "the share to prune", {}, 0, 1},
+      {"scope", "layer", "global ranks all weights together", {"layer", "global"}},
+      {"block", "1x1", "outputs x inputs that are pruned together", {}, 1, 4096, 'x'},
+      {"pattern", "none", "N:M keeps N of every M inputs", {"none"}, 1, 4096, ':'},
+  };
+}
+
+void imply_pruning(json& options) {
+  const std::string pattern = options.value("pattern", "none");
+  if (pattern == "none") return;
+  const auto [kept, run] = split_pair(pattern);
+  if (kept >= run) fail("pattern={} prunes nothing: N:M keeps N of every M weights", pattern);
+  if (options.value("block", "1x1") != "1x1" || options.value("scope", "layer") != "layer") {
+    fail("pattern={} chooses within each run, and takes no block or global scope", pattern);
+  }
+  const double sparsity = 1 - static_cast<double>(kept) / static_cast<double>(run);
+  if (std::abs(options.value("sparsity", sparsity) - sparsity) > 0.005) {
+    fail("pattern={} means sparsity={:.4g}, not {}", pattern, sparsity, options["sparsity"].dump());
+  }
+  options["sparsity"] = sparsity;
+}
+
+std::unique_ptr<Pruner> make_scored_pruner(Scorer scorer,
+                                           const std::vector<const WeightRows*>& weights,
+                                           const json& options, const ProgressCallback& progress) {
+  if (options.at("pattern") != "none") {
+    return std::make_unique<NmPruner>(std::move(scorer), split_pair(options.at("pattern")));
+  }
+  return std::make_unique<BlockPruner>(std::move(scorer), weights, options, progress);
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,35 @@
+// What the pruners share that give each element a score, and drop the lowest.
+#pragma once
+
+#include "torchsmash/algorithms/algorithm.h"
+#include "torchsmash/algorithms/options.h"
+#include "torchsmash/model/selection.h"
+
+namespace torchsmash {
+
+/// Float32 scores, not negative, for the rows of `weight` from `first` on.
+using Scorer =
+    std::function<at::Tensor(const WeightRows& weight, int64_t first, const at::Tensor& values)>;
+
+/// `sparsity`, `scope`, `block` and `pattern`.
+std::vector<Option> pruning_options();
+
+/// For `Algorithm::imply`.
+void imply_pruning(nlohmann::json& options);
+
+std::unique_ptr<Pruner> make_scored_pruner(Scorer scorer,
+                                           const std::vector<const WeightRows*>& weights,
+                                           const nlohmann::json& options,
+                                           const ProgressCallback& progress);
+
+template <typename Typed>
+nlohmann::json pruning_json(const Typed& typed) {
+  nlohmann::json options = {{"target_modules", targets_json(typed.target_modules)}};
+  if (typed.sparsity) options["sparsity"] = *typed.sparsity;
+  if (typed.scope == Scope::kGlobal) options["scope"] = "global";
+  if (typed.block != Typed{}.block) options["block"] = typed.block;
+  if (typed.pattern != NmPattern{}) options["pattern"] = {typed.pattern.kept, typed.pattern.run};
+  return options;
+}
+
+}  // namespace torchsmash

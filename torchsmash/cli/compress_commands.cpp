@@ -1,0 +1,140 @@
+// The commands that write a model: smash and export.
+#include <iostream>
+
+#include "torchsmash/cli/commands.h"
+#include "torchsmash/fail.h"
+#include "torchsmash/hub.h"
+#include "torchsmash/hub/repository.h"
+#include "torchsmash/io/model_file.h"
+#include "torchsmash/io/text.h"
+#include "torchsmash/smash/compressor.h"
+
+namespace torchsmash::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+SmashConfig config_of(const SmashArguments& arguments) {
+  SmashConfig config = arguments.config ? SmashConfig::from_file(*arguments.config) : SmashConfig();
+  for (const std::string& algorithm : arguments.algorithms) config.add(algorithm);
+  TargetModules targets = config.target_modules();
+  std::ranges::copy(arguments.include, std::back_inserter(targets.include));
+  std::ranges::copy(arguments.exclude, std::back_inserter(targets.exclude));
+  config.set_target_modules(std::move(targets));
+  if (arguments.strict) config.set_strict(true);
+  return config;
+}
+
+/// Finds out before the long work whether its result could be saved, and would replace no input.
+void check_output(const SmashArguments& arguments) {
+  if (arguments.output.empty()) fail("name the output file with -o, or pass --dry-run");
+  std::vector<fs::path> inputs = {arguments.model, arguments.config.value_or(""),
+                                  arguments.data.value_or("")};
+  std::error_code absent;
+  const bool is_folder = fs::is_directory(arguments.model, absent);
+  if (is_folder) {
+    const auto files = hub::open_repository(arguments.model, {});
+    std::ranges::copy(hub::weight_files(*files, arguments.model), std::back_inserter(inputs));
+    // Even where it does not exist yet, this file would hide the shards.
+    inputs.push_back(fs::path(arguments.model) / "model.safetensors");
+  }
+  const fs::path folder =
+      is_folder ? fs::path(arguments.model) : fs::path(arguments.model).parent_path();
+  for (const char* name : {"config.json", "generation_config.json", "tokenizer.json",
+                           "model.safetensors.index.json"}) {
+    inputs.push_back(folder / name);
+  }
+  for (const fs::path& input : inputs) refuse_to_replace(input, arguments.output);
+  const OutputFile trial(arguments.output);
+}
+
+struct Smashed {
+  SmashReport report;
+  int64_t original_file_bytes = 0;
+};
+
+/// Whether `model` is a file of tensors alone, and not a language model.
+bool is_checkpoint(const std::string& model) {
+  std::error_code absent;
+  return fs::is_regular_file(model, absent) &&
+         !ModelFile(SafetensorsReader(model)).attachments().contains("config.json");
+}
+
+Smashed smash_file(const SmashArguments& arguments, const SmashConfig& config,
+                   const Common& common) {
+  if (arguments.data)
+    fail("'{}' has tensors but no architecture, so it cannot run on --data", arguments.model);
+  const SmashReport report =
+      arguments.dry_run
+          ? preview_checkpoint(arguments.model, config, common.progress)
+          : smash_checkpoint(arguments.model, arguments.output, config, common.progress).report;
+  std::error_code absent;
+  if (fs::exists(fs::path(arguments.model).replace_filename("tokenizer.json"), absent)) {
+    std::cerr << "Only the tensors were read. For a model that eval and generate can run, name its "
+                 "folder.\n";
+  }
+  return {report, static_cast<int64_t>(fs::file_size(arguments.model))};
+}
+
+Smashed smash_language_model(const SmashArguments& arguments, SmashConfig config,
+                             const Common& common) {
+  const hub::LanguageModel model = hub::load_language_model(
+      arguments.model, {.dtype = std::nullopt, .progress = common.progress});
+  if (arguments.data) {
+    config.add_tokenizer(model.tokenizer());
+    // The data only shows how weights are used, for which a few tokens do.
+    constexpr int64_t kProbeTokens = 16;
+    config.add_data(*arguments.data,
+                    {std::min(kProbeTokens, model.network().context_length()), kProbeTokens});
+  }
+  const int64_t original_bytes = model.disk_bytes();
+  if (arguments.dry_run) return {preview(model, config, common.progress), original_bytes};
+  const SmashedModel smashed = smash(model, config, common.progress);
+  smashed.save(arguments.output);
+  return {smashed.report(), original_bytes};
+}
+
+}  // namespace
+
+void run_smash(const SmashArguments& arguments, const Common& common) {
+  const SmashConfig config = with_default_algorithm(config_of(arguments));
+  if (!arguments.dry_run) check_output(arguments);
+  const auto [report, original_bytes] = is_checkpoint(arguments.model)
+                                            ? smash_file(arguments, config, common)
+                                            : smash_language_model(arguments, config, common);
+  json result = {{"model", arguments.model}, {"original_file_bytes", original_bytes}};
+  std::string ending = "Dry run: nothing was written";
+  if (!arguments.dry_run) {
+    const auto bytes = static_cast<int64_t>(fs::file_size(arguments.output));
+    result.update(
+        {{"output", arguments.output}, {"file_bytes", bytes}, {"config", config.to_json()}});
+    ending = fmt::format("Wrote {}: {} tensors as {} in {}, from {}", arguments.output,
+                         report.weights.size(), report.format(), format_bytes(bytes),
+                         format_bytes(original_bytes));
+  }
+  if (common.json) {
+    result.update(report.to_json());
+    print(result);
+  } else {
+    std::cout << report << ending << '\n';
+  }
+}
+
+void run_export(const ExportArguments& arguments, const Common& common) {
+  if (normalized(arguments.to) != "float") fail_unknown("export target", arguments.to, {"float"});
+  const CheckpointResult result = export_float(arguments.model, arguments.output, common.progress);
+  if (common.json) {
+    print({{"model", arguments.model},
+           {"output", arguments.output},
+           {"sparsity", result.sparsity},
+           {"format", result.format.empty() ? json() : json(result.format)},
+           {"tensors", result.tensors},
+           {"file_bytes", result.file_bytes}});
+  } else {
+    std::cout << fmt::format("Wrote {}: {} tensors in {}\n", arguments.output, result.tensors,
+                             format_bytes(result.file_bytes));
+  }
+}
+
+}  // namespace torchsmash::cli

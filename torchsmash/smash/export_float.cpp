@@ -1,0 +1,69 @@
+#include <algorithm>
+#include <cctype>
+
+#include "torchsmash/fail.h"
+#include "torchsmash/smash/checkpoint.h"
+#include "torchsmash/smash/file_weights.h"
+#include "torchsmash/smash/plan.h"
+#include "torchsmash/weights/matrix.h"
+
+namespace torchsmash {
+namespace {
+
+std::map<std::string, std::string> metadata_of(const ModelFile& file, const SmashReport& report) {
+  std::map<std::string, std::string> metadata = file.foreign_metadata();
+  // The safetensors package records tied names in the same way, and transformers wants a format.
+  metadata.insert(file.aliases().begin(), file.aliases().end());
+  metadata.emplace("format", "pt");
+  const bool is_rounded = std::ranges::any_of(report.weights, [&](const WeightReport& weight) {
+    return file.is_compressed(weight.name) && file.has_codes(weight.name);
+  });
+  std::string format = report.format();
+  std::ranges::transform(format, format.begin(), [](unsigned char c) { return std::toupper(c); });
+  metadata["quantization"] = is_rounded ? format : "none";
+  metadata["sparsity"] = fmt::format("{:.4f}", report.sparsity());
+  return metadata;
+}
+
+void stream_values(const WeightRows& weight, const Emit& emit) {
+  // Rows follow each other in the file only if the output axis is the first.
+  weight.for_each_stretch(weight.axes[0] == 0 ? 1 : weight.rows(),
+                          [&](int64_t, const at::Tensor& rows) {
+                            std::vector<int64_t> shape = weight.shape;
+                            shape[weight.axes[0]] = rows.size(0);
+                            emit(from_matrix(rows, shape, weight.axes));
+                          });
+}
+
+}  // namespace
+
+CheckpointResult export_float(const std::filesystem::path& input,
+                              const std::filesystem::path& output,
+                              const ProgressCallback& progress) {
+  refuse_to_replace(input, output);
+  FileWeights source(input);
+  const ModelFile& file = source.file();
+  if (!file.is_ours())
+    fail("{} is a plain checkpoint already; export takes a file from smash", file.name());
+  SmashReport report = inspect(file);
+  Safetensors result{.metadata = metadata_of(file, report)};
+  Progress done{.stage = "Exporting"};
+  for (const WeightReport& weight : report.weights) {
+    const at::ScalarType type = file.tensor_type(weight.name);
+    result.tensors[weight.name] =
+        placeholder(weight.shape, at::isFloatingType(type) ? at::kFloat : type);
+    done.total += weight.elements();
+  }
+  result.write(output, [&](const std::string& name, const Emit& emit) {
+    const Emit counted = [&](const at::Tensor& values) {
+      emit(values);
+      done.done += values.numel();
+      if (progress) progress(done);
+    };
+    file.has_parts(name) ? stream_values(source.rows_of(name), counted)
+                         : file.reader().stream(name, counted);
+  });
+  return summarize(output, std::move(report));
+}
+
+}  // namespace torchsmash

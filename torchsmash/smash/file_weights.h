@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "torchsmash/algorithms/weight_rows.h"
+#include "torchsmash/io/model_file.h"
+#include "torchsmash/smash/checkpoint.h"
+#include "torchsmash/weights/packed_weight.h"
+
+namespace torchsmash {
+
+/// Reads the weights of a file some rows at a time. Of those with parts, it holds one, packed.
+class FileWeights {
+ public:
+  explicit FileWeights(const std::filesystem::path& path) : file_(SafetensorsReader(path)) {}
+
+  const ModelFile& file() const { return file_; }
+
+  /// For a float tensor with two or more axes, and elements. This object must outlive the result.
+  WeightRows rows_of(const std::string& name);
+
+ private:
+  const PackedWeight& packed(const std::string& name);
+
+  ModelFile file_;
+  std::string held_name_;
+  std::unique_ptr<PackedWeight> held_;
+};
+
+CheckpointResult summarize(const std::filesystem::path& written, SmashReport report);
+
+}  // namespace torchsmash

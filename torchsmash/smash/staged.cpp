@@ -1,0 +1,63 @@
+#include "torchsmash/smash/staged.h"
+
+#include "torchsmash/fail.h"
+#include "torchsmash/smash/compressor.h"
+#include "torchsmash/smash/plan.h"
+#include "torchsmash/weights/tensor_internals.h"
+#include "torchsmash/weights/virtual_weight.h"
+
+namespace torchsmash {
+
+Staged::Staged(const Model& model, std::vector<Layer> found)
+    : layers(std::move(found)), packed(layers.size()) {
+  for (const Layer& layer : layers) {
+    const at::Tensor& tensor = layer.tensor();
+    report.weights.push_back({.name = layer.name(),
+                              .tied = {layer.names.begin() + 1, layer.names.end()},
+                              .shape = tensor.sizes().vec(),
+                              .original_bytes = tensor.numel() * tensor.element_size()});
+  }
+  apply_plan(model.attachments(), report);
+  for (size_t i = 0; i < layers.size(); ++i) {
+    WeightReport& weight = report.weights[i];
+    const at::Tensor& tensor = layers[i].tensor();
+    weight.role = layers[i].usage.role;
+    if (is_packed(tensor)) {
+      describe(source_of(tensor)->packed->unpack(), weight);
+      if (weight.algorithm.empty()) weight.skipped = "packed already";
+      continue;
+    }
+    weight.zeros.reset();
+    describe(tensor.scalar_type(), weight);
+    if (const auto sparse = sparse_form(dense(tensor))) describe_sparse_tensor(*sparse, weight);
+    weight.original_bytes = weight.resident_bytes;
+    weight.algorithm.clear();
+    weight.remark.clear();
+    weight.skipped = is_open(i) ? "not in target_modules" : layers[i].usage.remark;
+  }
+}
+
+bool Staged::is_open(size_t index) const {
+  const at::Tensor& tensor = layers[index].tensor();
+  return layers[index].usage.role != Role::kOther &&
+         (!is_packed(tensor) || source_of(tensor)->packed->is_only_pruned());
+}
+
+void Staged::commit() const {
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (packed[i] == nullptr) continue;
+    for (const at::Tensor& holder : layers[i].holders) set_source(holder, {.packed = packed[i]});
+  }
+}
+
+void check_layer(const Layer& layer, bool is_compressed) {
+  const at::Tensor& tensor = layer.tensor();
+  if (!layer.is_parameter || !tensor.is_floating_point() || is_packed(tensor)) return;
+  if (is_compressed && !tensor.is_cpu()) {
+    fail("'{}' is on {}, but packed weights run on the CPU only", layer.name(),
+         tensor.device().str());
+  }
+  if (tensor.layout() == at::kStrided) check_values(layer.name(), dense(tensor), is_compressed);
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <functional>
+
+namespace torchsmash {
+
+/// Divides any number of scores into the lowest and the rest, exactly, in two passes and constant
+/// memory. Scores are float32 and not negative.
+class Cutoff {
+ public:
+  using Visit = std::function<void(const at::Tensor& scores)>;
+
+  /// `scan` must visit the same scores each time. `share` of them, from 0 to 1, are the lowest;
+  /// their number is rounded half to even.
+  Cutoff(double share, const std::function<void(const Visit&)>& scan);
+
+  /// False for the lowest. Every score must come here once, since those that tie with the cutoff
+  /// take turns: that spreads the loss evenly over rows and layers.
+  at::Tensor keep(const at::Tensor& scores);
+
+ private:
+  uint32_t key_ = 0;  ///< The bits of the highest score that is dropped.
+  int64_t ties_ = 1;
+  int64_t dropped_ties_ = 0;
+  int64_t turn_ = 0;
+};
+
+}  // namespace torchsmash
