@@ -10,6 +10,7 @@ CONFIGURE := cmake -G Ninja -S . --log-level=WARNING -DCMAKE_PREFIX_PATH=$(BUILD
   -DCMAKE_LINKER_TYPE=MOLD -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" \
   -DCMAKE_COMPILE_WARNING_AS_ERROR=ON -DTORCHSMASH_TESTS=ON
 BUILD := cmake --build build --parallel $(JOBS)
+BENCHMARKS ?= $(addsuffix _benchmark,matmul model memory pruning checkpoint)
 SOURCES = $(shell find benchmarks cmake examples kernels tests torchsmash -name '*.h' -o -name '*.cpp')
 
 .PHONY: all demo test lint format bench with-benchmarks clean
@@ -27,10 +28,8 @@ test: build/build.ninja $(CHECK_ENV)/.ready
 	$(CHECK_ENV)/bin/python -m pytest
 
 bench: with-benchmarks
-	$(BUILD) --target matmul_benchmark model_benchmark memory_benchmark
-	build/bin/matmul_benchmark
-	build/bin/model_benchmark
-	build/bin/memory_benchmark
+	$(BUILD) --target $(BENCHMARKS)
+	@set -e; for name in $(BENCHMARKS); do build/bin/$$name; done
 
 # clang-tidy reads the build's precompiled header, which halves its time.
 lint: with-benchmarks $(CHECK_ENV)/.ready

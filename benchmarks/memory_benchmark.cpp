@@ -2,35 +2,18 @@
 // The peak resident memory of a process that loads a Q4_0 language model, above that of one that
 // loads a tiny layer.
 #include <fmt/format.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
 #include <torch/nn/modules/linear.h>
 #include <unistd.h>
 
 #include <iostream>
 
-#include "torchsmash/fail.h"
+#include "benchmarks/peak_memory.h"
 #include "torchsmash/hub.h"
 
 namespace torchsmash::benchmarks {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// Runs `work` in a child process, and returns that process's peak in MB.
-double peak_of(const std::function<void()>& work) {
-  const pid_t child = ::fork();
-  if (child == 0) {
-    work();
-    std::_Exit(0);
-  }
-  int status = 0;
-  rusage usage = {};
-  if (child < 0 || ::wait4(child, &status, 0, &usage) != child || status != 0) {
-    fail_system("a child process failed");
-  }
-  return static_cast<double>(usage.ru_maxrss) * 1024 / 1e6;
-}
 
 void run(const std::string& source) {
   const fs::path folder = fs::temp_directory_path() / fmt::format("torchsmash-{}", ::getpid());
