@@ -150,6 +150,11 @@ TEST_F(Pruning, ZerosAreExactAfterAnyQuantizerAndAFile) {
   }
 }
 
+TEST_F(Pruning, ZerosThatWereBakedInSurviveACodebookWithoutZero) {
+  const Tensor baked = pruned(at::randn({20, 64}), "magnitude:sparsity=0.1");
+  EXPECT_EQ(zeros_of(pruned(baked, "rtn:codebook=iq4_nl")), 128);
+}
+
 TEST_F(Pruning, APrunedModelCanBePrunedAndQuantizedFurther) {
   const Tensor weight = at::randn({32, 64});
   const nn::Linear stepwise = linear_of(weight);
@@ -184,6 +189,8 @@ TEST_F(Pruning, RefusesWhatCannotWork) {
   EXPECT_THAT(refusal("magnitude:pattern=4:2"), HasSubstr("keeps N of every M"));
   EXPECT_THAT(refusal("magnitude:pattern=2:4,sparsity=0.9"), HasSubstr("means sparsity=0.5"));
   EXPECT_THAT(refusal("random:pattern=2:4,scope=global"), HasSubstr("no block or global scope"));
+  EXPECT_THAT(error_of([] { pruned(at::ones({4, 4}), "magnitude:block=1x8"); }),
+              HasSubstr("larger than every weight"));
   EXPECT_THAT(refusal("magnitud"), HasSubstr("did you mean \"magnitude\""));
   EXPECT_THAT(
       error_of([] { smash(nn::Linear(8, 8), SmashConfig().add("random").add("magnitude")); }),

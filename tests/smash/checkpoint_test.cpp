@@ -74,6 +74,20 @@ TEST_F(Checkpoint, OneOfOurFilesCanBeCompressedFurther) {
   EXPECT_TRUE(loaded.forward(x).equal(net.forward(x)));
 }
 
+TEST_F(Checkpoint, TheResultSpeaksOfWhatWasAskedFor) {
+  const Tensor table = at::randn({1, 64, 64}) * (at::arange(64) > 31);
+  Safetensors{{{"stem.weight", at::randn({10, 3, 3, 3})}, {"table", table}}}.write(input);
+  SmashConfig config =
+      SmashConfig().add("magnitude:sparsity=0.9,include=stem").add("rtn:format=q4_0");
+  const CheckpointResult result = smash_checkpoint(input, output, config);
+  EXPECT_EQ(result.format, "q4_0");
+  EXPECT_EQ(result.sparsity, 0.9);
+  EXPECT_EQ(export_float(output, folder / "float").sparsity, 0.9);
+  EXPECT_TRUE(close(SafetensorsReader(folder / "float").read("table"), table, 0.13));
+  EXPECT_THAT(error_of([&] { preview_checkpoint(input, config.set_strict(true)); }),
+              HasSubstr("taken as [out, in]"));
+}
+
 TEST_F(Checkpoint, TheFloatExportLoadsIntoAModule) {
   const auto build = [] {
     return nn::Sequential(nn::Conv1d(8, 8, 3), nn::ConvTranspose1d(8, 5, 2), nn::BatchNorm1d(5));

@@ -64,8 +64,10 @@ TEST_F(DataNorm, AMaskHasTheShapeOfAnyData) {
 }
 
 TEST_F(DataNorm, TiesShareTheLossExactly) {
-  const Tensor mask = mask_of(at::ones({10, 10}), {0.3, {1, 1}});
-  EXPECT_TRUE(mask.sum(1).eq(7).all().item<bool>());
+  const Tensor mask = mask_of(at::ones({100, 100}), {0.5, {1, 1}});
+  EXPECT_EQ(zeros_of(mask), 5000);
+  for (const int64_t axis : {0, 1})
+    EXPECT_LT((mask.sum(axis) - 50).abs().max().item<int64_t>(), 20);
 }
 
 TEST_F(DataNorm, ZerosPerBlockFollowsAnItemsOwnBlock) {

@@ -47,6 +47,16 @@ TEST_F(DataScheduler, AnItemThatComesLaterJoinsTheSchedule) {
   EXPECT_DOUBLE_EQ(level("b"), 0.7);
 }
 
+TEST_F(DataScheduler, OnlyTheCallerChangesABase) {
+  const CubicDataScheduler first(sparsifier);
+  CubicDataScheduler second(sparsifier, {.steps = 1});
+  second.step();
+  EXPECT_DOUBLE_EQ(level(), 0.8);
+  sparsifier.config("a")["sparsity_level"] = 0.3;
+  second.step();
+  EXPECT_DOUBLE_EQ(level(), 0.3);
+}
+
 TEST_F(DataScheduler, ResumesFromItsState) {
   CubicDataScheduler first(sparsifier, {.steps = 2});
   first.step();

@@ -147,6 +147,16 @@ TEST_F(DataSparsifier, TheStateComesBackAlsoThroughAFile) {
   }
 }
 
+TEST_F(DataSparsifier, LoadedMasksReachDataThatHasChangedSince) {
+  FirstRowSparsifier first(data);
+  first.step();
+  const Tensor later = at::ones({3, 3});
+  FirstRowSparsifier second({{"tensor", later}});
+  second.load_state_dict(first.state_dict());
+  second.squash_mask();
+  EXPECT_EQ(later.sum().item<float>(), 6);
+}
+
 TEST_F(DataSparsifier, LoadingWithoutStrictKeepsWhatIsThere) {
   FirstRowSparsifier first(data, {{"a", 1}});
   first.step();
@@ -246,6 +256,40 @@ TEST_F(ModuleMasks, TrainingResumesWithTheHiddenValues) {
   EXPECT_TRUE(resumed.first->weight.equal(net.first->weight));
   EXPECT_TRUE(again.get_data("first.weight").equal(sparsifier.get_data("first.weight")));
   EXPECT_TRUE(resumed.first->weight.requires_grad());
+}
+
+TEST_F(ModuleMasks, ACloneKeepsItsOwnMaskAndLoadingKeepsTheModules) {
+  const nn::Linear layer(16, 16);
+  DataNormSparsifier sparsifier;
+  sparsifier.add_module(layer);
+  const auto teacher = layer->clone();
+  sparsifier.step();
+  EXPECT_EQ(zeros_of(teacher->parameters()[0]), 0);
+  save(teacher, folder / "dense");
+  load(layer, folder / "dense");
+  EXPECT_EQ(zeros_of(layer->weight), 128);
+}
+
+TEST_F(ModuleMasks, AddToTheCallersOwn) {
+  const nn::Linear layer(8, 8);
+  mask(layer->weight, at::ones({8, 8}).tril());
+  DataNormSparsifier sparsifier({.sparsity_level = 0});
+  sparsifier.add_module(layer);
+  sparsifier.step();
+  EXPECT_EQ(zeros_of(layer->weight), 28);
+  mask(layer->weight, 1 - at::eye(8));
+  sparsifier.squash_mask();
+  EXPECT_EQ(zeros_of(layer->weight), 36);
+}
+
+TEST_F(ModuleMasks, ATableWithSparseGradientsTrains) {
+  nn::Embedding table(nn::EmbeddingOptions(6, 4).sparse(true));
+  nn::EmbeddingBag bag(nn::EmbeddingBagOptions(6, 4).sparse(true).mode(torch::kSum));
+  const Tensor keep = at::rand({6, 4}) > 0.5;
+  for (const Tensor& weight : {table->weight, bag->weight}) mask(weight, keep);
+  (table(at::arange(6)).sum() + bag(at::arange(6).view({2, 3})).sum()).backward();
+  for (const Tensor& weight : {table->weight, bag->weight})
+    EXPECT_TRUE(weight.grad().equal(keep.to(at::kFloat)));
 }
 
 TEST_F(ModuleMasks, BlocksFollowTheInputAxisAndTiedWeightsShareAMask) {

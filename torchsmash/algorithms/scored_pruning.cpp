@@ -38,6 +38,13 @@ class BlockPruner final : public Pruner {
         sparsity_(options.at("sparsity").get<double>()),
         block_(split_pair(options.at("block"))),
         is_global_(options.at("scope") == "global") {
+    const auto holds_block = [&](const WeightRows* weight) {
+      return weight->rows() >= block_[0] && weight->columns() >= block_[1];
+    };
+    if (std::ranges::none_of(weights, holds_block)) {
+      fail("block={} is larger than every weight; '{}', for one, has {} outputs of {} inputs",
+           fmt::join(block_, "x"), weights[0]->name, weights[0]->rows(), weights[0]->columns());
+    }
     if (is_global_) find_cutoff(weights, progress);
   }
 

@@ -73,8 +73,7 @@ void assign(const at::Tensor& holder, const at::Tensor& values) {
     set_values(holder, values.clone());
     return;
   }
-  unmask(holder);
-  holder.copy_(values);  // In place, so that strides and shared storage stay.
+  holder.copy_(values);  // In place, so that strides, shared storage and any mask stay.
 }
 
 }  // namespace

@@ -24,7 +24,11 @@ Usage usage_of(const ModelFile& file, const WeightReport& weight) {
   if (weight.role != Role::kOther)
     return {.role = weight.role, .fusable = weight.kernel != kDenseKernel};
   if (!weight.skipped.empty()) return {.remark = weight.skipped};
-  return {.role = weight.shape.size() == 2 ? Role::kLinear : Role::kConvolution};
+  const bool is_table = weight.shape[0] == 1 && !weight.name.ends_with("weight");
+  return {.role = is_table                   ? Role::kEmbedding
+                  : weight.shape.size() == 2 ? Role::kLinear
+                                             : Role::kConvolution,
+          .remark = is_table ? "taken as a table" : "taken as [out, in]"};
 }
 
 /// Checks each row the first time that it is read.
@@ -56,7 +60,7 @@ std::vector<bool> compress(FileWeights& source, const SmashConfig& config, Smash
     const bool is_open =
         weight.role != Role::kOther &&
         (!file.has_parts(weight.name) || layout_of(file.read_weight(weight.name)).is_squeezed());
-    if (is_open) weights[i] = with_checks(source.rows_of(weight.name));
+    if (is_open) weights[i] = with_checks(source.rows_of(weight.name, weight.role));
     if (!weight.algorithm.empty()) continue;
     weight.skipped = is_open                           ? "not in target_modules"
                      : file.is_compressed(weight.name) ? "packed already"

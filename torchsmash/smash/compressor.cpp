@@ -65,7 +65,10 @@ struct KeptWeight {
       if (!outcome.remark.empty()) attempt.remark = outcome.remark;
       if (attempt.failed) return;
       attempt.advice = outcome.advice;
-      if (first == 0) encoding = smallest_encoding(*outcome.weight, kept, zeros);
+      // So many zeros are no accident, but were pruned and baked in.
+      const bool has_many = 100 * *attempt.report.zeros >= weight.elements();
+      if (first == 0)
+        encoding = smallest_encoding(*outcome.weight, kept, has_many ? Zeros::kPruned : zeros);
       CompressedWeight piece = encode(*std::move(outcome.weight), kept_rows, encoding);
       if (values.size(0) == weight.rows()) {
         piece.shape = weight.shape;
@@ -99,7 +102,7 @@ void check_values(const std::string& name, const at::Tensor& values, bool must_b
   const double peak = std::abs(at::maximum(-least, most).item<double>());
   if (std::isnan(peak)) fail("'{}' holds NaN, so the model is damaged", name);
   if (must_be_finite && peak > std::numeric_limits<float>::max()) {
-    fail("'{}' holds infinity, which cannot be compressed", name);
+    fail("'{}' holds infinity, which cannot be compressed; if it is a mask, exclude it", name);
   }
 }
 
@@ -204,12 +207,19 @@ std::vector<bool> Compressor::run(SmashReport& report, const Sink& sink,
   }
   Progress done{.stage = "Compressing"};
   for (size_t i = 0; i < weights_.size(); ++i) done.total += takes(i) ? weights_[i].elements() : 0;
+  // Where a pruner runs, the sparsity should be its own, and not that of some table's unused rows.
+  const bool prunes = std::ranges::count(pruners_, nullptr) < std::ssize(pruners_);
   std::vector<bool> compressed(weights_.size());
   for (size_t i = 0; i < weights_.size(); ++i) {
+    WeightReport& weight = report.weights[i];
+    const bool counts_zeros =
+        !prunes || pruners_[i] != nullptr || (weight.zeros && !weight.algorithm.empty());
+    if (!counts_zeros) weight.zeros.reset();
     if (!takes(i)) continue;
     if (progress) progress(done);
     try {
-      compressed[i] = compress(i, report.weights[i], sink);
+      compressed[i] = compress(i, weight, sink);
+      if (!counts_zeros) weight.zeros.reset();
     } catch (const Error& error) {
       throw Error(error.kind(), fmt::format("{} cannot compress '{}': {}", algorithms_of(i),
                                             weights_[i].name, error.what()));

@@ -26,13 +26,14 @@ std::map<std::string, std::string> metadata_of(const ModelFile& file, const Smas
 }
 
 void stream_values(const WeightRows& weight, const Emit& emit) {
-  // Rows follow each other in the file only if the output axis is the first.
-  weight.for_each_stretch(weight.axes[0] == 0 ? 1 : weight.rows(),
-                          [&](int64_t, const at::Tensor& rows) {
-                            std::vector<int64_t> shape = weight.shape;
-                            shape[weight.axes[0]] = rows.size(0);
-                            emit(from_matrix(rows, shape, weight.axes));
-                          });
+  // Rows follow each other in the file only if no long axis comes before theirs.
+  const bool is_by_rows =
+      c10::multiply_integers(at::IntArrayRef(weight.shape).slice(0, weight.axes[0])) == 1;
+  weight.for_each_stretch(is_by_rows ? 1 : weight.rows(), [&](int64_t, const at::Tensor& rows) {
+    std::vector<int64_t> shape = weight.shape;
+    shape[weight.axes[0]] = rows.size(0);
+    emit(from_matrix(rows, shape, weight.axes));
+  });
 }
 
 }  // namespace

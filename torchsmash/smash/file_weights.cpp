@@ -13,7 +13,7 @@ const PackedWeight& FileWeights::packed(const std::string& name) {
   return *held_;
 }
 
-WeightRows FileWeights::rows_of(const std::string& name) {
+WeightRows FileWeights::rows_of(const std::string& name, Role role) {
   WeightRows rows{
       .name = name, .shape = file_.shapes().at(name), .is_pruned = file_.has_parts(name)};
   if (file_.has_parts(name)) {
@@ -22,12 +22,13 @@ WeightRows FileWeights::rows_of(const std::string& name) {
       return packed(name).gather(at::arange(begin, end)).to(file_.tensor_type(name));
     };
   } else {
-    rows.axes = matrix_axes(std::ssize(rows.shape), 0);
+    rows.axes =
+        role == Role::kEmbedding ? table_axes(rows.shape) : matrix_axes(std::ssize(rows.shape), 0);
     rows.read = [this, whole = rows](int64_t begin, int64_t end) {
       std::vector<int64_t> shape = whole.shape;
-      shape[0] = end - begin;
+      shape[whole.axes[0]] = end - begin;
       const at::Tensor values =
-          file_.reader().read(whole.name, begin * whole.columns(), shape[0] * whole.columns());
+          file_.reader().read(whole.name, begin * whole.columns(), (end - begin) * whole.columns());
       return to_matrix(values.view(shape), whole.axes);
     };
   }

@@ -18,7 +18,7 @@ class FileWeights {
   const ModelFile& file() const { return file_; }
 
   /// For a float tensor with two or more axes, and elements. This object must outlive the result.
-  WeightRows rows_of(const std::string& name);
+  WeightRows rows_of(const std::string& name, Role role = Role::kOther);
 
  private:
   const PackedWeight& packed(const std::string& name);

@@ -31,7 +31,7 @@ std::string plan_text(const SmashReport& report) {
                          {"remark", weight.remark},
                          {"fused", weight.kernel != kDenseKernel},
                          {"original_bytes", weight.original_bytes}};
-    if (weight.zeros) plan[weight.name]["zeros"] = *weight.zeros;
+    plan[weight.name]["zeros"] = weight.zeros ? json(*weight.zeros) : json();
   }
   return plan.dump();
 }
@@ -58,7 +58,8 @@ void apply_plan(const Attachments& attachments, SmashReport& report) {
       entry.at("skipped").get_to(weight.skipped);
       entry.at("remark").get_to(weight.remark);
       entry.at("original_bytes").get_to(weight.original_bytes);
-      if (entry.contains("zeros")) weight.zeros = entry.at("zeros").get<int64_t>();
+      const json zeros = entry.value("zeros", json());
+      weight.zeros = zeros.is_null() ? std::nullopt : std::optional(zeros.get<int64_t>());
       if (!entry.at("fused").get<bool>()) weight.kernel = kDenseKernel;
     } catch (const json::exception& error) {
       fail("the model's plan for {:?} is damaged: {}", weight.name, first_line(error));
@@ -114,6 +115,10 @@ SmashReport inspect(const ModelFile& file) {
     report.weights.push_back(std::move(weight));
   }
   apply_plan(file.attachments(), report);
+  for (WeightReport& weight : report.weights) {
+    if (!file.has_parts(weight.name))
+      weight.zeros.reset();  // It has changed since the plan was made.
+  }
   return report;
 }
 

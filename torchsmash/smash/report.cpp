@@ -98,6 +98,10 @@ std::string SmashReport::format() const {
   for (const WeightReport& weight : weights) {
     if (!weight.kernel.empty()) formats.insert(weight.format.substr(0, weight.format.find('+')));
   }
+  const auto is_float = [](const std::string& name) {
+    return name == "f32" || name == "f16" || name == "bf16";
+  };
+  if (!std::ranges::all_of(formats, is_float)) std::erase_if(formats, is_float);
   return fmt::format("{}", fmt::join(formats, ","));
 }
 

@@ -62,8 +62,7 @@ struct SmashReport {
   /// The share of zeros in the weights that are pruned.
   double sparsity() const;
 
-  /// The formats of the packed weights' values, such as "q4_0" or "f16,q8_0"; empty if none is
-  /// packed.
+  /// The formats of the packed weights' codes, such as "q4_0,q8_0", or else of their floats.
   std::string format() const;
 
   nlohmann::json to_json() const;

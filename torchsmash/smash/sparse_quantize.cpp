@@ -85,6 +85,15 @@ SmashReport post_training_sparse_quantize(const Model& model, BaseDataSparsifier
   Staged staged(model, find_layers(model));
   const std::vector<size_t> tables = choose_tables(model, options, staged);
   for (const size_t i : tables) check_layer(staged.layers[i], /*is_compressed=*/true);
+  for (const SparsifierState::Item& item : sparsifier.state_dict().items) {
+    const auto is_named = [&](size_t i) { return staged.layers[i].name() == item.name; };
+    if (std::ranges::none_of(tables, is_named) || item.in_module) {
+      fail(
+          "the sparsifier has the item {:?}; pass a new one, with no items but tables from "
+          "add_data, named as in '{}'",
+          item.name, staged.layers[tables[0]].name());
+    }
+  }
   const auto values_of = [&](size_t i) { return dense(staged.layers[i].tensor()).detach(); };
   for (const size_t i : tables) {
     sparsifier.add_data(staged.layers[i].name(),

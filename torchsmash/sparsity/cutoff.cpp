@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 #include <span>
+#include <utility>
 
 namespace torchsmash {
 namespace {
@@ -61,9 +62,10 @@ at::Tensor Cutoff::keep(const at::Tensor& scores) {
       *flag++ = key > cutoff;
       return;
     }
-    turn_ += dropped_ties_;
-    *flag++ = turn_ < ties_;
-    if (turn_ >= ties_) turn_ -= ties_;
+    // Selection sampling: exactly the right number are dropped, each with the same chance.
+    const bool drops = std::cmp_less(random_() % ties_--, dropped_ties_);
+    dropped_ties_ -= drops;
+    *flag++ = !drops;
   });
   return kept.to(scores.device());
 }

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <random>
 
 namespace torchsmash {
 
@@ -18,14 +19,15 @@ class Cutoff {
   Cutoff(double share, const std::function<void(const Visit&)>& scan);
 
   /// False for the lowest. Every score must come here once, since those that tie with the cutoff
-  /// take turns: that spreads the loss evenly over rows and layers.
+  /// are drawn by lot, so that no row, column or layer bears the loss alone.
   at::Tensor keep(const at::Tensor& scores);
 
  private:
   uint32_t key_ = 0;  ///< The bits of the highest score that is dropped.
   int64_t ties_ = 1;
   int64_t dropped_ties_ = 0;
-  int64_t turn_ = 0;
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): the same scores must give the same mask.
+  std::mt19937_64 random_{0};
 };
 
 }  // namespace torchsmash

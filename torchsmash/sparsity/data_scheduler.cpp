@@ -12,7 +12,18 @@ using nlohmann::json;
 BaseDataScheduler::BaseDataScheduler(BaseDataSparsifier& sparsifier, std::string schedule_param)
     : sparsifier_(sparsifier), schedule_param_(std::move(schedule_param)) {}
 
-void BaseDataScheduler::step() { go_to(last_epoch_ + 1, base_param_); }
+void BaseDataScheduler::step() { go_to(last_epoch_ + 1, {}); }
+
+// The item remembers its base, so that a second scheduler does not mistake a scheduled value for
+// it. A value that no scheduler set is the caller's new base.
+double BaseDataScheduler::base_of(const std::string& name, double current) const {
+  const json record =
+      sparsifier_.state(name).values.value("scheduled_" + schedule_param_, json::object());
+  if (record.contains("base") && record.value("last", json()) == current)
+    return record["base"].get<double>();
+  return last_param_.contains(name) && last_param_.at(name) == current ? base_param_.at(name)
+                                                                       : current;
+}
 
 void BaseDataScheduler::go_to(int64_t epoch, std::map<std::string, double> bases) {
   std::map<std::string, double> values;
@@ -20,12 +31,16 @@ void BaseDataScheduler::go_to(int64_t epoch, std::map<std::string, double> bases
     const json current = sparsifier_.config(name).value(schedule_param_, json());
     if (!current.is_number())
       fail("the config of {:?} has no number {:?} to schedule", name, schedule_param_);
-    const double base = bases.emplace(name, current.get<double>()).first->second;
+    const double base = bases.emplace(name, base_of(name, current.get<double>())).first->second;
     values[name] = get_schedule_param(name, base, epoch);
     if (!std::isfinite(values[name]))
       fail("the schedule gives {} for {:?} in epoch {}", values[name], name, epoch);
   }
-  for (const auto& [name, value] : values) sparsifier_.config(name)[schedule_param_] = value;
+  for (const auto& [name, value] : values) {
+    sparsifier_.config(name)[schedule_param_] = value;
+    sparsifier_.state(name).values["scheduled_" + schedule_param_] = {{"base", bases.at(name)},
+                                                                      {"last", value}};
+  }
   sparsifier_.enable_mask_update(true);
   last_epoch_ = epoch;
   base_param_ = std::move(bases);
@@ -44,9 +59,8 @@ void BaseDataScheduler::load_state_dict(const json& state) {
       fail("the state is of a schedule for {}, not for {:?}", state.at("schedule_param").dump(),
            schedule_param_);
     }
-    std::map<std::string, double> bases = base_param_;
-    for (const auto& [name, base] : state.at("base_param").items()) base.get_to(bases[name]);
-    go_to(state.at("last_epoch").get<int64_t>(), std::move(bases));
+    go_to(state.at("last_epoch").get<int64_t>(),
+          state.at("base_param").get<std::map<std::string, double>>());
   } catch (const json::exception& error) {
     fail("this is not a scheduler's state: {}", first_line(error));
   }

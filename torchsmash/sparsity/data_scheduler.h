@@ -40,6 +40,7 @@ class BaseDataScheduler {
   virtual double get_schedule_param(const std::string& name, double base, int64_t epoch) const = 0;
 
  private:
+  double base_of(const std::string& name, double current) const;
   void go_to(int64_t epoch, std::map<std::string, double> bases);
 
   BaseDataSparsifier& sparsifier_;

@@ -34,8 +34,43 @@ void check_shape(std::string_view name, const at::Tensor& mask, const at::Tensor
 /// A new bool tensor beside `data`.
 at::Tensor to_mask(std::string_view name, const at::Tensor& mask, const at::Tensor& data) {
   check_shape(name, mask, data);
+  const c10::InferenceMode changeable(false);
   return mask.to_dense().ne(0).to(data.device());
 }
+
+at::Tensor keep_all(const at::Tensor& data) {
+  const c10::InferenceMode changeable(false);
+  return at::ones(data.sizes(), at::device(data.device()).dtype(at::kBool));
+}
+
+/// How an item's mask reaches a module.
+struct Attachment {
+  std::vector<at::Tensor> holders;  ///< The tensors that read through it; none for other items.
+  at::Tensor installed;  ///< What they were last given. It never changes, so clones may share it.
+  at::Tensor others;     ///< What masks from elsewhere keep, if there are any.
+
+  /// An undefined `own` leaves only the masks from elsewhere.
+  void install(const at::Tensor& own) {
+    if (holders.empty()) return;
+    const c10::InferenceMode usable_in_training(false);
+    const auto both = [device = holders[0].device()](const at::Tensor& a, const at::Tensor& b) {
+      return a.defined() ? a.to(device) & b.to(device)
+                         : b.to(device, at::kBool, false, /*copy=*/true);
+    };
+    const Source* current = source_of(holders[0]);
+    if (current != nullptr && current->mask.defined() && !current->mask.is_same(installed)) {
+      others =
+          both(others, installed.defined() ? current->mask | ~installed.to(current->mask.device())
+                                           : current->mask);
+    }
+    installed = own.defined() ? both(others, own) : others;
+    for (const at::Tensor& holder : holders) {
+      Source source = source_of(holder) == nullptr ? Source() : *source_of(holder);
+      source.mask = installed;
+      set_source(holder, std::move(source));
+    }
+  }
+};
 
 ItemState copy_of(ItemState state) {
   for (auto& [key, tensor] : state.tensors) {
@@ -52,9 +87,10 @@ struct BaseDataSparsifier::Item {
   ItemState state;
   at::Tensor data;
   at::Tensor mask;
-  std::vector<at::Tensor>
-      holders;  ///< For a module's weight, the tensors that read through `mask`.
+  Attachment module;
   bool squashed = false;
+
+  bool in_module() const { return !module.holders.empty(); }
 
   void check_unpacked() const {
     if (is_packed(data))
@@ -63,21 +99,15 @@ struct BaseDataSparsifier::Item {
 
   at::Tensor original() const {
     check_unpacked();
-    return holders.empty() || source_of(data) == nullptr ? dense(data) : stored_values(data);
+    return !in_module() || source_of(data) == nullptr ? dense(data) : stored_values(data);
   }
 
-  /// The module shares the live mask, so it sees every change at once. This also follows the
-  /// data to another device.
+  /// Gives a module the mask as it is now. This also follows the data to another device.
   void share_mask() {
     check_shape(name, mask, data);
     if (mask.scalar_type() != at::kBool || mask.device() != data.device())
       mask = to_mask(name, mask, data);
-    for (const at::Tensor& holder : holders) {
-      Source source = source_of(holder) == nullptr ? Source() : *source_of(holder);
-      if (source.mask.is_same(mask) && !squashed) continue;
-      source.mask = squashed ? at::Tensor() : mask;
-      set_source(holder, std::move(source));
-    }
+    module.install(squashed ? at::Tensor() : mask);
   }
 };
 
@@ -106,6 +136,11 @@ BaseDataSparsifier::Item BaseDataSparsifier::make_item(const std::string& name,
   const Item* old = find(name);
   Item added{.name = name, .config = old == nullptr ? defaults_ : old->config, .data = data};
   added.check_unpacked();
+  if (old != nullptr && old->in_module() && !old->squashed) {
+    if (!old->data.is_same(data))
+      fail("{:?} is a module's weight under a mask; squash that before replacing it", name);
+    added.module = old->module;
+  }
   added.config.update(as_object(config));
   check_config(added.config);
   if (options.mask.defined()) {
@@ -117,7 +152,7 @@ BaseDataSparsifier::Item BaseDataSparsifier::make_item(const std::string& name,
     }
     added.mask = old->mask.to(data.device());
   } else {
-    added.mask = at::ones(data.sizes(), at::device(data.device()).dtype(at::kBool));
+    added.mask = keep_all(data);
   }
   return added;
 }
@@ -137,14 +172,7 @@ void BaseDataSparsifier::add_data(const std::string& name, const Data& data, con
 
 void BaseDataSparsifier::add_data(const std::string& name, const Data& data, const json& config,
                                   const AddOptions& options) {
-  const Item* old = find(name);
-  const bool in_module = old != nullptr && !old->holders.empty() && !old->squashed;
-  if (in_module && !old->data.is_same(data.tensor)) {
-    fail("{:?} is a module's weight under a mask; squash that before replacing it", name);
-  }
-  Item added = make_item(name, data.tensor, config, options);
-  if (in_module) added.holders = old->holders;
-  put(std::move(added));
+  put(make_item(name, data.tensor, config, options));
 }
 
 std::vector<std::string> BaseDataSparsifier::add_module(const Model& model,
@@ -156,18 +184,10 @@ std::vector<std::string> BaseDataSparsifier::add_module(const Model& model,
   for (size_t i = 0; i < layers.size(); ++i) {
     const Layer& layer = layers[i];
     if (!chosen[i] || layer.usage.role == Role::kOther) continue;
-    const Item* old = find(layer.name());
-    if (old != nullptr && !old->holders.empty() && !old->squashed &&
-        !old->data.is_same(layer.tensor())) {
-      fail("{:?} names a weight of another module already; use a sparsifier for each",
-           layer.name());
-    }
     json own = as_object(config);
     own.emplace("output_axis", layer.usage.output_axis);
-    const Source* source = source_of(layer.tensor());
-    added.push_back(make_item(layer.name(), layer.tensor(), own,
-                              {.mask = source == nullptr ? at::Tensor() : source->mask}));
-    added.back().holders = layer.holders;
+    added.push_back(make_item(layer.name(), layer.tensor(), own, {}));
+    added.back().module.holders = layer.holders;
   }
   if (added.empty()) {
     fail("there is no linear, convolution, embedding, attention or recurrent weight to mask");
@@ -231,7 +251,7 @@ void BaseDataSparsifier::step() {
   const at::NoGradGuard no_grad;
   for (const std::string& name : names()) {
     Item& each = item(name);
-    each.share_mask();
+    if (each.mask.device() != each.data.device()) each.share_mask();
     update_mask(name, each.original(), each.config);
     each.share_mask();
   }
@@ -252,6 +272,7 @@ void BaseDataSparsifier::squash_mask(const std::vector<std::string>& names,
     const at::NoGradGuard no_grad;
     if (leave_parametrized)
       found.data.masked_fill_(found.mask.logical_not().to(found.data.device()), 0);
+    if (!leave_parametrized) found.mask = keep_all(found.data);
     found.squashed = true;
     found.share_mask();
   }
@@ -265,7 +286,7 @@ SparsifierState BaseDataSparsifier::state_dict() const {
                            .state = copy_of(each->state),
                            .data = each->original().detach(),
                            .mask = each->mask.to_sparse(),
-                           .in_module = !each->holders.empty(),
+                           .in_module = each->in_module(),
                            .squashed = each->squashed});
   }
   return saved;
@@ -280,22 +301,20 @@ BaseDataSparsifier::Item BaseDataSparsifier::restore(const SparsifierState::Item
                 .state = copy_of(saved.state),
                 .squashed = saved.squashed};
   const Item* old = find(saved.name);
-  if (old != nullptr && !old->holders.empty()) {
-    old->check_unpacked();
-    if (old->data.sizes() != saved.data.sizes()) {
-      fail("{:?} has shape {} in the state, but {} in the module", saved.name,
-           saved.data.sizes().vec(), old->data.sizes().vec());
-    }
-    restored.data = old->data;
-    restored.holders = old->holders;
-  } else if (saved.in_module) {
+  if (saved.in_module && (old == nullptr || !old->in_module())) {
     fail("{:?} is a module's weight; call add_module, and then load the state with strict",
          saved.name);
-  } else if (old != nullptr && old->data.scalar_type() == saved.data.scalar_type() &&
-             old->data.equal(saved.data.to(old->data.device()))) {
-    restored.data = old->data;
-  } else {
+  }
+  if (old == nullptr || (saved.squashed && !old->in_module())) {
     restored.data = saved.data.detach().clone();
+  } else {
+    old->check_unpacked();
+    if (old->data.sizes() != saved.data.sizes()) {
+      fail("{:?} has shape {} in the state, but {} here", saved.name, saved.data.sizes().vec(),
+           old->data.sizes().vec());
+    }
+    restored.data = old->data;
+    restored.module = old->module;
   }
   restored.mask = to_mask(saved.name, saved.mask, restored.data);
   return restored;
@@ -311,14 +330,14 @@ void BaseDataSparsifier::load_state_dict(const SparsifierState& state, bool stri
   }
   if (strict) {
     for (const auto& each : items_) {
-      if (!each->holders.empty() && !each->squashed && !saved_names.contains(each->name)) {
+      if (each->in_module() && !each->squashed && !saved_names.contains(each->name)) {
         fail("the state lacks {:?}, which is a module's weight under a mask", each->name);
       }
     }
     items_.clear();
   }
   for (Item& each : restored) {
-    if (!each.holders.empty()) each.original().copy_(state[each.name].data);
+    if (each.in_module()) each.original().copy_(state[each.name].data);
     put(std::move(each));
   }
 }

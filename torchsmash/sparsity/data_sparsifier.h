@@ -63,7 +63,8 @@ class BaseDataSparsifier {
   /// The data itself, or a copy with the mask applied. Once it is squashed, only the latter.
   at::Tensor get_data(std::string_view name, bool return_original = true) const;
 
-  /// The live mask: bool, in the data's shape, and false where the data is pruned.
+  /// The live mask: bool, in the data's shape, and false where the data is pruned. A module
+  /// sees changes to it after `step` or `set_mask`.
   at::Tensor get_mask(std::string_view name) const;
 
   /// Copies a tensor of the data's shape into the mask. Any value but zero keeps an element.
@@ -84,12 +85,13 @@ class BaseDataSparsifier {
   void squash_mask(const std::vector<std::string>& names, bool leave_parametrized = true);
   bool is_squashed(std::string_view name) const;
 
+  /// As in PyTorch, the data in it is no snapshot; `SparsifierState::save` makes one.
   SparsifierState state_dict() const;
 
   /// With `strict`, replaces all items. Without, adds those whose names are new.
   ///
-  /// An item whose data equals the saved one stays aliased; otherwise it gets a copy. Items from
-  /// `add_module` must have been added again, and their saved values go into the module.
+  /// An item that is here already stays aliased to its caller's tensor, and any other gets a copy.
+  /// Items from `add_module` must have been added again, and their saved values go into the module.
   void load_state_dict(const SparsifierState& state, bool strict = true);
 
  protected:

@@ -116,7 +116,9 @@ std::string value_format(const CompressedWeight& weight) {
            : has_levels(weight.codebook, kIq4NlLevels) ? "iq4_nl"
                                                        : "codebook";
   }
-  name += fmt::format("-g{}", weight.group_size);
+  // A row that is shorter than ggml's group is one short group of that format.
+  const bool is_short = weight.group_size == weight.columns() && weight.group_size < 32;
+  name += fmt::format("-g{}", is_short ? 32 : weight.group_size);
   if (weight.zero_points.defined()) name += "-zp";
   if (weight.offsets.defined()) name += "-offset";
   if (weight.scales.scalar_type() == at::kFloat) name += "-f32";

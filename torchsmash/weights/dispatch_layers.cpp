@@ -154,6 +154,9 @@ std::shared_ptr<const PackedWeight> claim_table(const c10::OperatorHandle& op, S
   const bool fusable = indices.scalar_type() == at::kLong || indices.scalar_type() == at::kInt;
   auto packed = claim(table, {Kind::kLookup, op.schema().name(), indices, 0, fusable});
   if (packed == nullptr) argument = read_dense(table);
+  // A sparse gradient cannot pass back through a mask.
+  const std::optional<int> sparse = op.schema().argumentIndexWithName("sparse");
+  if (sparse && source_of(table)->mask.defined()) arguments_of(op, stack)[*sparse] = false;
   return packed;
 }
 

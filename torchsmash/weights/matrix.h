@@ -4,7 +4,9 @@
 #include <ATen/Parallel.h>
 #include <ATen/core/Tensor.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <numeric>
 #include <vector>
 
 namespace torchsmash {
@@ -15,6 +17,16 @@ inline std::vector<int64_t> matrix_axes(int64_t rank, int64_t output_axis) {
   std::vector<int64_t> axes = {output_axis};
   for (int64_t axis = 2; axis < rank; ++axis) axes.push_back(axis);
   axes.push_back(1 - output_axis);
+  return axes;
+}
+
+/// The same for a table such as [1, positions, width], whose rows run along its first long axis.
+inline std::vector<int64_t> table_axes(at::IntArrayRef shape) {
+  std::vector<int64_t> axes(shape.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  const auto first =
+      std::find_if(axes.begin(), axes.end() - 1, [&](int64_t axis) { return shape[axis] > 1; });
+  if (first != axes.end() - 1) std::rotate(axes.begin(), first, first + 1);
   return axes;
 }
 
