@@ -18,6 +18,7 @@ torchsmash_test(library_tests
     io/model_file_test.cpp
     io/text_test.cpp
     runtime/serialization_test.cpp
+    script/torchscript_test.cpp
     smash/checkpoint_test.cpp
     smash/config_test.cpp
     smash/smash_test.cpp
@@ -47,4 +48,9 @@ if(TORCHSMASH_HUB)
   add_executable(sparsify oracle/sparsify.cpp)
   target_link_libraries(sparsify PRIVATE torchsmash::torchsmash)
   torchsmash_use_libtorch(sparsify)
+  add_executable(run_script oracle/run_script.cpp)
+  target_link_libraries(run_script PRIVATE torchsmash::torchsmash)
+  torchsmash_use_libtorch(run_script)
+  add_library(own_op MODULE oracle/own_op.cpp)
+  target_link_libraries(own_op PRIVATE torch)
 endif()

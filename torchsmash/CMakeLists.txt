@@ -5,13 +5,25 @@ add_library(torchsmash_runtime SHARED
   io/files.cpp
   io/model_file.cpp
   io/safetensors.cpp
+  io/state_dict.cpp
   io/text.cpp
+  io/torch_archive.cpp
+  io/weight_entry.cpp
   runtime/module_file.cpp
   runtime/module_tensors.cpp
   runtime/serialization.cpp
+  runtime/torchscript.cpp
+  script/constants.cpp
+  script/decoder_source.cpp
+  script/decoders.cpp
+  script/graph_uses.cpp
+  script/graphs.cpp
+  script/slots.cpp
+  script/weight_op.cpp
   weights/bitmask.cpp
   weights/compressed_weight.cpp
   weights/dispatch.cpp
+  weights/dispatch_attention.cpp
   weights/dispatch_layers.cpp
   weights/dispatch_recurrent.cpp
   weights/dispatch_views.cpp
@@ -30,6 +42,7 @@ target_sources(torchsmash_runtime PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SO
   error.h
   runtime.h
   runtime/serialization.h
+  runtime/torchscript.h
   weights/compressed_weight.h
   weights/virtual_weight.h)
 target_compile_features(torchsmash_runtime PUBLIC cxx_std_20)
@@ -42,20 +55,25 @@ torchsmash_use_libtorch(torchsmash_runtime)
 
 add_library(torchsmash STATIC
   algorithms/algorithm.cpp
+  algorithms/compile.cpp
   algorithms/half.cpp
   algorithms/magnitude.cpp
   algorithms/random.cpp
   algorithms/rtn.cpp
   algorithms/scored_pruning.cpp
   data/data_module.cpp
+  data/tensor_file.cpp
   evaluation/agent.cpp
   evaluation/efficiency.cpp
   evaluation/kl_divergence.cpp
   evaluation/metric.cpp
   evaluation/perplexity.cpp
+  model/draft.cpp
   model/inference.cpp
   model/layers.cpp
   model/model.cpp
+  model/script_layers.cpp
+  model/script_model.cpp
   model/selection.cpp
   smash/algorithm_table.cpp
   smash/checkpoint.cpp
@@ -141,10 +159,16 @@ target_sources(torchsmash_hub PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE
 target_link_libraries(torchsmash_hub PUBLIC torchsmash::torchsmash PRIVATE torchsmash_hub_files)
 torchsmash_use_libtorch(torchsmash_hub)
 
-add_executable(torchsmash_cli cli/commands.cpp cli/compress_commands.cpp cli/main.cpp cli/progress_bar.cpp)
+add_executable(torchsmash_cli
+  cli/commands.cpp
+  cli/compress_commands.cpp
+  cli/eval_command.cpp
+  cli/main.cpp
+  cli/progress_bar.cpp)
 set_target_properties(torchsmash_cli PROPERTIES OUTPUT_NAME torchsmash)
 set_source_files_properties(cli/main.cpp cli/progress_bar.cpp PROPERTIES
   SKIP_PRECOMPILE_HEADERS ON
   COMPILE_DEFINITIONS TORCHSMASH_VERSION="${PROJECT_VERSION}")
-target_link_libraries(torchsmash_cli PRIVATE torchsmash::hub CLI11::CLI11 indicators::indicators)
+target_link_libraries(torchsmash_cli PRIVATE torchsmash::hub CLI11::CLI11 indicators::indicators
+  ${CMAKE_DL_LIBS})
 torchsmash_use_libtorch(torchsmash_cli)

@@ -4,5 +4,6 @@
 #include "torchsmash/attachments.h"
 #include "torchsmash/error.h"
 #include "torchsmash/runtime/serialization.h"
+#include "torchsmash/runtime/torchscript.h"
 #include "torchsmash/weights/compressed_weight.h"
 #include "torchsmash/weights/virtual_weight.h"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <torch/csrc/jit/api/module.h>
 #include <nlohmann/json.hpp>
 
 #include <memory>
@@ -44,6 +45,8 @@ struct WeightInput {
   bool is_default_head = false;
 };
 
+inline constexpr const char* kHeadAdvice = "an output layer can lose much below 8 bits";
+
 struct Outcome {
   std::optional<CompressedWeight> weight;  ///< With the shape of the matrix.
   std::string remark;  ///< Why there is no weight, or how it differs from what was asked for.
@@ -62,7 +65,7 @@ class Pruner {
   virtual at::Tensor keep(const WeightRows& weight, int64_t first, const at::Tensor& values) = 0;
 };
 
-/// A pruner or a quantizer. A weight can go through one of each.
+/// A rewrite of the graph, a pruner or a quantizer. A weight can go through one of each.
 struct Algorithm {
   std::string name;
   std::string summary;
@@ -71,13 +74,15 @@ struct Algorithm {
   /// Adds what the given options imply, and refuses those that contradict each other. May be null.
   void (*imply)(nlohmann::json& options) = nullptr;
 
-  /// One of these two is set. It gets a value for every option.
+  /// One of these three is set. It gets a value for every option.
   Outcome (*compress)(const WeightInput& input, const nlohmann::json& options) = nullptr;
   std::unique_ptr<Pruner> (*make_pruner)(const std::vector<const WeightRows*>& weights,
                                          const nlohmann::json& options,
                                          const ProgressCallback& progress) = nullptr;
+  torch::jit::Module (*rewrite)(torch::jit::Module copy, const nlohmann::json& options) = nullptr;
 };
 
+Algorithm compile_algorithm();
 Algorithm half_algorithm();
 Algorithm magnitude_algorithm();
 Algorithm random_algorithm();

@@ -13,6 +13,14 @@
 
 namespace torchsmash {
 
+/// `compile`: freezes TorchScript, folds batch norms into the layers before them, and drops
+/// dropout.
+struct Compile {
+  static constexpr const char* kName = "compile";
+
+  nlohmann::json to_json() const;
+};
+
 /// `half`: stores weights as 16-bit floats. The model's inputs and outputs keep their type.
 struct Half {
   static constexpr const char* kName = "half";

@@ -56,7 +56,7 @@ Outcome compress(const WeightInput& input, const json& options) {
   if (!input.is_default_head) return round(input, options);
   if (options.at("format") != "none") {
     Outcome outcome = round(input, options);
-    if (outcome.weight->bits < 8) outcome.advice = "an output layer can lose much below 8 bits";
+    if (outcome.weight->bits < 8) outcome.advice = kHeadAdvice;
     return outcome;
   }
   json careful = options;

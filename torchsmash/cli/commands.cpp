@@ -1,6 +1,7 @@
 #include "torchsmash/cli/commands.h"
 
 #include <ATen/Parallel.h>
+#include <dlfcn.h>
 
 #include <iostream>
 
@@ -13,50 +14,9 @@
 #include "torchsmash/smash/algorithm_table.h"
 
 namespace torchsmash::cli {
-namespace {
 
 namespace fs = std::filesystem;
 using nlohmann::json;
-
-TextOptions text_options(const hub::LanguageModel& model, std::optional<int64_t> context,
-                         std::optional<int64_t> max_tokens) {
-  return {context.value_or(std::min(TextOptions().context, model.network().context_length())),
-          max_tokens};
-}
-
-std::vector<std::string> metrics_of(const EvalArguments& arguments) {
-  std::vector<std::string> metrics = arguments.metrics;
-  if (metrics.empty()) {
-    metrics = {"perplexity", "latency", "disk_memory"};
-    if (arguments.models.size() > 1) metrics.insert(metrics.begin() + 1, "kl_divergence");
-  }
-  for (std::string& name : metrics) name = find_metric(name).name;
-  if (arguments.models.size() == 1 && std::ranges::count(metrics, "kl_divergence") > 0) {
-    fail("kl_divergence compares later models with the first, so it needs two or more");
-  }
-  return metrics;
-}
-
-DataModule data_of(const EvalArguments& arguments, const std::vector<std::string>& metrics,
-                   const hub::LanguageModel& model, const Common& common) {
-  if (arguments.data) {
-    return DataModule::from_text_file(*arguments.data, *model.tokenizer(),
-                                      text_options(model, arguments.context, arguments.max_tokens));
-  }
-  const auto needs_data = [](const std::string& name) {
-    return find_metric(name).needs != MetricEntry::Needs::kNothing;
-  };
-  if (std::ranges::none_of(metrics, needs_data)) return {};
-  std::cerr << "No --data: scoring text sampled from " << model.name() << '\n';
-  hub::SampleOptions options{.progress = common.progress};
-  const int64_t tokens = arguments.max_tokens.value_or(options.sequences * options.length);
-  options.length = std::min(
-      {arguments.context.value_or(options.length), tokens, model.network().context_length()});
-  options.sequences = tokens / options.length;  // Whole windows only.
-  return hub::sample_text(model, options);
-}
-
-}  // namespace
 
 void set_threads(int count) { at::set_num_threads(count); }
 
@@ -65,33 +25,14 @@ void print(const json& value) {
   std::cout << value.dump(2, ' ', false, json::error_handler_t::replace) << '\n';
 }
 
-void run_eval(const EvalArguments& arguments, const Common& common) {
-  const std::vector<std::string> metrics = metrics_of(arguments);
-  // A mistyped path should not wait for the models before it.
-  for (const std::string& source : arguments.models) {
-    std::error_code absent;
-    if (!fs::exists(source, absent)) hub::open_repository(source, {});
-  }
-  std::optional<EvaluationAgent> agent;
-  std::vector<int64_t> first_ids;
-  json results = json::array();
-  for (const std::string& source : arguments.models) {
-    const hub::LanguageModel model =
-        hub::load_language_model(source, {.progress = common.progress});
-    // All models are given the first one's tokens.
-    const std::vector<int64_t> ids = model.tokenizer()->encode("One tokenizer, 12345 ways.\n");
-    if (!agent) {
-      agent.emplace(Task(metrics, data_of(arguments, metrics, model, common)), common.progress);
-      first_ids = ids;
-    } else if (ids != first_ids && metrics != std::vector<std::string>{"disk_memory"}) {
-      fail("'{}' and '{}' have different tokenizers; evaluate them in separate runs",
-           arguments.models.front(), source);
-    }
-    const Evaluation evaluation = agent->evaluate(model);
-    results.push_back(evaluation.to_json());
-    if (!common.json) std::cout << evaluation << std::flush;
-  }
-  if (common.json) print({{"models", results}});
+void load_library(const std::string& path) {
+  // Without a folder, dlopen would search the system's.
+  if (::dlopen(fs::absolute(path).c_str(), RTLD_NOW | RTLD_GLOBAL) == nullptr)
+    fail("cannot load the library {}", ::dlerror());
+}
+
+void warn(const std::vector<std::string>& warnings) {
+  for (const std::string& warning : warnings) std::cerr << "warning: " << warning << '\n';
 }
 
 void run_inspect(const std::string& model, const Common& common) {
@@ -103,7 +44,9 @@ void run_inspect(const std::string& model, const Common& common) {
   SmashReport report;
   int64_t bytes = 0;
   for (const fs::path& file : files) {
-    std::ranges::move(inspect(file).weights, std::back_inserter(report.weights));
+    SmashReport part = inspect(file);
+    warn(part.warnings);
+    std::ranges::move(part.weights, std::back_inserter(report.weights));
     bytes += static_cast<int64_t>(fs::file_size(file));
   }
   if (common.json) {
@@ -155,8 +98,10 @@ void run_algorithms(const Common& common) {
           {"", option.name + '=' + (value.is_string() ? value.get<std::string>() : value.dump()),
            option.allowed(), option.help});
     }
-    rows.push_back(
-        {"", "include, exclude", "a glob; may repeat", "which weights; see docs/algorithms.md"});
+    if (algorithm.rewrite == nullptr) {
+      rows.push_back(
+          {"", "include, exclude", "a glob; may repeat", "which weights; see docs/algorithms.md"});
+    }
     result["algorithms"].push_back(
         {{"name", algorithm.name}, {"summary", algorithm.summary}, {"options", options}});
     text += fmt::format("{}: {}\n{}\n", algorithm.name, algorithm.summary, format_table(rows));

@@ -25,6 +25,8 @@ struct SmashArguments {
   std::optional<std::string> data;
   std::vector<std::string> include;
   std::vector<std::string> exclude;
+  std::optional<std::string> flavor;
+  std::string method;
   bool dry_run = false;
   bool strict = false;
 };
@@ -35,6 +37,9 @@ struct EvalArguments {
   std::vector<std::string> metrics;
   std::optional<int64_t> context;
   std::optional<int64_t> max_tokens;
+  int64_t batch_size = 1;
+  std::string method;
+  std::string output;
 };
 
 struct ExportArguments {
@@ -52,6 +57,12 @@ struct GenerateArguments {
 };
 
 void set_threads(int count);
+
+/// Loads a shared library that registers a model's own ops.
+void load_library(const std::string& path);
+
+/// To standard error.
+void warn(const std::vector<std::string>& warnings);
 
 /// To standard output, with invalid UTF-8 replaced.
 void print(const nlohmann::json& value);

@@ -7,6 +7,7 @@
 #include "torchsmash/hub/repository.h"
 #include "torchsmash/io/model_file.h"
 #include "torchsmash/io/text.h"
+#include "torchsmash/io/torch_archive.h"
 #include "torchsmash/smash/compressor.h"
 
 namespace torchsmash::cli {
@@ -58,7 +59,7 @@ struct Smashed {
 bool is_checkpoint(const std::string& model) {
   std::error_code absent;
   return fs::is_regular_file(model, absent) &&
-         !ModelFile(SafetensorsReader(model)).attachments().contains("config.json");
+         !ModelFile(open_tensors(model)).attachments().contains("config.json");
 }
 
 Smashed smash_file(const SmashArguments& arguments, const SmashConfig& config,
@@ -69,12 +70,43 @@ Smashed smash_file(const SmashArguments& arguments, const SmashConfig& config,
       arguments.dry_run
           ? preview_checkpoint(arguments.model, config, common.progress)
           : smash_checkpoint(arguments.model, arguments.output, config, common.progress).report;
+  if (!arguments.dry_run && fs::path(arguments.output).extension().string().starts_with(".pt")) {
+    std::cerr << arguments.model
+              << " is a checkpoint, not TorchScript, so the output is a safetensors file.\n";
+  }
   std::error_code absent;
   if (fs::exists(fs::path(arguments.model).replace_filename("tokenizer.json"), absent)) {
     std::cerr << "Only the tensors were read. For a model that eval and generate can run, name its "
                  "folder.\n";
   }
   return {report, static_cast<int64_t>(fs::file_size(arguments.model))};
+}
+
+Smashed smash_model(const Model& model, const SmashArguments& arguments, const SmashConfig& config,
+                    Flavor flavor, const Common& common) {
+  const int64_t original_bytes = model.disk_bytes();
+  if (arguments.dry_run) return {preview(model, config, common.progress), original_bytes};
+  const SmashedModel smashed = smash(model, config, common.progress);
+  smashed.save(arguments.output, flavor);
+  return {smashed.report(), original_bytes};
+}
+
+Smashed smash_script(const SmashArguments& arguments, SmashConfig config, const Common& common) {
+  const std::string flavor = normalized(arguments.flavor.value_or("portable"));
+  if (flavor != "portable" && flavor != "runtime")
+    fail_unknown("flavor", flavor, {"portable", "runtime"});
+  const Model model = Model::from_torchscript(arguments.model, arguments.method);
+  if (arguments.data)
+    config.add_data(DataModule::from_safetensors(*arguments.data, model.input_names()));
+  Smashed smashed = smash_model(model, arguments, config,
+                                flavor == "runtime" ? Flavor::kRuntime : Flavor::kPortable, common);
+  if (flavor == "portable" && !smashed.report.format().empty()) {
+    smashed.report.warnings.emplace_back(
+        "in stock LibTorch or Python a portable file is smaller but slower, as each call decodes "
+        "its weights; "
+        "torchsmash::load_torchscript runs it at full speed, as --flavor runtime does");
+  }
+  return smashed;
 }
 
 Smashed smash_language_model(const SmashArguments& arguments, SmashConfig config,
@@ -88,11 +120,16 @@ Smashed smash_language_model(const SmashArguments& arguments, SmashConfig config
     config.add_data(*arguments.data,
                     {std::min(kProbeTokens, model.network().context_length()), kProbeTokens});
   }
-  const int64_t original_bytes = model.disk_bytes();
-  if (arguments.dry_run) return {preview(model, config, common.progress), original_bytes};
-  const SmashedModel smashed = smash(model, config, common.progress);
-  smashed.save(arguments.output);
-  return {smashed.report(), original_bytes};
+  return smash_model(model, arguments, config, Flavor::kPortable, common);
+}
+
+Smashed smash_any(const SmashArguments& arguments, const SmashConfig& config,
+                  const Common& common) {
+  if (is_torchscript(arguments.model)) return smash_script(arguments, config, common);
+  if (arguments.flavor || !arguments.method.empty())
+    fail("--flavor and --method are for TorchScript, which '{}' is not", arguments.model);
+  return is_checkpoint(arguments.model) ? smash_file(arguments, config, common)
+                                        : smash_language_model(arguments, config, common);
 }
 
 }  // namespace
@@ -100,23 +137,24 @@ Smashed smash_language_model(const SmashArguments& arguments, SmashConfig config
 void run_smash(const SmashArguments& arguments, const Common& common) {
   const SmashConfig config = with_default_algorithm(config_of(arguments));
   if (!arguments.dry_run) check_output(arguments);
-  const auto [report, original_bytes] = is_checkpoint(arguments.model)
-                                            ? smash_file(arguments, config, common)
-                                            : smash_language_model(arguments, config, common);
+  auto [report, original_bytes] = smash_any(arguments, config, common);
+  warn(report.warnings);
   json result = {{"model", arguments.model}, {"original_file_bytes", original_bytes}};
   std::string ending = "Dry run: nothing was written";
   if (!arguments.dry_run) {
     const auto bytes = static_cast<int64_t>(fs::file_size(arguments.output));
     result.update(
         {{"output", arguments.output}, {"file_bytes", bytes}, {"config", config.to_json()}});
-    ending = fmt::format("Wrote {}: {} tensors as {} in {}, from {}", arguments.output,
-                         report.weights.size(), report.format(), format_bytes(bytes),
-                         format_bytes(original_bytes));
+    ending =
+        fmt::format("Wrote {}: {} tensors{} in {}, from {}", arguments.output,
+                    report.weights.size(), report.format().empty() ? "" : " as " + report.format(),
+                    format_bytes(bytes), format_bytes(original_bytes));
   }
   if (common.json) {
     result.update(report.to_json());
     print(result);
   } else {
+    report.warnings.clear();
     std::cout << report << ending << '\n';
   }
 }

@@ -23,13 +23,19 @@ CLI::Range at_least(int64_t least) { return {least, int64_t{1} << 40U, ""}; }
 void add_smash(CLI::App& app, const Common& common) {
   const auto a = std::make_shared<SmashArguments>();
   CLI::App* command = app.add_subcommand("smash", "Compress a model into one file");
-  command->add_option("MODEL", a->model, "A Hugging Face id or folder, or a safetensors file")
+  command
+      ->add_option("MODEL", a->model,
+                   "A Hugging Face id or folder, a TorchScript file, or a checkpoint")
       ->required();
-  command->add_option("-o,--output", a->output, "The safetensors file to write");
+  command->add_option("-o,--output", a->output,
+                      "The file to write: TorchScript for TorchScript, or else safetensors");
   repeatable(command->add_option("-a,--algorithm", a->algorithms,
                                  "NAME[:key=value,...]; by default rtn:bits=8"));
   command->add_option("--config", a->config, "A JSON config, to which -a adds");
-  command->add_option("--data", a->data, "A text file, which shows how weights are used");
+  command->add_option("--data", a->data,
+                      "A text or safetensors file, which shows how weights are used");
+  command->add_option("--flavor", a->flavor, "For TorchScript: portable, the default, or runtime");
+  command->add_option("--method", a->method, "The TorchScript method that takes the data");
   repeatable(command->add_option("--include", a->include, "Compress only what this glob matches"));
   repeatable(command->add_option("--exclude", a->exclude, "Leave alone what this glob matches"));
   command->add_flag("--dry-run", a->dry_run, "Report, but write nothing");
@@ -40,9 +46,16 @@ void add_smash(CLI::App& app, const Common& common) {
 void add_eval(CLI::App& app, const Common& common) {
   const auto a = std::make_shared<EvalArguments>();
   CLI::App* command = app.add_subcommand("eval", "Measure models, and compare them with the first");
-  command->add_option("MODEL", a->models, kModelHelp)->required();
+  command
+      ->add_option("MODEL", a->models,
+                   "A Hugging Face id or folder, TorchScript, or a file written by smash")
+      ->required();
   command->add_option("--data", a->data,
-                      "A text file; by default text sampled from the first model");
+                      "A text file, or a safetensors file of inputs; by default sampled text");
+  command->add_option("--batch-size", a->batch_size, "Samples in a call, for a file of inputs")
+      ->capture_default_str();
+  command->add_option("--method", a->method, "The TorchScript method to call");
+  command->add_option("--select-output", a->output, "The key or index of the output to score");
   repeatable(
       command->add_option("--metrics", a->metrics, "Names with commas between; by default all"))
       ->delimiter(',');
@@ -55,7 +68,9 @@ void add_eval(CLI::App& app, const Common& common) {
 void add_inspect(CLI::App& app, const Common& common) {
   const auto model = std::make_shared<std::string>();
   CLI::App* command = app.add_subcommand("inspect", "List a model's weights, formats and sizes");
-  command->add_option("MODEL", *model, "A safetensors file, or a Hugging Face id or folder")
+  command
+      ->add_option("MODEL", *model,
+                   "A Hugging Face id or folder, a TorchScript file, or a checkpoint")
       ->required();
   command->callback([model, &common] { run_inspect(*model, common); });
 }
@@ -101,6 +116,10 @@ int run(int argc, char** argv) {
     command
         ->add_option_function<int>("--threads", set_threads, "CPU threads; by default one a core")
         ->check(CLI::Range(1, 1024, ""));
+    repeatable(command->add_option_function<std::vector<std::string>>(
+        "--load-library",
+        [](const std::vector<std::string>& paths) { std::ranges::for_each(paths, load_library); },
+        "A shared library with a TorchScript model's own ops"));
   }
   if (argc == 1) {
     std::cerr << app.help();

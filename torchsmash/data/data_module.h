@@ -40,6 +40,12 @@ class DataModule {
   static DataModule from_tensors(const at::Tensor& inputs, const at::Tensor& labels = {},
                                  int64_t batch_size = 32);
 
+  /// Reads samples along the first axis of the tensors `input`, or `input.0`, `input.1` and so on,
+  /// or those called as `input_names`, and of `label` if there is one.
+  static DataModule from_safetensors(const std::filesystem::path& path,
+                                     const std::vector<std::string>& input_names = {},
+                                     int64_t batch_size = 1);
+
   /// Cuts the tokens into windows that do not overlap, one to a batch, with no start token added.
   /// Each token's label is the next one in its window. A short last window is kept.
   static DataModule from_tokens(const std::vector<int64_t>& tokens,

@@ -19,18 +19,12 @@ bool are_probabilities(const at::Tensor& scores) {
          (scores.sum(-1, false, at::kDouble) - 1).abs().max().item<double>() < tolerance;
 }
 
-/// The logits that quality metrics score: of the output itself, or the first in a tuple or list.
-at::Tensor scores_of(c10::IValue output, const Model& model, int64_t batch) {
-  if (output.isTuple() && output.toTupleRef().size() > 0) {
-    output = c10::IValue(output.toTupleRef().elements()[0]);
-  } else if (output.isList() && !output.toListRef().empty()) {
-    output = c10::IValue(output.toListRef()[0]);
-  }
-  if (!output.isTensor() || !output.toTensor().is_floating_point() ||
-      output.toTensor().dim() == 0 || output.toTensor().numel() == 0) {
+/// The logits that quality metrics score.
+at::Tensor scores_of(const c10::IValue& output, const Model& model, int64_t batch) {
+  const at::Tensor scores = select_output(model, output);
+  if (!scores.is_floating_point() || scores.dim() == 0 || scores.numel() == 0) {
     fail("{} must return scores along the last axis of a float tensor", model.name());
   }
-  const at::Tensor& scores = output.toTensor();
   if (scores.size(-1) == 1) {
     fail("{} returns one score a sample, but this metric needs one for each class", model.name());
   }

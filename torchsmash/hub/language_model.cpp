@@ -7,6 +7,7 @@
 #include "torchsmash/hub/repository.h"
 #include "torchsmash/hub/tokenizer.h"
 #include "torchsmash/io/text.h"
+#include "torchsmash/io/torch_archive.h"
 
 namespace torchsmash::hub {
 namespace {
@@ -26,7 +27,9 @@ class ModelSource {
       repository_ = open_repository(source, progress);
       return;
     }
-    const ModelFile& file = files_.emplace_back(SafetensorsReader(source));
+    if (is_torchscript(source))
+      fail("'{}' is TorchScript, which has no tokenizer and cannot generate text", source);
+    const ModelFile& file = files_.emplace_back(open_tensors(source));
     attachments_ = file.attachments();
     if (!file.is_ours())
       repository_ = open_repository(fs::absolute(source).parent_path(), progress);

@@ -13,47 +13,22 @@ using nlohmann::json;
 constexpr const char* kManifestKey = "torchsmash";
 constexpr std::string_view kAttachmentPrefix = "torchsmash/";
 
-/// Going on without a part that we do not know would give wrong results.
-[[noreturn]] void refuse(std::string_view what, std::string_view name, std::string_view owner) {
-  fail("{} has the {} {:?}, which this version of torchsmash does not know", owner, what, name);
-}
-
-void check_keys(const json& object, std::initializer_list<std::string_view> known,
-                std::string_view owner) {
-  for (const auto& [key, value] : object.get_ref<const json::object_t&>()) {
-    if (std::ranges::find(known, key) == known.end()) refuse("field", key, owner);
-  }
-}
-
-/// Adds the weight's parts to `file`, and returns its entry in the manifest.
-json add_parts(const std::string& name, const CompressedWeight& weight, Safetensors& file) {
-  json parts = json::array();
-  for (const Part& part : kParts) {
-    if (!(weight.*part.tensor).defined()) continue;
-    parts.push_back(part.name);
-    if (!file.tensors.emplace(part.of(name), weight.*part.tensor).second) {
-      fail("'{}' names both a tensor and a part of a compressed weight", part.of(name));
-    }
-  }
-  json entry = {{"shape", weight.shape},
-                {"axes", weight.axes},
-                {"bits", weight.bits},
-                {"group_size", weight.group_size},
-                {"activations", weight.activations == Activations::kInt8 ? "int8" : "float"},
-                {"parts", parts}};
-  if (weight.positions.defined()) entry["pattern"] = {weight.pattern.kept, weight.pattern.run};
-  return entry;
-}
-
 }  // namespace
 
 Safetensors to_safetensors(const ModelContents& contents) {
   Safetensors file{.tensors = contents.tensors};
   json weights = json::object();
-  for (const auto& [name, weight] : contents.weights) weights[name] = add_parts(name, weight, file);
-  for (const auto& [name, weight] : contents.sparse_tensors) {
-    weights[name] = add_parts(name, weight, file);
-    weights[name]["packed"] = false;
+  for (const auto* group : {&contents.weights, &contents.sparse_tensors}) {
+    for (const auto& [name, weight] : *group) {
+      WeightEntry entry = WeightEntry::of(weight);
+      entry.packed = group == &contents.weights;
+      for (const Part* part : entry.parts) {
+        if (!file.tensors.emplace(part->of(name), weight.*part->tensor).second) {
+          fail("'{}' names both a tensor and a part of a compressed weight", part->of(name));
+        }
+      }
+      weights[name] = entry.to_json();
+    }
   }
   const json manifest = {
       {"version", kFormatVersion}, {"weights", weights}, {"aliases", contents.aliases}};
@@ -66,6 +41,7 @@ Safetensors to_safetensors(const ModelContents& contents) {
 
 ModelFile::ModelFile(SafetensorsReader reader) : reader_(std::move(reader)) {
   for (const auto& [tensor, entry] : reader_.entries()) shapes_.emplace(tensor, entry.shape);
+  aliases_ = reader_.aliases();
   if (!is_ours()) return;
   try {
     parse_manifest(parse_json(reader_.metadata().at(kManifestKey), "the manifest of " + name()));
@@ -77,11 +53,7 @@ ModelFile::ModelFile(SafetensorsReader reader) : reader_(std::move(reader)) {
 bool ModelFile::is_ours() const { return reader_.metadata().contains(kManifestKey); }
 
 void ModelFile::parse_manifest(const json& manifest) {
-  const auto version = manifest.at("version").get<int64_t>();
-  if (version < 1 || version > kFormatVersion) {
-    fail("{} has format version {}, and this torchsmash reads up to version {}; upgrade it", name(),
-         version, kFormatVersion);
-  }
+  check_version(manifest, kFormatVersion, name());
   check_keys(manifest, {"version", "weights", "aliases"}, name());
   for (const auto& [weight, entry] : manifest.at("weights").items()) add_weight(weight, entry);
   manifest.at("aliases").get_to(aliases_);
@@ -94,29 +66,11 @@ void ModelFile::parse_manifest(const json& manifest) {
 
 void ModelFile::add_weight(const std::string& name, const json& entry) {
   const std::string owner = fmt::format("{:?} in {}", name, reader_.name());
-  check_keys(entry,
-             {"shape", "axes", "bits", "group_size", "activations", "parts", "pattern", "packed"},
-             owner);
-  StoredWeight stored;
-  entry.at("shape").get_to(stored.weight.shape);
-  entry.at("axes").get_to(stored.weight.axes);
-  entry.at("bits").get_to(stored.weight.bits);
-  entry.at("group_size").get_to(stored.weight.group_size);
-  stored.packed = entry.value("packed", true);
-  const auto pattern = entry.value("pattern", std::pair(0, 0));
-  stored.weight.pattern = {pattern.first, pattern.second};
-  const auto activations = entry.at("activations").get<std::string>();
-  if (activations != "int8" && activations != "float") refuse("activations", activations, owner);
-  stored.weight.activations = activations == "int8" ? Activations::kInt8 : Activations::kFloat;
-  for (const std::string& word : entry.at("parts").get<std::vector<std::string>>()) {
-    const Part* part = std::ranges::find(kParts, word, &Part::name);
-    if (part == std::end(kParts)) refuse("part", word, owner);
-    if (has_parts(part->of(name)) || shapes_.erase(part->of(name)) == 0) {
-      fail("{} lacks its {}", owner, word);
-    }
-    stored.parts.push_back(part);
+  WeightEntry stored = WeightEntry::parse(entry, owner);
+  for (const Part* part : stored.parts) {
+    if (has_parts(part->of(name)) || shapes_.erase(part->of(name)) == 0)
+      fail("{} lacks its {}", owner, part->name);
   }
-  if (std::ranges::count(stored.parts, &kParts[0]) == 0) fail("{} lacks its values", owner);
   if (reader_.entries().contains(name)) fail("{} is stored both plain and compressed", owner);
   shapes_.emplace(name, stored.weight.shape);
   weights_.emplace(name, std::move(stored));
@@ -155,15 +109,8 @@ at::Tensor ModelFile::read_tensor(const std::string& name) const {
 }
 
 CompressedWeight ModelFile::read_weight(const std::string& name) const {
-  const StoredWeight& stored = weights_.at(name);
-  CompressedWeight weight = stored.weight;
-  for (const Part* part : stored.parts) weight.*part->tensor = reader_.read(part->of(name));
-  try {
-    weight.validate();
-  } catch (const Error& error) {
-    fail("{:?} in {} is damaged: {}", name, reader_.name(), error.what());
-  }
-  return weight;
+  return weights_.at(name).read([&](const Part& part) { return reader_.read(part.of(name)); },
+                                fmt::format("{:?} in {}", name, reader_.name()));
 }
 
 }  // namespace torchsmash

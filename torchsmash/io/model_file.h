@@ -9,26 +9,11 @@
 
 #include "torchsmash/attachments.h"
 #include "torchsmash/io/safetensors.h"
-#include "torchsmash/weights/compressed_weight.h"
+#include "torchsmash/io/weight_entry.h"
 
 namespace torchsmash {
 
 inline constexpr int kFormatVersion = 1;
-
-struct Part {
-  std::string_view name;
-  at::Tensor CompressedWeight::* tensor;
-
-  /// The name of this part's tensor in a file.
-  std::string of(const std::string& weight) const { return weight + '.' + std::string(name); }
-};
-
-inline constexpr Part kParts[] = {
-    {"values", &CompressedWeight::values},           {"scales", &CompressedWeight::scales},
-    {"zero_points", &CompressedWeight::zero_points}, {"offsets", &CompressedWeight::offsets},
-    {"codebook", &CompressedWeight::codebook},       {"bitmask", &CompressedWeight::bitmask},
-    {"positions", &CompressedWeight::positions},
-};
 
 struct ModelContents {
   std::map<std::string, at::Tensor> tensors;
@@ -81,18 +66,12 @@ class ModelFile {
   const SafetensorsReader& reader() const { return reader_; }
 
  private:
-  struct StoredWeight {
-    CompressedWeight weight;  ///< Without its tensors.
-    std::vector<const Part*> parts;
-    bool packed = true;
-  };
-
   void parse_manifest(const nlohmann::json& manifest);
   void add_weight(const std::string& name, const nlohmann::json& entry);
 
   SafetensorsReader reader_;
   std::map<std::string, std::vector<int64_t>> shapes_;
-  std::map<std::string, StoredWeight> weights_;
+  std::map<std::string, WeightEntry> weights_;
   std::map<std::string, std::string> aliases_;
 };
 

@@ -67,11 +67,12 @@ std::string header_of(const Safetensors& file) {
 /// What a file that is not safetensors is, judging by its first bytes.
 std::string_view describe_foreign(std::string_view start) {
   if (start.starts_with("PK\3\4")) {
-    return "a zip archive, as torch.save and TorchScript write; save its tensors with the "
-           "safetensors package";
+    return "a zip archive, as torch.save and TorchScript write, and not a safetensors file";
   }
   if (start.starts_with("GGUF")) return "a GGUF file; use the checkpoint that it was made from";
-  if (start.starts_with("\x80\2")) return "a Python pickle; save it with the safetensors package";
+  if (start.starts_with("\x80\2"))
+    return "a Python pickle, as torch.save wrote before PyTorch 1.6; load it in Python, and save "
+           "it again";
   if (start.starts_with("version http")) return "a Git LFS pointer; run `git lfs pull`";
   return "not a safetensors file";
 }
@@ -154,6 +155,12 @@ SafetensorsReader::SafetensorsReader(std::span<const std::byte> bytes)
   parse_header();
 }
 
+SafetensorsReader::SafetensorsReader(const std::filesystem::path& path, Foreign tensors)
+    : name_(fmt::format("'{}'", path.string())),
+      file_(std::make_unique<InputFile>(path)),
+      foreign_(std::move(tensors)),
+      entries_(std::move(foreign_.entries)) {}
+
 void SafetensorsReader::read_bytes(int64_t offset, void* out, int64_t count) const {
   if (file_ != nullptr) {
     file_->read(offset, {static_cast<std::byte*>(out), static_cast<size_t>(count)});
@@ -223,6 +230,13 @@ at::Tensor SafetensorsReader::read(const std::string& tensor) const {
 }
 
 at::Tensor SafetensorsReader::read(const std::string& tensor, int64_t first, int64_t count) const {
+  if (foreign_.fetch) {
+    if (!fetched_.second.defined() || fetched_.first != tensor) {
+      fetched_ = {};
+      fetched_ = {tensor, foreign_.fetch(tensor).reshape(-1)};
+    }
+    return fetched_.second.narrow(0, first, count).clone();
+  }
   const Entry& entry = entries_.at(tensor);
   at::Tensor values = at::empty({count}, entry.type);
   read_bytes(data_start_ + entry.begin + first * values.element_size(), values.data_ptr(),

@@ -52,6 +52,17 @@ class SafetensorsReader {
   /// `bytes` must outlive the reader, but not the tensors read.
   explicit SafetensorsReader(std::span<const std::byte> bytes);
 
+  /// The tensors of another kind of file, which `fetch` reads whole.
+  struct Foreign {
+    std::map<std::string, Entry> entries;  ///< Without offsets.
+    std::map<std::string, std::string> aliases;
+    std::function<at::Tensor(const std::string&)> fetch;
+  };
+  SafetensorsReader(const std::filesystem::path& path, Foreign tensors);
+
+  /// Further names of tied tensors, which only other kinds of file have.
+  const std::map<std::string, std::string>& aliases() const { return foreign_.aliases; }
+
   /// The quoted path, for messages.
   const std::string& name() const { return name_; }
   int64_t size() const { return file_ != nullptr ? file_->size() : std::ssize(memory_); }
@@ -75,6 +86,8 @@ class SafetensorsReader {
   std::string name_;
   std::unique_ptr<InputFile> file_;
   std::span<const std::byte> memory_;
+  Foreign foreign_;
+  mutable std::pair<std::string, at::Tensor> fetched_;  ///< The last one, flat.
   int64_t data_start_ = 0;
   std::map<std::string, Entry> entries_;
   std::map<std::string, std::string> metadata_;

@@ -5,18 +5,78 @@
 #include <mutex>
 
 #include "torchsmash/fail.h"
+#include "torchsmash/io/text.h"
+#include "torchsmash/model/layers.h"
+#include "torchsmash/script/graphs.h"
+#include "torchsmash/weights/virtual_weight.h"
 
 namespace torchsmash {
 
+namespace {
+
+/// The items of a tuple, list or dict, with their names.
+std::vector<std::pair<std::string, c10::IValue>> items_of(const c10::IValue& value) {
+  std::vector<std::pair<std::string, c10::IValue>> items;
+  if (value.isGenericDict()) {
+    for (const auto& item : value.toGenericDict()) {
+      items.emplace_back(item.key().isString() ? item.key().toStringRef() : c10::str(item.key()),
+                         item.value());
+    }
+  } else if (value.isTuple() || value.isList()) {
+    const auto schema = value.isTuple() ? value.toTupleRef().type()->schema() : nullptr;
+    for (const c10::IValue& item :
+         value.isTuple() ? value.toTupleRef().elements().asArrayRef() : value.toListRef()) {
+      items.emplace_back(
+          schema ? schema->arguments()[items.size()].name() : std::to_string(items.size()), item);
+    }
+  }
+  return items;
+}
+
+/// Every tensor in `value`, in order, with its path.
+void flatten(const c10::IValue& value, const std::string& path, std::vector<std::string>& paths,
+             std::vector<at::Tensor>& tensors) {
+  if (value.isTensor() && value.toTensor().defined()) {
+    paths.push_back(path);
+    tensors.push_back(value.toTensor());
+  }
+  for (const auto& [name, item] : items_of(value))
+    flatten(item, path.empty() ? name : fmt::format("{}.{}", path, name), paths, tensors);
+}
+
+}  // namespace
+
+at::Tensor select_output(const Model& model, const c10::IValue& output) {
+  std::vector<std::string> paths;
+  std::vector<at::Tensor> tensors;
+  flatten(output, "", paths, tensors);
+  if (tensors.empty()) fail("{} returns no tensor", model.name());
+  const std::string& wanted = model.selected_output();
+  const auto found = std::ranges::find(paths, wanted.empty() ? "logits" : wanted);
+  if (found != paths.end()) return tensors[found - paths.begin()];
+  if (wanted.empty()) return tensors[0];
+  if (output.isTensor())
+    fail("{} returns one tensor, so there is no {:?} to select", model.name(), wanted);
+  fail_unknown("output", wanted, paths);
+}
+
 InferenceScope::InferenceScope(const Model& model) : model_(model) {
-  model.module().apply([&](torch::nn::Module& m) { modes_.emplace_back(&m, m.is_training()); });
-  for (const at::Tensor& buffer : model.module().buffers()) {
-    if (buffer.layout() == at::kStrided) buffers_.emplace_back(buffer, buffer.clone());
+  for (const ModuleTensor& entry : tensors_of(model)) {
+    const at::Tensor& tensor = entry.tensor();
+    if (!entry.is_parameter && tensor.layout() == at::kStrided && !is_packed(tensor))
+      buffers_.emplace_back(tensor, tensor.clone());
   }
   at::Generator generator = at::detail::getDefaultCPUGenerator();
   const std::scoped_lock lock(generator.mutex());
   random_state_ = generator.get_state();
-  model.module().eval();
+  if (!model.is_script()) {
+    model.module().apply([&](torch::nn::Module& m) { modes_.emplace_back(&m, m.is_training()); });
+    model.module().eval();
+    return;
+  }
+  for (const jit::Module& module : model.script().modules())
+    attributes_.emplace_back(module, module._ivalue()->slots());
+  set_eval_mode(model.script());
 }
 
 InferenceScope::~InferenceScope() {
@@ -26,6 +86,10 @@ InferenceScope::~InferenceScope() {
     } else if (!buffer.is_inference() && !buffer.equal(before)) {
       buffer.copy_(before);
     }
+  }
+  for (const auto& [module, values] : attributes_) {
+    for (size_t slot = 0; slot < values.size(); ++slot)
+      module._ivalue()->setSlot(slot, values[slot]);
   }
   // Parents come first, and `train` sets their children too.
   for (const auto& [module, training] : modes_) {
@@ -39,12 +103,18 @@ InferenceScope::~InferenceScope() {
 c10::IValue InferenceScope::run(const std::vector<at::Tensor>& inputs) const {
   try {
     return model_.forward(inputs);
-  } catch (const c10::Error& error) {
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception& error) {
+    // A module tree's own exceptions are its caller's to catch.
+    if (!model_.is_script() && dynamic_cast<const c10::Error*>(&error) == nullptr) throw;
     std::vector<std::vector<int64_t>> shapes;
     shapes.reserve(inputs.size());
-    for (const at::Tensor& input : inputs) shapes.push_back(input.sizes().vec());
+    for (const at::Tensor& input : inputs) {
+      if (input.defined()) shapes.push_back(input.sizes().vec());
+    }
     fail("{} fails on inputs of shape {}: {}", model_.name(), fmt::join(shapes, ", "),
-         first_line(error));
+         cause_of(error));
   }
 }
 

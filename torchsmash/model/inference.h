@@ -10,7 +10,7 @@
 namespace torchsmash {
 
 /// Runs a model in eval mode without gradients, and afterwards restores each module's mode, the
-/// buffers, and the state of the default random generator.
+/// buffers, TorchScript's attributes, and the state of the default random generator.
 class InferenceScope {
  public:
   explicit InferenceScope(const Model& model);
@@ -24,9 +24,13 @@ class InferenceScope {
  private:
   const Model& model_;
   std::vector<std::pair<torch::nn::Module*, bool>> modes_;
+  std::vector<std::pair<torch::jit::Module, std::vector<c10::IValue>>> attributes_;
   std::vector<std::pair<at::Tensor, at::Tensor>> buffers_;  ///< Each with a copy.
   at::Tensor random_state_;
   at::NoGradGuard no_grad_;
 };
+
+/// The tensor in a model's output that `Model::selected_output` names.
+at::Tensor select_output(const Model& model, const c10::IValue& output);
 
 }  // namespace torchsmash

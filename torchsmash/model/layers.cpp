@@ -8,6 +8,7 @@
 
 #include "torchsmash/fail.h"
 #include "torchsmash/model/inference.h"
+#include "torchsmash/weights/matrix.h"
 #include "torchsmash/weights/observer.h"
 
 namespace torchsmash {
@@ -33,15 +34,8 @@ bool renormalizes(const nn::Module& module) {
   return (... || (module.as<Types>() != nullptr && module.as<Types>()->options.max_norm()));
 }
 
-/// Why no algorithm can take the tensor, whatever it is used for.
-std::optional<Usage> never_compressed(const ModuleTensor& entry) {
-  const at::Tensor& tensor = entry.tensor();
-  if (!entry.is_parameter) return other("a buffer");
-  if (!tensor.is_floating_point() || tensor.layout() != at::kStrided)
-    return other("not dense floats");
-  if (tensor.dim() < 2) return other("not a matrix");
-  if (tensor.numel() == 0) return other("empty");
-  return std::nullopt;
+std::string why_not_compressed(const ModuleTensor& entry) {
+  return entry.is_parameter ? never_compressed(entry.tensor()) : "a buffer";
 }
 
 std::optional<Usage> usage_by_type(const nn::Module& owner, int64_t rank) {
@@ -89,7 +83,7 @@ struct Seen {
 };
 
 Usage decide(const Layer& layer, const Seen& seen, bool probed) {
-  if (std::optional<Usage> never = never_compressed(layer)) return *never;
+  if (const std::string reason = why_not_compressed(layer); !reason.empty()) return other(reason);
   if (!seen.writing_op.empty())
     return other(fmt::format("{} writes to it or to a copy", seen.writing_op));
   std::optional<Usage> typed = usage_by_type(*layer.owner, layer.tensor().dim());
@@ -145,7 +139,30 @@ std::string_view to_string(Role role) {
   return "other";
 }
 
+std::vector<int64_t> Layer::axes() const {
+  return usage.role == Role::kEmbedding && tensor().dim() > 2
+             ? table_axes(tensor().sizes())
+             : matrix_axes(tensor().dim(), usage.output_axis);
+}
+
+std::vector<ModuleTensor> tensors_of(const Model& model) {
+  return model.is_script() ? tensors_of(model.script()) : tensors_of(model.module());
+}
+
+std::string never_compressed(const at::Tensor& tensor) {
+  if (!tensor.is_floating_point() || tensor.layout() != at::kStrided) return "not dense floats";
+  if (tensor.dim() < 2) return "not a matrix";
+  return tensor.numel() == 0 ? "empty" : "";
+}
+
+bool is_named_as_head(const ModuleTensor& entry) {
+  return std::ranges::any_of(entry.names, [](const std::string& name) {
+    return ('.' + name).ends_with(".lm_head.weight");
+  });
+}
+
 std::vector<Layer> find_layers(const Model& model, const DataModule& data) {
+  if (model.is_script()) return find_script_layers(model.script());
   const auto probes = probes_of(model, data);
   std::vector<Layer> layers;
   for (ModuleTensor& entry : tensors_of(model.module())) layers.push_back({std::move(entry)});
@@ -154,7 +171,7 @@ std::vector<Layer> find_layers(const Model& model, const DataModule& data) {
     std::mutex mutex;  // The model may run branches on threads of its own.
     std::deque<ScopedObserver> observers;
     for (size_t i = 0; i < layers.size(); ++i) {
-      if (never_compressed(layers[i])) continue;
+      if (!why_not_compressed(layers[i]).empty()) continue;
       for (const at::Tensor& holder : layers[i].holders) {
         observers.emplace_back(holder, [&, i](const WeightUse& use) {
           const std::scoped_lock lock(mutex);

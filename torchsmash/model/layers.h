@@ -14,17 +14,32 @@ namespace torchsmash {
 struct Usage {
   Role role = Role::kOther;
   int64_t output_axis = 0;
-  bool fusable = true;  ///< Whether a kernel will take it once it is packed.
-  std::string remark;   ///< For `kOther`, why it cannot be compressed; else what is in doubt.
+  bool fusable = true;   ///< Whether a kernel will take it once it is packed.
+  std::string remark;    ///< For `kOther`, why it cannot be compressed; else what is in doubt.
+  bool is_head = false;  ///< TorchScript's graph shows that it gives a language model's logits.
 };
 
 struct Layer : ModuleTensor {
   Usage usage;
+
+  /// For `CompressedWeight::axes`.
+  std::vector<int64_t> axes() const;
 };
 
-/// Every parameter and buffer. Usage comes from watching the model on the first batches of `data`,
-/// or else on its example inputs. For a weight that no call used as a layer, it comes from the
-/// module's type.
+std::vector<ModuleTensor> tensors_of(const Model& model);
+
+/// Why no algorithm can take the tensor, whatever it is used for; empty if one can.
+std::string never_compressed(const at::Tensor& tensor);
+
+/// Whether one of its names is that of a language model's output layer.
+bool is_named_as_head(const ModuleTensor& entry);
+
+/// The layers of TorchScript, from its graphs alone. Its constants must have been lifted.
+std::vector<Layer> find_script_layers(const torch::jit::Module& module);
+
+/// Every parameter and buffer. In a module tree, usage comes from watching the model on the first
+/// batches of `data`, or else on its example inputs. For a weight that no call used as a layer, it
+/// comes from the module's type.
 std::vector<Layer> find_layers(const Model& model, const DataModule& data = {});
 
 }  // namespace torchsmash

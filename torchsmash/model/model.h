@@ -1,10 +1,12 @@
 #pragma once
 
 #include <ATen/core/ivalue.h>
+#include <torch/csrc/jit/api/module.h>
 #include <torch/nn/module.h>
 #include <torch/nn/pimpl.h>
 
 #include <concepts>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -72,7 +74,7 @@ std::shared_ptr<M> share(M& module) {
 
 }  // namespace detail
 
-/// A module, and a way to call it. Copies share the module.
+/// A module tree or a TorchScript module, and a way to call it. Copies share the module.
 ///
 /// `torch::nn::Module` has no virtual `forward`, so the constructors take it from the static type.
 /// It may take one to four tensors, or a vector of them, and return what a `c10::IValue` can hold.
@@ -80,6 +82,7 @@ class Model {
  public:
   /// `forward` stands in for the module's own, which may take other arguments.
   template <typename Holder, typename F>
+    requires requires(Holder& holder) { detail::share(holder); }
   Model(Holder&& module, F forward)
       : module_(checked(detail::share(module))),
         forward_([call = std::move(forward)](std::vector<at::Tensor>& inputs) mutable {
@@ -96,8 +99,29 @@ class Model {
   template <std::derived_from<torch::nn::Module> M>
   Model(M& module) : Model(detail::share(module)) {}
 
-  /// For a model that was made from a module tree.
-  torch::nn::Module& module() const { return *module_; }
+  /// Calls `method`: by default `forward`, or else the only one. An undefined input stands for the
+  /// argument's default.
+  Model(const torch::jit::Module& module, const std::string& method = "");
+
+  /// Like `load_torchscript`, and keeps the file's extra files for `SmashedModel::save`.
+  static Model from_torchscript(const std::filesystem::path& path, const std::string& method = "");
+
+  bool is_script() const { return script_ != nullptr; }
+
+  /// Each throws for a model of the other kind.
+  torch::nn::Module& module() const;
+  torch::jit::Module script() const;
+
+  /// The arguments of a TorchScript method. A module tree has no names for its own.
+  std::vector<std::string> input_names() const;
+
+  /// The part of the output that metrics score: keys and indices with dots between, as in
+  /// "hidden.0". By default it is the one under "logits", or else the first tensor.
+  const std::string& selected_output() const { return selected_output_; }
+  void select_output(std::string path) { selected_output_ = std::move(path); }
+
+  /// What is suspect about the model, such as a trace made in training mode.
+  std::vector<std::string> warnings() const;
 
   /// Calls the module in whatever training and gradient modes are set.
   c10::IValue forward(std::vector<at::Tensor> inputs) const { return forward_(inputs); }
@@ -108,7 +132,7 @@ class Model {
   }
 
   /// What reports call the model: by default the module's type.
-  std::string name() const { return name_.empty() ? module_->name() : name_; }
+  std::string name() const { return name_.empty() && !is_script() ? module_->name() : name_; }
   void set_name(std::string name) { name_ = std::move(name); }
 
   /// Inputs on which `smash` watches how weights are used, when it has no data.
@@ -127,6 +151,9 @@ class Model {
   /// Records that the module, as it is now, came from files of this size.
   void set_loaded_from(int64_t file_bytes);
 
+  /// Those of the TorchScript file that the model came from, and one with the attachments.
+  torch::jit::ExtraFilesMap extra_files() const;
+
  private:
   struct Origin {
     int64_t file_bytes = 0;
@@ -135,9 +162,13 @@ class Model {
 
   static std::shared_ptr<torch::nn::Module> checked(std::shared_ptr<torch::nn::Module> module);
 
+  struct Script;
+
   std::shared_ptr<torch::nn::Module> module_;
+  std::shared_ptr<Script> script_;
   std::function<c10::IValue(std::vector<at::Tensor>&)> forward_;
   std::string name_;
+  std::string selected_output_;
   std::vector<at::Tensor> example_inputs_;
   Attachments attachments_;
   std::optional<Origin> origin_;

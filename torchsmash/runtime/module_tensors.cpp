@@ -6,6 +6,7 @@
 #include <map>
 #include <tuple>
 
+#include "torchsmash/script/slots.h"
 #include "torchsmash/weights/tensor_internals.h"
 #include "torchsmash/weights/virtual_weight.h"
 
@@ -96,14 +97,34 @@ std::vector<ModuleTensor> tensors_of(const torch::nn::Module& root) {
   return found;
 }
 
+std::vector<ModuleTensor> tensors_of(const torch::jit::Module& root) {
+  std::vector<Slot> slots = slots_of(root);
+  // A list mostly repeats what attributes hold, and then adds no name.
+  std::ranges::stable_partition(slots, [](const Slot& slot) { return !slot.index; });
+  std::vector<ModuleTensor> found;
+  std::map<decltype(identity_of({})), size_t> index;
+  for (const Slot& slot : slots) {
+    const auto [place, is_new] = index.try_emplace(identity_of(slot.tensor), found.size());
+    if (is_new) found.emplace_back();
+    ModuleTensor& entry = found[place->second];
+    if (is_new || !slot.index) entry.names.push_back(slot.name);
+    entry.is_parameter = entry.is_parameter || slot.is_parameter;
+    if (std::ranges::none_of(entry.holders,
+                             [&](const at::Tensor& known) { return known.is_same(slot.tensor); })) {
+      entry.holders.push_back(slot.tensor);
+    }
+  }
+  return found;
+}
+
 int64_t resident_bytes(const at::Tensor& tensor) {
   if (is_packed(tensor)) return source_of(tensor)->packed->resident_bytes();
   return tensor.numel() * tensor.element_size();
 }
 
-int64_t resident_bytes(const torch::nn::Module& root) {
+int64_t resident_bytes(const std::vector<ModuleTensor>& tensors) {
   int64_t bytes = 0;
-  for (const ModuleTensor& entry : tensors_of(root)) bytes += resident_bytes(entry.tensor());
+  for (const ModuleTensor& entry : tensors) bytes += resident_bytes(entry.tensor());
   return bytes;
 }
 

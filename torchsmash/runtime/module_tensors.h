@@ -1,5 +1,6 @@
 #pragma once
 
+#include <torch/csrc/jit/api/module.h>
 #include <torch/nn/module.h>
 
 #include <functional>
@@ -15,7 +16,7 @@ struct ModuleTensor {
   /// The distinct tensors that a change must reach. The first is the one that `forward` reads.
   std::vector<at::Tensor> holders;
 
-  const torch::nn::Module* owner = nullptr;  ///< The module that registered the first name.
+  const torch::nn::Module* owner = nullptr;  ///< Of the first name; null in TorchScript.
   bool is_parameter = false;
 
   const std::string& name() const { return names.front(); }
@@ -29,9 +30,10 @@ void for_each_module(
 
 /// In the order of registration.
 std::vector<ModuleTensor> tensors_of(const torch::nn::Module& root);
+std::vector<ModuleTensor> tensors_of(const torch::jit::Module& root);
 
 /// The memory that the values of `tensor` take, packed or not.
 int64_t resident_bytes(const at::Tensor& tensor);
-int64_t resident_bytes(const torch::nn::Module& root);
+int64_t resident_bytes(const std::vector<ModuleTensor>& tensors);
 
 }  // namespace torchsmash

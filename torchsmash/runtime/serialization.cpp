@@ -1,5 +1,6 @@
 #include "torchsmash/runtime/serialization.h"
 
+#include "torchsmash/io/torch_archive.h"
 #include "torchsmash/runtime/module_file.h"
 #include "torchsmash/runtime/module_tensors.h"
 #include "torchsmash/weights/tensor_internals.h"
@@ -22,7 +23,7 @@ void save(const torch::nn::Module& module, const std::filesystem::path& path,
 }
 
 Attachments load(torch::nn::Module& module, const std::filesystem::path& path) {
-  return load_from(module, SafetensorsReader(path));
+  return load_from(module, open_tensors(path));
 }
 
 Attachments load(torch::nn::Module& module, std::span<const std::byte> bytes) {

@@ -17,8 +17,8 @@ namespace torchsmash {
 void save(const torch::nn::Module& module, const std::filesystem::path& path,
           const Attachments& attachments = {});
 
-/// Gives `module` the values in a file from `save`, or in a plain safetensors checkpoint, and
-/// returns the file's attachments. Names and shapes must match; floats take the module's types.
+/// Gives `module` the values in a file from `save`, a plain safetensors checkpoint or a state dict,
+/// and returns the file's attachments. Names and shapes must match; floats take the module's types.
 /// A mask stays on a weight that the file does not pack. On any error the module is as it was.
 Attachments load(torch::nn::Module& module, const std::filesystem::path& path);
 

@@ -39,10 +39,8 @@ json parse_value(const Algorithm& algorithm, const Option& option, const json& v
 
 const std::vector<Algorithm>& algorithm_table() {
   static const std::vector<Algorithm> table = {
-      magnitude_algorithm(),
-      random_algorithm(),
-      rtn_algorithm(),
-      half_algorithm(),
+      compile_algorithm(), magnitude_algorithm(), random_algorithm(),
+      rtn_algorithm(),     half_algorithm(),
   };
   return table;
 }
@@ -75,6 +73,8 @@ json parse_options(const Algorithm& algorithm, const json& given) {
       options[key] = parse_value(algorithm, find_option(algorithm, key), value);
     }
   }
+  if (!targets.empty() && algorithm.rewrite != nullptr)
+    fail("{} works on the whole model, and takes no {}", algorithm.name, kTargets);
   if (!targets.empty()) options[kTargets] = targets;
   complete_options(algorithm, options);
   return options;

@@ -1,6 +1,7 @@
 #include "torchsmash/smash/checkpoint.h"
 
 #include "torchsmash/fail.h"
+#include "torchsmash/smash/algorithm_table.h"
 #include "torchsmash/smash/compressor.h"
 #include "torchsmash/smash/file_weights.h"
 #include "torchsmash/smash/plan.h"
@@ -47,6 +48,10 @@ WeightRows with_checks(WeightRows rows) {
 std::vector<bool> compress(FileWeights& source, const SmashConfig& config, SmashReport& report,
                            WeightSpool* spool, const ProgressCallback& progress) {
   if (!config.data().empty()) fail("a checkpoint has no forward to run, so it takes no data");
+  for (const SmashConfig::Step& step : config.steps()) {
+    if (find_algorithm(step.algorithm).rewrite != nullptr)
+      fail("{} rewrites TorchScript's graphs, and a checkpoint has none", step.algorithm);
+  }
   const ModelFile& file = source.file();
   std::vector<Layer> layers(report.weights.size());
   std::vector<WeightRows> weights(layers.size());

@@ -1,4 +1,4 @@
-// Compresses and exports safetensors files without a model, a few rows at a time.
+// Compresses and exports safetensors files and state dicts without a model, a few rows at a time.
 #pragma once
 
 #include <cstdint>
@@ -33,7 +33,8 @@ SmashReport preview_checkpoint(const std::filesystem::path& input, const SmashCo
                                const ProgressCallback& progress = {});
 
 /// Writes a saved model as a plain checkpoint of its values in float32, for any program to read.
-/// The metadata `sparsity` and `quantization` say what was done to it.
+/// The metadata `sparsity` and `quantization` say what was done to it. TorchScript stays
+/// TorchScript, with ordinary weights.
 CheckpointResult export_float(const std::filesystem::path& input,
                               const std::filesystem::path& output,
                               const ProgressCallback& progress = {});

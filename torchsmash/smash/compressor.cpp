@@ -14,12 +14,6 @@
 namespace torchsmash {
 namespace {
 
-bool is_head(const Layer& layer) {
-  return std::ranges::any_of(layer.names, [](const std::string& name) {
-    return ('.' + name).ends_with(".lm_head.weight");
-  });
-}
-
 /// A bitmask of the elements that are not zero, and that the pruner, if there is one, keeps.
 at::Tensor find_kept(const WeightRows& weight, Pruner* pruner) {
   at::Tensor kept = at::empty({weight.rows(), packed_bytes(weight.columns(), 1)}, at::kByte);
@@ -39,6 +33,7 @@ struct Attempt {
   std::string advice;
   bool failed = false;  ///< `remark` says why.
   bool is_sparse = false;
+  int bits = 0;
 };
 
 /// The kept elements of a weight, which can be stored with values of any kind.
@@ -78,6 +73,7 @@ struct KeptWeight {
       attempt.report.bytes = bytes += attempt.report.bytes;
       attempt.report.resident_bytes = resident_bytes += attempt.report.resident_bytes;
       attempt.is_sparse = is_sparse(piece);
+      attempt.bits = piece.bits;
       sink(first, piece);
     });
     if (zeros == Zeros::kIncidental && !attempt.is_sparse) attempt.report.zeros.reset();
@@ -113,7 +109,9 @@ Compressor::Compressor(const SmashConfig& config, const std::vector<Layer>& laye
       strict_(config.strict()),
       pruners_(layers.size()),
       quantizers_(layers.size()) {
-  for (const SmashConfig::Step& step : config.steps()) add_job(config, step);
+  for (const SmashConfig::Step& step : config.steps()) {
+    if (find_algorithm(step.algorithm).rewrite == nullptr) add_job(config, step);
+  }
 }
 
 void Compressor::add_job(const SmashConfig& config, const SmashConfig::Step& step) {
@@ -163,7 +161,8 @@ bool Compressor::compress(size_t index, WeightReport& weight, const Sink& sink) 
   Attempt attempt;
   std::string applied = algorithms_of(index);
   if (quantizer != nullptr) {
-    const bool is_default_head = !quantizer->has_include && is_head(layers_[index]);
+    const bool is_default_head =
+        !quantizer->has_include && !usage.is_head && is_named_as_head(layers_[index]);
     const auto quantize = [&](const at::Tensor& matrix) {
       return quantizer->algorithm->compress({matrix, is_default_head}, quantizer->options);
     };
@@ -195,6 +194,7 @@ bool Compressor::compress(size_t index, WeightReport& weight, const Sink& sink) 
   append(weight.remark, attempt.advice);
   if (pruner != nullptr && weight.zeros == weight.elements())
     append(weight.remark, "nothing is left of it");
+  if (usage.is_head && attempt.bits < 8) append(weight.remark, kHeadAdvice);
   if (!usage.fusable) weight.kernel = kDenseKernel;
   return true;
 }
@@ -219,6 +219,11 @@ std::vector<bool> Compressor::run(SmashReport& report, const Sink& sink,
     if (progress) progress(done);
     try {
       compressed[i] = compress(i, weight, sink);
+      if (weight.remark.find(kHeadAdvice) != std::string::npos) {
+        report.warnings.push_back(
+            fmt::format("'{}' gives the logits, and {}; measure that, or give it 8 bits",
+                        weight.name, kHeadAdvice));
+      }
       if (!counts_zeros) weight.zeros.reset();
     } catch (const Error& error) {
       throw Error(error.kind(), fmt::format("{} cannot compress '{}': {}", algorithms_of(i),
@@ -227,7 +232,7 @@ std::vector<bool> Compressor::run(SmashReport& report, const Sink& sink,
     done.done += weights_[i].elements();
   }
   if (progress) progress(done);
-  if (std::ranges::count(compressed, true) == 0) {
+  if (!jobs_.empty() && std::ranges::count(compressed, true) == 0) {
     const WeightReport& first = report[jobs_.front()->weights.front()->name];
     fail("nothing was compressed; '{}', for one, was skipped: {}", first.name, first.skipped);
   }

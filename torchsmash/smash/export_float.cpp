@@ -2,6 +2,8 @@
 #include <cctype>
 
 #include "torchsmash/fail.h"
+#include "torchsmash/runtime.h"
+#include "torchsmash/runtime/module_tensors.h"
 #include "torchsmash/smash/checkpoint.h"
 #include "torchsmash/smash/file_weights.h"
 #include "torchsmash/smash/plan.h"
@@ -36,12 +38,25 @@ void stream_values(const WeightRows& weight, const Emit& emit) {
   });
 }
 
+CheckpointResult export_script(const std::filesystem::path& input,
+                               const std::filesystem::path& output) {
+  SmashReport report = inspect(input);
+  torch::jit::ExtraFilesMap extra_files;
+  const torch::jit::Module module = load_torchscript(input, extra_files);
+  for (const ModuleTensor& entry : tensors_of(module)) {
+    for (const at::Tensor& holder : entry.holders) unpack(holder);
+  }
+  save_torchscript(module, output, Flavor::kPortable, extra_files);
+  return summarize(output, std::move(report));
+}
+
 }  // namespace
 
 CheckpointResult export_float(const std::filesystem::path& input,
                               const std::filesystem::path& output,
                               const ProgressCallback& progress) {
   refuse_to_replace(input, output);
+  if (is_torchscript(input)) return export_script(input, output);
   FileWeights source(input);
   const ModelFile& file = source.file();
   if (!file.is_ours())

@@ -5,6 +5,7 @@
 
 #include "torchsmash/algorithms/weight_rows.h"
 #include "torchsmash/io/model_file.h"
+#include "torchsmash/io/torch_archive.h"
 #include "torchsmash/smash/checkpoint.h"
 #include "torchsmash/weights/packed_weight.h"
 
@@ -13,7 +14,7 @@ namespace torchsmash {
 /// Reads the weights of a file some rows at a time. Of those with parts, it holds one, packed.
 class FileWeights {
  public:
-  explicit FileWeights(const std::filesystem::path& path) : file_(SafetensorsReader(path)) {}
+  explicit FileWeights(const std::filesystem::path& path) : file_(open_tensors(path)) {}
 
   const ModelFile& file() const { return file_; }
 

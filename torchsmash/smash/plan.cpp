@@ -2,6 +2,9 @@
 
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
+#include "torchsmash/io/torch_archive.h"
+#include "torchsmash/model/draft.h"
+#include "torchsmash/smash/staged.h"
 #include "torchsmash/weights/packed_weight.h"
 #include "torchsmash/weights/repacking.h"
 #include "torchsmash/weights/stored_rows.h"
@@ -72,7 +75,9 @@ void describe(const CompressedWeight& compressed, WeightReport& weight) {
   weight.bytes = compressed.bytes();
   weight.resident_bytes = layout_of(compressed).total_bytes();
   if (weight.kernel != kDenseKernel) weight.kernel = kernel_for(compressed);
-  if (!weight.zeros && is_sparse(compressed)) weight.zeros = count_holes(compressed);
+  // An algorithm has counted them, before rounding.
+  if (!weight.zeros && weight.algorithm.empty() && is_sparse(compressed))
+    weight.zeros = count_holes(compressed);
 }
 
 void describe(at::ScalarType type, WeightReport& weight) {
@@ -94,7 +99,15 @@ void append(std::string& remarks, const std::string& remark) {
 }
 
 SmashReport inspect(const std::filesystem::path& path) {
-  return inspect(ModelFile(SafetensorsReader(path)));
+  if (!is_torchscript(path)) return inspect(ModelFile(open_tensors(path)));
+  const Model model = Model::from_torchscript(path);
+  const Draft draft(model);
+  SmashReport report = Staged(draft.model(), find_layers(draft.model())).report;
+  for (WeightReport& weight : report.weights) {
+    if (weight.role != Role::kOther) weight.skipped.clear();
+  }
+  report.warnings = model.warnings();
+  return report;
 }
 
 SmashReport inspect(const ModelFile& file) {

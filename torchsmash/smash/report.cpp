@@ -129,6 +129,7 @@ nlohmann::json SmashReport::to_json() const {
                     {"dense_fallbacks", weight.dense_fallbacks}});
   }
   return {{"weights", list},
+          {"warnings", warnings},
           {"tensors", weights.size()},
           {"format", or_null(format())},
           {"bits", bits()},
@@ -162,6 +163,7 @@ std::ostream& operator<<(std::ostream& out, const SmashReport& report) {
       fused + report.dense_fallbacks() > 0) {
     out << fmt::format("Calls: {} fused, {} dense fallbacks\n", fused, report.dense_fallbacks());
   }
+  for (const std::string& warning : report.warnings) out << "Warning: " << warning << '\n';
   return out;
 }
 

@@ -48,6 +48,7 @@ struct WeightReport {
 
 struct SmashReport {
   std::vector<WeightReport> weights;
+  std::vector<std::string> warnings;  ///< About the model as a whole.
 
   /// By any of its names.
   const WeightReport& operator[](const std::string& name) const;
@@ -71,7 +72,7 @@ struct SmashReport {
 /// A table, in which weights that differ only in a layer number share a row, and the totals.
 std::ostream& operator<<(std::ostream& out, const SmashReport& report);
 
-/// Describes a saved model or a plain safetensors checkpoint. Kernels are this machine's.
+/// Describes a saved model, a checkpoint or a TorchScript file. Kernels are this machine's.
 SmashReport inspect(const std::filesystem::path& path);
 
 }  // namespace torchsmash

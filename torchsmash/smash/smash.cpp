@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "torchsmash/fail.h"
+#include "torchsmash/model/draft.h"
 #include "torchsmash/runtime/serialization.h"
+#include "torchsmash/smash/algorithm_table.h"
 #include "torchsmash/smash/compressor.h"
 #include "torchsmash/smash/plan.h"
 #include "torchsmash/smash/staged.h"
@@ -28,8 +31,8 @@ WeightRows rows_of(const Layer& layer) {
   const Source* source = source_of(tensor);
   WeightRows rows{.name = layer.name(),
                   .shape = tensor.sizes().vec(),
-                  .axes = matrix_axes(tensor.dim(), layer.usage.output_axis),
-                  .rows_at_once = tensor.size(layer.usage.output_axis),
+                  .axes = layer.axes(),
+                  .rows_at_once = tensor.size(layer.axes()[0]),
                   .is_pruned = source != nullptr && (source->mask.defined() || is_packed(tensor))};
   rows.read = [tensor, axes = rows.axes](int64_t begin, int64_t end) {
     return to_matrix(dense(tensor).detach(), axes).slice(0, begin, end);
@@ -37,9 +40,25 @@ WeightRows rows_of(const Layer& layer) {
   return rows;
 }
 
-Staged stage(const Model& model, const SmashConfig& config, const ProgressCallback& progress) {
+Draft draft_of(const Model& model, const SmashConfig& config) {
+  for (const SmashConfig::Step& step : config.steps()) {
+    const Algorithm& algorithm = find_algorithm(step.algorithm);
+    if (algorithm.rewrite == nullptr) continue;
+    if (!model.is_script())
+      fail("{} rewrites TorchScript's graphs, and a module tree has none", algorithm.name);
+    const at::NoGradGuard no_grad;
+    return Draft(model, [&](const jit::Module& copy) {
+      return algorithm.rewrite(copy, complete_options(algorithm, step.options));
+    });
+  }
+  return Draft(model);
+}
+
+Staged stage(const Model& original, const Draft& draft, const SmashConfig& config,
+             const ProgressCallback& progress) {
   const at::NoGradGuard no_grad;
-  Staged staged(model, find_layers(model, config.data()));
+  Staged staged(draft.model(), find_layers(draft.model(), config.data()));
+  staged.report.warnings = original.warnings();
   const std::vector<Layer>& layers = staged.layers;
   std::vector<WeightRows> weights(layers.size());
   for (size_t i = 0; i < layers.size(); ++i) {
@@ -66,15 +85,17 @@ Staged stage(const Model& model, const SmashConfig& config, const ProgressCallba
 
 SmashReport preview(const Model& model, const SmashConfig& config,
                     const ProgressCallback& progress) {
-  return stage(model, with_default_algorithm(config), progress).report;
+  return stage(model, draft_of(model, config), with_default_algorithm(config), progress).report;
 }
 
 SmashedModel smash(const Model& model, const SmashConfig& config,
                    const ProgressCallback& progress) {
   SmashConfig effective = with_default_algorithm(config);
-  Staged staged = stage(model, effective, progress);
+  const Draft draft = draft_of(model, effective);
+  Staged staged = stage(model, draft, effective, progress);
   SmashedModel smashed(model, std::move(effective), std::move(staged.report));
   staged.commit();
+  draft.commit();
   return smashed;
 }
 
@@ -85,7 +106,7 @@ SmashedModel::SmashedModel(const Model& model, SmashConfig config, SmashReport r
 
 SmashReport SmashedModel::report() const {
   SmashReport report = report_;
-  for (const ModuleTensor& entry : tensors_of(module())) {
+  for (const ModuleTensor& entry : tensors_of(*this)) {
     const auto weight = std::ranges::find(report.weights, entry.name(), &WeightReport::name);
     if (weight == report.weights.end() || !is_packed(entry.tensor())) continue;
     const PackedWeight::Calls& calls = source_of(entry.tensor())->packed->calls();
@@ -95,7 +116,9 @@ SmashReport SmashedModel::report() const {
   return report;
 }
 
-void SmashedModel::save(const std::filesystem::path& path) const {
+void SmashedModel::save(const std::filesystem::path& path, Flavor flavor) const {
+  if (is_script()) return save_torchscript(script(), path, flavor, extra_files());
+  if (flavor != Flavor::kPortable) fail("only TorchScript has a runtime flavor");
   torchsmash::save(module(), path, attachments());
 }
 

@@ -4,6 +4,7 @@
 
 #include "torchsmash/model/model.h"
 #include "torchsmash/progress.h"
+#include "torchsmash/runtime/torchscript.h"
 #include "torchsmash/smash/config.h"
 #include "torchsmash/smash/report.h"
 
@@ -29,8 +30,9 @@ class SmashedModel : public Model {
   /// With the counts of calls so far.
   SmashReport report() const;
 
-  /// Writes one safetensors file with the weights, the config, the plan and the attachments.
-  void save(const std::filesystem::path& path) const;
+  /// Writes one file with the weights, the config, the plan and the attachments: TorchScript of the
+  /// given flavour for TorchScript, and safetensors for a module tree.
+  void save(const std::filesystem::path& path, Flavor flavor = Flavor::kPortable) const;
 
  private:
   friend SmashedModel smash(const Model&, const SmashConfig&, const ProgressCallback&);

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "torchsmash/fail.h"
+#include "torchsmash/model/draft.h"
 #include "torchsmash/smash/plan.h"
 #include "torchsmash/smash/staged.h"
 #include "torchsmash/weights/bitmask.h"
@@ -35,9 +36,25 @@ std::vector<std::vector<const nn::Module*>> owners_of(const Model& model,
   return owners;
 }
 
+/// In TorchScript, the matrices that are only looked up.
+std::vector<size_t> script_tables(const SparseQuantizeOptions& options, Staged& staged) {
+  if (!options.select_embeddings.empty())
+    fail("select_embeddings takes the tables of a module tree, not of TorchScript");
+  std::vector<size_t> tables;
+  for (size_t i = 0; i < staged.layers.size(); ++i) {
+    if (!staged.is_open(i)) continue;
+    const Usage& usage = staged.layers[i].usage;
+    if (usage.role == Role::kEmbedding && usage.fusable && !usage.is_head) tables.push_back(i);
+    staged.report.weights[i].skipped = "not an embedding table alone";
+  }
+  if (tables.empty()) fail("the model has no uncompressed table that it only looks up");
+  return tables;
+}
+
 /// The indices of the tables to compress. The report gets the reason for each other weight.
 std::vector<size_t> choose_tables(const Model& model, const SparseQuantizeOptions& options,
                                   Staged& staged) {
+  if (model.is_script()) return script_tables(options, staged);
   const auto owners = owners_of(model, staged.layers);
   std::vector<bool> selected(owners.size());
   for (const std::shared_ptr<nn::Module>& table : options.select_embeddings) {
@@ -82,7 +99,8 @@ SmashReport post_training_sparse_quantize(const Model& model, BaseDataSparsifier
                                           const SparseQuantizeOptions& options) {
   if (options.bits != 8 && options.bits != 4) fail("rows have 8 or 4 bits, not {}", options.bits);
   const at::NoGradGuard no_grad;
-  Staged staged(model, find_layers(model));
+  const Draft draft(model);
+  Staged staged(draft.model(), find_layers(draft.model()));
   const std::vector<size_t> tables = choose_tables(model, options, staged);
   for (const size_t i : tables) check_layer(staged.layers[i], /*is_compressed=*/true);
   for (const SparsifierState::Item& item : sparsifier.state_dict().items) {
@@ -124,6 +142,7 @@ SmashReport post_training_sparse_quantize(const Model& model, BaseDataSparsifier
   // Otherwise the sparsifier would keep the float tables in memory.
   for (const size_t i : tables) sparsifier.remove_data(staged.layers[i].name());
   staged.commit();
+  draft.commit();
   return staged.report;
 }
 

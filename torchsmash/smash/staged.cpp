@@ -23,13 +23,15 @@ Staged::Staged(const Model& model, std::vector<Layer> found)
     const at::Tensor& tensor = layers[i].tensor();
     weight.role = layers[i].usage.role;
     if (is_packed(tensor)) {
+      if (!layers[i].usage.fusable) weight.kernel = kDenseKernel;
       describe(source_of(tensor)->packed->unpack(), weight);
       if (weight.algorithm.empty()) weight.skipped = "packed already";
       continue;
     }
     weight.zeros.reset();
     describe(tensor.scalar_type(), weight);
-    if (const auto sparse = sparse_form(dense(tensor))) describe_sparse_tensor(*sparse, weight);
+    if (const auto sparse = model.is_script() ? std::nullopt : sparse_form(dense(tensor)))
+      describe_sparse_tensor(*sparse, weight);
     weight.original_bytes = weight.resident_bytes;
     weight.algorithm.clear();
     weight.remark.clear();

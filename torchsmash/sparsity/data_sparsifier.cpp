@@ -7,6 +7,7 @@
 
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
+#include "torchsmash/model/draft.h"
 #include "torchsmash/model/selection.h"
 #include "torchsmash/weights/tensor_internals.h"
 #include "torchsmash/weights/virtual_weight.h"
@@ -178,7 +179,8 @@ void BaseDataSparsifier::add_data(const std::string& name, const Data& data, con
 std::vector<std::string> BaseDataSparsifier::add_module(const Model& model,
                                                         const TargetModules& targets,
                                                         const json& config) {
-  const std::vector<Layer> layers = find_layers(model);
+  const Draft draft(model);
+  const std::vector<Layer> layers = find_layers(draft.model());
   const std::vector<bool> chosen = select(layers, targets);
   std::vector<Item> added;
   for (size_t i = 0; i < layers.size(); ++i) {
@@ -192,6 +194,7 @@ std::vector<std::string> BaseDataSparsifier::add_module(const Model& model,
   if (added.empty()) {
     fail("there is no linear, convolution, embedding, attention or recurrent weight to mask");
   }
+  draft.commit();
   std::vector<std::string> result;
   for (Item& weight : added) {
     result.push_back(weight.name);

@@ -5,6 +5,7 @@
 #include "torchsmash/fail.h"
 #include "torchsmash/io/safetensors.h"
 #include "torchsmash/io/text.h"
+#include "torchsmash/io/weight_entry.h"
 #include "torchsmash/weights/bitmask.h"
 #include "torchsmash/weights/codes.h"
 
@@ -85,10 +86,7 @@ SparsifierState SparsifierState::load(const std::filesystem::path& path) {
   try {
     const json manifest =
         parse_json(file.metadata().at(kManifestKey), "the manifest of " + file.name());
-    if (manifest.at("version") != kVersion) {
-      fail("{} has format version {}, and this torchsmash reads up to version {}; upgrade it",
-           file.name(), manifest.at("version").dump(), kVersion);
-    }
+    check_version(manifest, kVersion, file.name());
     for (const json& entry : manifest.at("items")) {
       state.items.push_back(read_item(file, state.items.size(), entry));
     }

@@ -33,6 +33,14 @@ void transpose(const c10::OperatorHandle& op, Stack* stack) {
   return_value(op, stack, to_tensor(std::move(*view)));
 }
 
+void permute(const c10::OperatorHandle& op, Stack* stack) {
+  const auto arguments = arguments_of(op, stack);
+  const at::Tensor self = arguments[0].toTensor();
+  if (!as_matrix_view(self) || arguments[1].toIntVector() != std::vector<int64_t>{1, 0})
+    return call_dense(op, stack);
+  return_value(op, stack, self.t());
+}
+
 void slice(const c10::OperatorHandle& op, Stack* stack) {
   const auto arguments = arguments_of(op, stack);  // self, dim, start, end, step
   std::optional<MatrixView> view = as_matrix_view(arguments[0].toTensor());
@@ -116,11 +124,12 @@ TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
   for (const char* name : {"t", "transpose.int"}) {
     library.impl(name, CppFunction::makeFromBoxedFunction<&transpose>());
   }
+  library.impl("permute", CppFunction::makeFromBoxedFunction<&permute>());
   library.impl("slice.Tensor", CppFunction::makeFromBoxedFunction<&slice>());
   for (const char* name : {"split.Tensor", "split_with_sizes"}) {
     library.impl(name, CppFunction::makeFromBoxedFunction<&split>());
   }
-  for (const char* name : {"narrow", "chunk", "mT"}) {
+  for (const char* name : {"narrow", "chunk", "mT", "numpy_T", "type_as"}) {
     library.impl(name, CppFunction::makeFromBoxedFunction<&decompose>());
   }
   for (const char* name :

@@ -1,0 +1,56 @@
+#include <torch/csrc/jit/passes/freeze_module.h>
+#include <torch/csrc/jit/passes/frozen_graph_optimizations.h>
+
+#include <map>
+
+#include "torchsmash/algorithms/algorithm.h"
+#include "torchsmash/algorithms/options.h"
+#include "torchsmash/fail.h"
+#include "torchsmash/script/slots.h"
+#include "torchsmash/weights/tensor_internals.h"
+
+namespace torchsmash {
+namespace {
+
+jit::Module freeze(jit::Module copy, const nlohmann::json& /*options*/) {
+  set_eval_mode(copy);
+  std::vector<std::string> preserved;
+  for (const jit::Method& method : copy.get_methods()) preserved.push_back(method.name());
+
+  // Packed and masked weights stay attributes. Stand-ins keep them from the passes altogether.
+  std::map<const c10::TensorImpl*, at::Tensor> hidden;
+  std::vector<at::Tensor> stand_ins;
+  for (const Slot& slot : slots_of(copy)) {
+    if (payload_of(slot.tensor) == nullptr) continue;
+    const at::Tensor& stand_in = stand_ins.emplace_back(at::zeros({1}));
+    hidden[stand_in.unsafeGetTensorImpl()] = slot.tensor;
+    slot.set(stand_in);
+    preserved.push_back(slot.index ? slot.name.substr(0, slot.name.rfind('.')) : slot.name);
+  }
+  try {
+    const jit::Module frozen = jit::freeze_module(copy, preserved);
+    for (const jit::Method& method : frozen.get_methods()) {
+      std::shared_ptr<jit::Graph> graph = method.graph();
+      jit::OptimizeFrozenGraph(graph);
+    }
+    for (const Slot& slot : slots_of(frozen)) {
+      const auto found = hidden.find(slot.tensor.unsafeGetTensorImpl());
+      if (found != hidden.end()) slot.set(found->second);
+    }
+    return frozen;
+  } catch (const std::exception& error) {
+    fail("compile cannot freeze the model: {}", cause_of(error));
+  }
+}
+
+}  // namespace
+
+nlohmann::json Compile::to_json() const { return nlohmann::json::object(); }
+
+Algorithm compile_algorithm() {
+  return {.name = Compile::kName,
+          .summary = "Freezes TorchScript, folds batch norms, and drops dropout.",
+          .rewrite = freeze};
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,89 @@
+#include "torchsmash/io/weight_entry.h"
+
+#include <algorithm>
+
+#include "torchsmash/fail.h"
+
+namespace torchsmash {
+namespace {
+
+using nlohmann::json;
+
+[[noreturn]] void refuse(std::string_view what, std::string_view name, std::string_view owner) {
+  fail("{} has the {} {:?}, which this version of torchsmash does not know", owner, what, name);
+}
+
+}  // namespace
+
+void check_keys(const json& object, std::initializer_list<std::string_view> known,
+                std::string_view owner) {
+  for (const auto& [key, value] : object.get_ref<const json::object_t&>()) {
+    if (std::ranges::find(known, key) == known.end()) refuse("field", key, owner);
+  }
+}
+
+void check_version(const json& manifest, int64_t latest, std::string_view owner) {
+  const auto version = manifest.at("version").get<int64_t>();
+  if (version < 1 || version > latest) {
+    fail("{} has format version {}, and this torchsmash reads up to version {}; upgrade it", owner,
+         version, latest);
+  }
+}
+
+WeightEntry WeightEntry::of(const CompressedWeight& weight) {
+  WeightEntry entry{.weight = weight};
+  for (const Part& part : kParts) {
+    if (std::exchange(entry.weight.*part.tensor, at::Tensor()).defined())
+      entry.parts.push_back(&part);
+  }
+  return entry;
+}
+
+WeightEntry WeightEntry::parse(const json& entry, const std::string& owner) {
+  check_keys(entry,
+             {"shape", "axes", "bits", "group_size", "activations", "parts", "pattern", "packed"},
+             owner);
+  WeightEntry parsed{.packed = entry.value("packed", true)};
+  CompressedWeight& weight = parsed.weight;
+  entry.at("shape").get_to(weight.shape);
+  entry.at("axes").get_to(weight.axes);
+  entry.at("bits").get_to(weight.bits);
+  entry.at("group_size").get_to(weight.group_size);
+  std::tie(weight.pattern.kept, weight.pattern.run) = entry.value("pattern", std::pair(0, 0));
+  const auto activations = entry.at("activations").get<std::string>();
+  if (activations != "int8" && activations != "float") refuse("activations", activations, owner);
+  weight.activations = activations == "int8" ? Activations::kInt8 : Activations::kFloat;
+  for (const std::string& name : entry.at("parts").get<std::vector<std::string>>()) {
+    const Part* part = std::ranges::find(kParts, name, &Part::name);
+    if (part == std::end(kParts)) refuse("part", name, owner);
+    parsed.parts.push_back(part);
+  }
+  if (std::ranges::count(parsed.parts, &kParts[0]) == 0) fail("{} lacks its values", owner);
+  return parsed;
+}
+
+json WeightEntry::to_json() const {
+  json entry = {{"shape", weight.shape},
+                {"axes", weight.axes},
+                {"bits", weight.bits},
+                {"group_size", weight.group_size},
+                {"activations", weight.activations == Activations::kInt8 ? "int8" : "float"}};
+  for (const Part* part : parts) entry["parts"].push_back(part->name);
+  if (weight.pattern != NmPattern{}) entry["pattern"] = {weight.pattern.kept, weight.pattern.run};
+  if (!packed) entry["packed"] = false;
+  return entry;
+}
+
+CompressedWeight WeightEntry::read(const std::function<at::Tensor(const Part&)>& fetch,
+                                   const std::string& owner) const {
+  CompressedWeight whole = weight;
+  for (const Part* part : parts) whole.*part->tensor = fetch(*part);
+  try {
+    whole.validate();
+  } catch (const Error& error) {
+    fail("{} is damaged: {}", owner, error.what());
+  }
+  return whole;
+}
+
+}  // namespace torchsmash

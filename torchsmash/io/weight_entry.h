@@ -1,0 +1,53 @@
+// How a `CompressedWeight` is described in a file: a JSON entry, and a tensor for each part.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "torchsmash/weights/compressed_weight.h"
+
+namespace torchsmash {
+
+struct Part {
+  std::string_view name;
+  at::Tensor CompressedWeight::* tensor;
+
+  /// The name of this part's tensor in a safetensors file.
+  std::string of(const std::string& weight) const { return weight + '.' + std::string(name); }
+};
+
+inline constexpr Part kParts[] = {
+    {"values", &CompressedWeight::values},           {"scales", &CompressedWeight::scales},
+    {"zero_points", &CompressedWeight::zero_points}, {"offsets", &CompressedWeight::offsets},
+    {"codebook", &CompressedWeight::codebook},       {"bitmask", &CompressedWeight::bitmask},
+    {"positions", &CompressedWeight::positions},
+};
+
+struct WeightEntry {
+  static WeightEntry of(const CompressedWeight& weight);
+
+  /// Refuses what it does not know. `owner` names the weight in errors.
+  static WeightEntry parse(const nlohmann::json& entry, const std::string& owner);
+  nlohmann::json to_json() const;
+
+  /// The valid weight with the parts that `fetch` gives.
+  CompressedWeight read(const std::function<at::Tensor(const Part&)>& fetch,
+                        const std::string& owner) const;
+
+  CompressedWeight weight;  ///< Without its tensors.
+  std::vector<const Part*> parts;
+  bool packed = true;
+};
+
+/// Going on without a field that we do not know would give wrong results.
+void check_keys(const nlohmann::json& object, std::initializer_list<std::string_view> known,
+                std::string_view owner);
+
+/// Throws for a version after `latest`.
+void check_version(const nlohmann::json& manifest, int64_t latest, std::string_view owner);
+
+}  // namespace torchsmash

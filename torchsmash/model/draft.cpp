@@ -1,0 +1,22 @@
+#include "torchsmash/model/draft.h"
+
+#include "torchsmash/script/constants.h"
+
+namespace torchsmash {
+
+Draft::Draft(const Model& original, const std::function<jit::Module(jit::Module)>& rewrite)
+    : original_(original), model_(original) {
+  if (!original.is_script()) return;
+  jit::Module copy = copy_structure(original.script());
+  if (rewrite) copy = copy_structure(rewrite(copy));
+  lift_constants(copy);
+  run_unoptimized(copy);
+  model_ = Model(copy);
+  for (const auto& [name, text] : original.attachments()) model_.attach(name, text);
+}
+
+void Draft::commit() const {
+  if (original_.is_script()) replace_contents(original_.script(), model_.script());
+}
+
+}  // namespace torchsmash

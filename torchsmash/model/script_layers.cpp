@@ -1,0 +1,81 @@
+#include <ATen/MemoryOverlap.h>
+
+#include "torchsmash/fail.h"
+#include "torchsmash/model/layers.h"
+#include "torchsmash/script/graph_uses.h"
+#include "torchsmash/script/slots.h"
+#include "torchsmash/weights/virtual_weight.h"
+
+namespace torchsmash {
+namespace {
+
+Usage other(std::string reason) { return {.remark = std::move(reason)}; }
+
+Role role_of(GraphUses::Layer layer) {
+  constexpr std::array kRoles = {Role::kLinear, Role::kConvolution, Role::kEmbedding,
+                                 Role::kAttention, Role::kRecurrent};
+  return kRoles.at(static_cast<size_t>(layer));
+}
+
+/// For a tensor that is only added: a table of positions, unless it is a bias or an attention mask.
+Usage usage_of_addend(const at::Tensor& tensor) {
+  constexpr double kLeastMaskValue = 1e3;
+  if (std::ranges::count_if(tensor.sizes(), [](int64_t size) { return size > 1; }) < 2)
+    return other("a bias");
+  if (!is_packed(tensor) && dense(tensor).abs().max().item<double>() >= kLeastMaskValue)
+    return other("an attention mask");
+  return {.role = Role::kEmbedding, .fusable = false};
+}
+
+Usage usage_of(const Layer& layer, const GraphUses* uses) {
+  const at::Tensor& tensor = layer.tensor();
+  if (const std::string reason = never_compressed(tensor); !reason.empty()) return other(reason);
+  if (!is_packed(tensor) && at::has_internal_overlap(tensor) == at::MemOverlap::Yes)
+    return other("an expanded view");
+  if (uses == nullptr) {
+    if (!layer.is_parameter) return other("a buffer");
+    return {.role = tensor.dim() == 2 ? Role::kLinear : Role::kConvolution,
+            .remark = "taken as [out, in], since no method reads it"};
+  }
+  if (!uses->writing_op.empty()) return other(uses->writing_op + " writes to it");
+  if (uses->layer) {
+    return {.role = role_of(*uses->layer),
+            .output_axis = uses->output_axis,
+            .fusable = uses->fusable,
+            .remark =
+                uses->has_both_axes ? "used along both axes; the second use reads it densely" : "",
+            .is_head = uses->is_head || is_named_as_head(layer)};
+  }
+  if (!uses->other_op.empty())
+    return other(fmt::format("read by {}, not as a layer", uses->other_op));
+  return usage_of_addend(tensor);
+}
+
+}  // namespace
+
+std::vector<Layer> find_script_layers(const jit::Module& module) {
+  const ModuleUses uses = find_uses(module);
+  const std::set<const c10::TensorImpl*> pinned = pinned_tensors(module);
+  std::vector<Layer> layers;
+  for (ModuleTensor& entry : tensors_of(module)) {
+    Layer& layer = layers.emplace_back(Layer{std::move(entry)});
+    std::optional<GraphUses> merged;
+    bool is_pinned = false;
+    for (const at::Tensor& holder : layer.holders) {
+      is_pinned = is_pinned || pinned.contains(holder.unsafeGetTensorImpl());
+      const auto found = uses.tensors.find(holder.unsafeGetTensorImpl());
+      if (found == uses.tensors.end()) continue;
+      if (!merged) merged.emplace();
+      merged->merge(found->second);
+    }
+    layer.usage = usage_of(layer, merged ? &*merged : nullptr);
+    if (is_pinned && layer.usage.role != Role::kOther) {
+      layer.usage = other("held by a dict, a tuple, an object or a module that pickles itself");
+    }
+    // Freezing erases the difference, so a buffer that serves as a weight is one.
+    layer.is_parameter = layer.is_parameter || layer.usage.role != Role::kOther;
+  }
+  return layers;
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,116 @@
+// The members of `Model` that are about TorchScript.
+#include "torchsmash/fail.h"
+#include "torchsmash/io/text.h"
+#include "torchsmash/model/model.h"
+#include "torchsmash/runtime/script_file.h"
+#include "torchsmash/script/graph_uses.h"
+
+namespace torchsmash {
+namespace {
+
+constexpr const char* kAttachmentsFile = "torchsmash.json";
+
+jit::Method find_method(const jit::Module& module, const std::string& name) {
+  if (std::optional<jit::Method> method = module.find_method(name.empty() ? "forward" : name))
+    return *method;
+  std::vector<std::string> names;
+  for (const jit::Method& method : module.get_methods()) names.push_back(method.name());
+  if (names.empty()) fail("the module has no methods");
+  if (!name.empty()) fail_unknown("method", name, names);
+  if (names.size() > 1)
+    fail("the module has no forward; name one of its methods: {}", fmt::join(names, ", "));
+  return module.get_method(names[0]);
+}
+
+c10::IValue call(const jit::Method& method, const std::vector<at::Tensor>& inputs) {
+  const auto arguments = std::span(method.function().getSchema().arguments()).subspan(1);
+  if (arguments.size() == 1 && arguments[0].type()->kind() == c10::ListType::Kind)
+    return method({inputs});
+  if (arguments.size() == 1 && arguments[0].type()->kind() == c10::TupleType::Kind) {
+    return method(
+        {c10::ivalue::Tuple::create(std::vector<c10::IValue>(inputs.begin(), inputs.end()))});
+  }
+  std::vector<c10::IValue> values(inputs.begin(), inputs.end());
+  for (size_t i = 0; i < std::min(inputs.size(), arguments.size()); ++i) {
+    if (!inputs[i].defined()) values[i] = arguments[i].default_value().value_or(c10::IValue());
+  }
+  return method(std::move(values));
+}
+
+}  // namespace
+
+struct Model::Script {
+  jit::Module module;
+  std::string method;
+  jit::ExtraFilesMap extra_files;
+  std::vector<std::string> warnings;
+};
+
+Model::Model(const jit::Module& module, const std::string& method)
+    : script_(std::make_shared<Script>(Script{module, method})),
+      // `smash` replaces the module's methods, so each call looks its own up.
+      forward_([module, method](const std::vector<at::Tensor>& inputs) {
+        return call(find_method(module, method), inputs);
+      }),
+      name_(module.type()->name()->name()) {
+  if (!method.empty()) find_method(module, method);
+}
+
+Model Model::from_torchscript(const std::filesystem::path& path, const std::string& method) {
+  ScriptFile file = read_torchscript(path);
+  Model model(file.module, method);
+  model.name_ = path.string();
+  if (const auto ours = file.extra_files.extract(kAttachmentsFile)) {
+    const std::string what = fmt::format("{} in '{}'", kAttachmentsFile, path.string());
+    try {
+      parse_json(ours.mapped(), what).at("attachments").get_to(model.attachments_);
+    } catch (const nlohmann::json::exception& error) {
+      fail("{} is damaged: {}", what, first_line(error));
+    }
+  }
+  model.script_->extra_files = std::move(file.extra_files);
+  model.script_->warnings = std::move(file.warnings);
+  model.set_loaded_from(static_cast<int64_t>(std::filesystem::file_size(path)));
+  return model;
+}
+
+jit::Module Model::script() const {
+  if (!is_script()) fail("{} is a module tree, not TorchScript", name());
+  return script_->module;
+}
+
+std::vector<std::string> Model::input_names() const {
+  std::vector<std::string> names;
+  if (!is_script()) return names;
+  const jit::Method method = find_method(script_->module, script_->method);
+  for (const c10::Argument& argument :
+       std::span(method.function().getSchema().arguments()).subspan(1)) {
+    names.push_back(argument.name());
+  }
+  return names;
+}
+
+std::vector<std::string> Model::warnings() const {
+  if (!is_script()) return {};
+  std::vector<std::string> all = script_->warnings;
+  if (const std::string op = find_uses(script_->module).training_op; !op.empty()) {
+    all.push_back(
+        fmt::format("the model was traced in training mode, and its {} stays so; call eval() and "
+                    "trace it again",
+                    op));
+  }
+  return all;
+}
+
+jit::ExtraFilesMap Model::extra_files() const {
+  jit::ExtraFilesMap files = script_->extra_files;
+  try {
+    if (!attachments_.empty())
+      files[kAttachmentsFile] = nlohmann::json{{"attachments", attachments_}}.dump();
+  } catch (const nlohmann::json::type_error&) {
+    fail("an attachment is not UTF-8 text");
+  }
+  return files;
+}
+
+}  // namespace torchsmash

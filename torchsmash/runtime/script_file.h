@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "torchsmash/runtime/torchscript.h"
+
+namespace torchsmash {
+
+struct ScriptFile {
+  torch::jit::Module module;
+  torch::jit::ExtraFilesMap extra_files;
+  std::vector<std::string> warnings;  ///< Of what a file saved from `module` would have otherwise.
+};
+
+ScriptFile read_torchscript(const std::filesystem::path& path);
+
+/// The size of the file that `save_torchscript` would write.
+int64_t torchscript_bytes(const torch::jit::Module& module,
+                          const torch::jit::ExtraFilesMap& extra_files);
+
+}  // namespace torchsmash

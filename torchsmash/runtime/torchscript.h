@@ -1,0 +1,31 @@
+#pragma once
+
+#include <torch/csrc/jit/api/module.h>
+
+#include <filesystem>
+
+namespace torchsmash {
+
+/// How a TorchScript file holds compressed weights.
+enum class Flavor {
+  /// Stock ops decode each weight in each call, so any LibTorch runs the file, but slowly.
+  kPortable,
+  /// An op of this library runs the packed weights, also after a plain `torch::jit::load`.
+  kRuntime,
+};
+
+/// Opens any TorchScript file on the CPU, with its compressed weights packed, whatever its flavour.
+/// Such a file is code: open only those that you trust.
+torch::jit::Module load_torchscript(const std::filesystem::path& path);
+
+/// Also gives all of the archive's extra files.
+torch::jit::Module load_torchscript(const std::filesystem::path& path,
+                                    torch::jit::ExtraFilesMap& extra_files);
+
+/// Stands in for `Module::save`, which cannot write packed weights and would ignore masks.
+/// An existing file is replaced only on success.
+void save_torchscript(const torch::jit::Module& module, const std::filesystem::path& path,
+                      Flavor flavor = Flavor::kPortable,
+                      const torch::jit::ExtraFilesMap& extra_files = {});
+
+}  // namespace torchsmash

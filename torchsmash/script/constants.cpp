@@ -1,0 +1,157 @@
+#include "torchsmash/script/constants.h"
+
+#include <c10/util/StringUtil.h>
+#include <torch/csrc/jit/ir/constants.h>
+
+#include <algorithm>
+#include <map>
+
+#include "torchsmash/fail.h"
+
+namespace torchsmash {
+namespace {
+
+using Path = std::vector<std::string>;
+
+bool is_lifted(const c10::IValue& value) {
+  if (!value.isTensor()) return false;
+  const at::Tensor& tensor = value.toTensor();
+  return tensor.defined() && tensor.is_floating_point() && tensor.layout() == at::kStrided &&
+         tensor.numel() > 1;
+}
+
+/// Freezing calls a constant "self.conv.weight", and adds suffixes as it folds other layers in.
+Path path_in(std::string_view debug_name) {
+  if (!debug_name.starts_with("self.")) return {};
+  const std::string_view name = debug_name.substr(5, debug_name.find("_fused_") - 5);
+  Path path;
+  for (const std::string_view atom : c10::split(name, '.')) path.emplace_back(atom);
+  return path;
+}
+
+class Lifter {
+ public:
+  explicit Lifter(const ScriptClass& owner) : owner_(owner) {}
+
+  void lift(jit::Node& constant) {
+    const std::optional<c10::IValue> value = jit::toIValue(constant.output());
+    const bool is_list =
+        value && value->isList() && std::ranges::any_of(value->toListRef(), is_lifted);
+    if (!value || !(is_list || is_lifted(*value))) return;
+    jit::Graph& graph = *constant.owningGraph();
+    const std::string name = constant.output()->debugNameBase();
+    // A read beside each use keeps few decoded weights alive at once.
+    for (const jit::Use& use : jit::use_list(constant.output()->uses())) {
+      const jit::WithInsertPoint here(use.user);
+      if (!is_list) {
+        use.user->replaceInput(use.offset, read(graph, *value, name));
+        continue;
+      }
+      std::vector<jit::Value*> items;
+      for (const c10::IValue& item : value->toListRef()) {
+        items.push_back(is_lifted(item) ? read(graph, item, "") : graph.insertConstant(item));
+      }
+      use.user->replaceInput(
+          use.offset,
+          graph.insertNode(graph.createList(value->toList().elementType(), items))->output());
+    }
+    constant.destroy();
+  }
+
+ private:
+  jit::Value* read(jit::Graph& graph, const c10::IValue& tensor, const std::string& debug_name) {
+    Path& path = paths_[tensor.toTensor().unsafeGetTensorImpl()];
+    if (path.empty()) path = store(tensor.toTensor(), path_in(debug_name));
+    jit::Value* value = graph.inputs()[0];
+    for (const std::string& atom : path) value = graph.insertGetAttr(value, atom);
+    return value;
+  }
+
+  /// The module at `path`, less its last name, made if need be. Nothing if the path is taken.
+  std::optional<jit::Module> container_for(const Path& path) {
+    if (path.empty() || owner_.instances.size() > 1) return std::nullopt;
+    jit::Module module = owner_.instances[0];
+    for (const std::string& atom : std::span(path).first(path.size() - 1)) {
+      if (!module.hasattr(atom)) {
+        const jit::Module child("__torch__.torchsmash.Weights",
+                                module._ivalue()->compilation_unit(), /*shouldMangle=*/true);
+        module.register_module(atom, child);
+        containers_.push_back(child._ivalue().get());
+      }
+      if (!module.attr(atom).isModule()) return std::nullopt;
+      module = module.attr(atom).toModule();
+      // Another module's class may have further instances, which would lack the parameter.
+      if (std::ranges::count(containers_, module._ivalue().get()) == 0) return std::nullopt;
+    }
+    return module.hasattr(path.back()) ? std::nullopt : std::optional(module);
+  }
+
+  Path store(const at::Tensor& tensor, Path path) {
+    if (std::optional<jit::Module> container = container_for(path)) {
+      container->register_parameter(path.back(), tensor, /*is_buffer=*/false);
+      return path;
+    }
+    std::string name;
+    do {
+      name = fmt::format("constant_{}", unnamed_++);
+    } while (owner_.type->hasAttribute(name));
+    for (jit::Module instance : owner_.instances)
+      instance.register_parameter(name, tensor, /*is_buffer=*/false);
+    return {name};
+  }
+
+  const ScriptClass& owner_;
+  std::map<const c10::TensorImpl*, Path> paths_;
+  std::vector<const c10::ivalue::Object*> containers_;
+  int unnamed_ = 0;
+};
+
+bool is_gpu(const std::optional<c10::IValue>& value) {
+  return value && value->isDevice() && !value->toDevice().is_cpu() && !value->toDevice().is_meta();
+}
+
+}  // namespace
+
+void lift_constants(const jit::Module& root) {
+  for (const ScriptClass& each : classes_of(root)) {
+    Lifter lifter(each);
+    for (jit::GraphFunction* function : each.functions()) {
+      for (jit::Node* constant : nodes_of(*function->graph(), c10::prim::Constant)) {
+        if (constant->output()->type()->kind() != c10::FunctionType::Kind) lifter.lift(*constant);
+      }
+      function->clear_optimized_graphs();
+    }
+  }
+}
+
+bool name_only_cpu(const jit::Module& root) {
+  const c10::Device cpu = at::kCPU;
+  bool found = false;
+  for_each_graph(root, [&](jit::Graph& graph) {
+    const auto replace = [&](jit::Node* node) {
+      const jit::WithInsertPoint here(node);
+      node->output()->replaceAllUsesWith(graph.insertConstant(cpu));
+      node->destroy();
+      found = true;
+    };
+    for (jit::Node* node : nodes_of(graph, c10::prim::Constant)) {
+      if (node->output()->type()->kind() == c10::DeviceObjType::Kind &&
+          is_gpu(jit::toIValue(node->output())))
+        replace(node);
+    }
+    for (jit::Node* node : nodes_of(graph, c10::aten::device)) {
+      const auto name = jit::constant_as<std::string>(node->input(0));
+      if (name && is_gpu(c10::IValue(c10::Device(*name)))) replace(node);
+    }
+  });
+  for (const jit::Module& module : root.modules()) {
+    for (size_t slot = 0; slot < module.type()->numAttributes(); ++slot) {
+      if (!is_gpu(module._ivalue()->getSlot(slot))) continue;
+      module._ivalue()->setSlot(slot, cpu);
+      found = true;
+    }
+  }
+  return found;
+}
+
+}  // namespace torchsmash

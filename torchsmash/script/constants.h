@@ -1,0 +1,16 @@
+#pragma once
+
+#include "torchsmash/script/graphs.h"
+
+namespace torchsmash {
+
+/// Turns the float tensors that graphs hold as constants, as frozen ones do, into parameters. The
+/// JIT cannot fold those, and does not compare them with each other.
+///
+/// One that freezing named after its attribute gets that path back. Others are `constant_N`.
+void lift_constants(const jit::Module& root);
+
+/// Replaces the GPUs that graphs and attributes name by the CPU. Returns whether there were any.
+bool name_only_cpu(const jit::Module& root);
+
+}  // namespace torchsmash

@@ -1,0 +1,134 @@
+#include "torchsmash/script/decoder_source.h"
+
+#include <algorithm>
+
+#include "torchsmash/fail.h"
+#include "torchsmash/weights/stored_rows.h"
+
+namespace torchsmash {
+namespace {
+
+// In TorchScript's own source a type is a number.
+constexpr int kFloat = static_cast<int>(at::kFloat);
+constexpr int kLong = static_cast<int>(at::kLong);
+
+class Writer {
+ public:
+  Writer(const CompressedWeight& weight, const std::string& prefix)
+      : weight_(weight),
+        rows_(weight.rows()),
+        columns_(weight.columns()),
+        part_("self." + prefix) {}
+
+  std::string write() && {
+    line("v = {}values", part_);
+    if (weight_.bitmask.defined()) {
+      spread_by_bitmask();
+    } else if (weight_.positions.defined()) {
+      spread_by_positions();
+    } else if (has_codes(weight_)) {
+      unpack("w", "v", weight_.bits, columns_);
+    } else {
+      line("w = v");
+    }
+    if (has_codes(weight_)) decode();
+    if (has_codes(weight_) && is_sparse(weight_)) line("w = w.masked_fill_(kept == 0, 0)");
+    std::vector<int64_t> permuted;
+    std::vector<int64_t> inverse(weight_.axes.size());
+    for (const int64_t axis : weight_.axes) {
+      inverse[axis] = std::ssize(permuted);
+      permuted.push_back(weight_.shape[axis]);
+    }
+    line("w = w.reshape({}).permute({}).contiguous()", permuted, inverse);
+    return std::move(source_);
+  }
+
+ private:
+  template <typename... Args>
+  void line(fmt::format_string<Args...> text, Args&&... args) {
+    source_ += fmt::format(text, std::forward<Args>(args)...) + '\n';
+  }
+
+  /// Sets `to` to the codes that start at the bits `at` of the flat bytes `from`.
+  void extract(std::string_view to, std::string_view from, int bits) {
+    line("flat = torch.constant_pad_nd({}.reshape([-1]), [0, 2]).to({})", from, kLong);
+    line("byte = torch.floor_divide(at, 8)");
+    line("pair = flat.take(byte) + 256 * flat.take(byte + 1)");
+    line("{} = torch.bitwise_and(torch.bitwise_right_shift(pair, at - 8 * byte), {}).to({})", to,
+         (1 << bits) - 1, kFloat);
+  }
+
+  /// Sets `to` to the `count` codes in each row of the bytes `from`, as floats.
+  void unpack(std::string_view to, const std::string& from, int bits, int64_t count) {
+    if (bits == 8) return line("{} = {}.to({})", to, from, kFloat);
+    if (bits == 4) {
+      // Stock shifts of bytes are several times slower than arithmetic on floats.
+      line("low = {}.to({})", from, kFloat);
+      line("high = torch.floor_(low * 0.0625)");
+      return line(
+          "{} = torch.stack([low.sub_(high, alpha=16), high], 2).flatten(1).narrow(1, 0, {})", to,
+          count);
+    }
+    line(
+        "at = torch.arange({}, device=v.device).unsqueeze(1) * (8 * {}.size(1)) + torch.arange({}, "
+        "device=v.device) * {}",
+        rows_, from, count, bits);
+    extract(to, from, bits);
+  }
+
+  void spread_by_bitmask() {
+    unpack("kept", part_ + "bitmask", 1, columns_);
+    if (!has_codes(weight_))
+      return line("w = v.new_zeros([{}, {}]).masked_scatter_(kept != 0, v)", rows_, columns_);
+    line("ends = kept.to({}).cumsum(1) * {}", kLong, weight_.bits);
+    line("sizes = torch.floor_divide(ends.narrow(1, {}, 1) + 7, 8) * 8", columns_ - 1);
+    line("at = (ends - {}).clamp_min(0) + sizes.cumsum(0) - sizes", weight_.bits);
+    extract("w", "v", weight_.bits);
+  }
+
+  void spread_by_positions() {
+    const auto [kept, run] = weight_.pattern;
+    const int64_t places = places_in_row(weight_.pattern, columns_);
+    unpack("places", part_ + "positions", place_bits(weight_.pattern), places);
+    line("index = places.to({}).reshape([{}, -1, {}])", kLong, rows_, kept);
+    line("w = v.reshape([{}, -1])", rows_);
+    if (has_codes(weight_)) unpack("w", "w", weight_.bits, places);
+    const std::string zeros = fmt::format("w.new_zeros([{}, {}, {}])", rows_, places / kept, run);
+    line("kept = {}.scatter_(2, index, 1).flatten(1).narrow(1, 0, {})", zeros, columns_);
+    line("w = {}.scatter_(2, index, w.reshape(index.size())).flatten(1).narrow(1, 0, {})", zeros,
+         columns_);
+  }
+
+  /// From codes to values, with the rows padded to whole groups meanwhile.
+  void decode() {
+    const int64_t groups = weight_.scales.size(1);
+    const int64_t padding = groups * weight_.group_size - columns_;
+    if (padding > 0) line("w = torch.constant_pad_nd(w, [0, {}])", padding);
+    line("w = w.reshape([{}, {}, {}])", rows_, groups, weight_.group_size);
+    if (weight_.codebook.defined()) {
+      line("w = {}codebook.to({}).take(w.to({}))", part_, kFloat, kLong);
+    } else if (weight_.zero_points.defined()) {
+      unpack("zeros", part_ + "zero_points", weight_.bits, groups);
+      line("w = w.sub_(zeros.unsqueeze(2))");
+    } else if (!weight_.offsets.defined()) {
+      line("w = w.sub_({})", 1 << (weight_.bits - 1));
+    }
+    line("w = w.mul_({}scales.to({}).unsqueeze(2))", part_, kFloat);
+    if (weight_.offsets.defined()) line("w = w.add_({}offsets.to({}).unsqueeze(2))", part_, kFloat);
+    line("w = w.flatten(1).narrow(1, 0, {})", columns_);
+  }
+
+  const CompressedWeight& weight_;
+  int64_t rows_;
+  int64_t columns_;
+  std::string part_;
+  std::string source_;
+};
+
+}  // namespace
+
+std::string decoder_source(const CompressedWeight& weight, const std::string& prefix) {
+  return Writer(weight, prefix).write();
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,294 @@
+#include "torchsmash/script/graph_uses.h"
+
+#include <torch/csrc/jit/ir/constants.h>
+#include <torch/csrc/jit/passes/constant_propagation.h>
+#include <torch/csrc/jit/passes/inliner.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "torchsmash/script/slots.h"
+
+namespace torchsmash {
+namespace {
+
+using Layer = GraphUses::Layer;
+
+/// A weight, or a view of one.
+struct View {
+  const c10::TensorImpl* weight;
+  bool transposed = false;
+  bool reshaped = false;  ///< In a way that no kernel follows.
+
+  bool operator==(const View&) const = default;
+};
+
+/// What a value of a graph may be.
+struct Origin {
+  std::vector<jit::Module> modules;
+  std::vector<View> views;    ///< For a container, those of all its items.
+  std::vector<Origin> items;  ///< For a container whose items are known by their places.
+
+  void merge(const Origin& other) {
+    std::ranges::copy(other.modules, std::back_inserter(modules));
+    for (const View& view : other.views) {
+      if (std::ranges::count(views, view) == 0) views.push_back(view);
+    }
+  }
+};
+
+Origin origin_of(const c10::IValue& value) {
+  Origin origin;
+  if (value.isModule()) origin.modules.push_back(value.toModule());
+  if (value.isTensor() && value.toTensor().dim() >= 2)
+    origin.views.push_back({value.toTensor().unsafeGetTensorImpl()});
+  if (!value.isList()) return origin;
+  for (const c10::IValue& item : value.toListRef())
+    origin.merge(origin.items.emplace_back(origin_of(item)));
+  return origin;
+}
+
+bool is_among(std::string_view op, std::initializer_list<std::string_view> names) {
+  return std::ranges::count(names, op) > 0;
+}
+
+bool may_hold_tensor(const c10::TypePtr& type) {
+  return type->kind() == c10::TensorType::Kind ||
+         std::ranges::any_of(type->containedTypes(), may_hold_tensor);
+}
+
+std::optional<c10::IValue> constant_argument(const jit::Node& node, const char* name) {
+  const c10::FunctionSchema* schema = node.maybeSchema();
+  const auto index = schema == nullptr ? std::nullopt : schema->argumentIndexWithName(name);
+  return index ? jit::toIValue(node.input(*index)) : std::nullopt;
+}
+
+bool has_argument(const jit::Node& node, const char* name, const c10::IValue& value) {
+  const std::optional<c10::IValue> given = constant_argument(node, name);
+  return given && *given == value;
+}
+
+struct LayerUse {
+  Layer layer;
+  int64_t output_axis = 0;
+  bool fusable = true;
+};
+
+/// How `node` takes a weight as its input number `input`.
+std::optional<LayerUse> layer_use(const jit::Node& node, std::string_view op, size_t input) {
+  if (op == "linear" && input == 1) return LayerUse{Layer::kLinear};
+  if (is_among(op, {"matmul", "mm"}) || (op == "mv" && input == 0))
+    return LayerUse{Layer::kLinear, input == 0 ? 0 : 1};
+  if (op == "addmm" && input > 0) return LayerUse{Layer::kLinear, input == 1 ? 0 : 1};
+  if (input == 0 && (is_among(op, {"embedding", "embedding_bag"}) ||
+                     (op == "index_select" && has_argument(node, "dim", 0)))) {
+    return LayerUse{Layer::kLookup};
+  }
+  if (input == 1 && is_among(op, {"conv1d", "conv2d", "conv3d", "convolution", "_convolution",
+                                  "_convolution_mode", "conv_transpose1d", "conv_transpose2d",
+                                  "conv_transpose3d"})) {
+    const bool transposed =
+        op.starts_with("conv_transpose") || has_argument(node, "transposed", true);
+    return LayerUse{Layer::kConvolution, transposed ? 1 : 0,
+                    !transposed && has_argument(node, "groups", 1)};
+  }
+  if (input >= 2 && is_among(op, {"lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell",
+                                  "rnn_tanh_cell", "rnn_relu_cell"})) {
+    return LayerUse{Layer::kRecurrent};
+  }
+  if ((op == "_native_multi_head_attention" && (input == 5 || input == 7)) ||
+      (op == "_transformer_encoder_layer_fwd" && (input == 3 || input == 5))) {
+    return LayerUse{Layer::kAttention};
+  }
+  if (op == "_transformer_encoder_layer_fwd" && (input == 14 || input == 16))
+    return LayerUse{Layer::kLinear};
+  return std::nullopt;
+}
+
+/// Whether `node` swaps the axes of a matrix.
+bool transposes(const jit::Node& node, std::string_view op) {
+  if (is_among(op, {"t", "numpy_T", "mT"})) return true;
+  if (op == "permute") return has_argument(node, "dims", std::vector<int64_t>{1, 0});
+  const auto first = constant_argument(node, "dim0");
+  const auto second = constant_argument(node, "dim1");
+  return op == "transpose" && first && second && (first->toInt() + second->toInt()) % 2 != 0;
+}
+
+/// Follows weights through one inlined method.
+class Walker {
+ public:
+  explicit Walker(ModuleUses& uses) : uses_(uses) {}
+
+  void run(const jit::Module& self, jit::GraphFunction& method) {
+    std::shared_ptr<jit::Graph> graph = method.graph()->copy();
+    jit::Inline(*graph);
+    // This drops the branches of options that are off, such as the one in which max_norm writes.
+    jit::ConstantPropagationImmutableTypes(graph);
+    origins_[graph->inputs()[0]].modules = {self};
+    walk(*graph->block());
+    for (const View& view : origins_[graph->outputs()[0]].views)
+      uses_.tensors[view.weight].other_op = "return";
+  }
+
+ private:
+  void walk(jit::Block& block) {
+    for (jit::Node* node : block.nodes()) {
+      if (!follow_structure(*node)) follow_op(*node);
+    }
+  }
+
+  void merge(at::ArrayRef<jit::Value*> to, at::ArrayRef<jit::Value*> from) {
+    for (size_t i = 0; i < std::min(to.size(), from.size()); ++i) {
+      if (to[i] != from[i]) origins_[to[i]].merge(origins_[from[i]]);
+    }
+  }
+
+  void follow_attribute(jit::Node& node) {
+    const std::string& name = node.s(c10::attr::name);
+    for (const jit::Module& module : origins_[node.input(0)].modules) {
+      if (!module.hasattr(name)) continue;
+      const Origin held = origin_of(module.attr(name));
+      if (node.kind() == c10::prim::SetAttr) {
+        for (const View& view : held.views) uses_.tensors[view.weight].writing_op = "an assignment";
+        continue;
+      }
+      origins_[node.output()].merge(held);
+      origins_[node.output()].items = held.items;
+    }
+  }
+
+  /// The item at `index`, or any of them if that is not known.
+  Origin item_of(jit::Value* container, std::optional<int64_t> index) {
+    const Origin& all = origins_[container];
+    if (index && *index >= 0 && *index < std::ssize(all.items)) return all.items[*index];
+    return {all.modules, all.views};
+  }
+
+  bool follow_structure(jit::Node& node) {
+    const c10::Symbol kind = node.kind();
+    if (kind == c10::prim::GetAttr || kind == c10::prim::SetAttr) {
+      follow_attribute(node);
+      return kind == c10::prim::GetAttr;
+    }
+    if (kind == c10::prim::Loop) {
+      jit::Block& body = *node.blocks()[0];
+      merge(body.inputs().slice(1), node.inputs().slice(2));
+      walk(body);
+      merge(node.outputs(), node.inputs().slice(2));
+      merge(node.outputs(), body.outputs().slice(1));
+    } else if (!node.blocks().empty()) {
+      for (jit::Block* block : node.blocks()) {
+        walk(*block);
+        merge(node.outputs(), block->outputs());
+      }
+    } else if (kind == c10::prim::ListConstruct || kind == c10::prim::TupleConstruct) {
+      Origin& all = origins_[node.output()];
+      for (jit::Value* item : node.inputs()) all.merge(all.items.emplace_back(origins_[item]));
+    } else if (kind == c10::prim::ListUnpack || kind == c10::prim::TupleUnpack) {
+      for (size_t i = 0; i < node.outputs().size(); ++i)
+        origins_[node.output(i)] = item_of(node.input(), i);
+    } else if (kind == c10::aten::__getitem__ || kind == c10::prim::TupleIndex) {
+      const bool is_place = node.input(1)->type()->kind() == c10::IntType::Kind;
+      origins_[node.output()] = item_of(
+          node.input(0), is_place ? jit::constant_as<int64_t>(node.input(1)) : std::nullopt);
+    } else if (kind == c10::prim::unchecked_cast || kind == c10::aten::_unwrap_optional) {
+      origins_[node.output()] = origins_[node.input()];
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  void follow_op(jit::Node& node) {
+    const std::string_view op = node.kind().toUnqualString();
+    const bool drops = op.find("dropout") != std::string_view::npos &&
+                       has_argument(node, "train", true) && !has_argument(node, "p", 0.0);
+    const bool normalizes = op == "batch_norm" && has_argument(node, "training", true) &&
+                            !has_argument(node, "running_mean", {});
+    if (drops || normalizes) uses_.training_op = op;
+    for (size_t input = 0; input < node.inputs().size(); ++input) {
+      for (const View view : std::vector(origins_[node.input(input)].views)) {
+        if (input != 0 || !follow_view(node, op, view)) record(node, op, input, view);
+      }
+    }
+  }
+
+  bool follow_view(jit::Node& node, std::string_view op, View view) {
+    if (view.weight->dim() == 2 && !view.reshaped && transposes(node, op)) {
+      view.transposed = !view.transposed;
+    } else if (is_among(op, {"view", "reshape", "flatten", "expand", "select", "squeeze",
+                             "unsqueeze", "permute", "transpose", "contiguous", "t"})) {
+      view.reshaped = true;
+    } else if (!is_among(op, {"to", "detach", "slice", "narrow", "chunk", "split",
+                              "split_with_sizes", "ConstantChunk"})) {
+      return false;
+    }
+    for (jit::Value* output : node.outputs()) origins_[output].merge({.views = {view}});
+    return true;
+  }
+
+  void record(jit::Node& node, std::string_view op, size_t input, const View& view) {
+    const c10::FunctionSchema* schema = node.maybeSchema();
+    const bool is_declared = schema != nullptr && input < schema->arguments().size();
+    const c10::AliasInfo* alias = is_declared ? schema->arguments()[input].alias_info() : nullptr;
+    if (alias != nullptr && alias->isWrite()) {
+      uses_.tensors[view.weight].writing_op = node.kind().toQualString();
+      return;
+    }
+    const bool gives_tensor = std::ranges::any_of(
+        node.outputs(), [](jit::Value* out) { return may_hold_tensor(out->type()); });
+    const bool takes_type = input > 0 && is_among(op, {"type_as", "to"});
+    if ((!gives_tensor && !node.outputs().empty()) || takes_type) return;
+
+    GraphUses& uses = uses_.tensors[view.weight];
+    const std::optional<LayerUse> use = layer_use(node, op, input);
+    if (use && (view.reshaped || (use->layer == Layer::kConvolution) == (view.weight->dim() > 2))) {
+      const int64_t axis = view.reshaped     ? 0
+                           : view.transposed ? 1 - use->output_axis
+                                             : use->output_axis;
+      uses.merge(
+          {.layer = use->layer, .output_axis = axis, .fusable = use->fusable && !view.reshaped});
+    } else if (is_among(op, {"add", "add_"})) {
+      uses.is_added = true;
+    } else {
+      uses.other_op = node.kind().toQualString();
+    }
+  }
+
+  ModuleUses& uses_;
+  std::unordered_map<const jit::Value*, Origin> origins_;
+};
+
+}  // namespace
+
+void GraphUses::merge(const GraphUses& later) {
+  const bool are_both_layers = layer && later.layer;
+  fusable = fusable && later.fusable;
+  has_both_axes =
+      has_both_axes || later.has_both_axes || (are_both_layers && output_axis != later.output_axis);
+  is_head = is_head || later.is_head || (layer == Layer::kLookup && later.layer == Layer::kLinear);
+  is_added = is_added || later.is_added;
+  if (!layer) std::tie(layer, output_axis) = std::tie(later.layer, later.output_axis);
+  if (other_op.empty()) other_op = later.other_op;
+  if (writing_op.empty()) writing_op = later.writing_op;
+}
+
+ModuleUses find_uses(const jit::Module& root) {
+  ModuleUses uses;
+  const auto is_unread = [&](const Slot& slot) {
+    return slot.tensor.dim() >= 2 && !uses.tensors.contains(slot.tensor.unsafeGetTensorImpl());
+  };
+  for (const ScriptClass& each : classes_of(root)) {
+    for (const jit::Module& module : each.instances) {
+      // A submodule's methods can be called from outside too.
+      const bool has_hooks = each.functions().size() > each.type->methods().size();
+      if (module._ivalue() != root._ivalue() && !has_hooks &&
+          std::ranges::none_of(own_slots(module), is_unread))
+        continue;
+      for (jit::GraphFunction* function : each.functions()) Walker(uses).run(module, *function);
+    }
+  }
+  return uses;
+}
+
+}  // namespace torchsmash

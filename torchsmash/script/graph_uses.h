@@ -1,0 +1,39 @@
+// What a TorchScript module does with each of its tensors, read from its graphs alone.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "torchsmash/script/graphs.h"
+
+namespace torchsmash {
+
+struct GraphUses {
+  enum class Layer { kLinear, kConvolution, kLookup, kAttention, kRecurrent };
+
+  std::optional<Layer> layer;  ///< Of the first use as a layer.
+  int64_t output_axis = 0;
+  bool fusable = true;         ///< Whether a kernel takes every use as a layer.
+  bool has_both_axes = false;  ///< Another use has its outputs along the other axis.
+  bool is_head = false;        ///< It is both looked up and multiplied.
+  bool is_added = false;       ///< As a table of positions is.
+  std::string other_op;        ///< One that reads its values in any other way.
+  std::string writing_op;
+
+  /// Adds uses that come after these.
+  void merge(const GraphUses& later);
+};
+
+struct ModuleUses {
+  /// Only tensors with two or more axes that some method reads.
+  std::map<const c10::TensorImpl*, GraphUses> tensors;
+
+  /// A dropout or batch norm that is fixed in training mode, or else empty.
+  std::string training_op;
+};
+
+/// Tensors that are constants are not seen; lift them first.
+ModuleUses find_uses(const jit::Module& root);
+
+}  // namespace torchsmash
