@@ -35,6 +35,7 @@ bench: with-benchmarks
 lint: with-benchmarks $(CHECK_ENV)/.ready
 	$(CHECK_ENV)/bin/ruff check
 	$(CHECK_ENV)/bin/ruff format --check
+	$(CHECK_ENV)/bin/mypy
 	@$(CHECK_ENV)/bin/clang-format --dry-run --Werror $(SOURCES)
 	$(BUILD)
 	@printf '%s\n' $(filter %.cpp,$(SOURCES)) | \

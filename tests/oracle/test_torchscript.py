@@ -1,0 +1,361 @@
+"""TorchScript files from Python, through the program, and back into Python."""
+
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(deprecated|nested|Tracer|not supported in)")
+
+EXACT = "rtn:bits=8,activations=float"
+FORMS = ["traced", "scripted", "frozen"]
+
+
+def to_script(model, form, *inputs):
+    model.eval()
+    script = torch.jit.script(model) if form == "scripted" else torch.jit.trace(model, inputs)
+    return torch.jit.freeze(script) if form == "frozen" else script
+
+
+def cosine(a, b):
+    return torch.cosine_similarity(a.double().flatten(), b.double().flatten(), dim=0).item()
+
+
+@pytest.fixture(autouse=True)
+def seeded_without_gradients():
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture
+def smash(cli, tmp_path):
+    def run(script, *arguments, **saving):
+        script.save(tmp_path / "in.pt", **saving)
+        return cli.json("smash", tmp_path / "in.pt", "-o", tmp_path / "out.pt", *arguments)
+
+    return run
+
+
+@pytest.fixture
+def check_output(bin_dir, tmp_path):
+    """Runs out.pt in Python and on packed weights, and compares both with `expected`."""
+
+    def run(expected, *inputs):
+        save_file({f"input.{i}": x for i, x in enumerate(inputs)}, tmp_path / "data")
+        files = [tmp_path / name for name in ("out.pt", "data", "result")]
+        subprocess.run([bin_dir / "run_script", *files], check=True)
+        with safe_open(tmp_path / "result", "pt") as result:
+            assert result.metadata()["fallbacks"] == "0"
+            ours = result.get_tensor("output")
+        stock = torch.jit.load(tmp_path / "out.pt")(*inputs)
+        stock = stock if isinstance(stock, Tensor) else stock[0]
+        torch.testing.assert_close(ours, stock, rtol=1e-3, atol=1e-4)
+        assert 0.999 < cosine(stock, expected) < 1
+
+    return run
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(512, 64)
+        self.positions = nn.Parameter(torch.randn(1, 32, 64))
+        self.turned = nn.Parameter(torch.randn(64, 64) * torch.logspace(-3, 0, 64))
+        self.layers = nn.ModuleList(nn.Linear(64, 64) for _ in range(3))
+        self.head = nn.Linear(64, 512, bias=False)
+        self.head.weight = self.table.weight
+        self.register_buffer("mask", torch.full((32, 64), -1e9).triu(60))
+
+    def forward(self, ids):
+        x = self.table(ids) + self.positions[:, : ids.size(1)]
+        x = (x + self.mask[: ids.size(1)]).relu() @ self.turned
+        for layer in self.layers:
+            x = x + layer(x)
+        return self.head(x)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_gives_the_same_weights(smash, check_output, form):
+    model, ids = Tied(), torch.randint(512, (2, 9))
+    report = smash(to_script(model, form, ids), "-a", EXACT)
+    packed = sorted((w["role"], w["shape"]) for w in report["weights"] if w["algorithm"])
+    tables = [("embedding", [1, 32, 64]), ("embedding", [512, 64])]
+    assert packed == tables + [("linear", [64, 64])] * 4
+    assert [w["skipped"] for w in report["weights"]].count("an attention mask") == 1
+    assert report["file_bytes"] < 0.4 * report["original_file_bytes"]
+    assert "slower" in report["warnings"][0]
+    check_output(model(ids), ids)
+
+
+def test_instances_of_one_class_can_differ(smash, check_output):
+    model, ids = Tied(), torch.randint(512, (2, 9))
+    algorithms = ["-a", f"{EXACT},include=layers.0", "-a", "half:include=layers.1"]
+    report = smash(to_script(model, "scripted"), *algorithms)
+    formats = {weight["name"]: weight["format"] for weight in report["weights"]}
+    assert [formats[f"layers.{i}.weight"] for i in range(3)] == ["q8_0", "f16", "f32"]
+    check_output(model(ids), ids)
+
+
+class Branching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b = nn.Linear(32, 32), nn.Linear(32, 32)
+
+    def forward(self, x):
+        for step in range(x.size(0)):
+            weight = self.a.weight if step % 2 == 0 else self.b.weight
+            x = self.a(x) if bool(x.sum() > 1e9) else x + x @ weight.T
+        return x
+
+
+def encoder(**settings):
+    layer = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True, **settings)
+    return nn.TransformerEncoder(layer, 2, enable_nested_tensor=not settings)
+
+
+class Padded(nn.Module):
+    def __init__(self, **settings):
+        super().__init__()
+        self.encoder = encoder(**settings)
+
+    def forward(self, x):
+        padding = torch.arange(x.size(1))[None] > torch.arange(x.size(0))[:, None] + 1
+        return self.encoder(x, src_key_padding_mask=padding)
+
+
+class Attending(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.attention = nn.MultiheadAttention(32, 4, batch_first=True)
+
+    def forward(self, x):
+        later = torch.ones(x.size(1), x.size(1), dtype=torch.bool).triu(1)
+        y, weights = self.attention(x, x, x, attn_mask=later)
+        assert weights is not None
+        return weights @ y
+
+
+MODELS = {
+    "control flow": Branching,
+    "encoder layer": lambda: nn.TransformerEncoderLayer(32, 4, 64, batch_first=True),
+    "slow encoder layer": lambda: nn.TransformerEncoderLayer(32, 4, 64),
+    "nested encoder": Padded,
+    "masked encoder": lambda: Padded(norm_first=True, activation="gelu"),
+    "attention": Attending,
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_scripted_models(smash, check_output, name):
+    model, x = MODELS[name]().eval(), torch.randn(3, 5, 32)
+    report = smash(torch.jit.script(model), "-a", EXACT, "--strict")
+    assert all(weight["algorithm"] for weight in report["weights"] if len(weight["shape"]) > 1)
+    check_output(model(x), x)
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(32, 128, 2, bidirectional=True)
+        self.gru = nn.GRU(256, 32)
+
+    def forward(self, x):
+        return self.gru(self.lstm(x)[0])[0]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_recurrent_models(smash, check_output, form):
+    model, x = Recurrent(), torch.randn(3, 5, 32)
+    # On a GPU, all weights and biases of an RNN share one storage.
+    flat = nn.utils.parameters_to_vector(model.parameters())
+    nn.utils.vector_to_parameters(flat, model.parameters())
+    report = smash(to_script(model, form, x), "-a", EXACT)
+    assert {w["role"] for w in report["weights"] if len(w["shape"]) == 2} == {"recurrent"}
+    assert report["file_bytes"] < 0.31 * report["original_file_bytes"]
+    check_output(model(x), x)
+
+
+def test_compile_folds_norms_and_keeps_names(smash, check_output, tmp_path):
+    model = nn.Sequential(
+        nn.Conv2d(3, 32, 3), nn.BatchNorm2d(32), nn.Dropout(), nn.Conv2d(32, 8, 1)
+    )
+    x = torch.randn(2, 3, 9, 9)
+    model(x)
+    report = smash(to_script(model, "traced", x), "-a", "compile", "-a", f"{EXACT},exclude=3")
+    formats = {weight["name"]: weight["format"] for weight in report["weights"]}
+    assert formats == {"0.weight": "q8_0", "0.bias": "f32", "3.weight": "f32", "3.bias": "f32"}
+    graph = str(torch.jit.load(tmp_path / "out.pt").inlined_graph)
+    assert "batch_norm" not in graph and "dropout" not in graph
+    check_output(model(x), x)
+
+
+def double_input(module, inputs: tuple[Tensor]) -> tuple[Tensor]:
+    return (2 * inputs[0],)
+
+
+class Rich(nn.Module):
+    labels: dict[str, int]
+
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(64, 64)
+        self.labels = {"cat": 3}
+        self.register_forward_pre_hook(double_input)
+
+    def forward(self, x):
+        return self.layer(x)
+
+    @torch.jit.export
+    def describe(self, x: Tensor, scale: Tensor) -> dict[str, list[Tensor]]:
+        return {"same": [x], "hidden": [x, self.layer(x) * scale]}
+
+
+def test_all_else_in_the_archive_survives(cli, smash, tmp_path):
+    model, x = Rich(), torch.randn(4, 64)
+    smash(to_script(model, "scripted"), _extra_files={"a/notes.bin": b"\xff\0"})
+    extra = {"a/notes.bin": ""}
+    loaded = torch.jit.load(tmp_path / "out.pt", _extra_files=extra)
+    assert extra == {"a/notes.bin": b"\xff\0"}
+    assert (loaded.original_name, loaded.labels) == ("Rich", {"cat": 3})
+    assert cosine(loaded(x), model(x)) > 0.9999
+    assert cosine(loaded.layer(x), model.layer(x)) > 0.9999
+    assert loaded.double().describe(x.double(), x)["hidden"][1].dtype == torch.double
+
+    save_file({"x": x, "scale": torch.ones(4, 1)}, tmp_path / "data")
+    command = ["eval", tmp_path / "in.pt", tmp_path / "out.pt", "--data", tmp_path / "data"]
+
+    def divergence(output):
+        result = cli.json(*command, "--method", "describe", "--select-output", output)
+        return result["models"][1]["metrics"]["kl_divergence"]["value"]
+
+    assert divergence("same.0") == 0 < divergence("hidden.1") < 1e-3
+    assert "is no input" in cli.error(*command)
+    cli.json("export", tmp_path / "out.pt", "-o", tmp_path / "float.pt", "--to", "float")
+    assert cosine(torch.jit.load(tmp_path / "float.pt").layer.weight, model.layer.weight) > 0.9999
+
+
+def test_python_runs_the_runtime_flavor_after_loading_our_library(bin_dir, smash, tmp_path):
+    model, ids = Tied(), torch.randint(512, (2, 9))
+    smash(to_script(model, "traced", ids), "--flavor", "runtime")
+    save_file({"ids": ids}, tmp_path / "data")
+    program = """
+import sys, torch
+from safetensors.torch import load_file, save_file
+torch.ops.load_library(sys.argv[1])
+model = torch.jit.load("out.pt")
+save_file({str(i): model(**load_file("data")).detach() for i in range(4)}, "result")
+"""
+    library = bin_dir.parent / "lib" / "libtorchsmash_runtime.so"
+    subprocess.run([sys.executable, "-c", program, library], cwd=tmp_path, check=True)
+    assert all(cosine(y, model(ids)) > 0.999 for y in load_file(tmp_path / "result").values())
+
+
+def test_a_models_own_ops_need_their_library(bin_dir, cli, tmp_path):
+    library = bin_dir.parent / "lib" / "libown_op.so"
+    torch.ops.load_library(library)
+
+    class Own(nn.Linear):
+        def forward(self, x):
+            return torch.ops.own.twice(x @ self.weight.T)
+
+    torch.jit.trace(Own(64, 64), torch.ones(1, 64)).save(tmp_path / "in.pt")
+    command = ["smash", tmp_path / "in.pt", "-o", tmp_path / "out.pt"]
+    refusal = cli.error(*command)
+    assert "own::twice" in refusal and "--load-library" in refusal
+    assert "cannot load the library" in cli.error(*command, "--load-library", tmp_path / "absent")
+    assert cli.json(*command, "--load-library", library)["format"] == "q8_0"
+
+
+class Placing(nn.Linear):
+    def forward(self, x):
+        return x @ self.weight.T + torch.ones(x.size(0), 1, device="cpu")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_file_from_a_gpu(cli, check_output, tmp_path, form):
+    model, x = Placing(64, 64), torch.randn(2, 64)
+    to_script(model, form, x).save(tmp_path / "cpu.pt")
+    # What a GPU changes is the place of each storage, and the devices in the code.
+    with (
+        zipfile.ZipFile(tmp_path / "cpu.pt") as cpu,
+        zipfile.ZipFile(tmp_path / "in.pt", "w") as gpu,
+    ):
+        for name in cpu.namelist():
+            content = cpu.read(name)
+            if name.endswith((".py", ".pkl")):
+                content = content.replace(b"X\3\0\0\0cpu", b"X\6\0\0\0cuda:0")
+                content = content.replace(b'"cpu"', b'"cuda:0"')
+            gpu.writestr(name, content)
+    report = cli.json("smash", tmp_path / "in.pt", "-o", tmp_path / "out.pt", "-a", EXACT)
+    assert "names a GPU" in report["warnings"][0]
+    check_output(model(x), x)
+
+
+@pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(64)])
+def test_a_trace_in_training_mode_gets_a_warning(smash, layer):
+    model, x = nn.Sequential(nn.Linear(64, 64), layer), torch.randn(4, 64)
+    assert "training mode" in smash(torch.jit.trace(model, x, check_trace=False))["warnings"][0]
+    assert len(smash(to_script(model, "traced", x))["warnings"]) == 1
+
+
+def test_other_files_are_named(cli, tmp_path):
+    path, model = tmp_path / "m.pt", nn.Linear(64, 64)
+
+    def refusal():
+        return cli.error("smash", path, "-o", tmp_path / "out")
+
+    torch.save(model, path)
+    assert "torch.nn.modules.linear.Linear" in refusal() and "torch.jit.trace" in refusal()
+    torch.save({"epoch": 3, "model": model.state_dict()}, path)
+    assert '"epoch" is not a tensor' in refusal()
+    torch.save(model.state_dict(), path, _use_new_zipfile_serialization=False)
+    assert "before PyTorch 1.6" in refusal()
+    torch.export.save(torch.export.export(model, (torch.ones(1, 64),)), tmp_path / "m.pt2")
+    (tmp_path / "m.pt2").replace(path)
+    assert "torch.export" in refusal()
+    torch.jit.script(nn.ReLU()).save(path)
+    assert "nothing to compress" in refusal()
+    assert "needs --data" in cli.error("eval", path)
+    path.write_bytes(path.read_bytes()[:-50])
+    assert "truncated" in refusal()
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_a_state_dict_is_a_checkpoint(cli, tmp_path, protocol):
+    model = nn.Sequential(nn.Conv2d(8, 8, 3), nn.BatchNorm2d(8), Tied().bfloat16())
+    state = model.to(memory_format=torch.channels_last).state_dict(keep_vars=protocol == 4)
+    torch.save(state, tmp_path / "in.pt", pickle_protocol=protocol)
+    arguments = ["-a", "magnitude:sparsity=0"]
+    report = cli.json("smash", tmp_path / "in.pt", "-o", tmp_path / "out", *arguments)
+    cli.json("export", tmp_path / "out", "-o", tmp_path / "float", "--to", "float")
+    assert [weight["tied"] for weight in report["weights"] if weight["tied"]] == [["2.head.weight"]]
+    del state["2.head.weight"]
+    exported = load_file(tmp_path / "float")
+    torch.testing.assert_close(exported, dict(state), rtol=0, atol=0, check_dtype=False)
+
+
+@pytest.mark.parametrize("source", ["llama", "sentence-transformers/all-MiniLM-L6-v2"])
+def test_the_export_script(cli, check_output, hub_folder, tiny_model, tmp_path, source):
+    root = Path(__file__).parents[2]
+    folder = tiny_model(source) if source == "llama" else hub_folder(source)
+    script = [sys.executable, root / "examples" / "export_torchscript.py"]
+    options = ["--data", root / "LICENSE", "--samples", "4", "--length", "32", "--freeze"]
+    subprocess.run([*script, folder, tmp_path / "in.pt", *options], check=True)
+    report = cli.json("smash", tmp_path / "in.pt", "-o", tmp_path / "out.pt", "-a", EXACT)
+    assert report["bytes"] < 0.28 * report["original_bytes"]
+
+    data = tmp_path / "in.data.safetensors"
+    inputs = [tensor for name, tensor in sorted(load_file(data).items()) if name != "label"]
+    check_output(torch.jit.load(tmp_path / "in.pt")(*inputs), *inputs)
+    result = cli.json("eval", tmp_path / "in.pt", tmp_path / "out.pt", "--data", data)
+    metrics = result["models"][1]["metrics"]
+    assert metrics["kl_divergence"]["value"] < 1e-3
+    assert ("perplexity" in metrics) == (source == "llama")
