@@ -23,6 +23,34 @@ const CodebookLevels* levels_of(Grid grid) {
 
 bool is_ggml(Grid grid) { return grid == Grid::kGgmlQ4 || grid == Grid::kGgmlQ8; }
 
+/// The best of some scales from `tight` to 6% above it. With many levels, so small a change deals
+/// each value a new error, and the luckiest deal has about a quarter less squared error.
+float luckiest_scale(Values group, float tight, int bits) {
+  constexpr int kTrials = 16;
+  constexpr float kRounder =
+      0x1.8p23F;  // Adding it rounds to an integer, in a loop that vectorizes.
+  if (!std::isnormal(tight)) return tight;
+  const bool fits_half = std::abs(tight) > 0x1p-19F && std::abs(tight) < 60000;
+  const auto top = static_cast<float>((1 << (bits - 1)) - 1);
+  std::array<float, kTrials> scales = {};
+  std::array<float, kTrials> inverses = {};
+  std::array<float, kTrials> errors = {};
+  for (int i = 0; i < kTrials; ++i) {
+    const float scale = tight * (1 + static_cast<float>(i) / 256);
+    scales[i] = fits_half ? static_cast<float>(at::Half(scale)) : scale;
+    inverses[i] = 1 / scales[i];
+  }
+  for (const float value : group) {
+    for (int i = 0; i < kTrials; ++i) {
+      const float level = value * inverses[i];
+      const float error = level - std::min(level + kRounder - kRounder, top);
+      errors[i] += error * error;
+    }
+  }
+  for (int i = 0; i < kTrials; ++i) errors[i] *= scales[i] / tight * (scales[i] / tight);
+  return scales[std::ranges::min_element(errors) - errors.begin()];
+}
+
 float fit_scale(Values group, const CodeFormat& format) {
   if (format.grid == Grid::kZeroPoint) {
     const auto [low, high] = std::ranges::minmax(group);
@@ -40,8 +68,12 @@ float fit_scale(Values group, const CodeFormat& format) {
     case Grid::kGgmlQ8:
       return std::abs(peak) / 127;
     default:
-      return peak / -static_cast<float>(1 << (format.bits - 1));
+      break;
   }
+  const float tight = peak / -static_cast<float>(1 << (format.bits - 1));
+  return format.grid == Grid::kSymmetric && format.bits == 8
+             ? luckiest_scale(group, tight, format.bits)
+             : tight;
 }
 
 /// f16 overflows above 65504, and below 2^-19 keeps fewer than 5 bits of a scale. That matters when

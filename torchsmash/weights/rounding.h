@@ -11,7 +11,8 @@ namespace torchsmash {
 
 /// How a group's levels are fitted to its values. All but `kIq4Nl` keep zeros exact.
 enum class Grid {
-  kSymmetric,  ///< The value of largest magnitude, with its sign, lands on the lowest code.
+  kSymmetric,  ///< The value of largest magnitude, with its sign, lands on the lowest code,
+               ///< or at 8 bits near it, where the group's error is least.
   kZeroPoint,  ///< The codes span the values' range, stretched to hold zero.
   kNf4,
   kIq4Nl,
