@@ -60,7 +60,9 @@ def measure(source: Path, data: Path) -> list[str]:
         return load_file(result)["output"].flatten(1).double()
 
     stock = in_python(eight)
-    cells += [f"{torch.cosine_similarity(y, original).min():.5f}" for y in (stock, packed(eight))]
+    for output in (stock, packed(eight)):
+        cosines = torch.cosine_similarity(output, original)
+        cells.append(f"{cosines.mean():.5f} ({cosines.min():.5f})")
     exact = packed(smash(source, "exact", "-a", "rtn:bits=8,activations=float")[0])
     return [*cells, f"{(exact - stock).norm() / stock.norm():.0e}"]
 

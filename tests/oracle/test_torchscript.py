@@ -88,7 +88,7 @@ def test_each_form_gives_the_same_weights(smash, check_output, form):
     packed = sorted((w["role"], w["shape"]) for w in report["weights"] if w["algorithm"])
     tables = [("embedding", [1, 32, 64]), ("embedding", [512, 64])]
     assert packed == tables + [("linear", [64, 64])] * 4
-    assert [w["skipped"] for w in report["weights"]].count("an attention mask") == 1
+    assert [w["skipped"] for w in report["weights"]].count("a mask or coordinates") == 1
     assert report["file_bytes"] < 0.4 * report["original_file_bytes"]
     assert "slower" in report["warnings"][0]
     check_output(model(ids), ids)
@@ -142,7 +142,18 @@ class Attending(nn.Module):
         return weights @ y
 
 
+class Colliding(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.w = [torch.randn(32, 32)]
+        self.w_0 = nn.Parameter(torch.randn(32, 32))
+
+    def forward(self, x):
+        return x @ self.w[0] @ self.w_0
+
+
 MODELS = {
+    "similar names": Colliding,
     "control flow": Branching,
     "encoder layer": lambda: nn.TransformerEncoderLayer(32, 4, 64, batch_first=True),
     "slow encoder layer": lambda: nn.TransformerEncoderLayer(32, 4, 64),
@@ -158,6 +169,43 @@ def test_scripted_models(smash, check_output, name):
     report = smash(torch.jit.script(model), "-a", EXACT, "--strict")
     assert all(weight["algorithm"] for weight in report["weights"] if len(weight["shape"]) > 1)
     check_output(model(x), x)
+
+
+def product(x, weight):
+    return x @ weight.T
+
+
+class Forking(Branching):
+    def forward(self, x):
+        futures = [torch.jit.fork(self.a, x), torch.jit.fork(product, x, self.b.weight)]
+        return futures[0].wait() + futures[1].wait()
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forks(smash, check_output, form):
+    model, x = Forking(), torch.randn(3, 32)
+    report = smash(to_script(model, form, x), "-a", EXACT, "--strict")
+    assert [weight["format"] for weight in report["weights"]].count("q8_0") == 2
+    check_output(model(x), x)
+
+
+class Writing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b, self.c, self.d = (nn.Linear(64, 64) for _ in range(4))
+        self.register_buffer("row", self.c.weight.data[0])
+        self.register_buffer("codes", torch.quantize_per_tensor(torch.ones(2), 1, 0, torch.qint8))
+
+    def forward(self, x):
+        self.a.weight.data.mul_(0.5)
+        self.b.weight.diagonal().fill_(1)
+        self.row.fill_(1)
+        return self.d(self.c(self.b(self.a(x))))
+
+
+def test_weights_that_are_written_through_views_stay(smash):
+    report = smash(to_script(Writing(), "scripted"))
+    assert [weight["name"] for weight in report["weights"] if weight["algorithm"]] == ["d.weight"]
 
 
 class Recurrent(nn.Module):
@@ -217,9 +265,9 @@ class Rich(nn.Module):
         return {"same": [x], "hidden": [x, self.layer(x) * scale]}
 
 
-def test_all_else_in_the_archive_survives(cli, smash, tmp_path):
+def test_all_else_in_the_archive_survives(check_output, cli, smash, tmp_path):
     model, x = Rich(), torch.randn(4, 64)
-    smash(to_script(model, "scripted"), _extra_files={"a/notes.bin": b"\xff\0"})
+    smash(to_script(model, "scripted"), "-a", EXACT, _extra_files={"a/notes.bin": b"\xff\0"})
     extra = {"a/notes.bin": ""}
     loaded = torch.jit.load(tmp_path / "out.pt", _extra_files=extra)
     assert extra == {"a/notes.bin": b"\xff\0"}
@@ -237,6 +285,8 @@ def test_all_else_in_the_archive_survives(cli, smash, tmp_path):
 
     assert divergence("same.0") == 0 < divergence("hidden.1") < 1e-3
     assert "is no input" in cli.error(*command)
+    assert "hooks" in cli.error("smash", tmp_path / "in.pt", "--dry-run", "-a", "compile")
+    check_output(model(x), x)
     cli.json("export", tmp_path / "out.pt", "-o", tmp_path / "float.pt", "--to", "float")
     assert cosine(torch.jit.load(tmp_path / "float.pt").layer.weight, model.layer.weight) > 0.9999
 
@@ -273,9 +323,13 @@ def test_a_models_own_ops_need_their_library(bin_dir, cli, tmp_path):
     assert cli.json(*command, "--load-library", library)["format"] == "q8_0"
 
 
+def ones(count: int):
+    return torch.ones(count, 1, device="cpu")
+
+
 class Placing(nn.Linear):
     def forward(self, x):
-        return x @ self.weight.T + torch.ones(x.size(0), 1, device="cpu")
+        return x @ self.weight.T + ones(x.size(0))
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -302,6 +356,7 @@ def test_a_file_from_a_gpu(cli, check_output, tmp_path, form):
 def test_a_trace_in_training_mode_gets_a_warning(smash, layer):
     model, x = nn.Sequential(nn.Linear(64, 64), layer), torch.randn(4, 64)
     assert "training mode" in smash(torch.jit.trace(model, x, check_trace=False))["warnings"][0]
+    assert "training mode" in smash(torch.jit.script(model))["warnings"][0]
     assert len(smash(to_script(model, "traced", x))["warnings"]) == 1
 
 

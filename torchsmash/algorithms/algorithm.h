@@ -79,7 +79,8 @@ struct Algorithm {
   std::unique_ptr<Pruner> (*make_pruner)(const std::vector<const WeightRows*>& weights,
                                          const nlohmann::json& options,
                                          const ProgressCallback& progress) = nullptr;
-  torch::jit::Module (*rewrite)(torch::jit::Module copy, const nlohmann::json& options) = nullptr;
+  torch::jit::Module (*rewrite)(const torch::jit::Module& copy,
+                                const nlohmann::json& options) = nullptr;
 };
 
 Algorithm compile_algorithm();

@@ -12,7 +12,9 @@
 namespace torchsmash {
 namespace {
 
-jit::Module freeze(jit::Module copy, const nlohmann::json& /*options*/) {
+jit::Module freeze(const jit::Module& copy, const nlohmann::json& /*options*/) {
+  if (has_hooks(copy))
+    fail("compile would drop the model's forward hooks, since freezing keeps none");
   set_eval_mode(copy);
   std::vector<std::string> preserved;
   for (const jit::Method& method : copy.get_methods()) preserved.push_back(method.name());

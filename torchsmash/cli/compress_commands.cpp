@@ -138,6 +138,10 @@ void run_smash(const SmashArguments& arguments, const Common& common) {
   const SmashConfig config = with_default_algorithm(config_of(arguments));
   if (!arguments.dry_run) check_output(arguments);
   auto [report, original_bytes] = smash_any(arguments, config, common);
+  if (!arguments.dry_run &&
+      std::cmp_greater_equal(fs::file_size(arguments.output), original_bytes)) {
+    report.warnings.emplace_back("the output is no smaller than the input");
+  }
   warn(report.warnings);
   json result = {{"model", arguments.model}, {"original_file_bytes", original_bytes}};
   std::string ending = "Dry run: nothing was written";

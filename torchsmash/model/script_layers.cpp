@@ -17,13 +17,14 @@ Role role_of(GraphUses::Layer layer) {
   return kRoles.at(static_cast<size_t>(layer));
 }
 
-/// For a tensor that is only added: a table of positions, unless it is a bias or an attention mask.
+/// For a tensor that is only added: a table of positions, unless it is a bias. Large values mark an
+/// attention mask or coordinates, which rounding would spoil.
 Usage usage_of_addend(const at::Tensor& tensor) {
-  constexpr double kLeastMaskValue = 1e3;
+  constexpr double kLeastMaskValue = 32;
   if (std::ranges::count_if(tensor.sizes(), [](int64_t size) { return size > 1; }) < 2)
     return other("a bias");
   if (!is_packed(tensor) && dense(tensor).abs().max().item<double>() >= kLeastMaskValue)
-    return other("an attention mask");
+    return other("a mask or coordinates");
   return {.role = Role::kEmbedding, .fusable = false};
 }
 
@@ -56,6 +57,11 @@ Usage usage_of(const Layer& layer, const GraphUses* uses) {
 std::vector<Layer> find_script_layers(const jit::Module& module) {
   const ModuleUses uses = find_uses(module);
   const std::set<const c10::TensorImpl*> pinned = pinned_tensors(module);
+  std::map<const c10::StorageImpl*, std::string> writers;
+  for (const auto& [tensor, use] : uses.tensors) {
+    if (!use.writing_op.empty() && tensor->has_storage())
+      writers[tensor->storage().unsafeGetStorageImpl()] = use.writing_op;
+  }
   std::vector<Layer> layers;
   for (ModuleTensor& entry : tensors_of(module)) {
     Layer& layer = layers.emplace_back(Layer{std::move(entry)});
@@ -67,6 +73,10 @@ std::vector<Layer> find_script_layers(const jit::Module& module) {
       if (found == uses.tensors.end()) continue;
       if (!merged) merged.emplace();
       merged->merge(found->second);
+    }
+    if (layer.tensor().has_storage()) {
+      const auto writer = writers.find(layer.tensor().storage().unsafeGetStorageImpl());
+      if (writer != writers.end()) merged = GraphUses{.writing_op = writer->second};
     }
     layer.usage = usage_of(layer, merged ? &*merged : nullptr);
     if (is_pinned && layer.usage.role != Role::kOther) {

@@ -22,19 +22,25 @@ jit::Method find_method(const jit::Module& module, const std::string& name) {
   return module.get_method(names[0]);
 }
 
-c10::IValue call(const jit::Method& method, const std::vector<at::Tensor>& inputs) {
+std::vector<c10::IValue> arguments_for(const jit::Method& method,
+                                       const std::vector<at::Tensor>& inputs) {
   const auto arguments = std::span(method.function().getSchema().arguments()).subspan(1);
-  if (arguments.size() == 1 && arguments[0].type()->kind() == c10::ListType::Kind)
-    return method({inputs});
+  if (arguments.size() == 1 && arguments[0].type()->kind() == c10::ListType::Kind) return {inputs};
   if (arguments.size() == 1 && arguments[0].type()->kind() == c10::TupleType::Kind) {
-    return method(
-        {c10::ivalue::Tuple::create(std::vector<c10::IValue>(inputs.begin(), inputs.end()))});
+    return {c10::ivalue::Tuple::create(std::vector<c10::IValue>(inputs.begin(), inputs.end()))};
   }
   std::vector<c10::IValue> values(inputs.begin(), inputs.end());
   for (size_t i = 0; i < std::min(inputs.size(), arguments.size()); ++i) {
     if (!inputs[i].defined()) values[i] = arguments[i].default_value().value_or(c10::IValue());
   }
-  return method(std::move(values));
+  return values;
+}
+
+c10::IValue call(const jit::Method& method, const std::vector<at::Tensor>& inputs) {
+  jit::Module module = method.owner();
+  std::vector<c10::IValue> values = arguments_for(method, inputs);
+  return method.name() == "forward" && has_hooks(module) ? module(std::move(values))
+                                                         : method(std::move(values));
 }
 
 }  // namespace
@@ -93,7 +99,12 @@ std::vector<std::string> Model::input_names() const {
 std::vector<std::string> Model::warnings() const {
   if (!is_script()) return {};
   std::vector<std::string> all = script_->warnings;
-  if (const std::string op = find_uses(script_->module).training_op; !op.empty()) {
+  const ModuleUses uses = find_uses(script_->module);
+  if (!uses.modal_op.empty() && script_->module.attr("training", false).toBool()) {
+    all.push_back(fmt::format(
+        "the model is in training mode, which its {} follows; call eval() on it", uses.modal_op));
+  }
+  if (const std::string& op = uses.training_op; !op.empty()) {
     all.push_back(
         fmt::format("the model was traced in training mode, and its {} stays so; call eval() and "
                     "trace it again",

@@ -29,6 +29,27 @@ Path path_in(std::string_view debug_name) {
   return path;
 }
 
+/// A fork's graph has no `self`, so its tensors become arguments, and constants of the graph
+/// outside.
+void hoist_from_forks(jit::Graph& graph) {
+  std::vector<jit::Node*> forks = nodes_of(graph, c10::prim::fork);
+  std::ranges::reverse(forks);  // Inner ones first.
+  for (jit::Node* fork : forks) {
+    jit::Graph& inner = *fork->g(c10::attr::Subgraph);
+    for (jit::Node* constant : nodes_of(inner, c10::prim::Constant)) {
+      if (constant->output()->type()->kind() != c10::TensorType::Kind ||
+          !is_lifted(*jit::toIValue(constant->output())))
+        continue;
+      const jit::WithInsertPoint here(fork);
+      fork->addInput(fork->owningGraph()
+                         ->insertConstant(*jit::toIValue(constant->output()))
+                         ->copyMetadata(constant->output()));
+      constant->output()->replaceAllUsesWith(inner.addInput()->setType(c10::TensorType::get()));
+      constant->destroy();
+    }
+  }
+}
+
 class Lifter {
  public:
   explicit Lifter(const ScriptClass& owner) : owner_(owner) {}
@@ -116,8 +137,11 @@ void lift_constants(const jit::Module& root) {
   for (const ScriptClass& each : classes_of(root)) {
     Lifter lifter(each);
     for (jit::GraphFunction* function : each.functions()) {
-      for (jit::Node* constant : nodes_of(*function->graph(), c10::prim::Constant)) {
-        if (constant->output()->type()->kind() != c10::FunctionType::Kind) lifter.lift(*constant);
+      jit::Graph& graph = *function->graph();
+      hoist_from_forks(graph);
+      for (jit::Node* constant : nodes_of(graph, c10::prim::Constant)) {
+        const bool is_function = constant->output()->type()->kind() == c10::FunctionType::Kind;
+        if (!is_function && constant->owningGraph() == &graph) lifter.lift(*constant);
       }
       function->clear_optimized_graphs();
     }
@@ -127,10 +151,13 @@ void lift_constants(const jit::Module& root) {
 bool name_only_cpu(const jit::Module& root) {
   const c10::Device cpu = at::kCPU;
   bool found = false;
-  for_each_graph(root, [&](jit::Graph& graph) {
+  for (jit::Function* function : root._ivalue()->compilation_unit()->get_functions()) {
+    function->ensure_defined();
+    jit::toGraphFunction(*function).clear_optimized_graphs();
+    jit::Graph& graph = *jit::toGraphFunction(*function).graph();
     const auto replace = [&](jit::Node* node) {
       const jit::WithInsertPoint here(node);
-      node->output()->replaceAllUsesWith(graph.insertConstant(cpu));
+      node->output()->replaceAllUsesWith(node->owningGraph()->insertConstant(cpu));
       node->destroy();
       found = true;
     };
@@ -143,7 +170,7 @@ bool name_only_cpu(const jit::Module& root) {
       const auto name = jit::constant_as<std::string>(node->input(0));
       if (name && is_gpu(c10::IValue(c10::Device(*name)))) replace(node);
     }
-  });
+  }
   for (const jit::Module& module : root.modules()) {
     for (size_t slot = 0; slot < module.type()->numAttributes(); ++slot) {
       if (!is_gpu(module._ivalue()->getSlot(slot))) continue;

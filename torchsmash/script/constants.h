@@ -11,6 +11,7 @@ namespace torchsmash {
 void lift_constants(const jit::Module& root);
 
 /// Replaces the GPUs that graphs and attributes name by the CPU. Returns whether there were any.
+/// It changes all of the module's compilation unit, so the module must have just been loaded.
 bool name_only_cpu(const jit::Module& root);
 
 }  // namespace torchsmash

@@ -26,14 +26,17 @@ using Handle = c10::intrusive_ptr<ScriptWeight>;
 constexpr int kVersion = 1;
 constexpr std::string_view kPrefix = "smash_";
 
-/// The name of an attribute's method. All that belongs to it starts with this and an underscore.
-std::string decoder_of(std::string attribute) {
-  std::ranges::replace_if(attribute, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
-  return std::string(kPrefix) + attribute;
+/// The name of an attribute's method, which its slot makes unique. All that belongs to it starts
+/// with this and an underscore.
+std::string decoder_of(const c10::ClassType& type, std::string attribute) {
+  const size_t slot = type.getAttributeSlot(attribute);
+  std::ranges::replace_if(
+      attribute, [](unsigned char c) { return c > 127 || std::isalnum(c) == 0; }, '_');
+  return fmt::format("{}{}_{}", kPrefix, slot, attribute);
 }
 
-std::string prefix_of(const std::string& attribute, std::optional<size_t> index) {
-  return decoder_of(attribute) + (index ? fmt::format("_{}_", *index) : "_");
+std::string prefix_of(const std::string& decoder, std::optional<size_t> index) {
+  return decoder + (index ? fmt::format("_{}_", *index) : "_");
 }
 
 std::string indented(std::string_view lines, int spaces) {
@@ -56,7 +59,8 @@ void redirect(const jit::Module& root, c10::Symbol from, c10::Symbol to,
         if (name == names.end() ||
             (to == c10::prim::CallMethod && name->second == function->name()))
           continue;
-        jit::Node* other = graph.create(to, {node->input(0)})
+        jit::Node* other = node->owningGraph()
+                               ->create(to, {node->input(0)})
                                ->s_(c10::attr::name, name->second)
                                ->insertBefore(node);
         node->output()->replaceAllUsesWith(other->output()->setType(node->output()->type()));
@@ -84,7 +88,7 @@ class Encoder {
 
   /// All instances of a class get the same attributes, and a number that picks their own code.
   void add_decoder(const ScriptClass& owner, const std::string& attribute) {
-    const std::string decoder = decoder_of(attribute);
+    const std::string decoder = decoder_of(*owner.type, attribute);
     if (owner.type->hasMethod(decoder) || owner.type->hasAttribute(decoder + "_entries")) {
       fail("the class {} has the name {} already", owner.type->name()->name(), decoder);
     }
@@ -131,7 +135,7 @@ class Encoder {
   /// Moves a packed weight into new attributes, and returns the code that decodes it.
   std::string store(const ScriptClass& owner, const Slot& slot, json& entries) {
     const std::shared_ptr<const PackedWeight> packed = source_of(slot.tensor)->packed;
-    const std::string prefix = prefix_of(slot.attribute, slot.index);
+    const std::string prefix = prefix_of(decoder_of(*owner.type, slot.attribute), slot.index);
     const std::string target = slot.index ? fmt::format("result[{}]", *slot.index) : "result";
     const at::Tensor like = at::empty({0}, slot.tensor.scalar_type());
     json& entry = entries.emplace_back(json{{"index", slot.index ? json(*slot.index) : json()}});
@@ -143,7 +147,7 @@ class Encoder {
       add(owner, slot.owner, prefix + "packed", place->second, {});
       // Only the ops of layers are safe from the JIT's fuser.
       const GraphUses uses = uses_.tensors[slot.tensor.unsafeGetTensorImpl()];
-      const bool as_dense = uses.is_added || !uses.other_op.empty() || !uses.layer;
+      const bool as_dense = uses.is_added || !uses.other_op.empty() || !uses.layer || !uses.fusable;
       return fmt::format("{0} = torchsmash.weight(self.{1}packed, self.{1}like, {2})\n", target,
                          prefix, as_dense ? "True" : "False");
     }
@@ -205,7 +209,7 @@ class Restorer {
         check_keys(entry, {"index", "weight"}, owner);
         slot.index = entry.at("index").is_null() ? std::nullopt
                                                  : std::optional(entry["index"].get<size_t>());
-        slot.set(tensor_of(instance, prefix_of(slot.attribute, slot.index), entry, owner));
+        slot.set(tensor_of(instance, prefix_of(decoder, slot.index), entry, owner));
       }
       return slot.attribute;
     } catch (const json::exception& error) {
@@ -280,7 +284,7 @@ jit::Module with_decoders(const jit::Module& root, Flavor flavor) {
     }
     for (const std::string& attribute : attributes) {
       encoder.add_decoder(each, attribute);
-      decoders[{each.type.get(), attribute}] = decoder_of(attribute);
+      decoders[{each.type.get(), attribute}] = decoder_of(*each.type, attribute);
     }
   }
   redirect(copy, c10::prim::GetAttr, c10::prim::CallMethod, decoders);

@@ -20,6 +20,8 @@ struct View {
   bool transposed = false;
   bool reshaped = false;  ///< In a way that no kernel follows.
 
+  bool copied = false;  ///< So a write to it leaves the weight alone.
+
   bool operator==(const View&) const = default;
 };
 
@@ -40,7 +42,7 @@ struct Origin {
 Origin origin_of(const c10::IValue& value) {
   Origin origin;
   if (value.isModule()) origin.modules.push_back(value.toModule());
-  if (value.isTensor() && value.toTensor().dim() >= 2)
+  if (value.isTensor() && value.toTensor().defined())
     origin.views.push_back({value.toTensor().unsafeGetTensorImpl()});
   if (!value.isList()) return origin;
   for (const c10::IValue& item : value.toListRef())
@@ -66,6 +68,14 @@ std::optional<c10::IValue> constant_argument(const jit::Node& node, const char* 
 bool has_argument(const jit::Node& node, const char* name, const c10::IValue& value) {
   const std::optional<c10::IValue> given = constant_argument(node, name);
   return given && *given == value;
+}
+
+/// Null unless the op may write to that input, or return a view of it.
+const c10::AliasInfo* alias_of(const jit::Node& node, size_t input) {
+  const c10::FunctionSchema* schema = node.maybeSchema();
+  return schema != nullptr && input < schema->arguments().size()
+             ? schema->arguments()[input].alias_info()
+             : nullptr;
 }
 
 struct LayerUse {
@@ -120,10 +130,7 @@ class Walker {
   explicit Walker(ModuleUses& uses) : uses_(uses) {}
 
   void run(const jit::Module& self, jit::GraphFunction& method) {
-    std::shared_ptr<jit::Graph> graph = method.graph()->copy();
-    jit::Inline(*graph);
-    // This drops the branches of options that are off, such as the one in which max_norm writes.
-    jit::ConstantPropagationImmutableTypes(graph);
+    jit::Graph* const graph = inlined(*method.graph());
     origins_[graph->inputs()[0]].modules = {self};
     walk(*graph->block());
     for (const View& view : origins_[graph->outputs()[0]].views)
@@ -131,6 +138,14 @@ class Walker {
   }
 
  private:
+  jit::Graph* inlined(jit::Graph& original) {
+    std::shared_ptr<jit::Graph>& graph = graphs_.emplace_back(original.copy());
+    jit::Inline(*graph);
+    // This drops the branches of options that are off, such as the one in which max_norm writes.
+    jit::ConstantPropagationImmutableTypes(graph);
+    return graph.get();
+  }
+
   void walk(jit::Block& block) {
     for (jit::Node* node : block.nodes()) {
       if (!follow_structure(*node)) follow_op(*node);
@@ -176,6 +191,10 @@ class Walker {
       walk(body);
       merge(node.outputs(), node.inputs().slice(2));
       merge(node.outputs(), body.outputs().slice(1));
+    } else if (kind == c10::prim::fork) {
+      jit::Graph& inner = *inlined(*node.g(c10::attr::Subgraph));
+      merge(inner.inputs(), node.inputs());
+      walk(*inner.block());
     } else if (!node.blocks().empty()) {
       for (jit::Block* block : node.blocks()) {
         walk(*block);
@@ -206,6 +225,10 @@ class Walker {
     const bool normalizes = op == "batch_norm" && has_argument(node, "training", true) &&
                             !has_argument(node, "running_mean", {});
     if (drops || normalizes) uses_.training_op = op;
+    if ((op == "dropout" && !constant_argument(node, "train")) ||
+        (op == "batch_norm" && !constant_argument(node, "training"))) {
+      uses_.modal_op = op;
+    }
     for (size_t input = 0; input < node.inputs().size(); ++input) {
       for (const View view : std::vector(origins_[node.input(input)].views)) {
         if (input != 0 || !follow_view(node, op, view)) record(node, op, input, view);
@@ -216,29 +239,27 @@ class Walker {
   bool follow_view(jit::Node& node, std::string_view op, View view) {
     if (view.weight->dim() == 2 && !view.reshaped && transposes(node, op)) {
       view.transposed = !view.transposed;
-    } else if (is_among(op, {"view", "reshape", "flatten", "expand", "select", "squeeze",
-                             "unsqueeze", "permute", "transpose", "contiguous", "t"})) {
-      view.reshaped = true;
-    } else if (!is_among(op, {"to", "detach", "slice", "narrow", "chunk", "split",
+    } else if (!is_among(op, {"to", "detach", "data", "slice", "narrow", "chunk", "split",
                               "split_with_sizes", "ConstantChunk"})) {
-      return false;
+      const c10::AliasInfo* alias = alias_of(node, 0);
+      if (!is_among(op, {"cat", "index"}) && (alias == nullptr || alias->isWrite())) return false;
+      view.reshaped = true;
+      view.copied = view.copied || alias == nullptr;
     }
     for (jit::Value* output : node.outputs()) origins_[output].merge({.views = {view}});
     return true;
   }
 
   void record(jit::Node& node, std::string_view op, size_t input, const View& view) {
-    const c10::FunctionSchema* schema = node.maybeSchema();
-    const bool is_declared = schema != nullptr && input < schema->arguments().size();
-    const c10::AliasInfo* alias = is_declared ? schema->arguments()[input].alias_info() : nullptr;
-    if (alias != nullptr && alias->isWrite()) {
+    const c10::AliasInfo* alias = alias_of(node, input);
+    if (alias != nullptr && alias->isWrite() && !view.copied) {
       uses_.tensors[view.weight].writing_op = node.kind().toQualString();
       return;
     }
     const bool gives_tensor = std::ranges::any_of(
         node.outputs(), [](jit::Value* out) { return may_hold_tensor(out->type()); });
     const bool takes_type = input > 0 && is_among(op, {"type_as", "to"});
-    if ((!gives_tensor && !node.outputs().empty()) || takes_type) return;
+    if ((!gives_tensor && !node.outputs().empty()) || takes_type || view.weight->dim() < 2) return;
 
     GraphUses& uses = uses_.tensors[view.weight];
     const std::optional<LayerUse> use = layer_use(node, op, input);
@@ -256,6 +277,7 @@ class Walker {
   }
 
   ModuleUses& uses_;
+  std::vector<std::shared_ptr<jit::Graph>> graphs_;
   std::unordered_map<const jit::Value*, Origin> origins_;
 };
 
@@ -281,8 +303,8 @@ ModuleUses find_uses(const jit::Module& root) {
   for (const ScriptClass& each : classes_of(root)) {
     for (const jit::Module& module : each.instances) {
       // A submodule's methods can be called from outside too.
-      const bool has_hooks = each.functions().size() > each.type->methods().size();
-      if (module._ivalue() != root._ivalue() && !has_hooks &&
+
+      if (module._ivalue() != root._ivalue() && !has_hooks(module) &&
           std::ranges::none_of(own_slots(module), is_unread))
         continue;
       for (jit::GraphFunction* function : each.functions()) Walker(uses).run(module, *function);

@@ -26,11 +26,14 @@ struct GraphUses {
 };
 
 struct ModuleUses {
-  /// Only tensors with two or more axes that some method reads.
+  /// Only tensors that some method writes, or that it reads and that have two or more axes.
   std::map<const c10::TensorImpl*, GraphUses> tensors;
 
   /// A dropout or batch norm that is fixed in training mode, or else empty.
   std::string training_op;
+
+  /// One that follows the module's mode, or else empty.
+  std::string modal_op;
 };
 
 /// Tensors that are constants are not seen; lift them first.

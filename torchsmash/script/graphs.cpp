@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
@@ -14,6 +15,24 @@ void collect(jit::Block& block, c10::Symbol kind, std::vector<jit::Node*>& found
   for (jit::Node* node : block.nodes()) {
     if (node->kind() == kind) found.push_back(node);
     for (jit::Block* inner : node->blocks()) collect(*inner, kind, found);
+    if (node->hasAttribute(c10::attr::Subgraph))
+      collect(*node->g(c10::attr::Subgraph)->block(), kind, found);
+  }
+}
+
+void inline_functions_of_modules(jit::Graph& graph) {
+  const auto takes_module = [](const jit::Node* call) {
+    return std::ranges::any_of(call->inputs(),
+                               [](const jit::Value* input) { return input->type()->is_module(); });
+  };
+  for (bool changed = true; std::exchange(changed, false);) {
+    for (jit::Node* call : nodes_of(graph, c10::prim::CallFunction)) {
+      if (!takes_module(call)) continue;
+      jit::Function* function = call->input(0)->type()->expectRef<c10::FunctionType>().function();
+      call->removeInput(0);
+      jit::inlineCallTo(call, &jit::toGraphFunction(*function), /*use_graph=*/false);
+      changed = true;
+    }
   }
 }
 
@@ -24,7 +43,7 @@ class Copier {
     // Graphs call functions, and name classes, that stay in the units that they came from.
     std::set<std::shared_ptr<jit::CompilationUnit>> origins;
     for (const ScriptClass& each : classes) origins.insert(each.type->compilation_unit());
-    unit_.reset(new jit::CompilationUnit, [origins](jit::CompilationUnit* unit) { delete unit; });
+    unit_ = {new jit::CompilationUnit, [origins](jit::CompilationUnit* unit) { delete unit; }};
     for (const ScriptClass& each : classes) {
       const auto type =
           c10::ClassType::create(unit_->mangle(*each.type->name()), unit_, /*is_module=*/true);
@@ -57,6 +76,7 @@ class Copier {
     if (jit::Function* known = unit_->find_function(name)) return known;
     const auto to_new = [this](const c10::TypePtr& type) { return remap(type); };
     const std::shared_ptr<jit::Graph> graph = jit::toGraphFunction(from).graph()->copy();
+    inline_functions_of_modules(*graph);
     graph->remapTypes(to_new);
     return &unit_->create_function(name, graph)
                 ->setSchema(from.getSchema().cloneWithRemappedTypes(to_new));
@@ -112,13 +132,8 @@ std::vector<ScriptClass> classes_of(const jit::Module& root) {
   return classes;
 }
 
-void for_each_graph(const jit::Module& root, const std::function<void(jit::Graph&)>& visit) {
-  for (const ScriptClass& each : classes_of(root)) {
-    for (jit::GraphFunction* function : each.functions()) {
-      visit(*function->graph());
-      function->clear_optimized_graphs();
-    }
-  }
+bool has_hooks(const jit::Module& module) {
+  return !module.type()->getForwardHooks().empty() || !module.type()->getForwardPreHooks().empty();
 }
 
 jit::Module copy_structure(const jit::Module& root) { return Copier(root).copy(root); }

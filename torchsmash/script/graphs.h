@@ -11,7 +11,7 @@ namespace torchsmash {
 
 namespace jit = torch::jit;
 
-/// Every node of one kind, also in nested blocks.
+/// Every node of one kind, also in nested blocks and in the graphs of forks.
 std::vector<jit::Node*> nodes_of(jit::Graph& graph, c10::Symbol kind);
 
 /// A class, with its modules.
@@ -26,11 +26,11 @@ struct ScriptClass {
 /// Those of `root` and every module below it, parents first.
 std::vector<ScriptClass> classes_of(const jit::Module& root);
 
-/// Calls `visit` with each graph of each class.
-void for_each_graph(const jit::Module& root, const std::function<void(jit::Graph&)>& visit);
+bool has_hooks(const jit::Module& module);
 
 /// New modules, classes and graphs with the same tensors, which can be edited freely. Unlike
 /// `Module::clone`, it keeps class names, hooks and shared submodules, and runs none of their code.
+/// Functions that take a module are inlined, so that only methods read attributes.
 jit::Module copy_structure(const jit::Module& root);
 
 /// Makes every holder of `target` see `source` instead.

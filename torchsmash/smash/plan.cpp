@@ -81,7 +81,9 @@ void describe(const CompressedWeight& compressed, WeightReport& weight) {
 }
 
 void describe(at::ScalarType type, WeightReport& weight) {
-  weight.format = normalized(safetensors_name(type));
+  weight.format =
+      normalized(c10::isQIntType(type) || c10::isComplexType(type) ? c10::toString(type)
+                                                                   : safetensors_name(type));
   weight.bytes = weight.elements() * static_cast<int64_t>(c10::elementSize(type));
   weight.resident_bytes = weight.bytes;
   weight.kernel.clear();

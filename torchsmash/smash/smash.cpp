@@ -73,7 +73,8 @@ Staged stage(const Model& original, const Draft& draft, const SmashConfig& confi
   for (size_t i = 0; i < layers.size(); ++i) {
     if (!compressed[i]) {
       staged.packed[i] = nullptr;
-    } else if (shares_storage(layers[i])) {
+    } else if (!config.contains("compile") && shares_storage(layers[i])) {
+      // After compile, what shares it is the module that is about to be replaced.
       append(staged.report.weights[i].remark,
              "a view or an autograd graph still holds its float values");
     }

@@ -87,7 +87,7 @@ json checked_defaults(const DataNormOptions& options) {
 at::Tensor keep_of(const at::Tensor& scores, const Settings& settings) {
   const at::Tensor means = block_means(scores, settings.block);
   Cutoff cutoff(settings.level, [&](const Cutoff::Visit& visit) { visit(means); });
-  const at::Tensor spared = fill_blocks(cutoff.keep(means), settings.block, scores.sizes());
+  at::Tensor spared = fill_blocks(cutoff.keep(means), settings.block, scores.sizes());
   if (settings.zeros == settings.block[0] * settings.block[1]) return spared;
   return spared | ranks_in_blocks(scores, settings.block).ge(settings.zeros);
 }

@@ -14,15 +14,14 @@
 namespace torchsmash {
 namespace {
 
-using kernels::Cell;
 using kernels::divide_up;
 using kernels::kInputsPerPass;
 using kernels::kPanelRows;
 using kernels::PanelLayout;
 
-const CompressedWeight& validated(const CompressedWeight& weight) {
+PanelLayout checked_layout(const CompressedWeight& weight) {
   weight.validate();
-  return weight;
+  return layout_of(weight);
 }
 
 bool rounds_activations(const PanelLayout& layout, Activations activations) {
@@ -68,7 +67,7 @@ PackedWeight::PackedWeight(const CompressedWeight& weight)
       bits_(weight.bits),
       activations_(weight.activations),
       encoding_(encoding_of(weight)),
-      panels_{.layout = layout_of(validated(weight))},
+      panels_{.layout = checked_layout(weight)},
       memory_(allocate_weight(panels_.layout.total_bytes())),
       rounds_activations_(rounds_activations(panels_.layout, activations_)),
       kernels_(active_kernels()) {
