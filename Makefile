@@ -28,7 +28,7 @@ test: build/build.ninja $(CHECK_ENV)/.ready
 	$(CHECK_ENV)/bin/python -m pytest
 
 bench: with-benchmarks
-	$(BUILD) --target $(BENCHMARKS)
+	$(BUILD) --target $(BENCHMARKS) script_benchmark
 	@set -e; for name in $(BENCHMARKS); do build/bin/$$name; done
 
 # clang-tidy reads the build's precompiled header, which halves its time.

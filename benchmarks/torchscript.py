@@ -75,7 +75,7 @@ def main() -> None:
             source = work / f"{Path(model).stem}-{form}.pt"
             data = source.with_suffix(".data.safetensors")
             if not source.exists():
-                options += ["--data", str(inputs[kind]), "--samples", "8", "--length", "32"]
+                options += ["--data", str(inputs[kind]), "--samples", "16", "--length", "32"]
                 run(
                     sys.executable, ROOT / "examples/export_torchscript.py", model, source, *options
                 )
