@@ -28,7 +28,9 @@ add_library(torchsmash_runtime SHARED
   weights/dispatch_recurrent.cpp
   weights/dispatch_views.cpp
   weights/fused_ops.cpp
+  weights/input_transform.cpp
   weights/packed_weight.cpp
+  weights/patches.cpp
   weights/repacking.cpp
   weights/rounding.cpp
   weights/sparse_encoding.cpp

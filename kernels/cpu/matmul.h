@@ -43,6 +43,11 @@ struct KernelSet {
   /// Rounds one input of `layout.columns` floats into `rounded_row_bytes(layout)` bytes.
   void (*round_activations)(const PanelLayout& layout, const float* x, std::byte* rounded);
 
+  /// The same for an input of multiples of `step`, which stays exact: a code is `x / step - shift`,
+  /// and must fit a signed byte. Products then lack those of a row of `step * shift`.
+  void (*encode_activations)(const PanelLayout& layout, const float* x, float step, int shift,
+                             std::byte* rounded);
+
   /// Multiplies `count` consecutive rounded inputs. Needs `supports_int8(weight.layout)`.
   void (*matmul_int8)(const Panels& weight, const std::byte* rounded, int64_t count,
                       const Output& out);

@@ -12,6 +12,7 @@
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
+#include <cmath>
 #include <cstring>
 
 #include "kernels/cpu/vectors-inl.h"
@@ -45,24 +46,57 @@ HWY_INLINE void round_block(const float* x, RoundedBlock<Block>& out) {
 }
 
 template <int Block>
-void round_row(const PanelLayout& layout, const float* x, std::byte* rounded) {
+HWY_INLINE void encode_block(const float* x, float step, int shift, RoundedBlock<Block>& out) {
+  const hn::CappedTag<float, HWY_MIN(Block, kLanes)> f32;
+  const hn::RebindToSigned<decltype(f32)> i32;
+  const hn::Rebind<int8_t, decltype(f32)> i8;
+  constexpr int kWidth = hn::MaxLanes(f32);
+
+  const auto inverse = hn::Set(f32, 1 / step);
+  auto sums = hn::Zero(f32);
+  for (int i = 0; i < Block; i += kWidth) {
+    const auto levels = hn::Round(hn::Mul(hn::LoadU(f32, x + i), inverse));
+    const auto codes = hn::Sub(hn::NearestInt(levels), hn::Set(i32, shift));
+    hn::StoreU(hn::DemoteTo(i8, codes), i8, out.codes.data() + i);
+    sums = hn::Add(sums, levels);
+  }
+  out.sum = step * (hn::ReduceSum(f32, sums) - static_cast<float>(Block * shift));
+  out.scale = std::isnan(out.sum) ? out.sum : step;
+}
+
+/// Calls `convert(values, block)` for each block of a row. `padding` must get the code 0.
+template <int Block, typename Convert>
+void convert_row(const PanelLayout& layout, const float* x, float padding, std::byte* rounded,
+                 const Convert& convert) {
   static_assert(sizeof(RoundedBlock<Block>) == Block + 8);
   auto* out = reinterpret_cast<RoundedBlock<Block>*>(rounded);
   for (int64_t group = 0, groups = layout.groups(); group < groups; ++group) {
     int64_t left = layout.group_length(group);
-    for (; left >= Block; left -= Block, x += Block) round_block(x, *out++);
+    for (; left >= Block; left -= Block, x += Block) convert(x, *out++);
     if (left > 0) {
-      float padded[Block] = {};
-      std::copy_n(x, left, padded);
-      round_block(padded, *out++);
+      float padded[Block];
+      std::fill(std::copy_n(x, left, padded), padded + Block, padding);
+      convert(padded, *out++);
       x += left;
     }
   }
 }
 
 inline void round_activations(const PanelLayout& layout, const float* x, std::byte* rounded) {
-  (layout.block() == kLongBlock ? round_row<kLongBlock> : round_row<kShortBlock>)(layout, x,
-                                                                                  rounded);
+  const auto convert = [](const float* values, auto& block)
+                           HWY_ATTR { round_block(values, block); };
+  if (layout.block() == kLongBlock) return convert_row<kLongBlock>(layout, x, 0, rounded, convert);
+  convert_row<kShortBlock>(layout, x, 0, rounded, convert);
+}
+
+inline void encode_activations(const PanelLayout& layout, const float* x, float step, int shift,
+                               std::byte* rounded) {
+  const auto convert = [=](const float* values, auto& block)
+                           HWY_ATTR { encode_block(values, step, shift, block); };
+  const float padding = step * static_cast<float>(shift);
+  if (layout.block() == kLongBlock)
+    return convert_row<kLongBlock>(layout, x, padding, rounded, convert);
+  convert_row<kShortBlock>(layout, x, padding, rounded, convert);
 }
 
 /// Stops the compiler from regrouping a chain of additions, which would spill registers.
@@ -78,7 +112,7 @@ HWY_INLINE void pin([[maybe_unused]] Vector& vector) {
 /// Sums of unsigned codes times signed activations, for x86 without VNNI.
 ///
 /// Its byte multiply gives 16-bit sums of pairs, which a full byte would saturate. So codes go in
-/// as nibbles, whose sums last a whole block: 8 quads x 2 x 15 x 127 = 30480 < 32767.
+/// as nibbles, whose sums last a whole block: 8 quads x 2 x 15 x 128 = 30720 < 32767.
 template <bool FullBytes>
 struct Dot {
   static constexpr int kRegisters = FullBytes ? 2 : 1;

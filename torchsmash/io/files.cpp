@@ -47,6 +47,12 @@ void InputFile::read(int64_t offset, std::span<std::byte> out) const {
   }
 }
 
+std::string InputFile::start(int64_t count) const {
+  std::string bytes(std::min(size_, count), '\0');
+  read(0, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
+}
+
 OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
   if (path_.empty()) fail("the output path is empty");
   refuse_folder(path_);

@@ -19,6 +19,9 @@ class InputFile {
   int64_t size() const { return size_; }
   void read(int64_t offset, std::span<std::byte> out) const;
 
+  /// The first `count` bytes, or all if there are fewer.
+  std::string start(int64_t count) const;
+
  private:
   std::filesystem::path path_;
   int descriptor_ = -1;

@@ -133,6 +133,10 @@ void fail_unknown(std::string_view what, std::string_view name,
        fmt::join(valid, ", "));
 }
 
+void append(std::string& remarks, const std::string& remark) {
+  remarks += remarks.empty() || remark.empty() ? remark : "; " + remark;
+}
+
 std::string format_bytes(int64_t bytes) {
   if (bytes < 1000) return fmt::format("{} B", bytes);
   double value = static_cast<double>(bytes) / 1000;

@@ -30,6 +30,9 @@ std::string nearest(std::string_view name, const std::vector<std::string>& candi
 [[noreturn]] void fail_unknown(std::string_view what, std::string_view name,
                                const std::vector<std::string>& valid);
 
+/// Adds a remark to a list of them. Either may be empty.
+void append(std::string& remarks, const std::string& remark);
+
 /// Such as "76.1 MB", in powers of 1000.
 std::string format_bytes(int64_t bytes);
 

@@ -21,12 +21,7 @@ std::string read_record(Archive& archive, const std::string& name) {
   return {static_cast<const char*>(data.get()), size};
 }
 
-bool is_zip(const fs::path& path) {
-  const InputFile file(path);
-  std::string start(std::min<int64_t>(file.size(), 4), '\0');
-  file.read(0, std::as_writable_bytes(std::span(start)));
-  return start == "PK\3\4";
-}
+bool is_zip(const fs::path& path) { return InputFile(path).start(4) == "PK\3\4"; }
 
 Kind kind_of(const fs::path& path) {
   if (!is_zip(path)) return Kind::kNoArchive;

@@ -41,7 +41,8 @@ WeightEntry WeightEntry::of(const CompressedWeight& weight) {
 
 WeightEntry WeightEntry::parse(const json& entry, const std::string& owner) {
   check_keys(entry,
-             {"shape", "axes", "bits", "group_size", "activations", "parts", "pattern", "packed"},
+             {"shape", "axes", "bits", "group_size", "activations", "parts", "pattern", "packed",
+              "rotation", "input_range"},
              owner);
   WeightEntry parsed{.packed = entry.value("packed", true)};
   CompressedWeight& weight = parsed.weight;
@@ -50,6 +51,11 @@ WeightEntry WeightEntry::parse(const json& entry, const std::string& owner) {
   entry.at("bits").get_to(weight.bits);
   entry.at("group_size").get_to(weight.group_size);
   std::tie(weight.pattern.kept, weight.pattern.run) = entry.value("pattern", std::pair(0, 0));
+  weight.rotation = entry.value("rotation", int64_t{0});
+  if (const auto range = entry.find("input_range"); range != entry.end()) {
+    check_keys(*range, {"bits", "step", "zero_point"}, owner);
+    weight.input_range = {range->at("bits"), range->at("step"), range->at("zero_point")};
+  }
   const auto activations = entry.at("activations").get<std::string>();
   if (activations != "int8" && activations != "float") refuse("activations", activations, owner);
   weight.activations = activations == "int8" ? Activations::kInt8 : Activations::kFloat;
@@ -70,6 +76,9 @@ json WeightEntry::to_json() const {
                 {"activations", weight.activations == Activations::kInt8 ? "int8" : "float"}};
   for (const Part* part : parts) entry["parts"].push_back(part->name);
   if (weight.pattern != NmPattern{}) entry["pattern"] = {weight.pattern.kept, weight.pattern.run};
+  if (weight.rotation != 0) entry["rotation"] = weight.rotation;
+  if (const auto [bits, step, zero_point] = weight.input_range; bits != 0)
+    entry["input_range"] = {{"bits", bits}, {"step", step}, {"zero_point", zero_point}};
   if (!packed) entry["packed"] = false;
   return entry;
 }

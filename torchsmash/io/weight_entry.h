@@ -15,16 +15,23 @@ namespace torchsmash {
 struct Part {
   std::string_view name;
   at::Tensor CompressedWeight::* tensor;
+  bool runs_along_rows = true;
 
   /// The name of this part's tensor in a safetensors file.
   std::string of(const std::string& weight) const { return weight + '.' + std::string(name); }
 };
 
 inline constexpr Part kParts[] = {
-    {"values", &CompressedWeight::values},           {"scales", &CompressedWeight::scales},
-    {"zero_points", &CompressedWeight::zero_points}, {"offsets", &CompressedWeight::offsets},
-    {"codebook", &CompressedWeight::codebook},       {"bitmask", &CompressedWeight::bitmask},
+    {"values", &CompressedWeight::values},
+    {"scales", &CompressedWeight::scales},
+    {"zero_points", &CompressedWeight::zero_points},
+    {"offsets", &CompressedWeight::offsets},
+    {"codebook", &CompressedWeight::codebook, false},
+    {"bitmask", &CompressedWeight::bitmask},
     {"positions", &CompressedWeight::positions},
+    {"input_thresholds", &CompressedWeight::input_thresholds, false},
+    {"input_scales", &CompressedWeight::input_scales, false},
+    {"output_bias", &CompressedWeight::output_bias},
 };
 
 struct WeightEntry {

@@ -1,6 +1,7 @@
 #include "torchsmash/script/decoder_source.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "torchsmash/fail.h"
 #include "torchsmash/weights/stored_rows.h"
@@ -33,6 +34,7 @@ class Writer {
     }
     if (has_codes(weight_)) decode();
     if (has_codes(weight_) && is_sparse(weight_)) line("w = w.masked_fill_(kept == 0, 0)");
+    fold_transform();
     std::vector<int64_t> permuted;
     std::vector<int64_t> inverse(weight_.axes.size());
     for (const int64_t axis : weight_.axes) {
@@ -116,6 +118,20 @@ class Writer {
     line("w = w.mul_({}scales.to({}).unsqueeze(2))", part_, kFloat);
     if (weight_.offsets.defined()) line("w = w.add_({}offsets.to({}).unsqueeze(2))", part_, kFloat);
     line("w = w.flatten(1).narrow(1, 0, {})", columns_);
+  }
+
+  void fold_transform() {
+    if (const int64_t block = weight_.rotation; block > 0) {
+      line("h = torch.full([1, 1], {:#.17g}, dtype={}, device=v.device)",
+           1 / std::sqrt(static_cast<double>(block)), kFloat);
+      for (int64_t size = 1; size < block; size *= 2)
+        line("h = torch.cat([torch.cat([h, h], 1), torch.cat([h, -h], 1)])");
+      line("w = torch.mm(w.to({}).reshape([-1, {}]), h)", kFloat, block);
+    }
+    if (weight_.input_scales.defined()) {
+      line("w = w.to({0}).reshape([-1, {1}]) * {2}input_scales.to({0})", kFloat,
+           weight_.input_scales.size(0), part_);
+    }
   }
 
   const CompressedWeight& weight_;

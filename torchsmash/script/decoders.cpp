@@ -147,7 +147,8 @@ class Encoder {
       add(owner, slot.owner, prefix + "packed", place->second, {});
       // Only the ops of layers are safe from the JIT's fuser.
       const GraphUses uses = uses_.tensors[slot.tensor.unsafeGetTensorImpl()];
-      const bool as_dense = uses.is_added || !uses.other_op.empty() || !uses.layer || !uses.fusable;
+      const bool as_dense = uses.is_added || !uses.other_op.empty() || !uses.layer ||
+                            (!uses.fusable && packed->is_linear());
       return fmt::format("{0} = torchsmash.weight(self.{1}packed, self.{1}like, {2})\n", target,
                          prefix, as_dense ? "True" : "False");
     }

@@ -4,12 +4,15 @@
 #include <c10/util/safe_numerics.h>
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "kernels/cpu/panels.h"
 #include "torchsmash/fail.h"
 #include "torchsmash/weights/bitmask.h"
 #include "torchsmash/weights/codes.h"
+#include "torchsmash/weights/input_transform.h"
 #include "torchsmash/weights/matrix.h"
 #include "torchsmash/weights/stored_rows.h"
 
@@ -84,6 +87,30 @@ void check_values(const CompressedWeight& weight, at::ArrayRef<at::ScalarType> t
   }
 }
 
+void check_surroundings(const CompressedWeight& weight) {
+  const int64_t channels = weight.shape[weight.axes.back()];
+  if (const at::Tensor& thresholds = weight.input_thresholds; thresholds.defined()) {
+    // The input of a grouped convolution has several times the weight's channels.
+    const int64_t count = thresholds.numel();
+    const bool fits = count == 1 || (count > 0 && count % channels == 0);
+    check_part("input thresholds", thresholds, {fits ? count : channels}, at::kFloat);
+  }
+  if (weight.input_scales.defined()) {
+    check_part("input scales", weight.input_scales, {channels}, at::kHalf);
+    if (weight.input_scales.eq(0).any().item<bool>()) fail("an input scale is zero");
+  }
+  if (const int64_t block = weight.rotation; block != 0) {
+    if (block < 2 || !std::has_single_bit(static_cast<uint64_t>(block)) || channels % block != 0)
+      fail("the rotation {} is no power of two that divides {} channels", block, channels);
+  }
+  if (const auto [bits, step, zero] = weight.input_range; weight.input_range != InputRange{}) {
+    if (bits < 2 || bits > 8 || !std::isnormal(step) || step < 0 || zero < 0 || zero >= 1 << bits)
+      fail("{} bits, the step {} and the zero point {} make no input range", bits, step, zero);
+  }
+  if (weight.output_bias.defined())
+    check_part("output biases", weight.output_bias, {weight.rows()}, at::kFloat);
+}
+
 at::Tensor decode(const CompressedWeight& weight, const at::Tensor& codes) {
   const at::Tensor group_of_column = at::arange(weight.columns()).div(weight.group_size, "floor");
   const auto by_column = [&](const at::Tensor& by_group) {
@@ -133,21 +160,30 @@ int64_t CompressedWeight::columns() const { return c10::multiply_integers(shape)
 
 int64_t CompressedWeight::bytes() const {
   int64_t total = 0;
-  for (const at::Tensor* part :
-       {&values, &scales, &zero_points, &offsets, &codebook, &bitmask, &positions}) {
+  for (const at::Tensor* part : {&values, &scales, &zero_points, &offsets, &codebook, &bitmask,
+                                 &positions, &input_thresholds, &input_scales, &output_bias}) {
     if (part->defined()) total += static_cast<int64_t>(part->nbytes());
   }
   return total;
 }
 
 std::string CompressedWeight::format() const {
-  const std::string name = value_format(*this);
-  if (positions.defined()) return fmt::format("{}+{}:{}", name, pattern.kept, pattern.run);
-  return bitmask.defined() ? name + "+bitmask" : name;
+  std::string name = value_format(*this);
+  if (positions.defined()) name += fmt::format("+{}:{}", pattern.kept, pattern.run);
+  if (bitmask.defined()) name += "+bitmask";
+  if (input_thresholds.defined()) name += "+threshold";
+  if (rotation > 0) {
+    name += fmt::format("+h{}", rotation);
+  } else if (input_scales.defined()) {
+    name += "+scaled";
+  }
+  if (input_range.bits > 0) name += fmt::format("+a{}", input_range.bits);
+  return name;
 }
 
 void CompressedWeight::validate() const {
   check_geometry(*this);
+  check_surroundings(*this);
   const auto grids = std::ranges::count_if(std::array{&zero_points, &offsets, &codebook},
                                            [](const at::Tensor* part) { return part->defined(); });
   if (bits == 16 || bits == 32) {
@@ -189,7 +225,7 @@ at::Tensor CompressedWeight::dequantize() const {
   });
   const at::Tensor matrix = has_codes(*this) ? decode(*this, cells) : cells.to(at::kFloat);
   if (is_sparse(*this)) matrix.masked_fill_(kept.logical_not(), 0);
-  return from_matrix(matrix, shape, axes).contiguous();
+  return from_matrix(InputTransform::of(*this).fold(matrix), shape, axes).contiguous();
 }
 
 }  // namespace torchsmash

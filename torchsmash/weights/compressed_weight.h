@@ -22,6 +22,15 @@ struct NmPattern {
   bool operator==(const NmPattern&) const = default;
 };
 
+/// Fixed levels for a layer's inputs: `step * (code - zero_point)`, for codes of 2 to 8 bits.
+struct InputRange {
+  int bits = 0;  ///< Zero for no such range.
+  float step = 0;
+  int zero_point = 0;
+
+  bool operator==(const InputRange&) const = default;
+};
+
 /// A weight as algorithms produce it and files store it, the same on every machine.
 ///
 /// The weight is seen as a matrix with one row for each output:
@@ -39,6 +48,9 @@ struct NmPattern {
 /// With a `bitmask` or `positions`, `values` holds only the elements that they name, and all others
 /// are exactly zero. It then has one axis: row follows row, each padded to a whole byte. Groups
 /// still count all columns.
+///
+/// A layer's inputs may go through thresholds, scales, a rotation and a fixed range, in that order,
+/// before they meet this matrix. All work along the input channels, `shape[axes.back()]`.
 struct CompressedWeight {
   std::vector<int64_t> shape;
   std::vector<int64_t> axes;  ///< A permutation; the output axis is first.
@@ -60,19 +72,29 @@ struct CompressedWeight {
   at::Tensor positions;
   NmPattern pattern;  ///< With `positions`. A run has 2, 4, 8 or 16 elements.
 
+  /// f32 [1], or one for each channel of the input. Inputs of smaller magnitude become zero.
+  at::Tensor input_thresholds;
+  at::Tensor input_scales;  ///< f16 [channels]; none is zero.
+
+  /// Zero, or a power of two: blocks of so many channels are multiplied by Sylvester's Hadamard
+  /// matrix over `sqrt(rotation)`.
+  int64_t rotation = 0;
+  InputRange input_range;
+  at::Tensor output_bias;  ///< f32 [rows], added to the layer's outputs.
+
   int64_t rows() const;
   int64_t columns() const;
 
   /// The size of all parts in a file.
   int64_t bytes() const;
 
-  /// A short name, such as "q4_0", "int3-g64-zp", "bf16", "f32+bitmask" or "int4-g128+2:4".
+  /// A short name, such as "q4_0", "int3-g64-zp", "bf16", "int4-g128+2:4" or "q8_0+scaled+a8".
   std::string format() const;
 
   /// Throws `Error` unless the parts fit each other as described above, and are finite.
   void validate() const;
 
-  /// The values as float32, in `shape`.
+  /// The values as float32, in `shape`, with the input scales and the rotation folded in.
   at::Tensor dequantize() const;
 };
 

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <torch/library.h>
 
+#include "torchsmash/fail.h"
 #include "torchsmash/weights/dispatch.h"
 #include "torchsmash/weights/fused_ops.h"
 #include "torchsmash/weights/matrix.h"
@@ -15,11 +16,22 @@ using at::Tensor;
 using torch::jit::Stack;
 using Kind = WeightUse::Kind;
 
+/// The packed weight that serves a use which has been reported, if there is one.
+std::shared_ptr<const PackedWeight> packed_for(const Tensor& weight, const WeightUse& use) {
+  return use.stand_in != nullptr ? use.stand_in : source_of(weight)->packed;
+}
+
 /// Reports `use`, and returns the packed weight if its layout suits it.
 std::shared_ptr<const PackedWeight> claim(const Tensor& weight, const WeightUse& use) {
   notify(weight, use);
-  if (!use.fusable || !is_packed(weight) || !use.input.is_cpu() || is_tracing()) return nullptr;
-  const std::shared_ptr<const PackedWeight>& packed = source_of(weight)->packed;
+  std::shared_ptr<const PackedWeight> packed = packed_for(weight, use);
+  if (packed == nullptr) return nullptr;
+  if (is_tracing() && !packed->is_linear() && use.kind != Kind::kLookup) {
+    fail(
+        "a trace would lose this layer's input range, thresholds or corrected bias; trace the "
+        "model first, and then smash it");
+  }
+  if (!use.fusable || !use.input.is_cpu() || is_tracing()) return nullptr;
   const bool suits = weight.dim() == 2 ? packed->axes()[0] == use.output_axis
                                        : packed->axes() == matrix_axes(weight.dim(), 0);
   if (!suits) return nullptr;
@@ -120,27 +132,36 @@ void convolution(const c10::OperatorHandle& op, Stack* stack) {
   const Tensor w = arguments[1].toTensor();
   if (source_of(w) == nullptr || w.dim() < 3) return call_dense(op, stack);
   const std::string& name = op.schema().name();
-  const Tensor x = read_dense(arguments[0].toTensor(), name);
-  const Tensor bias = arguments[2].isNone() ? Tensor() : read_dense(arguments[2].toTensor(), name);
+  Tensor x = read_dense(arguments[0].toTensor(), name);
+  Tensor bias = arguments[2].isNone() ? Tensor() : read_dense(arguments[2].toTensor(), name);
   const bool transposed = arguments[6].toBool();
-  bool fusable = !transposed && arguments[8].toSymInt() == 1 && x.dim() == w.dim() &&
-                 x.numel() > 0 && x.size(1) == w.size(1) && x.scalar_type() == w.scalar_type() &&
-                 is_row_bias(bias, w.size(0), x);
+  const int64_t groups = arguments[8].toSymInt().expect_int();
+  bool is_valid = x.dim() == w.dim() && x.numel() > 0 && x.scalar_type() == w.scalar_type() &&
+                  x.size(1) == (transposed ? w.size(0) : groups * w.size(1));
   const auto per_axis = [&](size_t argument, int64_t least) {
     std::vector<int64_t> values = to_integers(arguments[argument]);
     if (values.size() == 1) values.resize(w.dim() - 2, values[0]);
-    fusable = fusable && std::ssize(values) == w.dim() - 2 && std::ranges::min(values) >= least;
+    is_valid = is_valid && std::ssize(values) == w.dim() - 2 && std::ranges::min(values) >= least;
     return values;
   };
-  const ConvolutionGeometry geometry = {per_axis(3, 1), per_axis(4, 0), per_axis(5, 1)};
-  if (const auto packed = claim(w, {Kind::kConvolution, name, x, transposed ? 1 : 0, fusable})) {
+  const ConvolutionGeometry geometry = {per_axis(3, 1), per_axis(4, 0), per_axis(5, 1), groups,
+                                        transposed};
+  const bool fusable = is_valid && !transposed && groups == 1 && is_row_bias(bias, w.size(0), x);
+  const WeightUse use{Kind::kConvolution, name,    x,
+                      transposed ? 1 : 0, fusable, is_valid ? &geometry : nullptr};
+  if (const auto packed = claim(w, use)) {
     const at::MemoryFormat format = x.suggest_memory_format() == at::MemoryFormat::Contiguous
                                         ? w.suggest_memory_format()
                                         : x.suggest_memory_format();
     return return_value(op, stack, fused_convolution(packed, x, bias, geometry).contiguous(format));
   }
+  if (const auto packed = packed_for(w, use);
+      packed != nullptr && is_valid && packed->axes()[0] == use.output_axis) {
+    prepare_dense_convolution(*packed, x, bias);
+  }
   arguments[0] = x;
-  arguments[1] = read_dense(w);
+  arguments[1] =
+      use.stand_in == nullptr ? read_dense(w) : use.stand_in->dequantize().to(w.scalar_type());
   arguments[2] = bias;
   call_dense(op, stack);
 }

@@ -43,23 +43,6 @@ struct PackedProduct : torch::autograd::Function<PackedProduct> {
   }
 };
 
-/// [batch, channels, ...] as a view [batch, positions..., kernel positions..., channels].
-at::Tensor patches_of(const at::Tensor& x, at::IntArrayRef kernel,
-                      const ConvolutionGeometry& geometry) {
-  const auto spatial = std::ssize(kernel);
-  std::vector<int64_t> pads = {0, 0};
-  for (int64_t axis = spatial - 1; axis >= 0; --axis) {
-    pads.insert(pads.end(), 2, geometry.padding[axis]);
-  }
-  at::Tensor patches = at::constant_pad_nd(x.movedim(1, -1).contiguous(), pads);
-  for (int64_t axis = 0; axis < spatial; ++axis) {
-    const int64_t step = geometry.dilation[axis];
-    const int64_t reach = (kernel[axis] - 1) * step + 1;
-    patches = patches.unfold(1 + axis, reach, geometry.stride[axis]).slice(-1, 0, reach, step);
-  }
-  return patches.movedim(1 + spatial, -1);
-}
-
 }  // namespace
 
 at::Tensor fused_linear(const std::shared_ptr<const PackedWeight>& weight, Range rows,
@@ -88,6 +71,19 @@ at::Tensor fused_convolution(const std::shared_ptr<const PackedWeight>& weight, 
   };
   const auto of_samples = [&](const at::Tensor& samples) { return in_parts(samples, 1, of_lines); };
   return in_parts(patches, 0, of_samples).movedim(-1, 1);
+}
+
+void prepare_dense_convolution(const PackedWeight& weight, at::Tensor& x, at::Tensor& bias) {
+  if (const InputTransform& transform = weight.transform(); !transform.is_linear()) {
+    const at::Tensor plain = x.detach();
+    const at::Tensor changed =
+        transform.unmix(transform.apply(as_contiguous_float(plain.movedim(1, -1))));
+    const at::Tensor filtered = at::empty_like(plain).copy_(changed.movedim(-1, 1));
+    x = x.requires_grad() ? filtered + (x - plain) : filtered;
+  }
+  if (!weight.output_bias().defined()) return;
+  const at::Tensor correction = weight.output_bias().to(x.scalar_type());
+  bias = bias.defined() ? bias + correction : correction;
 }
 
 }  // namespace torchsmash

@@ -4,9 +4,9 @@
 #include <ATen/core/Tensor.h>
 
 #include <memory>
-#include <vector>
 
 #include "torchsmash/weights/packed_weight.h"
+#include "torchsmash/weights/patches.h"
 
 namespace torchsmash {
 
@@ -14,16 +14,13 @@ namespace torchsmash {
 at::Tensor fused_linear(const std::shared_ptr<const PackedWeight>& weight, Range rows,
                         const at::Tensor& x, const at::Tensor& bias);
 
-/// One value for each spatial axis.
-struct ConvolutionGeometry {
-  std::vector<int64_t> stride;
-  std::vector<int64_t> padding;
-  std::vector<int64_t> dilation;
-};
-
 /// An ungrouped convolution of a batch, as products with its patches. The weight's axes must be
 /// `matrix_axes(rank, 0)`.
 at::Tensor fused_convolution(const std::shared_ptr<const PackedWeight>& weight, const at::Tensor& x,
                              const at::Tensor& bias, const ConvolutionGeometry& geometry);
+
+/// For a convolution that runs on the dense values of `weight`: changes `x` and `bias`, which may
+/// be undefined, to do what those values cannot. Gradients pass straight through.
+void prepare_dense_convolution(const PackedWeight& weight, at::Tensor& x, at::Tensor& bias);
 
 }  // namespace torchsmash

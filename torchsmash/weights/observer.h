@@ -6,6 +6,9 @@
 #include <memory>
 #include <string_view>
 
+#include "torchsmash/weights/packed_weight.h"
+#include "torchsmash/weights/patches.h"
+
 namespace torchsmash {
 
 /// One use of an observed weight.
@@ -17,6 +20,10 @@ struct WeightUse {
   at::Tensor input;         ///< A product's inputs along the last axis, an image, or indices.
   int64_t output_axis = 0;  ///< Of the weight: 0 or 1. Its inputs run along the other.
   bool fusable = false;     ///< Whether a kernel takes this use once the weight is packed.
+  const ConvolutionGeometry* geometry = nullptr;  ///< Of a convolution whose arguments are valid.
+
+  /// An observer may set this, to have a product, convolution or lookup run on it instead.
+  mutable std::shared_ptr<const PackedWeight> stand_in = nullptr;
 };
 
 using Observer = std::function<void(const WeightUse&)>;

@@ -28,6 +28,9 @@ bool rounds_activations(const PanelLayout& layout, Activations activations) {
   return activations == Activations::kInt8 && supports_int8(layout);
 }
 
+/// A code of a fixed range fits a signed byte once this is taken from its level.
+int shift_of(const InputRange& range) { return (1 << (range.bits - 1)) - range.zero_point; }
+
 /// Room for rounded activations, kept from call to call.
 std::byte* scratch(int64_t bytes) {
   thread_local std::vector<std::byte> buffer;
@@ -61,6 +64,18 @@ std::string kernel_for(const CompressedWeight& weight) {
                      layout.masked ? "_sparse" : "");
 }
 
+bool is_only_pruned(const CompressedWeight& weight) {
+  return layout_of(weight).is_squeezed() && InputTransform::of(weight).is_identity() &&
+         !weight.output_bias.defined();
+}
+
+int64_t resident_bytes_of(const CompressedWeight& weight) {
+  int64_t bytes = layout_of(weight).total_bytes();
+  for (const auto* part : {&weight.input_thresholds, &weight.input_scales, &weight.output_bias})
+    bytes += part->defined() ? part->numel() * int64_t{sizeof(float)} : 0;
+  return bytes;
+}
+
 PackedWeight::PackedWeight(const CompressedWeight& weight)
     : shape_(weight.shape),
       axes_(weight.axes),
@@ -70,15 +85,36 @@ PackedWeight::PackedWeight(const CompressedWeight& weight)
       panels_{.layout = checked_layout(weight)},
       memory_(allocate_weight(panels_.layout.total_bytes())),
       rounds_activations_(rounds_activations(panels_.layout, activations_)),
-      kernels_(active_kernels()) {
+      kernels_(active_kernels()),
+      transform_(InputTransform::of(weight)),
+      output_bias_(weight.output_bias.defined() ? weight.output_bias.detach().clone()
+                                                : at::Tensor()),
+      resident_bytes_(resident_bytes_of(weight)),
+      is_only_pruned_(torchsmash::is_only_pruned(weight)) {
   panels_.data = memory_.get();
   to_panels(weight, panels_);
+  constant_outputs_ = constant_outputs();
+}
+
+// The int8 kernel reads the levels of a fixed range shifted, which takes the same from each output
+// whatever the input is.
+at::Tensor PackedWeight::constant_outputs() const {
+  const InputRange& range = transform_.range;
+  if (!rounds_activations_ || range.bits == 0) return output_bias_;
+  const std::vector<float> shifts(columns(), range.step * static_cast<float>(shift_of(range)));
+  const at::Tensor outputs = at::empty({rows()}, at::kFloat);
+  kernels_.matmul_float(panels_, shifts.data(), 1,
+                        {.rows = {0, rows()}, .y = outputs.data_ptr<float>()});
+  return output_bias_.defined() ? outputs + output_bias_ : outputs;
 }
 
 CompressedWeight PackedWeight::unpack() const {
-  return from_panels(panels_,
-                     {.shape = shape_, .axes = axes_, .bits = bits_, .activations = activations_},
-                     encoding_);
+  CompressedWeight weight = from_panels(
+      panels_, {.shape = shape_, .axes = axes_, .bits = bits_, .activations = activations_},
+      encoding_);
+  transform_.store_in(weight);
+  if (output_bias_.defined()) weight.output_bias = output_bias_.clone();
+  return weight;
 }
 
 at::Tensor PackedWeight::multiply(const at::Tensor& x, Range rows, const at::Tensor& bias) const {
@@ -86,11 +122,19 @@ at::Tensor PackedWeight::multiply(const at::Tensor& x, Range rows, const at::Ten
   sizes.back() = rows.end - rows.begin;
   at::Tensor y = at::detail::empty_cpu(sizes, at::kFloat);
   if (y.numel() == 0) return y;
-  const kernels::Output out{.rows = rows,
-                            .bias = bias.defined() ? bias.const_data_ptr<float>() : nullptr,
-                            .y = y.data_ptr<float>(),
-                            .stride = sizes.back()};
-  const float* const inputs = x.const_data_ptr<float>();
+  kernels::Output out{.rows = rows,
+                      .bias = bias.defined() ? bias.const_data_ptr<float>() : nullptr,
+                      .y = y.data_ptr<float>(),
+                      .stride = sizes.back()};
+  std::vector<float> biases;
+  if (constant_outputs_.defined()) {
+    const float* const constants = constant_outputs_.const_data_ptr<float>();
+    biases.assign(constants + rows.begin, constants + rows.end);
+    for (size_t i = 0; out.bias != nullptr && i < biases.size(); ++i) biases[i] += out.bias[i];
+    out.bias = biases.data();
+  }
+  const at::Tensor transformed = transform_.is_identity() ? x : transform_.apply(x);
+  const float* const inputs = transformed.const_data_ptr<float>();
   const int64_t count = x.numel() / columns();
   if (count < kInputsPerPass * at::get_num_threads()) {
     multiply_across_panels(inputs, count, out);
@@ -115,7 +159,12 @@ void PackedWeight::multiply_on_this_thread(const float* x, int64_t count,
   for (; count > 0; count -= kInputsPerPass) {
     const int64_t inputs = std::min(count, kInputsPerPass);
     for (int64_t i = 0; i < inputs; ++i, x += columns()) {
-      kernels_.round_activations(panels_.layout, x, rounded + i * row_bytes);
+      std::byte* const row = rounded + i * row_bytes;
+      if (const InputRange& range = transform_.range; range.bits > 0) {
+        kernels_.encode_activations(panels_.layout, x, range.step, shift_of(range), row);
+      } else {
+        kernels_.round_activations(panels_.layout, x, row);
+      }
     }
     kernels_.matmul_int8(panels_, rounded, inputs, out);
     out.y += inputs * out.stride;
@@ -153,7 +202,11 @@ at::Tensor PackedWeight::gather(const at::Tensor& indices) const {
       dequantize_row(panels_, wanted[i], out + i * columns());
     }
   });
-  return values;
+  return transform_.fold(values);
+}
+
+at::Tensor PackedWeight::dequantize() const {
+  return from_matrix(gather(at::arange(rows())), shape_, axes_);
 }
 
 }  // namespace torchsmash

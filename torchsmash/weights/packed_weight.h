@@ -9,6 +9,7 @@
 
 #include "kernels/cpu/matmul.h"
 #include "torchsmash/weights/compressed_weight.h"
+#include "torchsmash/weights/input_transform.h"
 #include "torchsmash/weights/sparse_encoding.h"
 
 namespace torchsmash {
@@ -20,6 +21,12 @@ const kernels::KernelSet& active_kernels();
 
 /// The kernel that will run `weight`: instruction set, activations and cells, as in "avx2/int8_w4".
 std::string kernel_for(const CompressedWeight& weight);
+
+/// Whether it holds floats that were pruned, and nothing more was done to it.
+bool is_only_pruned(const CompressedWeight& weight);
+
+/// The memory that `weight` takes once it is packed.
+int64_t resident_bytes_of(const CompressedWeight& weight);
 
 /// A `CompressedWeight` in the layout of the CPU kernels, which is its only copy in memory.
 /// It never changes, so any number of tensors and threads may share it.
@@ -34,17 +41,25 @@ class PackedWeight {
   const std::vector<int64_t>& axes() const { return axes_; }
   int64_t rows() const { return panels_.layout.rows; }
   int64_t columns() const { return panels_.layout.columns; }
-  int64_t resident_bytes() const { return panels_.layout.total_bytes(); }
+  int64_t resident_bytes() const { return resident_bytes_; }
+  const InputTransform& transform() const { return transform_; }
+  const at::Tensor& output_bias() const { return output_bias_; }
 
-  /// Whether it holds floats that were pruned but not quantized.
-  bool is_only_pruned() const { return panels_.layout.is_squeezed(); }
+  /// Whether its dense values do all that it does in a layer.
+  bool is_linear() const { return transform_.is_linear() && !output_bias_.defined(); }
 
-  /// `x W[rows]^T + bias` for contiguous float32 `x` [..., columns]. `bias` may be undefined.
-  /// Autograd does not see it.
+  bool is_only_pruned() const { return is_only_pruned_; }
+
+  /// `x W[rows]^T + bias` for contiguous float32 `x` [..., columns], with the transform and the
+  /// output bias. `bias` may be undefined. Autograd does not see it.
   at::Tensor multiply(const at::Tensor& x, Range rows, const at::Tensor& bias) const;
 
-  /// The rows that the contiguous int64 `indices` name, as float32 [..., columns].
+  /// The rows that the contiguous int64 `indices` name, as float32 [..., columns], with the
+  /// transform folded in.
   at::Tensor gather(const at::Tensor& indices) const;
+
+  /// All of them, in `shape()`.
+  at::Tensor dequantize() const;
 
   /// How the weight has been read, for the report.
   struct Calls {
@@ -54,6 +69,7 @@ class PackedWeight {
   Calls& calls() const { return calls_; }
 
  private:
+  at::Tensor constant_outputs() const;
   void multiply_on_this_thread(const float* x, int64_t count, kernels::Output out) const;
   void multiply_across_panels(const float* x, int64_t count, const kernels::Output& out) const;
 
@@ -66,6 +82,11 @@ class PackedWeight {
   std::shared_ptr<std::byte> memory_;
   bool rounds_activations_;
   const kernels::KernelSet& kernels_;
+  InputTransform transform_;
+  at::Tensor output_bias_;
+  at::Tensor constant_outputs_;  ///< For each row, if defined.
+  int64_t resident_bytes_;
+  bool is_only_pruned_;
   mutable Calls calls_;
 };
 

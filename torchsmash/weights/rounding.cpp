@@ -17,12 +17,6 @@ namespace {
 
 using Values = std::span<const float>;
 
-const CodebookLevels* levels_of(Grid grid) {
-  return grid == Grid::kNf4 ? &kNf4Levels : grid == Grid::kIq4Nl ? &kIq4NlLevels : nullptr;
-}
-
-bool is_ggml(Grid grid) { return grid == Grid::kGgmlQ4 || grid == Grid::kGgmlQ8; }
-
 /// The best of some scales from `tight` to 6% above it. With many levels, so small a change deals
 /// each value a new error, and the luckiest deal has about a quarter less squared error.
 float luckiest_scale(Values group, float tight, int bits) {
@@ -117,8 +111,13 @@ uint8_t encode(Values group, float scale, const CodeFormat& format, uint8_t* cod
 
 }  // namespace
 
+const CodebookLevels* levels_of(Grid grid) {
+  return grid == Grid::kNf4 ? &kNf4Levels : grid == Grid::kIq4Nl ? &kIq4NlLevels : nullptr;
+}
+
 CompressedWeight round_to_nearest(const at::Tensor& weight, std::vector<int64_t> axes,
                                   const CodeFormat& format) {
+  TORCH_INTERNAL_ASSERT(format.grid != Grid::kOffset);
   const at::Tensor matrix = to_matrix(weight, axes).to(at::kFloat);
   const int64_t rows = matrix.size(0);
   const int64_t columns = matrix.size(1);

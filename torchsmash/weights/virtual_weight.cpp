@@ -3,7 +3,6 @@
 #include <ATen/ATen.h>
 
 #include "torchsmash/fail.h"
-#include "torchsmash/weights/matrix.h"
 #include "torchsmash/weights/tensor_internals.h"
 
 namespace torchsmash {
@@ -20,10 +19,7 @@ Source current_source(const at::Tensor& weight) {
 
 at::Tensor read(const at::Tensor& weight, const Source& source) {
   if (const PackedWeight* packed = source.packed.get()) {
-    const at::Tensor matrix = packed->gather(at::arange(packed->rows()));
-    return from_matrix(matrix, packed->shape(), packed->axes())
-        .to(weight.scalar_type())
-        .contiguous(weight.suggest_memory_format());
+    return packed->dequantize().to(weight.scalar_type()).contiguous(weight.suggest_memory_format());
   }
   at::Tensor stored = stored_values(weight);
   if (!source.mask.defined()) return stored;

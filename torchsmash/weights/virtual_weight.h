@@ -20,6 +20,7 @@ void unmask(const at::Tensor& weight);
 void pack(const at::Tensor& weight, const CompressedWeight& compressed);
 
 /// Makes a packed weight an ordinary tensor of its dequantized values. Others stay as they are.
+/// Input thresholds, an input range and an output bias go with the packing.
 void unpack(const at::Tensor& weight);
 
 bool is_packed(const at::Tensor& weight);
