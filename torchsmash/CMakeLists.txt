@@ -56,13 +56,35 @@ set_target_properties(torchsmash_runtime PROPERTIES DEFINE_SYMBOL "")
 torchsmash_use_libtorch(torchsmash_runtime)
 
 add_library(torchsmash STATIC
+  algorithms/activation_sparsity.cpp
   algorithms/algorithm.cpp
+  algorithms/awq.cpp
+  algorithms/code_writer.cpp
   algorithms/compile.cpp
+  algorithms/error_feedback.cpp
+  algorithms/gptq.cpp
+  algorithms/hadamard.cpp
   algorithms/half.cpp
+  algorithms/hqq.cpp
+  algorithms/inverse_hessian.cpp
   algorithms/magnitude.cpp
   algorithms/random.cpp
+  algorithms/rounding_options.cpp
   algorithms/rtn.cpp
   algorithms/scored_pruning.cpp
+  algorithms/smoothquant.cpp
+  algorithms/sparsegpt.cpp
+  algorithms/static_activations.cpp
+  algorithms/wanda.cpp
+  algorithms/weight_work.cpp
+  calibration/calibrate.cpp
+  calibration/collect.cpp
+  calibration/input_observer.cpp
+  calibration/layer_inputs.cpp
+  calibration/lockstep.cpp
+  calibration/pausable_call.cpp
+  calibration/statistics_file.cpp
+  calibration/threshold_search.cpp
   data/data_module.cpp
   data/tensor_file.cpp
   evaluation/agent.cpp
@@ -77,17 +99,21 @@ add_library(torchsmash STATIC
   model/script_layers.cpp
   model/script_model.cpp
   model/selection.cpp
+  model/widened.cpp
   smash/algorithm_table.cpp
+  smash/assignment.cpp
   smash/checkpoint.cpp
   smash/compressor.cpp
   smash/config.cpp
   smash/export_float.cpp
   smash/file_weights.cpp
   smash/plan.cpp
+  smash/recipe.cpp
   smash/report.cpp
   smash/smash.cpp
   smash/sparse_quantize.cpp
   smash/staged.cpp
+  smash/weight_pipeline.cpp
   smash/weight_spool.cpp
   sparsity/blocks.cpp
   sparsity/cutoff.cpp
@@ -98,6 +124,7 @@ add_library(torchsmash STATIC
 add_library(torchsmash::torchsmash ALIAS torchsmash)
 target_sources(torchsmash PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR} FILES
   algorithms/options.h
+  calibration/statistics.h
   data/data_module.h
   data/processor.h
   data/tokenizer.h
@@ -162,9 +189,11 @@ target_link_libraries(torchsmash_hub PUBLIC torchsmash::torchsmash PRIVATE torch
 torchsmash_use_libtorch(torchsmash_hub)
 
 add_executable(torchsmash_cli
+  cli/collect_command.cpp
   cli/commands.cpp
   cli/compress_commands.cpp
   cli/eval_command.cpp
+  cli/inputs.cpp
   cli/main.cpp
   cli/progress_bar.cpp)
 set_target_properties(torchsmash_cli PROPERTIES OUTPUT_NAME torchsmash)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "torchsmash/algorithms/options.h"
+#include "torchsmash/calibration/statistics.h"
 #include "torchsmash/data/data_module.h"
 #include "torchsmash/evaluation/agent.h"
 #include "torchsmash/model/model.h"

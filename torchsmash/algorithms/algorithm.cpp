@@ -45,6 +45,7 @@ std::array<int64_t, 2> split_pair(const nlohmann::json& value) {
 
 std::string Option::allowed() const {
   if (default_value.is_boolean()) return "true or false";
+  if (is_path()) return "the path of a file";
   std::vector<std::string> parts = choices;
   if (separator != 0) {
     parts.insert(parts.begin(),
@@ -61,6 +62,7 @@ std::string Option::allowed() const {
 std::optional<nlohmann::json> Option::parse(const nlohmann::json& value) const {
   nlohmann::json plain = value;
   if (value.is_string()) {
+    if (is_path()) return std::make_optional(value);
     const std::string word = normalized(value.get<std::string>());
     if (std::ranges::count(choices, word) > 0) return std::make_optional<nlohmann::json>(word);
     plain = default_value.is_number_float()

@@ -9,12 +9,13 @@
 #include <vector>
 
 #include "torchsmash/algorithms/weight_rows.h"
+#include "torchsmash/algorithms/weight_work.h"
 #include "torchsmash/progress.h"
-#include "torchsmash/weights/compressed_weight.h"
 
 namespace torchsmash {
 
-/// An integer, a real number, a flag or a choice, going by the type of its default.
+/// An integer, a real number, a flag or a choice, going by the type of its default. Text with
+/// no choices is the path of a file.
 struct Option {
   std::string name;
   nlohmann::json default_value;
@@ -27,6 +28,8 @@ struct Option {
   /// choice.
   char separator = 0;
 
+  bool is_path() const { return default_value.is_string() && choices.empty() && separator == 0; }
+
   /// Such as "2 to 8".
   std::string allowed() const;
 
@@ -36,22 +39,6 @@ struct Option {
 
 /// The two integers of an option with a separator, in its plain form.
 std::array<int64_t, 2> split_pair(const nlohmann::json& value);
-
-/// Finite rows of one weight, all or some. Those of its values that are pruned are zero.
-struct WeightInput {
-  at::Tensor matrix;
-
-  /// It is a language model's output layer, and no `include` asked for it.
-  bool is_default_head = false;
-};
-
-inline constexpr const char* kHeadAdvice = "an output layer can lose much below 8 bits";
-
-struct Outcome {
-  std::optional<CompressedWeight> weight;  ///< With the shape of the matrix.
-  std::string remark;  ///< Why there is no weight, or how it differs from what was asked for.
-  std::string advice;  ///< Like a remark, but `strict` accepts it.
-};
 
 /// Chooses what stays of the weights that it was made for. It gets all their rows, once, in order.
 class Pruner {
@@ -65,17 +52,41 @@ class Pruner {
   virtual at::Tensor keep(const WeightRows& weight, int64_t first, const at::Tensor& values) = 0;
 };
 
-/// A rewrite of the graph, a pruner or a quantizer. A weight can go through one of each.
+/// What an algorithm does. A weight goes through at most one of each.
+enum class Stage { kRewrite, kThreshold, kPrune, kScale, kRotate, kQuantize, kRange };
+
+/// What an algorithm needs of the calibration data.
+enum class Needs {
+  kNothing,
+  kInputs,     ///< A layer's inputs, from the compressed layers before it.
+  kReference,  ///< Those of the float model too.
+};
+
 struct Algorithm {
   std::string name;
   std::string summary;
+  Stage stage = Stage::kQuantize;
   std::vector<Option> options;
 
   /// Adds what the given options imply, and refuses those that contradict each other. May be null.
   void (*imply)(nlohmann::json& options) = nullptr;
 
-  /// One of these three is set. It gets a value for every option.
-  Outcome (*compress)(const WeightInput& input, const nlohmann::json& options) = nullptr;
+  // All below get a value for every option.
+
+  /// Null for nothing.
+  Needs (*needs)(const nlohmann::json& options) = nullptr;
+
+  /// Set if it writes codes. At an earlier stage, it does so for weights with no other quantizer.
+  Rounding (*rounding)(const nlohmann::json& options) = nullptr;
+
+  /// The option that may name a file from `collect`, for `WeightWork::collected`.
+  std::string file_option = {};
+
+  /// It leaves tables alone, and the output layer unless `include` is given.
+  bool takes_inner_layers_only = false;
+
+  /// One of these three is set.
+  void (*apply)(WeightWork& work, const nlohmann::json& options) = nullptr;
   std::unique_ptr<Pruner> (*make_pruner)(const std::vector<const WeightRows*>& weights,
                                          const nlohmann::json& options,
                                          const ProgressCallback& progress) = nullptr;
@@ -83,10 +94,27 @@ struct Algorithm {
                                 const nlohmann::json& options) = nullptr;
 };
 
+/// Whether it takes only weights that a quantizer takes too.
+inline bool serves_quantizer(const Algorithm& algorithm) {
+  return algorithm.stage == Stage::kRotate || algorithm.stage == Stage::kRange;
+}
+
+/// For `Algorithm::needs`.
+inline Needs needs_inputs(const nlohmann::json& /*options*/) { return Needs::kInputs; }
+
+Algorithm activation_sparsity_algorithm();
+Algorithm awq_algorithm();
 Algorithm compile_algorithm();
+Algorithm gptq_algorithm();
+Algorithm hadamard_algorithm();
 Algorithm half_algorithm();
+Algorithm hqq_algorithm();
 Algorithm magnitude_algorithm();
 Algorithm random_algorithm();
 Algorithm rtn_algorithm();
+Algorithm smoothquant_algorithm();
+Algorithm sparsegpt_algorithm();
+Algorithm static_activations_algorithm();
+Algorithm wanda_algorithm();
 
 }  // namespace torchsmash

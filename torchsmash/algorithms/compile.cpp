@@ -52,6 +52,7 @@ nlohmann::json Compile::to_json() const { return nlohmann::json::object(); }
 Algorithm compile_algorithm() {
   return {.name = Compile::kName,
           .summary = "Freezes TorchScript, folds batch norms, and drops dropout.",
+          .stage = Stage::kRewrite,
           .rewrite = freeze};
 }
 

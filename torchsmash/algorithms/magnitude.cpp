@@ -19,6 +19,7 @@ nlohmann::json Magnitude::to_json() const { return pruning_json(*this); }
 Algorithm magnitude_algorithm() {
   return {.name = Magnitude::kName,
           .summary = "Prunes the smallest weights; needs no data.",
+          .stage = Stage::kPrune,
           .options = pruning_options(),
           .imply = imply_pruning,
           .make_pruner = make_pruner};

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <filesystem>
 #include <limits>
 #include <optional>
 
@@ -72,9 +73,142 @@ struct Rtn {
   std::optional<int> bits = {};            ///< 2 to 8; by default 4.
   std::optional<int64_t> group_size = {};  ///< Weights that share a scale; by default 32.
   bool symmetric = true;                   ///< False adds a zero point to each group.
+  bool offset = false;                     ///< True adds a float offset instead.
   Codebook codebook = Codebook::kNone;     ///< Uneven levels for 4 bits.
   Format format = Format::kNone;           ///< ggml's format, which settles all of the above.
   Activations activations = Activations::kInt8;
+  std::optional<int> head_bits = {};  ///< For a language model's output layer; by default 8.
+  bool clip = false;                  ///< Searches for each group's best range.
+  TargetModules target_modules = {};
+
+  nlohmann::json to_json() const;
+};
+
+/// `hqq`: rounds with a float offset for each group, fitted robustly. Needs no data.
+struct Hqq {
+  static constexpr const char* kName = "hqq";
+
+  std::optional<int> bits = {};
+  std::optional<int64_t> group_size = {};  ///< By default 64.
+  Activations activations = Activations::kInt8;
+  std::optional<int> head_bits = {};
+  TargetModules target_modules = {};
+
+  nlohmann::json to_json() const;
+};
+
+/// `gptq`: lets a layer's other weights make up for each rounding error. The format is as in `Rtn`.
+struct Gptq {
+  static constexpr const char* kName = "gptq";
+
+  std::optional<int> bits = {};
+  std::optional<int64_t> group_size = {};
+  bool symmetric = true;
+  bool offset = false;
+  Rtn::Codebook codebook = Rtn::Codebook::kNone;
+  Rtn::Format format = Rtn::Format::kNone;
+  Activations activations = Activations::kInt8;
+  std::optional<int> head_bits = {};
+  bool act_order = true;               ///< Rounds the columns with the largest inputs first.
+  std::optional<double> damping = {};  ///< By default 0.01.
+  bool drift = false;                  ///< Also corrects the errors of earlier layers.
+  TargetModules target_modules = {};
+
+  nlohmann::json to_json() const;
+};
+
+/// `awq`: scales large inputs down and their weights up. It rounds as `Rtn` with `clip` does,
+/// unless another quantizer takes the weight.
+struct Awq {
+  static constexpr const char* kName = "awq";
+
+  std::optional<int> bits = {};
+  std::optional<int64_t> group_size = {};
+  bool symmetric = true;
+  bool offset = false;
+  Rtn::Codebook codebook = Rtn::Codebook::kNone;
+  Rtn::Format format = Rtn::Format::kNone;
+  Activations activations = Activations::kInt8;
+  std::optional<int> head_bits = {};
+  TargetModules target_modules = {};
+
+  nlohmann::json to_json() const;
+};
+
+/// `smoothquant`: moves the inputs' outliers into the weights. It rounds as `Rtn` does, by default
+/// to 8 bits, unless another quantizer takes the weight.
+struct SmoothQuant {
+  static constexpr const char* kName = "smoothquant";
+
+  std::optional<int> bits = {};
+  std::optional<int64_t> group_size = {};
+  bool symmetric = true;
+  bool offset = false;
+  Rtn::Codebook codebook = Rtn::Codebook::kNone;
+  Rtn::Format format = Rtn::Format::kNone;
+  Activations activations = Activations::kInt8;
+  std::optional<int> head_bits = {};
+  std::optional<double> alpha = {};  ///< How much the weights take over; by default 0.5.
+  TargetModules target_modules = {};
+
+  nlohmann::json to_json() const;
+};
+
+/// `hadamard`: rotates weights and inputs ahead of a quantizer. Needs no data.
+struct Hadamard {
+  static constexpr const char* kName = "hadamard";
+
+  std::optional<int64_t> block = {};  ///< The most channels that mix; by default 128.
+  TargetModules target_modules = {};
+
+  nlohmann::json to_json() const;
+};
+
+/// `static_activations`: rounds the inputs of quantized layers to a calibrated range.
+struct StaticActivations {
+  static constexpr const char* kName = "static_activations";
+  enum class Method { kMax, kPercentile, kMse };
+
+  std::optional<int> bits = {};              ///< 2 to 8; by default 8.
+  std::optional<Method> method = {};         ///< By default `kMse`.
+  std::optional<double> percentile = {};     ///< By default 99.99.
+  std::optional<bool> bias_correction = {};  ///< By default on, unless `maxima` is given.
+  std::filesystem::path maxima = {};         ///< A file from `collect`, in place of data.
+  TargetModules target_modules = {};
+
+  nlohmann::json to_json() const;
+};
+
+/// `wanda`: prunes the weights whose products with their inputs are smallest.
+struct Wanda {
+  static constexpr const char* kName = "wanda";
+
+  std::optional<double> sparsity = {};  ///< Of each row; by default a half.
+  NmPattern pattern = {};
+  TargetModules target_modules = {};
+
+  nlohmann::json to_json() const;
+};
+
+/// `sparsegpt`: lets a layer's other weights make up for the pruned ones.
+struct SparseGpt {
+  static constexpr const char* kName = "sparsegpt";
+
+  std::optional<double> sparsity = {};
+  NmPattern pattern = {};
+  std::optional<double> damping = {};  ///< This and `drift` are as in `Gptq`.
+  bool drift = false;
+  TargetModules target_modules = {};
+
+  nlohmann::json to_json() const;
+};
+
+/// `activation_sparsity`: zeroes a layer's small inputs at run time.
+struct ActivationSparsity {
+  static constexpr const char* kName = "activation_sparsity";
+
+  std::optional<double> sparsity = {};    ///< By default a half.
+  std::filesystem::path thresholds = {};  ///< A file from `collect`, in place of data.
   TargetModules target_modules = {};
 
   nlohmann::json to_json() const;

@@ -45,6 +45,7 @@ Algorithm random_algorithm() {
   options.push_back({"seed", 0, "the same seed prunes the same places", {}, 0, INT64_MAX});
   return {.name = Random::kName,
           .summary = "Prunes by chance, as a baseline for other pruners.",
+          .stage = Stage::kPrune,
           .options = std::move(options),
           .imply = imply_pruning,
           .make_pruner = make_pruner};

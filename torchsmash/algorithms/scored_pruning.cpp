@@ -11,22 +11,20 @@ namespace {
 
 using nlohmann::json;
 
-/// Keeps the N highest of each run of M, and all of a last run that has no more than N.
 class NmPruner final : public Pruner {
  public:
-  NmPruner(Scorer scorer, std::array<int64_t, 2> pattern)
-      : scorer_(std::move(scorer)), kept_(pattern[0]), run_(pattern[1]) {}
+  NmPruner(Scorer scorer, json options)
+      : scorer_(std::move(scorer)), options_(std::move(options)) {}
 
   int64_t row_multiple() const override { return 1; }
 
   at::Tensor keep(const WeightRows& weight, int64_t first, const at::Tensor& values) override {
-    return ranks_in_blocks(-scorer_(weight, first, values), {1, run_}).lt(kept_);
+    return keep_within_rows(scorer_(weight, first, values), options_);
   }
 
  private:
   Scorer scorer_;
-  int64_t kept_;
-  int64_t run_;
+  json options_;
 };
 
 /// Drops a share of the blocks, of each weight or of all together.
@@ -84,13 +82,32 @@ class BlockPruner final : public Pruner {
 
 }  // namespace
 
-std::vector<Option> pruning_options() {
+std::vector<Option> row_pruning_options() {
   return {
       {"sparsity", 0.5, "the share to prune", {}, 0, 1},
-      {"scope", "layer", "global ranks all weights together", {"layer", "global"}},
-      {"block", "1x1", "outputs x inputs that are pruned together", {}, 1, 4096, 'x'},
       {"pattern", "none", "N:M keeps N of every M inputs", {"none"}, 1, 4096, ':'},
   };
+}
+
+std::vector<Option> pruning_options() {
+  std::vector<Option> options = row_pruning_options();
+  options.insert(
+      options.begin() + 1,
+      {
+          {"scope", "layer", "global ranks all weights together", {"layer", "global"}},
+          {"block", "1x1", "outputs x inputs that are pruned together", {}, 1, 4096, 'x'},
+      });
+  return options;
+}
+
+// A last run that has no more than N keeps them all.
+at::Tensor keep_within_rows(const at::Tensor& scores, const json& options) {
+  const int64_t columns = scores.size(1);
+  const int64_t dropped =
+      std::llrint(options.at("sparsity").get<double>() * static_cast<double>(columns));
+  const auto [kept, run] = options.at("pattern") == "none" ? std::array{columns - dropped, columns}
+                                                           : split_pair(options.at("pattern"));
+  return ranks_in_blocks(-scores, {1, run}).lt(kept);
 }
 
 void imply_pruning(json& options) {
@@ -112,7 +129,7 @@ std::unique_ptr<Pruner> make_scored_pruner(Scorer scorer,
                                            const std::vector<const WeightRows*>& weights,
                                            const json& options, const ProgressCallback& progress) {
   if (options.at("pattern") != "none") {
-    return std::make_unique<NmPruner>(std::move(scorer), split_pair(options.at("pattern")));
+    return std::make_unique<NmPruner>(std::move(scorer), options);
   }
   return std::make_unique<BlockPruner>(std::move(scorer), weights, options, progress);
 }

@@ -14,6 +14,12 @@ using Scorer =
 /// `sparsity`, `scope`, `block` and `pattern`.
 std::vector<Option> pruning_options();
 
+/// `sparsity` and `pattern` alone.
+std::vector<Option> row_pruning_options();
+
+/// The flags of the highest float32 `scores` in each row, or in each run of the options' pattern.
+at::Tensor keep_within_rows(const at::Tensor& scores, const nlohmann::json& options);
+
 /// For `Algorithm::imply`.
 void imply_pruning(nlohmann::json& options);
 
@@ -23,12 +29,18 @@ std::unique_ptr<Pruner> make_scored_pruner(Scorer scorer,
                                            const ProgressCallback& progress);
 
 template <typename Typed>
-nlohmann::json pruning_json(const Typed& typed) {
+nlohmann::json row_pruning_json(const Typed& typed) {
   nlohmann::json options = {{"target_modules", targets_json(typed.target_modules)}};
   if (typed.sparsity) options["sparsity"] = *typed.sparsity;
+  if (typed.pattern != NmPattern{}) options["pattern"] = {typed.pattern.kept, typed.pattern.run};
+  return options;
+}
+
+template <typename Typed>
+nlohmann::json pruning_json(const Typed& typed) {
+  nlohmann::json options = row_pruning_json(typed);
   if (typed.scope == Scope::kGlobal) options["scope"] = "global";
   if (typed.block != Typed{}.block) options["block"] = typed.block;
-  if (typed.pattern != NmPattern{}) options["pattern"] = {typed.pattern.kept, typed.pattern.run};
   return options;
 }
 

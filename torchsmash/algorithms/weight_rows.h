@@ -24,6 +24,8 @@ struct WeightRows {
   int64_t rows() const { return shape.at(axes.at(0)); }
   int64_t columns() const { return elements() / rows(); }
 
+  int64_t channels() const { return shape.at(axes.back()); }
+
   /// Calls `visit(first, values)` for stretches of rows that start at multiples of `multiple`.
   template <typename Visit>
   void for_each_stretch(int64_t multiple, const Visit& visit) const {

@@ -98,7 +98,7 @@ void run_algorithms(const Common& common) {
           {"", option.name + '=' + (value.is_string() ? value.get<std::string>() : value.dump()),
            option.allowed(), option.help});
     }
-    if (algorithm.rewrite == nullptr) {
+    if (algorithm.stage != Stage::kRewrite) {
       rows.push_back(
           {"", "include, exclude", "a glob; may repeat", "which weights; see docs/algorithms.md"});
     }

@@ -17,12 +17,19 @@ struct Common {
   ProgressCallback progress;
 };
 
+struct DataArguments {
+  std::optional<std::string> path;
+  std::optional<int64_t> context;
+  std::optional<int64_t> max_tokens;
+  int64_t batch_size = 1;
+};
+
 struct SmashArguments {
   std::string model;
   std::string output;
   std::vector<std::string> algorithms;
   std::optional<std::string> config;
-  std::optional<std::string> data;
+  DataArguments data;
   std::vector<std::string> include;
   std::vector<std::string> exclude;
   std::optional<std::string> flavor;
@@ -33,13 +40,22 @@ struct SmashArguments {
 
 struct EvalArguments {
   std::vector<std::string> models;
-  std::optional<std::string> data;
+  DataArguments data;
   std::vector<std::string> metrics;
-  std::optional<int64_t> context;
-  std::optional<int64_t> max_tokens;
-  int64_t batch_size = 1;
   std::string method;
   std::string output;
+};
+
+struct CollectArguments {
+  std::string model;
+  std::string statistic = "max";
+  DataArguments data;
+  std::optional<double> target_sparsity;
+  bool per_channel = false;
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
+  std::string method;
+  std::optional<std::string> output;
 };
 
 struct ExportArguments {
@@ -69,6 +85,7 @@ void print(const nlohmann::json& value);
 
 void run_smash(const SmashArguments& arguments, const Common& common);
 void run_eval(const EvalArguments& arguments, const Common& common);
+void run_collect(const CollectArguments& arguments, const Common& common);
 void run_inspect(const std::string& model, const Common& common);
 void run_export(const ExportArguments& arguments, const Common& common);
 void run_generate(const GenerateArguments& arguments, const Common& common);

@@ -1,14 +1,12 @@
 // The commands that write a model: smash and export.
 #include <iostream>
 
-#include "torchsmash/cli/commands.h"
+#include "torchsmash/cli/inputs.h"
 #include "torchsmash/fail.h"
-#include "torchsmash/hub.h"
-#include "torchsmash/hub/repository.h"
 #include "torchsmash/io/model_file.h"
 #include "torchsmash/io/text.h"
 #include "torchsmash/io/torch_archive.h"
-#include "torchsmash/smash/compressor.h"
+#include "torchsmash/smash/recipe.h"
 
 namespace torchsmash::cli {
 namespace {
@@ -27,32 +25,10 @@ SmashConfig config_of(const SmashArguments& arguments) {
   return config;
 }
 
-/// Finds out before the long work whether its result could be saved, and would replace no input.
-void check_output(const SmashArguments& arguments) {
-  if (arguments.output.empty()) fail("name the output file with -o, or pass --dry-run");
-  std::vector<fs::path> inputs = {arguments.model, arguments.config.value_or(""),
-                                  arguments.data.value_or("")};
-  std::error_code absent;
-  const bool is_folder = fs::is_directory(arguments.model, absent);
-  if (is_folder) {
-    const auto files = hub::open_repository(arguments.model, {});
-    std::ranges::copy(hub::weight_files(*files, arguments.model), std::back_inserter(inputs));
-    // Even where it does not exist yet, this file would hide the shards.
-    inputs.push_back(fs::path(arguments.model) / "model.safetensors");
-  }
-  const fs::path folder =
-      is_folder ? fs::path(arguments.model) : fs::path(arguments.model).parent_path();
-  for (const char* name : {"config.json", "generation_config.json", "tokenizer.json",
-                           "model.safetensors.index.json"}) {
-    inputs.push_back(folder / name);
-  }
-  for (const fs::path& input : inputs) refuse_to_replace(input, arguments.output);
-  const OutputFile trial(arguments.output);
-}
-
 struct Smashed {
   SmashReport report;
   int64_t original_file_bytes = 0;
+  SmashConfig config;  ///< As it was run.
 };
 
 /// Whether `model` is a file of tensors alone, and not a language model.
@@ -64,7 +40,7 @@ bool is_checkpoint(const std::string& model) {
 
 Smashed smash_file(const SmashArguments& arguments, const SmashConfig& config,
                    const Common& common) {
-  if (arguments.data)
+  if (arguments.data.path)
     fail("'{}' has tensors but no architecture, so it cannot run on --data", arguments.model);
   const SmashReport report =
       arguments.dry_run
@@ -79,7 +55,8 @@ Smashed smash_file(const SmashArguments& arguments, const SmashConfig& config,
     std::cerr << "Only the tensors were read. For a model that eval and generate can run, name its "
                  "folder.\n";
   }
-  return {report, static_cast<int64_t>(fs::file_size(arguments.model))};
+  return {report, static_cast<int64_t>(fs::file_size(arguments.model)),
+          with_default_algorithm(config)};
 }
 
 Smashed smash_model(const Model& model, const SmashArguments& arguments, const SmashConfig& config,
@@ -88,7 +65,7 @@ Smashed smash_model(const Model& model, const SmashArguments& arguments, const S
   if (arguments.dry_run) return {preview(model, config, common.progress), original_bytes};
   const SmashedModel smashed = smash(model, config, common.progress);
   smashed.save(arguments.output, flavor);
-  return {smashed.report(), original_bytes};
+  return {smashed.report(), original_bytes, smashed.config()};
 }
 
 Smashed smash_script(const SmashArguments& arguments, SmashConfig config, const Common& common) {
@@ -96,8 +73,8 @@ Smashed smash_script(const SmashArguments& arguments, SmashConfig config, const 
   if (flavor != "portable" && flavor != "runtime")
     fail_unknown("flavor", flavor, {"portable", "runtime"});
   const Model model = Model::from_torchscript(arguments.model, arguments.method);
-  if (arguments.data)
-    config.add_data(DataModule::from_safetensors(*arguments.data, model.input_names()));
+  if (arguments.data.path || calibrated_step(config) != nullptr)
+    config.add_data(*read_tensors(arguments.data, {model}));
   Smashed smashed = smash_model(model, arguments, config,
                                 flavor == "runtime" ? Flavor::kRuntime : Flavor::kPortable, common);
   if (flavor == "portable" && !smashed.report.format().empty()) {
@@ -106,19 +83,40 @@ Smashed smash_script(const SmashArguments& arguments, SmashConfig config, const 
         "its weights; "
         "torchsmash::load_torchscript runs it at full speed, as --flavor runtime does");
   }
+  if (flavor == "portable" &&
+      (config.contains("static_activations") || config.contains("activation_sparsity"))) {
+    smashed.report.warnings.emplace_back(
+        "stock LibTorch and Python apply no input thresholds, input ranges or corrected biases; "
+        "only torchsmash's runtime does");
+  }
   return smashed;
+}
+
+DataModule calibration_text(const SmashArguments& arguments, const hub::LanguageModel& model,
+                            const Common& common) {
+  constexpr int64_t kTokens = 16384;
+  DataArguments text = arguments.data;
+  if (!text.path) {
+    // The model itself may have a narrow type, in which a CPU would sample slowly.
+    const int64_t length = TextOptions().context;
+    return sample_text(
+        text, *open_model(arguments.model, "", common).language_model,
+        {.sequences = kTokens / length, .length = length, .progress = common.progress});
+  }
+  const int64_t tokens = std::exchange(text.max_tokens, std::nullopt).value_or(kTokens);
+  text.context = std::min(
+      {text.context.value_or(std::min(TextOptions().context, model.network().context_length())),
+       tokens});
+  return read_text(text, model).spread(tokens / *text.context);
 }
 
 Smashed smash_language_model(const SmashArguments& arguments, SmashConfig config,
                              const Common& common) {
   const hub::LanguageModel model = hub::load_language_model(
       arguments.model, {.dtype = std::nullopt, .progress = common.progress});
-  if (arguments.data) {
-    config.add_tokenizer(model.tokenizer());
-    // The data only shows how weights are used, for which a few tokens do.
-    constexpr int64_t kProbeTokens = 16;
-    config.add_data(*arguments.data,
-                    {std::min(kProbeTokens, model.network().context_length()), kProbeTokens});
+  if (arguments.data.path || calibrated_step(config) != nullptr) {
+    const std::optional<DataModule> tensors = read_tensors(arguments.data, {model, model});
+    config.add_data(tensors ? *tensors : calibration_text(arguments, model, common));
   }
   return smash_model(model, arguments, config, Flavor::kPortable, common);
 }
@@ -135,9 +133,13 @@ Smashed smash_any(const SmashArguments& arguments, const SmashConfig& config,
 }  // namespace
 
 void run_smash(const SmashArguments& arguments, const Common& common) {
-  const SmashConfig config = with_default_algorithm(config_of(arguments));
-  if (!arguments.dry_run) check_output(arguments);
-  auto [report, original_bytes] = smash_any(arguments, config, common);
+  const SmashConfig given = config_of(arguments);
+  if (!arguments.dry_run) {
+    if (arguments.output.empty()) fail("name the output file with -o, or pass --dry-run");
+    check_output(arguments.output, arguments.model,
+                 {arguments.config.value_or(""), arguments.data.path.value_or("")});
+  }
+  auto [report, original_bytes, config] = smash_any(arguments, given, common);
   if (!arguments.dry_run &&
       std::cmp_greater_equal(fs::file_size(arguments.output), original_bytes)) {
     report.warnings.emplace_back("the output is no smaller than the input");

@@ -1,43 +1,20 @@
 #include <iostream>
 
-#include "torchsmash/cli/commands.h"
+#include "torchsmash/cli/inputs.h"
 #include "torchsmash/evaluation/metric.h"
 #include "torchsmash/fail.h"
-#include "torchsmash/hub.h"
 #include "torchsmash/hub/repository.h"
-#include "torchsmash/io/torch_archive.h"
 
 namespace torchsmash::cli {
 namespace {
 
 using nlohmann::json;
 
-struct Opened {
-  Model model;
-  std::optional<hub::LanguageModel> language_model;
-
-  /// Equal for models that can be given the same tokens.
-  std::vector<int64_t> sample_ids() const {
-    return language_model ? language_model->tokenizer()->encode("One tokenizer, 12345 ways.\n")
-                          : std::vector<int64_t>();
-  }
-};
-
-Opened open(const std::string& source, const EvalArguments& arguments, const Common& common) {
-  if (is_torchscript(source)) return {Model::from_torchscript(source, arguments.method)};
-  if (!arguments.method.empty()) fail("--method is for TorchScript, which '{}' is not", source);
-  const hub::LanguageModel model = hub::load_language_model(source, {.progress = common.progress});
-  return {model, model};
-}
-
-/// A safetensors header is JSON after its length, whose last bytes are zero. Text has no two such.
-bool is_tensor_file(const std::string& path) {
-  std::error_code absent;
-  if (!std::filesystem::is_regular_file(path, absent)) return false;
-  const InputFile file(path);
-  std::string start(std::min<int64_t>(file.size(), 9), ' ');
-  file.read(0, std::as_writable_bytes(std::span(start)));
-  return start.ends_with(std::string_view("\0\0{", 3));
+/// Equal for models that can be given the same tokens.
+std::vector<int64_t> sample_ids(const Opened& opened) {
+  return opened.language_model
+             ? opened.language_model->tokenizer()->encode("One tokenizer, 12345 ways.\n")
+             : std::vector<int64_t>();
 }
 
 std::vector<std::string> requested_metrics(const EvalArguments& arguments) {
@@ -58,21 +35,12 @@ std::vector<std::string> default_metrics(const EvalArguments& arguments, const D
   return metrics;
 }
 
-DataModule text_of(const EvalArguments& arguments, const hub::LanguageModel& model,
-                   const Common& common) {
-  const int64_t longest = model.network().context_length();
-  if (arguments.data) {
-    return DataModule::from_text_file(
-        *arguments.data, *model.tokenizer(),
-        {arguments.context.value_or(std::min(TextOptions().context, longest)),
-         arguments.max_tokens});
-  }
-  std::cerr << "No --data: scoring text sampled from " << model.name() << '\n';
-  hub::SampleOptions options{.progress = common.progress};
-  const int64_t tokens = arguments.max_tokens.value_or(options.sequences * options.length);
-  options.length = std::min({arguments.context.value_or(options.length), tokens, longest});
-  options.sequences = tokens / options.length;  // Whole windows only.
-  return hub::sample_text(model, options);
+DataModule data_of(const DataArguments& arguments, const Opened& opened, const Common& common) {
+  if (std::optional<DataModule> tensors = read_tensors(arguments, opened))
+    return *std::move(tensors);
+  return arguments.path
+             ? read_text(arguments, *opened.language_model)
+             : sample_text(arguments, *opened.language_model, {.progress = common.progress});
 }
 
 Task task_of(const EvalArguments& arguments, const std::vector<std::string>& metrics,
@@ -80,21 +48,9 @@ Task task_of(const EvalArguments& arguments, const std::vector<std::string>& met
   const auto needs_data = [](const std::string& name) {
     return find_metric(name).needs != MetricEntry::Needs::kNothing;
   };
-  if (!metrics.empty() && !arguments.data && std::ranges::none_of(metrics, needs_data))
+  if (!metrics.empty() && !arguments.data.path && std::ranges::none_of(metrics, needs_data))
     return Task(metrics);
-  DataModule data;
-  if (arguments.data && (is_tensor_file(*arguments.data) || !first.language_model)) {
-    if (arguments.context || arguments.max_tokens)
-      fail("--context and --max-tokens are for text, not for a file of tensors");
-    data = DataModule::from_safetensors(*arguments.data, first.model.input_names(),
-                                        arguments.batch_size);
-  } else if (first.language_model) {
-    data = text_of(arguments, *first.language_model, common);
-  } else {
-    fail(
-        "TorchScript needs --data, a safetensors file of inputs; examples/export_torchscript.py "
-        "makes one");
-  }
+  const DataModule data = data_of(arguments.data, first, common);
   return Task(metrics.empty() ? default_metrics(arguments, data) : metrics, data);
 }
 
@@ -111,10 +67,10 @@ void run_eval(const EvalArguments& arguments, const Common& common) {
   std::vector<int64_t> first_ids;
   json results = json::array();
   for (const std::string& source : arguments.models) {
-    Opened opened = open(source, arguments, common);
+    Opened opened = open_model(source, arguments.method, common);
     opened.model.select_output(arguments.output);
     warn(opened.model.warnings());
-    const std::vector<int64_t> ids = opened.sample_ids();
+    const std::vector<int64_t> ids = sample_ids(opened);
     if (!agent) {
       agent.emplace(task_of(arguments, metrics, opened, common), common.progress);
       first_ids = ids;

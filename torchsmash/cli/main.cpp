@@ -20,6 +20,18 @@ CLI::Option* repeatable(CLI::Option* option) { return option->allow_extra_args(f
 
 CLI::Range at_least(int64_t least) { return {least, int64_t{1} << 40U, ""}; }
 
+/// `context` is the name of the option for a window's length.
+void add_data(CLI::App& command, DataArguments& data, const std::string& context,
+              const std::string& max_tokens_help) {
+  command.add_option("--data", data.path,
+                     "A text file, or a safetensors file of inputs; by default sampled text");
+  command.add_option("--batch-size", data.batch_size, "Samples in a call, for a file of inputs")
+      ->capture_default_str();
+  command.add_option(context, data.context, "Tokens in a window; by default 512")
+      ->check(at_least(2));
+  command.add_option("--max-tokens", data.max_tokens, max_tokens_help)->check(at_least(2));
+}
+
 void add_smash(CLI::App& app, const Common& common) {
   const auto a = std::make_shared<SmashArguments>();
   CLI::App* command = app.add_subcommand("smash", "Compress a model into one file");
@@ -29,11 +41,12 @@ void add_smash(CLI::App& app, const Common& common) {
       ->required();
   command->add_option("-o,--output", a->output,
                       "The file to write: TorchScript for TorchScript, or else safetensors");
-  repeatable(command->add_option("-a,--algorithm", a->algorithms,
-                                 "NAME[:key=value,...]; by default rtn:bits=8"));
+  repeatable(command->add_option(
+      "-a,--algorithm", a->algorithms,
+      "NAME[:key=value,...]; by default rtn:bits=8, or with --data a calibrated recipe"));
   command->add_option("--config", a->config, "A JSON config, to which -a adds");
-  command->add_option("--data", a->data,
-                      "A text or safetensors file, which shows how weights are used");
+  add_data(*command, a->data, "--context",
+           "Tokens to calibrate on, from all over the text; by default 16384");
   command->add_option("--flavor", a->flavor, "For TorchScript: portable, the default, or runtime");
   command->add_option("--method", a->method, "The TorchScript method that takes the data");
   repeatable(command->add_option("--include", a->include, "Compress only what this glob matches"));
@@ -50,19 +63,34 @@ void add_eval(CLI::App& app, const Common& common) {
       ->add_option("MODEL", a->models,
                    "A Hugging Face id or folder, TorchScript, or a file written by smash")
       ->required();
-  command->add_option("--data", a->data,
-                      "A text file, or a safetensors file of inputs; by default sampled text");
-  command->add_option("--batch-size", a->batch_size, "Samples in a call, for a file of inputs")
-      ->capture_default_str();
+  add_data(*command, a->data, "--context", "Score only this many tokens");
   command->add_option("--method", a->method, "The TorchScript method to call");
   command->add_option("--select-output", a->output, "The key or index of the output to score");
   repeatable(
       command->add_option("--metrics", a->metrics, "Names with commas between; by default all"))
       ->delimiter(',');
-  command->add_option("--context", a->context, "Tokens in a window")->check(at_least(2));
-  command->add_option("--max-tokens", a->max_tokens, "Score only this many tokens")
-      ->check(at_least(2));
   command->callback([a, &common] { run_eval(*a, common); });
+}
+
+void add_collect(CLI::App& app, const Common& common) {
+  const auto a = std::make_shared<CollectArguments>();
+  CLI::App* command = app.add_subcommand("collect", "Write a statistic of each layer's inputs");
+  command
+      ->add_option("MODEL", a->model,
+                   "A Hugging Face id or folder, TorchScript, or a file written by smash")
+      ->required();
+  command->add_option("--stat", a->statistic, "max, threshold or sparsity")->capture_default_str();
+  add_data(*command, a->data, "--length,--context",
+           "Tokens from the start of the text; by default one window");
+  command->add_option("--target-sparsity", a->target_sparsity,
+                      "The share of inputs below a threshold; by default 0.5");
+  command->add_flag("--per-channel", a->per_channel, "A value for each input channel");
+  repeatable(command->add_option("--include", a->include, "Watch only what this glob matches"));
+  repeatable(command->add_option("--exclude", a->exclude, "Leave out what this glob matches"));
+  command->add_option("--method", a->method, "The TorchScript method to call");
+  command->add_option("-o,--output", a->output,
+                      "By default max_values.json, thresholds.json or sparsity.json");
+  command->callback([a, &common] { run_collect(*a, common); });
 }
 
 void add_inspect(CLI::App& app, const Common& common) {
@@ -104,6 +132,7 @@ int run(int argc, char** argv) {
   Common common{.progress = make_progress_bar()};
   add_smash(app, common);
   add_eval(app, common);
+  add_collect(app, common);
   add_inspect(app, common);
   add_export(app, common);
   add_generate(app, common);

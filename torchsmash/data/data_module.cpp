@@ -88,6 +88,17 @@ Batch DataModule::batch(int64_t index) const {
   return batch;
 }
 
+DataModule DataModule::spread(int64_t batches) const {
+  if (batches < 1) fail("at least 1 batch must stay, not {}", batches);
+  if (batches >= size()) return *this;
+  std::vector<Batch> chosen;
+  chosen.reserve(batches);
+  for (int64_t i = 0; i < batches; ++i) chosen.push_back((*batches_)[i * size() / batches]);
+  DataModule result(std::move(chosen), protocol_);
+  result.protocol_["batches"] = fmt::format("{} of {}, evenly spread", batches, size());
+  return result.with_processor(processor_);
+}
+
 DataModule DataModule::with_processor(std::shared_ptr<const Processor> processor) const {
   DataModule processed = *this;
   processed.processor_ = std::move(processor);

@@ -58,6 +58,9 @@ class DataModule {
   /// The same data, whose inputs go through `processor`, and no earlier one, as batches are read.
   DataModule with_processor(std::shared_ptr<const Processor> processor) const;
 
+  /// At most `batches` of the batches, evenly spread from the first on.
+  DataModule spread(int64_t batches) const;
+
   /// The number of batches.
   int64_t size() const { return batches_ == nullptr ? 0 : std::ssize(*batches_); }
   bool empty() const { return size() == 0; }

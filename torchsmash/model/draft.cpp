@@ -11,7 +11,8 @@ Draft::Draft(const Model& original, const std::function<jit::Module(jit::Module)
   if (rewrite) copy = copy_structure(rewrite(copy));
   lift_constants(copy);
   run_unoptimized(copy);
-  model_ = Model(copy);
+  model_ = Model(copy, original.method());
+  model_.set_name(original.name());
   for (const auto& [name, text] : original.attachments()) model_.attach(name, text);
 }
 

@@ -8,6 +8,7 @@
 
 #include "torchsmash/fail.h"
 #include "torchsmash/model/inference.h"
+#include "torchsmash/model/widened.h"
 #include "torchsmash/weights/matrix.h"
 #include "torchsmash/weights/observer.h"
 
@@ -17,7 +18,7 @@ namespace {
 namespace nn = torch::nn;
 using Kind = WeightUse::Kind;
 
-Usage other(std::string reason) { return {.remark = std::move(reason)}; }
+bool is_head_name(const std::string& name) { return ('.' + name).ends_with(".lm_head.weight"); }
 
 template <typename... Types>
 bool is_any(const nn::Module& module) {
@@ -47,16 +48,16 @@ std::optional<Usage> usage_by_type(const nn::Module& owner, int64_t rank) {
     return Usage{Role::kConvolution, 1, false};
   }
   if (renormalizes<nn::Embedding, nn::EmbeddingBag>(owner)) {
-    return other("max_norm rewrites it in every call");
+    return Usage::other("max_norm rewrites it in every call");
   }
   if (is_any<nn::Embedding, nn::EmbeddingBag>(owner)) return Usage{Role::kEmbedding};
   if (is_any<nn::MultiheadAttention>(owner)) {
-    return rank == 2 ? Usage{Role::kAttention} : other("a bias");
+    return rank == 2 ? Usage{Role::kAttention} : Usage::other("a bias");
   }
   if (is_any<nn::LSTM, nn::GRU, nn::RNN, nn::LSTMCell, nn::GRUCell, nn::RNNCell>(owner)) {
     return Usage{Role::kRecurrent};
   }
-  if (is_any<nn::LayerNorm>(owner)) return other("part of a norm");
+  if (is_any<nn::LayerNorm>(owner)) return Usage::other("part of a norm");
   return std::nullopt;
 }
 
@@ -78,14 +79,17 @@ struct Seen {
       as_layer = Usage{role, use.output_axis, use.fusable};
     } else if (as_layer->output_axis != use.output_axis) {
       as_layer->remark = "used along both axes; the second use reads it densely";
+    } else if (as_layer->role == Role::kEmbedding && use.kind == Kind::kProduct) {
+      as_layer->head = Head::kSeen;
     }
   }
 };
 
 Usage decide(const Layer& layer, const Seen& seen, bool probed) {
-  if (const std::string reason = why_not_compressed(layer); !reason.empty()) return other(reason);
+  if (const std::string reason = why_not_compressed(layer); !reason.empty())
+    return Usage::other(reason);
   if (!seen.writing_op.empty())
-    return other(fmt::format("{} writes to it or to a copy", seen.writing_op));
+    return Usage::other(fmt::format("{} writes to it or to a copy", seen.writing_op));
   std::optional<Usage> typed = usage_by_type(*layer.owner, layer.tensor().dim());
   if (seen.as_layer) {
     Usage usage = *seen.as_layer;
@@ -102,9 +106,9 @@ Usage decide(const Layer& layer, const Seen& seen, bool probed) {
     return *typed;
   }
   if (!seen.other_op.empty())
-    return other(fmt::format("read by {}, not as a layer", seen.other_op));
+    return Usage::other(fmt::format("read by {}, not as a layer", seen.other_op));
   const std::string_view doubt = probed ? "the data never reached it" : "no data shows its use";
-  if (layer.tensor().dim() > 2) return other(std::string(doubt));
+  if (layer.tensor().dim() > 2) return Usage::other(std::string(doubt));
   return {.role = Role::kLinear, .remark = fmt::format("taken as [out, in], since {}", doubt)};
 }
 
@@ -145,6 +149,15 @@ std::vector<int64_t> Layer::axes() const {
              : matrix_axes(tensor().dim(), usage.output_axis);
 }
 
+std::string Layer::path() const {
+  constexpr std::string_view kSuffix = ".weight";
+  const auto head = std::ranges::find_if(names, is_head_name);
+  const std::string& own = head != names.end()              ? *head
+                           : usage.role == Role::kEmbedding ? names.back()
+                                                            : name();
+  return own.ends_with(kSuffix) ? own.substr(0, own.size() - kSuffix.size()) : own;
+}
+
 std::vector<ModuleTensor> tensors_of(const Model& model) {
   return model.is_script() ? tensors_of(model.script()) : tensors_of(model.module());
 }
@@ -156,9 +169,7 @@ std::string never_compressed(const at::Tensor& tensor) {
 }
 
 bool is_named_as_head(const ModuleTensor& entry) {
-  return std::ranges::any_of(entry.names, [](const std::string& name) {
-    return ('.' + name).ends_with(".lm_head.weight");
-  });
+  return std::ranges::any_of(entry.names, is_head_name);
 }
 
 std::vector<Layer> find_layers(const Model& model, const DataModule& data) {
@@ -168,6 +179,7 @@ std::vector<Layer> find_layers(const Model& model, const DataModule& data) {
   for (ModuleTensor& entry : tensors_of(model.module())) layers.push_back({std::move(entry)});
   std::vector<Seen> seen(layers.size());
   if (!probes.empty()) {
+    const Widened widened(model, probes[0]);
     std::mutex mutex;  // The model may run branches on threads of its own.
     std::deque<ScopedObserver> observers;
     for (size_t i = 0; i < layers.size(); ++i) {
@@ -184,6 +196,7 @@ std::vector<Layer> find_layers(const Model& model, const DataModule& data) {
   }
   for (size_t i = 0; i < layers.size(); ++i) {
     layers[i].usage = decide(layers[i], seen[i], !probes.empty());
+    if (is_named_as_head(layers[i])) layers[i].usage.head = Head::kNamed;
   }
   return layers;
 }

@@ -10,13 +10,25 @@
 
 namespace torchsmash {
 
+/// Whether a weight gives a language model's logits, and how that is known.
+enum class Head {
+  kNo,
+  kNamed,  ///< By its name, in a module tree or a checkpoint. It gets more bits by default.
+  kSeen,   ///< It is both looked up and multiplied, or has that name in TorchScript.
+};
+
 /// What a tensor is used for.
 struct Usage {
   Role role = Role::kOther;
   int64_t output_axis = 0;
-  bool fusable = true;   ///< Whether a kernel will take it once it is packed.
-  std::string remark;    ///< For `kOther`, why it cannot be compressed; else what is in doubt.
-  bool is_head = false;  ///< TorchScript's graph shows that it gives a language model's logits.
+  bool fusable = true;  ///< Whether a kernel will take it once it is packed.
+  std::string remark;   ///< For `kOther`, why it cannot be compressed; else what is in doubt.
+  Head head = Head::kNo;
+
+  static Usage other(std::string reason) { return {.remark = std::move(reason)}; }
+
+  /// Whether it is never multiplied.
+  bool is_table() const { return role == Role::kEmbedding && head == Head::kNo; }
 };
 
 struct Layer : ModuleTensor {
@@ -24,6 +36,9 @@ struct Layer : ModuleTensor {
 
   /// For `CompressedWeight::axes`.
   std::vector<int64_t> axes() const;
+
+  /// The path of the module that multiplies by it, or else its own name.
+  std::string path() const;
 };
 
 std::vector<ModuleTensor> tensors_of(const Model& model);

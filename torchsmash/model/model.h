@@ -112,6 +112,9 @@ class Model {
   torch::nn::Module& module() const;
   torch::jit::Module script() const;
 
+  /// The TorchScript method that was named; empty for the default.
+  std::string method() const;
+
   /// The arguments of a TorchScript method. A module tree has no names for its own.
   std::vector<std::string> input_names() const;
 

@@ -9,8 +9,6 @@
 namespace torchsmash {
 namespace {
 
-Usage other(std::string reason) { return {.remark = std::move(reason)}; }
-
 Role role_of(GraphUses::Layer layer) {
   constexpr std::array kRoles = {Role::kLinear, Role::kConvolution, Role::kEmbedding,
                                  Role::kAttention, Role::kRecurrent};
@@ -22,33 +20,34 @@ Role role_of(GraphUses::Layer layer) {
 Usage usage_of_addend(const at::Tensor& tensor) {
   constexpr double kLeastMaskValue = 32;
   if (std::ranges::count_if(tensor.sizes(), [](int64_t size) { return size > 1; }) < 2)
-    return other("a bias");
+    return Usage::other("a bias");
   if (!is_packed(tensor) && dense(tensor).abs().max().item<double>() >= kLeastMaskValue)
-    return other("a mask or coordinates");
+    return Usage::other("a mask or coordinates");
   return {.role = Role::kEmbedding, .fusable = false};
 }
 
 Usage usage_of(const Layer& layer, const GraphUses* uses) {
   const at::Tensor& tensor = layer.tensor();
-  if (const std::string reason = never_compressed(tensor); !reason.empty()) return other(reason);
+  if (const std::string reason = never_compressed(tensor); !reason.empty())
+    return Usage::other(reason);
   if (!is_packed(tensor) && at::has_internal_overlap(tensor) == at::MemOverlap::Yes)
-    return other("an expanded view");
+    return Usage::other("an expanded view");
   if (uses == nullptr) {
-    if (!layer.is_parameter) return other("a buffer");
+    if (!layer.is_parameter) return Usage::other("a buffer");
     return {.role = tensor.dim() == 2 ? Role::kLinear : Role::kConvolution,
             .remark = "taken as [out, in], since no method reads it"};
   }
-  if (!uses->writing_op.empty()) return other(uses->writing_op + " writes to it");
+  if (!uses->writing_op.empty()) return Usage::other(uses->writing_op + " writes to it");
   if (uses->layer) {
     return {.role = role_of(*uses->layer),
             .output_axis = uses->output_axis,
             .fusable = uses->fusable,
             .remark =
                 uses->has_both_axes ? "used along both axes; the second use reads it densely" : "",
-            .is_head = uses->is_head || is_named_as_head(layer)};
+            .head = uses->is_head || is_named_as_head(layer) ? Head::kSeen : Head::kNo};
   }
   if (!uses->other_op.empty())
-    return other(fmt::format("read by {}, not as a layer", uses->other_op));
+    return Usage::other(fmt::format("read by {}, not as a layer", uses->other_op));
   return usage_of_addend(tensor);
 }
 
@@ -80,7 +79,8 @@ std::vector<Layer> find_script_layers(const jit::Module& module) {
     }
     layer.usage = usage_of(layer, merged ? &*merged : nullptr);
     if (is_pinned && layer.usage.role != Role::kOther) {
-      layer.usage = other("held by a dict, a tuple, an object or a module that pickles itself");
+      layer.usage =
+          Usage::other("held by a dict, a tuple, an object or a module that pickles itself");
     }
     // Freezing erases the difference, so a buffer that serves as a weight is one.
     layer.is_parameter = layer.is_parameter || layer.usage.role != Role::kOther;

@@ -85,6 +85,8 @@ jit::Module Model::script() const {
   return script_->module;
 }
 
+std::string Model::method() const { return is_script() ? script_->method : ""; }
+
 std::vector<std::string> Model::input_names() const {
   std::vector<std::string> names;
   if (!is_script()) return names;

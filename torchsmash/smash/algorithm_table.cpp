@@ -27,7 +27,8 @@ json parse_value(const Algorithm& algorithm, const Option& option, const json& v
   if (std::optional<json> plain = option.parse(value)) return *std::move(plain);
   std::string hint;
   for (const Option& other : algorithm.options) {
-    if (value.is_string() && other.default_value.is_string() && other.parse(value)) {
+    if (value.is_string() && other.default_value.is_string() && !other.is_path() &&
+        other.parse(value)) {
       hint = fmt::format("; did you mean {}={}?", other.name, value.get<std::string>());
     }
   }
@@ -39,8 +40,13 @@ json parse_value(const Algorithm& algorithm, const Option& option, const json& v
 
 const std::vector<Algorithm>& algorithm_table() {
   static const std::vector<Algorithm> table = {
-      compile_algorithm(), magnitude_algorithm(), random_algorithm(),
-      rtn_algorithm(),     half_algorithm(),
+      compile_algorithm(),     activation_sparsity_algorithm(),
+      magnitude_algorithm(),   random_algorithm(),
+      wanda_algorithm(),       awq_algorithm(),
+      smoothquant_algorithm(), hadamard_algorithm(),
+      sparsegpt_algorithm(),   rtn_algorithm(),
+      hqq_algorithm(),         gptq_algorithm(),
+      half_algorithm(),        static_activations_algorithm(),
   };
   return table;
 }
@@ -81,7 +87,11 @@ json parse_options(const Algorithm& algorithm, const json& given) {
 }
 
 json complete_options(const Algorithm& algorithm, json options) {
-  if (algorithm.imply != nullptr) algorithm.imply(options);
+  try {
+    if (algorithm.imply != nullptr) algorithm.imply(options);
+  } catch (const Error& error) {
+    fail("{}: {}", algorithm.name, error.what());
+  }
   for (const Option& option : algorithm.options) options.emplace(option.name, option.default_value);
   options.emplace(kTargets, json::object());
   return options;

@@ -1,12 +1,11 @@
 #include "torchsmash/smash/checkpoint.h"
 
 #include "torchsmash/fail.h"
-#include "torchsmash/smash/algorithm_table.h"
 #include "torchsmash/smash/compressor.h"
 #include "torchsmash/smash/file_weights.h"
 #include "torchsmash/smash/plan.h"
+#include "torchsmash/smash/recipe.h"
 #include "torchsmash/smash/weight_spool.h"
-#include "torchsmash/weights/repacking.h"
 
 namespace torchsmash {
 namespace {
@@ -19,8 +18,8 @@ bool is_computable(at::ScalarType type) {
 Usage usage_of(const ModelFile& file, const WeightReport& weight) {
   if (!is_computable(file.tensor_type(weight.name)))
     return {.remark = "not floats of 16 bits or more"};
-  if (weight.shape.size() < 2) return {.remark = "not a matrix"};
-  if (weight.elements() == 0) return {.remark = "empty"};
+  if (std::string reason = never_compressed(placeholder(weight.shape, at::kFloat)); !reason.empty())
+    return Usage::other(std::move(reason));
   if (weight.name.ends_with("bias")) return {.remark = "a bias"};
   if (weight.role != Role::kOther)
     return {.role = weight.role, .fusable = weight.kernel != kDenseKernel};
@@ -44,48 +43,65 @@ WeightRows with_checks(WeightRows rows) {
   return rows;
 }
 
+void check_config(const SmashConfig& config) {
+  if (!config.data().empty()) fail("a checkpoint has no forward to run, so it takes no data");
+  if (const SmashConfig::Step* step = rewriting_step(config))
+    fail("{} rewrites TorchScript's graphs, and a checkpoint has none", step->algorithm);
+  if (const SmashConfig::Step* step = calibrated_step(config))
+    fail("{} needs to run the model on data, and a checkpoint has no forward", step->algorithm);
+}
+
+Layer layer_of(const ModelFile& file, const WeightReport& weight) {
+  Layer layer;
+  layer.names = weight.tied;
+  layer.names.insert(layer.names.begin(), weight.name);
+  layer.is_parameter = true;
+  layer.usage = usage_of(file, weight);
+  if (is_named_as_head(layer)) layer.usage.head = Head::kNamed;
+  return layer;
+}
+
+/// A parameter that is only copied may hold infinity, but not NaN.
+void check_copied(const ModelFile& file, const std::string& name) {
+  const bool is_parameter = name.ends_with("weight") || name.ends_with("bias");
+  if (!is_parameter || file.has_parts(name) || !is_computable(file.tensor_type(name))) return;
+  file.reader().stream(name, [&](const at::Tensor& values) {
+    check_values(name, values, /*must_be_finite=*/false);
+  });
+}
+
 /// Updates `report`, which starts as that of the file, and returns which weights were compressed.
 std::vector<bool> compress(FileWeights& source, const SmashConfig& config, SmashReport& report,
                            WeightSpool* spool, const ProgressCallback& progress) {
-  if (!config.data().empty()) fail("a checkpoint has no forward to run, so it takes no data");
-  for (const SmashConfig::Step& step : config.steps()) {
-    if (find_algorithm(step.algorithm).rewrite != nullptr)
-      fail("{} rewrites TorchScript's graphs, and a checkpoint has none", step.algorithm);
-  }
+  check_config(config);
   const ModelFile& file = source.file();
-  std::vector<Layer> layers(report.weights.size());
-  std::vector<WeightRows> weights(layers.size());
-  for (size_t i = 0; i < layers.size(); ++i) {
-    WeightReport& weight = report.weights[i];
-    layers[i].names = weight.tied;
-    layers[i].names.insert(layers[i].names.begin(), weight.name);
-    layers[i].is_parameter = true;
-    layers[i].usage = usage_of(file, weight);
-    weight.role = layers[i].usage.role;
+  std::vector<Layer> layers;
+  std::vector<WeightRows> weights;
+  for (WeightReport& weight : report.weights) {
+    const Usage& usage = layers.emplace_back(layer_of(file, weight)).usage;
+    weight.role = usage.role;
     const bool is_open =
         weight.role != Role::kOther &&
-        (!file.has_parts(weight.name) || layout_of(file.read_weight(weight.name)).is_squeezed());
-    if (is_open) weights[i] = with_checks(source.rows_of(weight.name, weight.role));
+        (!file.has_parts(weight.name) || is_only_pruned(file.read_weight(weight.name)));
+    weights.push_back(is_open ? with_checks(source.rows_of(weight.name, weight.role))
+                              : WeightRows());
     if (!weight.algorithm.empty()) continue;
     weight.skipped = is_open                           ? "not in target_modules"
                      : file.is_compressed(weight.name) ? "packed already"
-                                                       : layers[i].usage.remark;
-  }
-  Compressor compressor(config, layers, weights);
-  for (size_t i = 0; i < layers.size(); ++i) {
-    const std::string& name = layers[i].name();
-    const bool is_parameter = name.ends_with("weight") || name.ends_with("bias");
-    if (compressor.takes(i) || !is_parameter || file.has_parts(name) ||
-        !is_computable(file.tensor_type(name)))
-      continue;
-    file.reader().stream(name, [&](const at::Tensor& values) {
-      check_values(name, values, /*must_be_finite=*/false);
-    });
+                                                       : usage.remark;
   }
   const auto sink = [&](size_t i, int64_t first, const CompressedWeight& piece) {
     if (spool != nullptr) spool->add(weights[i], first, piece);
   };
-  return compressor.run(report, sink, progress);
+  Compressor compressor(config, layers, weights, report, sink, progress);
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (!compressor.takes(i)) check_copied(file, layers[i].name());
+  }
+  compressor.compress_without_data();
+  compressor.finish();
+  std::vector<bool> compressed(layers.size());
+  for (size_t i = 0; i < layers.size(); ++i) compressed[i] = compressor.is_compressed(i);
+  return compressed;
 }
 
 /// Adds placeholders for a tensor that stays as it is.

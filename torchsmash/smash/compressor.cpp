@@ -3,94 +3,10 @@
 #include <algorithm>
 
 #include "torchsmash/fail.h"
-#include "torchsmash/model/selection.h"
-#include "torchsmash/smash/algorithm_table.h"
+#include "torchsmash/io/text.h"
 #include "torchsmash/smash/plan.h"
-#include "torchsmash/weights/bitmask.h"
-#include "torchsmash/weights/codes.h"
-#include "torchsmash/weights/sparse_encoding.h"
-#include "torchsmash/weights/stored_rows.h"
 
 namespace torchsmash {
-namespace {
-
-/// A bitmask of the elements that are not zero, and that the pruner, if there is one, keeps.
-at::Tensor find_kept(const WeightRows& weight, Pruner* pruner) {
-  at::Tensor kept = at::empty({weight.rows(), packed_bytes(weight.columns(), 1)}, at::kByte);
-  const int64_t multiple = pruner == nullptr ? 1 : pruner->row_multiple();
-  weight.for_each_stretch(multiple, [&](int64_t first, const at::Tensor& values) {
-    const at::Tensor flags = values.to(at::kBool);
-    if (pruner != nullptr) flags.logical_and_(pruner->keep(weight, first, values));
-    kept.narrow(0, first, values.size(0)).copy_(to_bitmask(flags));
-  });
-  return kept;
-}
-
-/// One way to store a weight, and the report of it.
-struct Attempt {
-  WeightReport report;
-  std::string remark;
-  std::string advice;
-  bool failed = false;  ///< `remark` says why.
-  bool is_sparse = false;
-  int bits = 0;
-};
-
-/// The kept elements of a weight, which can be stored with values of any kind.
-struct KeptWeight {
-  const WeightRows& weight;
-  at::Tensor kept;
-  Zeros zeros;
-
-  Attempt store(const WeightReport& before,
-                const std::function<Outcome(const at::Tensor&)>& quantize,
-                const std::function<void(int64_t, const CompressedWeight&)>& sink) const {
-    Attempt attempt{.report = before};
-    attempt.report.zeros = weight.elements() - count_bits(kept, weight.columns());
-    Encoding encoding;
-    int64_t bytes = 0;
-    int64_t resident_bytes = 0;
-    weight.for_each_stretch(1, [&](int64_t first, at::Tensor values) {
-      if (attempt.failed) return;
-      const at::Tensor kept_rows = kept.narrow(0, first, values.size(0));
-      if (zeros == Zeros::kPruned)
-        values = at::where(from_bitmask(kept_rows, weight.columns()), values, 0);
-      Outcome outcome = quantize(values);
-      attempt.failed = !outcome.weight;
-      if (!outcome.remark.empty()) attempt.remark = outcome.remark;
-      if (attempt.failed) return;
-      attempt.advice = outcome.advice;
-      // So many zeros are no accident, but were pruned and baked in.
-      const bool has_many = 100 * *attempt.report.zeros >= weight.elements();
-      if (first == 0)
-        encoding = smallest_encoding(*outcome.weight, kept, has_many ? Zeros::kPruned : zeros);
-      CompressedWeight piece = encode(*std::move(outcome.weight), kept_rows, encoding);
-      if (values.size(0) == weight.rows()) {
-        piece.shape = weight.shape;
-        piece.axes = weight.axes;
-      }
-      describe(piece, attempt.report);
-      attempt.report.bytes = bytes += attempt.report.bytes;
-      attempt.report.resident_bytes = resident_bytes += attempt.report.resident_bytes;
-      attempt.is_sparse = is_sparse(piece);
-      attempt.bits = piece.bits;
-      sink(first, piece);
-    });
-    if (zeros == Zeros::kIncidental && !attempt.is_sparse) attempt.report.zeros.reset();
-    return attempt;
-  }
-};
-
-Outcome keep_floats(const at::Tensor& matrix) {
-  return {float_weight(matrix), matrix.scalar_type() == at::kDouble ? "rounded to f32" : ""};
-}
-
-}  // namespace
-
-SmashConfig with_default_algorithm(SmashConfig config) {
-  if (config.steps().empty()) config.add("rtn", {{"bits", 8}});
-  return config;
-}
 
 void check_values(const std::string& name, const at::Tensor& values, bool must_be_finite) {
   if (values.numel() == 0) return;
@@ -103,140 +19,132 @@ void check_values(const std::string& name, const at::Tensor& values, bool must_b
 }
 
 Compressor::Compressor(const SmashConfig& config, const std::vector<Layer>& layers,
-                       const std::vector<WeightRows>& weights)
+                       const std::vector<WeightRows>& weights, SmashReport& report, Sink sink,
+                       ProgressCallback progress)
     : layers_(layers),
       weights_(weights),
+      report_(report),
+      sink_(std::move(sink)),
+      progress_(std::move(progress)),
       strict_(config.strict()),
-      pruners_(layers.size()),
-      quantizers_(layers.size()) {
-  for (const SmashConfig::Step& step : config.steps()) {
-    if (find_algorithm(step.algorithm).rewrite == nullptr) add_job(config, step);
-  }
+      assigned_(assign(config, layers, weights, jobs_)),
+      is_compressed_(layers.size()) {}
+
+Needs Compressor::needs(size_t index) const {
+  Needs most = Needs::kNothing;
+  for (const Job* job : assigned_[index].jobs) most = std::max(most, job->needs());
+  return layers_[index].usage.is_table() ? Needs::kNothing : most;
 }
 
-void Compressor::add_job(const SmashConfig& config, const SmashConfig::Step& step) {
-  Job& job = *jobs_.emplace_back(std::make_unique<Job>());
-  job.algorithm = &find_algorithm(step.algorithm);
-  job.options = complete_options(*job.algorithm, step.options);
-  const TargetModules targets = parse_targets(job.options.at("target_modules"));
-  job.has_include = !targets.include.empty() || !config.target_modules().include.empty();
-  const std::vector<bool> allowed = select(layers_, config.target_modules());
-  const std::vector<bool> chosen = select(layers_, targets);
-  const bool prunes = job.algorithm->make_pruner != nullptr;
-  std::vector<Job*>& taken_by = prunes ? pruners_ : quantizers_;
-  for (size_t i = 0; i < layers_.size(); ++i) {
-    if (!allowed[i] || !chosen[i] || !weights_[i].read) continue;
-    if (taken_by[i] != nullptr) {
-      fail("{} and {} would both {} '{}'; give them target_modules that do not overlap",
-           taken_by[i]->algorithm->name, job.algorithm->name, prunes ? "prune" : "compress",
-           layers_[i].name());
-    }
-    taken_by[i] = &job;
-    job.weights.push_back(&weights_[i]);
-  }
-  if (job.weights.empty()) {
-    fail(
-        "{} has nothing to compress: it is given no unquantized linear, convolution, embedding, "
-        "attention or recurrent weight",
-        job.algorithm->name);
-  }
-}
-
-std::string Compressor::algorithms_of(size_t index) const {
+std::string Compressor::algorithms_of(size_t index, bool quantizes) const {
   std::vector<std::string> names;
-  for (const Job* job : {pruners_[index], quantizers_[index]}) {
-    if (job != nullptr) names.push_back(job->algorithm->name);
+  for (const Job* job : assigned_[index].jobs) {
+    if (quantizes || job->algorithm->stage <= Stage::kPrune) names.push_back(job->algorithm->name);
   }
   return fmt::format("{}", fmt::join(names, "+"));
 }
 
-bool Compressor::compress(size_t index, WeightReport& weight, const Sink& sink) const {
-  const Job* pruner = pruners_[index];
-  const Job* quantizer = quantizers_[index];
-  const WeightRows& rows = weights_[index];
-  const Usage& usage = layers_[index].usage;
-  const KeptWeight kept{rows, find_kept(rows, pruner == nullptr ? nullptr : pruner->pruner.get()),
-                        pruner != nullptr || rows.is_pruned ? Zeros::kPruned : Zeros::kIncidental};
-  const auto to_sink = std::bind_front(sink, index);
-  Attempt attempt;
-  std::string applied = algorithms_of(index);
-  if (quantizer != nullptr) {
-    const bool is_default_head =
-        !quantizer->has_include && !usage.is_head && is_named_as_head(layers_[index]);
-    const auto quantize = [&](const at::Tensor& matrix) {
-      return quantizer->algorithm->compress({matrix, is_default_head}, quantizer->options);
-    };
-    attempt = kept.store(weight, quantize, to_sink);
-    if (!attempt.failed && attempt.report.bytes >= weight.bytes) {
+/// With the quantizer if that makes the weight smaller, and else with what can go without it.
+WeightPipeline::Attempt Compressor::best_attempt(size_t index, const LayerInputs* inputs) const {
+  const Assignment& assigned = assigned_[index];
+  const WeightReport& before = report_.weights[index];
+  const WeightPipeline pipeline(index, layers_[index], weights_[index], assigned, inputs);
+  const auto attempt_with = [&](bool quantizes) {
+    WeightPipeline::Attempt attempt =
+        pipeline.store(before, quantizes, std::bind_front(sink_, index));
+    attempt.report.algorithm +=
+        (before.algorithm.empty() ? "" : "+") + algorithms_of(index, quantizes);
+    return attempt;
+  };
+  std::string reason;
+  if (assigned.quantizer() != nullptr) {
+    WeightPipeline::Attempt attempt = attempt_with(true);
+    if (!attempt.failed && attempt.report.bytes >= before.bytes) {
       attempt.failed = true;
       attempt.remark =
-          fmt::format("{} would be no smaller than {}", attempt.report.format, weight.format);
+          fmt::format("{} would be no smaller than {}", attempt.report.format, before.format);
     }
+    if (!attempt.failed || algorithms_of(index, false).empty()) return attempt;
+    reason = attempt.remark;
   }
-  if (pruner != nullptr && (quantizer == nullptr || attempt.failed)) {
-    const std::string reason = attempt.remark;
-    attempt = kept.store(weight, keep_floats, to_sink);
-    append(attempt.remark, reason);
-    if (!attempt.is_sparse) attempt.advice = "it has too few zeros to get smaller";
-    applied = pruner->algorithm->name;
+  WeightPipeline::Attempt attempt = attempt_with(false);
+  append(attempt.remark, reason);
+  if (assigned.at(Stage::kPrune) == nullptr) {
+    attempt.failed = attempt.is_linear;  // It got no threshold.
+  } else if (!attempt.is_sparse) {
+    attempt.advice = "it has too few zeros to get smaller";
   }
+  return attempt;
+}
+
+void Compressor::record(size_t index, WeightPipeline::Attempt attempt) {
+  constexpr const char* kHeadAdvice = "an output layer can lose much below 8 bits";
+  const Usage& usage = layers_[index].usage;
+  WeightReport& weight = report_.weights[index];
   std::string remark = attempt.failed ? "" : usage.remark;
   append(remark, attempt.remark);
   if (strict_ && !remark.empty()) fail("{}, which strict does not allow", remark);
   if (attempt.failed) {
     weight.skipped = remark;
-    return false;
+    return;
   }
+  is_compressed_[index] = true;
   weight = std::move(attempt.report);
-  weight.algorithm += (weight.algorithm.empty() ? "" : "+") + applied;
   weight.skipped.clear();
   weight.remark = remark;
   append(weight.remark, attempt.advice);
-  if (pruner != nullptr && weight.zeros == weight.elements())
+  if (assigned_[index].at(Stage::kPrune) != nullptr && weight.zeros == weight.elements())
     append(weight.remark, "nothing is left of it");
-  if (usage.is_head && attempt.bits < 8) append(weight.remark, kHeadAdvice);
   if (!usage.fusable) weight.kernel = kDenseKernel;
-  return true;
+  const Job* quantizer = assigned_[index].quantizer();
+  if (usage.head == Head::kNo || attempt.bits >= 8 || quantizer->given.contains("head_bits"))
+    return;
+  if (usage.head == Head::kNamed && quantizer->has_include) return;
+  append(weight.remark, kHeadAdvice);
+  report_.warnings.push_back(fmt::format(
+      "'{}' gives the logits, and {}; measure that, or give it 8 bits", weight.name, kHeadAdvice));
 }
 
-std::vector<bool> Compressor::run(SmashReport& report, const Sink& sink,
-                                  const ProgressCallback& progress) {
-  for (const auto& job : jobs_) {
-    if (job->algorithm->make_pruner == nullptr) continue;
-    job->pruner = job->algorithm->make_pruner(job->weights, job->options, progress);
+void Compressor::compress(size_t index, const LayerInputs* inputs) {
+  try {
+    record(index, best_attempt(index, inputs));
+  } catch (const Error& error) {
+    throw Error(error.kind(), fmt::format("{} cannot compress '{}': {}", algorithms_of(index, true),
+                                          weights_[index].name, error.what()));
   }
-  Progress done{.stage = "Compressing"};
-  for (size_t i = 0; i < weights_.size(); ++i) done.total += takes(i) ? weights_[i].elements() : 0;
+  done_.done += weights_[index].elements();
+  if (progress_) progress_(done_);
+}
+
+void Compressor::compress_without_data() {
+  for (Job& job : jobs_) {
+    if (job.algorithm->make_pruner != nullptr)
+      job.pruner = job.algorithm->make_pruner(job.weights, job.options, progress_);
+  }
+  for (size_t i = 0; i < weights_.size(); ++i) done_.total += takes(i) ? weights_[i].elements() : 0;
+  if (progress_ && !jobs_.empty()) progress_(done_);
   // Where a pruner runs, the sparsity should be its own, and not that of some table's unused rows.
-  const bool prunes = std::ranges::count(pruners_, nullptr) < std::ssize(pruners_);
-  std::vector<bool> compressed(weights_.size());
+  const bool prunes = std::ranges::any_of(
+      jobs_, [](const Job& job) { return job.algorithm->stage == Stage::kPrune; });
   for (size_t i = 0; i < weights_.size(); ++i) {
-    WeightReport& weight = report.weights[i];
-    const bool counts_zeros =
-        !prunes || pruners_[i] != nullptr || (weight.zeros && !weight.algorithm.empty());
-    if (!counts_zeros) weight.zeros.reset();
-    if (!takes(i)) continue;
-    if (progress) progress(done);
-    try {
-      compressed[i] = compress(i, weight, sink);
-      if (weight.remark.find(kHeadAdvice) != std::string::npos) {
-        report.warnings.push_back(
-            fmt::format("'{}' gives the logits, and {}; measure that, or give it 8 bits",
-                        weight.name, kHeadAdvice));
-      }
-      if (!counts_zeros) weight.zeros.reset();
-    } catch (const Error& error) {
-      throw Error(error.kind(), fmt::format("{} cannot compress '{}': {}", algorithms_of(i),
-                                            weights_[i].name, error.what()));
-    }
-    done.done += weights_[i].elements();
+    const WeightReport& weight = report_.weights[i];
+    counts_zeros_.push_back(!prunes || assigned_[i].at(Stage::kPrune) != nullptr ||
+                            (weight.zeros && !weight.algorithm.empty()));
+    if (takes(i) && needs(i) == Needs::kNothing) compress(i, nullptr);
   }
-  if (progress) progress(done);
-  if (!jobs_.empty() && std::ranges::count(compressed, true) == 0) {
-    const WeightReport& first = report[jobs_.front()->weights.front()->name];
+}
+
+void Compressor::finish() {
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    WeightReport& weight = report_.weights[i];
+    if (!counts_zeros_[i]) weight.zeros.reset();
+    if (!takes(i) && weight.algorithm.empty() && !assigned_[i].passed_over.empty())
+      weight.skipped = assigned_[i].passed_over;
+  }
+  if (!jobs_.empty() && std::ranges::count(is_compressed_, true) == 0) {
+    const WeightReport& first = report_[jobs_.front().weights.front()->name];
     fail("nothing was compressed; '{}', for one, was skipped: {}", first.name, first.skipped);
   }
-  return compressed;
 }
 
 }  // namespace torchsmash

@@ -8,9 +8,19 @@
 #include "torchsmash/smash/file_weights.h"
 #include "torchsmash/smash/plan.h"
 #include "torchsmash/weights/matrix.h"
+#include "torchsmash/weights/tensor_internals.h"
 
 namespace torchsmash {
 namespace {
+
+/// Input scales and a rotation are folded into the values. The other parts cannot be.
+void check_expressible(const std::string& name, const PackedWeight& weight) {
+  if (weight.is_linear()) return;
+  fail("'{}' has {}, which plain float weights cannot express", name,
+       weight.transform().thresholds.defined() ? "input thresholds"
+       : weight.transform().range.bits > 0     ? "a fixed input range"
+                                               : "a corrected bias");
+}
 
 std::map<std::string, std::string> metadata_of(const ModelFile& file, const SmashReport& report) {
   std::map<std::string, std::string> metadata = file.foreign_metadata();
@@ -44,6 +54,8 @@ CheckpointResult export_script(const std::filesystem::path& input,
   torch::jit::ExtraFilesMap extra_files;
   const torch::jit::Module module = load_torchscript(input, extra_files);
   for (const ModuleTensor& entry : tensors_of(module)) {
+    if (is_packed(entry.tensor()))
+      check_expressible(entry.name(), *source_of(entry.tensor())->packed);
     for (const at::Tensor& holder : entry.holders) unpack(holder);
   }
   save_torchscript(module, output, Flavor::kPortable, extra_files);
@@ -76,6 +88,7 @@ CheckpointResult export_float(const std::filesystem::path& input,
       done.done += values.numel();
       if (progress) progress(done);
     };
+    if (file.has_parts(name)) check_expressible(name, source.packed(name));
     file.has_parts(name) ? stream_values(source.rows_of(name), counted)
                          : file.reader().stream(name, counted);
   });

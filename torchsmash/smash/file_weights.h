@@ -21,9 +21,10 @@ class FileWeights {
   /// For a float tensor with two or more axes, and elements. This object must outlive the result.
   WeightRows rows_of(const std::string& name, Role role = Role::kOther);
 
- private:
+  /// For a weight with parts. Valid until another one is read.
   const PackedWeight& packed(const std::string& name);
 
+ private:
   ModelFile file_;
   std::string held_name_;
   std::unique_ptr<PackedWeight> held_;

@@ -6,7 +6,6 @@
 #include "torchsmash/model/draft.h"
 #include "torchsmash/smash/staged.h"
 #include "torchsmash/weights/packed_weight.h"
-#include "torchsmash/weights/repacking.h"
 #include "torchsmash/weights/stored_rows.h"
 
 namespace torchsmash {
@@ -73,7 +72,7 @@ void apply_plan(const Attachments& attachments, SmashReport& report) {
 void describe(const CompressedWeight& compressed, WeightReport& weight) {
   weight.format = compressed.format();
   weight.bytes = compressed.bytes();
-  weight.resident_bytes = layout_of(compressed).total_bytes();
+  weight.resident_bytes = resident_bytes_of(compressed);
   if (weight.kernel != kDenseKernel) weight.kernel = kernel_for(compressed);
   // An algorithm has counted them, before rounding.
   if (!weight.zeros && weight.algorithm.empty() && is_sparse(compressed))
@@ -81,9 +80,9 @@ void describe(const CompressedWeight& compressed, WeightReport& weight) {
 }
 
 void describe(at::ScalarType type, WeightReport& weight) {
-  weight.format =
-      normalized(c10::isQIntType(type) || c10::isComplexType(type) ? c10::toString(type)
-                                                                   : safetensors_name(type));
+  const bool is_unnamed =
+      c10::isQIntType(type) || (c10::isComplexType(type) && type != at::kComplexFloat);
+  weight.format = normalized(is_unnamed ? c10::toString(type) : safetensors_name(type));
   weight.bytes = weight.elements() * static_cast<int64_t>(c10::elementSize(type));
   weight.resident_bytes = weight.bytes;
   weight.kernel.clear();
@@ -94,10 +93,6 @@ void describe_sparse_tensor(const CompressedWeight& stored, WeightReport& weight
   weight.format = stored.format();
   weight.bytes = stored.bytes();
   weight.zeros = count_holes(stored);
-}
-
-void append(std::string& remarks, const std::string& remark) {
-  remarks += remarks.empty() || remark.empty() ? remark : "; " + remark;
 }
 
 SmashReport inspect(const std::filesystem::path& path) {

@@ -32,7 +32,4 @@ void describe_sparse_tensor(const CompressedWeight& stored, WeightReport& weight
 
 SmashReport inspect(const ModelFile& file);
 
-/// Adds a remark to a list of them. Either may be empty.
-void append(std::string& remarks, const std::string& remark);
-
 }  // namespace torchsmash

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 
+#include "torchsmash/calibration/calibrate.h"
 #include "torchsmash/fail.h"
+#include "torchsmash/io/text.h"
 #include "torchsmash/model/draft.h"
 #include "torchsmash/runtime/serialization.h"
 #include "torchsmash/smash/algorithm_table.h"
 #include "torchsmash/smash/compressor.h"
 #include "torchsmash/smash/plan.h"
+#include "torchsmash/smash/recipe.h"
 #include "torchsmash/smash/staged.h"
 #include "torchsmash/weights/matrix.h"
 #include "torchsmash/weights/tensor_internals.h"
@@ -34,28 +37,50 @@ WeightRows rows_of(const Layer& layer) {
                   .axes = layer.axes(),
                   .rows_at_once = tensor.size(layer.axes()[0]),
                   .is_pruned = source != nullptr && (source->mask.defined() || is_packed(tensor))};
-  rows.read = [tensor, axes = rows.axes](int64_t begin, int64_t end) {
-    return to_matrix(dense(tensor).detach(), axes).slice(0, begin, end);
+  // Calibration may widen the tensor for a while.
+  rows.read = [tensor, axes = rows.axes, type = tensor.scalar_type()](int64_t begin, int64_t end) {
+    return to_matrix(dense(tensor).detach().to(type), axes).slice(0, begin, end);
   };
   return rows;
 }
 
 Draft draft_of(const Model& model, const SmashConfig& config) {
-  for (const SmashConfig::Step& step : config.steps()) {
-    const Algorithm& algorithm = find_algorithm(step.algorithm);
-    if (algorithm.rewrite == nullptr) continue;
-    if (!model.is_script())
-      fail("{} rewrites TorchScript's graphs, and a module tree has none", algorithm.name);
-    const at::NoGradGuard no_grad;
-    return Draft(model, [&](const jit::Module& copy) {
-      return algorithm.rewrite(copy, complete_options(algorithm, step.options));
-    });
+  const SmashConfig::Step* step = rewriting_step(config);
+  if (step == nullptr) return Draft(model);
+  const Algorithm& algorithm = find_algorithm(step->algorithm);
+  if (!model.is_script())
+    fail("{} rewrites TorchScript's graphs, and a module tree has none", algorithm.name);
+  const at::NoGradGuard no_grad;
+  return Draft(model, [&](const jit::Module& copy) {
+    return algorithm.rewrite(copy, complete_options(algorithm, step->options));
+  });
+}
+
+void compress_with_data(const Model& model, const DataModule& data, Compressor& compressor,
+                        Staged& staged) {
+  const auto result_of = [&](size_t i) {
+    return compressor.is_compressed(i) ? staged.packed[i] : nullptr;
+  };
+  Calibration calibration{.compress = [&](size_t i, const LayerInputs& inputs) {
+    compressor.compress(i, &inputs);
+    return result_of(i);
+  }};
+  for (size_t i = 0; i < staged.layers.size(); ++i) {
+    calibration.is_wanted.push_back(compressor.needs(i) != Needs::kNothing);
+    calibration.stand_ins.push_back(result_of(i));
+    calibration.with_reference =
+        calibration.with_reference || compressor.needs(i) == Needs::kReference;
   }
-  return Draft(model);
+  if (std::ranges::count(calibration.is_wanted, true) == 0) return;
+  std::ranges::move(calibrate(model, staged.layers, data, std::move(calibration)),
+                    std::back_inserter(staged.report.warnings));
 }
 
 Staged stage(const Model& original, const Draft& draft, const SmashConfig& config,
              const ProgressCallback& progress) {
+  if (const SmashConfig::Step* step = calibrated_step(config);
+      step != nullptr && config.data().empty())
+    fail("{} needs calibration data; give it with add_data, or with --data", step->algorithm);
   const at::NoGradGuard no_grad;
   Staged staged(draft.model(), find_layers(draft.model(), config.data()));
   staged.report.warnings = original.warnings();
@@ -64,17 +89,19 @@ Staged stage(const Model& original, const Draft& draft, const SmashConfig& confi
   for (size_t i = 0; i < layers.size(); ++i) {
     if (staged.is_open(i)) weights[i] = rows_of(layers[i]);
   }
-  Compressor compressor(config, layers, weights);
-  for (size_t i = 0; i < layers.size(); ++i) check_layer(layers[i], compressor.takes(i));
   const auto pack_whole = [&](size_t i, int64_t, const CompressedWeight& whole) {
     staged.packed[i] = std::make_shared<const PackedWeight>(whole);
   };
-  const std::vector<bool> compressed = compressor.run(staged.report, pack_whole, progress);
+  Compressor compressor(config, layers, weights, staged.report, pack_whole, progress);
+  for (size_t i = 0; i < layers.size(); ++i) check_layer(layers[i], compressor.takes(i));
+  compressor.compress_without_data();
+  compress_with_data(draft.model(), config.data(), compressor, staged);
+  compressor.finish();
   for (size_t i = 0; i < layers.size(); ++i) {
-    if (!compressed[i]) {
+    if (!compressor.is_compressed(i)) {
       staged.packed[i] = nullptr;
-    } else if (!config.contains("compile") && shares_storage(layers[i])) {
-      // After compile, what shares it is the module that is about to be replaced.
+    } else if (rewriting_step(config) == nullptr && shares_storage(layers[i])) {
+      // After a rewrite, what shares it is the module that is about to be replaced.
       append(staged.report.weights[i].remark,
              "a view or an autograd graph still holds its float values");
     }

@@ -44,7 +44,7 @@ std::vector<size_t> script_tables(const SparseQuantizeOptions& options, Staged& 
   for (size_t i = 0; i < staged.layers.size(); ++i) {
     if (!staged.is_open(i)) continue;
     const Usage& usage = staged.layers[i].usage;
-    if (usage.role == Role::kEmbedding && usage.fusable && !usage.is_head) tables.push_back(i);
+    if (usage.is_table() && usage.fusable) tables.push_back(i);
     staged.report.weights[i].skipped = "not an embedding table alone";
   }
   if (tables.empty()) fail("the model has no uncompressed table that it only looks up");

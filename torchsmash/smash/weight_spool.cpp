@@ -11,8 +11,8 @@ void WeightSpool::add(const WeightRows& weight, int64_t first, const CompressedW
   outline.shape = weight.shape;
   outline.axes = weight.axes;
   for (const Part& part : kParts) {
-    // The codebook is the same for all rows, and small enough to stay in the outline.
-    if (!(piece.*part.tensor).defined() || part.tensor == &CompressedWeight::codebook) continue;
+    // What is the same for all rows is small enough to stay in the outline.
+    if (!(piece.*part.tensor).defined() || !part.runs_along_rows) continue;
     const at::Tensor values = (piece.*part.tensor).contiguous();
     const int64_t offset =
         scratch_.append({static_cast<const std::byte*>(values.const_data_ptr()), values.nbytes()});

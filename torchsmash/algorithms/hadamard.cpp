@@ -1,0 +1,60 @@
+// A randomized Hadamard rotation, as in QuIP# and QuaRot, by blocks.
+#include <bit>
+#include <numeric>
+#include <random>
+
+#include "torchsmash/algorithms/rounding_options.h"
+#include "torchsmash/fail.h"
+#include "torchsmash/io/text.h"
+
+namespace torchsmash {
+namespace {
+
+using nlohmann::json;
+
+void imply(json& options) {
+  if (!std::has_single_bit(options.value("block", uint64_t{2})))
+    fail("block must be a power of two, not {}", options["block"].dump());
+}
+
+/// Without them, inputs that are all positive would pile up in one channel of each block.
+at::Tensor random_signs(int64_t count) {
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): all rows of a weight must get the same signs.
+  std::mt19937 random(0);
+  std::vector<float> signs(count);
+  for (float& sign : signs) sign = random() % 2 == 0 ? 1 : -1;
+  return at::tensor(signs);
+}
+
+void rotate(WeightWork& work, const json& options) {
+  const int64_t block = std::gcd(work.channels, options.at("block").get<int64_t>());
+  if (work.will_be_pruned || block == 1) {
+    append(work.advice, block == 1 ? "not rotated, as its input channels are odd in number"
+                                   : "not rotated, which would fill in its zeros");
+    return;
+  }
+  work.scale_inputs(random_signs(work.channels));
+  work.transform.rotation = block;
+  work.importance.reset();
+}
+
+}  // namespace
+
+json Hadamard::to_json() const {
+  json options = {{"target_modules", targets_json(target_modules)}};
+  set_if_given(options, "block", block);
+  return options;
+}
+
+Algorithm hadamard_algorithm() {
+  return {
+      .name = Hadamard::kName,
+      .summary =
+          "Rotates weights and inputs ahead of a quantizer, which spreads outliers; needs no data.",
+      .stage = Stage::kRotate,
+      .options = {{"block", 128, "the most channels that mix; a power of two", {}, 2, 4096}},
+      .imply = imply,
+      .apply = rotate};
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,67 @@
+// Half-quadratic quantization (Badri and Shaji 2023), with its published settings.
+#include <cmath>
+
+#include "torchsmash/algorithms/code_writer.h"
+#include "torchsmash/algorithms/rounding_options.h"
+
+namespace torchsmash {
+namespace {
+
+constexpr int kRounds = 20;
+constexpr float kNorm = 0.7F;
+constexpr float kFirstPenalty = 10;
+constexpr float kPenaltyGrowth = 1.01F;
+
+/// Keeps the scale, and moves the offset so as to lower the errors' 0.7-norm, which outliers sway
+/// less than they do the squares.
+GroupLevels fit_offset(GroupLevels levels, std::span<const float> values, float highest) {
+  if (!std::isnormal(levels.scale)) return levels;
+  const float inverse = 1 / levels.scale;
+  GroupLevels best = levels;
+  float least = INFINITY;
+  float penalty = kFirstPenalty;
+  for (int round = 0; round < kRounds; ++round, penalty *= kPenaltyGrowth) {
+    const float least_outlier = std::pow(penalty, 1 / (kNorm - 2));
+    float total = 0;
+    float pull = 0;
+    for (const float value : values) {
+      constexpr float kRounder = 0x1.8p23F;
+      const float code =
+          std::clamp((value - levels.offset) * inverse, 0.0F, highest) + kRounder - kRounder;
+      const float error = value - (levels.scale * code + levels.offset);
+      const float size = std::abs(error);
+      total += size;
+      // What the shrinkage takes from the error is all that pulls on the offset.
+      pull +=
+          size <= least_outlier ? error : std::copysign(std::pow(size, kNorm - 1) / penalty, error);
+    }
+    if (total >= least) break;
+    least = total;
+    best = levels;
+    levels.offset += pull / static_cast<float>(values.size());
+  }
+  return best;
+}
+
+void optimize(WeightWork& work, const nlohmann::json& /*options*/) {
+  const CodeFormat& format = work.rounding->format;
+  const auto highest = static_cast<float>((1 << format.bits) - 1);
+  work.weight = round_by_groups(
+      work.matrix(), format, [highest](const CodeWriter& writer, auto values, int64_t) {
+        return writer.stored(fit_offset(writer.spanning(values), values, highest));
+      });
+}
+
+}  // namespace
+
+nlohmann::json Hqq::to_json() const { return size_json(*this); }
+
+Algorithm hqq_algorithm() {
+  return {.name = Hqq::kName,
+          .summary = "Rounds with a float offset for each group, fitted robustly; needs no data.",
+          .options = size_options(4, 64),
+          .rounding = rounding_of,
+          .apply = optimize};
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,175 @@
+#include <cmath>
+
+#include "torchsmash/algorithms/rounding_options.h"
+#include "torchsmash/calibration/threshold_search.h"
+#include "torchsmash/fail.h"
+#include "torchsmash/io/text.h"
+
+namespace torchsmash {
+namespace {
+
+using nlohmann::json;
+
+/// It holds zero.
+struct Interval {
+  double low = 0;
+  double high = 0;
+};
+
+bool reads_file(const json& options) { return !options.value("maxima", "").empty(); }
+
+void imply(json& options) {
+  if (options.contains("percentile")) options.emplace("method", "percentile");
+  if (options.contains("percentile") && options["method"] != "percentile")
+    fail("percentile is for method=percentile, not {}", options["method"].get<std::string>());
+  if (!reads_file(options)) return;
+  options.emplace("method", "max");
+  options.emplace("bias_correction", false);
+  if (options["method"] != "max")
+    fail("maxima means method=max, not {}", options["method"].get<std::string>());
+}
+
+Needs needs(const json& options) {
+  return reads_file(options) && !options.at("bias_correction").get<bool>() ? Needs::kNothing
+                                                                           : Needs::kInputs;
+}
+
+InputRange range_over(Interval interval, int bits) {
+  const int highest = (1 << bits) - 1;
+  const double step = (interval.high - interval.low) / highest;
+  const int zero_point = step > 0 ? static_cast<int>(std::lrint(-interval.low / step)) : 0;
+  return {bits, static_cast<float>(step), zero_point};
+}
+
+Interval extremes_of(const LayerInputs& inputs) {
+  Interval all;
+  inputs.for_each_vector([&](const at::Tensor& vectors) {
+    const auto [low, high] = vectors.aminmax();
+    all = {std::min(all.low, low.item<double>()), std::max(all.high, high.item<double>())};
+  });
+  return all;
+}
+
+Interval by_percentile(const LayerInputs& inputs, Interval all, double percentile) {
+  ThresholdSearch search(percentile / 100, /*per_channel=*/false);
+  do {
+    inputs.for_each_vector([&](const at::Tensor& vectors) { search.add(vectors); });
+  } while (search.end_pass());
+  const auto bound = search.result().item<double>();
+  return bound > 0 ? Interval{std::max(all.low, -bound), std::min(all.high, bound)} : all;
+}
+
+/// Draws in both ends together, and then each alone, for the least squared error on a histogram.
+Interval by_squared_error(const LayerInputs& inputs, Interval all, int bits) {
+  constexpr int kBins = 8192;
+  constexpr int kTrials = 64;
+  constexpr double kShrinkage = 0.93;
+  const at::Tensor counts = at::zeros({kBins}, at::kDouble);
+  inputs.for_each_vector(
+      [&](const at::Tensor& vectors) { counts.add_(vectors.histc(kBins, all.low, all.high)); });
+  const double width = (all.high - all.low) / kBins;
+  const at::Tensor centers = (at::arange(kBins, at::kDouble) + 0.5) * width + all.low;
+
+  Interval best = all;
+  double least = INFINITY;
+  for (const auto& [moves_low, moves_high] :
+       {std::pair(true, true), {true, false}, {false, true}}) {
+    for (int trial = 0; trial < kTrials; ++trial) {
+      const double share = std::pow(kShrinkage, trial);
+      const Interval tried = {moves_low ? all.low * share : best.low,
+                              moves_high ? all.high * share : best.high};
+      const InputRange range = range_over(tried, bits);
+      const at::Tensor levels = (centers / range.step)
+                                    .round()
+                                    .clamp(-range.zero_point, (1 << bits) - 1 - range.zero_point);
+      const auto error = (levels * range.step - centers).square().dot(counts).item<double>();
+      if (error < least) std::tie(least, best) = std::pair(error, tried);
+    }
+  }
+  return best;
+}
+
+std::optional<InputRange> range_from_data(WeightWork& work, const json& options) {
+  const LayerInputs* plain = work.usable_inputs("its inputs have no fixed range");
+  if (plain == nullptr) return std::nullopt;
+  const LayerInputs inputs = plain->through(work.transform);
+  const auto bits = options.at("bits").get<int>();
+  const Interval all = extremes_of(inputs);
+  if (options.at("method") == "max" || !std::isnormal(range_over(all, bits).step))
+    return range_over(all, bits);
+  return range_over(options.at("method") == "mse"
+                        ? by_squared_error(inputs, all, bits)
+                        : by_percentile(inputs, all, options.at("percentile").get<double>()),
+                    bits);
+}
+
+/// The maxima have no sign, so the range is symmetric.
+std::optional<InputRange> range_from_file(WeightWork& work, const json& options) {
+  if (work.transform.rotation > 0)
+    fail("the maxima are of inputs that were not rotated; give data in their place");
+  if (!work.collected.defined()) {
+    append(work.remark, "the file has no maximum for it");
+    return std::nullopt;
+  }
+  const at::Tensor maxima =
+      work.collected.numel() == 1 ? work.collected.expand({work.channels}) : work.collected;
+  const int middle = 1 << (options.at("bits").get<int>() - 1);
+  return InputRange{options.at("bits").get<int>(),
+                    work.transform.mix(maxima).max().item<float>() / static_cast<float>(middle - 1),
+                    middle};
+}
+
+/// What the float layer gives on average, less what the compressed one does.
+at::Tensor mean_error(const WeightWork& work, const LayerInputs& inputs) {
+  const LayerInputs::Moments moments = inputs.through(work.transform).moments();
+  const auto mean_output = [](const at::Tensor& matrix, const at::Tensor& mean) {
+    return (matrix.to(at::kDouble) * for_each_row(mean, matrix.size(0))).sum(1);
+  };
+  const at::Tensor rounded = work.weight->dequantize();
+  const at::Tensor stored = work.kept.defined() ? rounded * work.kept : rounded;
+  return (mean_output(work.original, moments.reference_mean) - mean_output(stored, moments.mean))
+      .to(at::kFloat);
+}
+
+void fix_range(WeightWork& work, const json& options) {
+  const std::optional<InputRange> range =
+      (reads_file(options) ? range_from_file : range_from_data)(work, options);
+  if (!range) return;
+  if (!std::isnormal(range->step))
+    return append(work.remark, "its inputs were all zero, so they have no fixed range");
+  work.transform.range = *range;
+  if (!options.at("bias_correction").get<bool>()) return;
+  if (const LayerInputs* inputs = work.usable_inputs("its bias is not corrected"))
+    work.output_bias = mean_error(work, *inputs).nan_to_num(0, 0, 0);
+}
+
+}  // namespace
+
+json StaticActivations::to_json() const {
+  constexpr std::array kMethods = {"max", "percentile", "mse"};
+  json options = {{"target_modules", targets_json(target_modules)}};
+  set_if_given(options, "bits", bits);
+  if (method) options["method"] = kMethods.at(static_cast<size_t>(*method));
+  set_if_given(options, "percentile", percentile);
+  set_if_given(options, "bias_correction", bias_correction);
+  if (!maxima.empty()) options["maxima"] = maxima.string();
+  return options;
+}
+
+Algorithm static_activations_algorithm() {
+  return {.name = StaticActivations::kName,
+          .summary = "Rounds the inputs of quantized layers to a calibrated range.",
+          .stage = Stage::kRange,
+          .options = {{"bits", 8, "bits in an input", {}, 2, 8},
+                      {"method", "mse", "how the range is chosen", {"max", "percentile", "mse"}},
+                      {"percentile", 99.99, "of the magnitudes, for that method", {}, 50, 100},
+                      {"bias_correction", true, "keeps the mean of each output"},
+                      {"maxima", "", "from collect, in place of data"}},
+          .imply = imply,
+          .needs = needs,
+          .file_option = "maxima",
+          .takes_inner_layers_only = true,
+          .apply = fix_range};
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,39 @@
+#include "torchsmash/algorithms/weight_work.h"
+
+#include <ATen/ATen.h>
+
+#include "torchsmash/fail.h"
+#include "torchsmash/io/text.h"
+
+namespace torchsmash {
+
+at::Tensor WeightWork::matrix() const {
+  at::Tensor values = repaired.defined() ? repaired : original;
+  if (kept.defined()) values = at::where(kept, values, 0);
+  if (!transform.scales.defined() && transform.rotation == 0) return values;
+  return transform.unfold(values.to(at::kFloat));
+}
+
+const LayerInputs* WeightWork::usable_inputs(std::string_view consequence) {
+  if (!inputs) return nullptr;
+  if (!inputs->empty()) return &*inputs;
+  append(remark, fmt::format("the data gave it no usable input, so {}", consequence));
+  return nullptr;
+}
+
+void WeightWork::keep_only(const at::Tensor& flags) {
+  kept = kept.defined() ? kept & flags : flags;
+}
+
+void WeightWork::scale_inputs(const at::Tensor& factors) {
+  constexpr double kLargest = 0x1p12;
+  const at::Tensor all = transform.scales.defined() ? transform.scales * factors : factors;
+  transform.scales =
+      all.abs().clamp(1 / kLargest, kLargest).copysign(all).to(at::kHalf).to(at::kFloat);
+}
+
+at::Tensor for_each_row(const at::Tensor& by_group, int64_t rows) {
+  return by_group.unsqueeze(1).expand({-1, rows / by_group.size(0), -1}).flatten(0, 1);
+}
+
+}  // namespace torchsmash

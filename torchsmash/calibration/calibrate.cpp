@@ -1,0 +1,236 @@
+#include "torchsmash/calibration/calibrate.h"
+
+#include <deque>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "torchsmash/calibration/lockstep.h"
+#include "torchsmash/fail.h"
+#include "torchsmash/model/inference.h"
+#include "torchsmash/model/widened.h"
+#include "torchsmash/weights/observer.h"
+
+namespace torchsmash {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// Each batch holds its activations and a thread until the end. The papers use as many.
+constexpr int64_t kMostBatches = 128;
+
+/// The batches that show how the model calls its layers. A single one serves twice.
+constexpr int64_t kSurveyBatches = 2;
+
+/// The inputs that one pass may record, unless a single layer has more.
+constexpr int64_t kRecordedBytes = int64_t{1} << 30U;
+
+/// Nothing unless the use multiplies the layer's whole rows.
+std::optional<LayerCall> call_of(const Layer& layer, const WeightUse& use) {
+  if (use.output_axis != layer.usage.output_axis || !use.input.defined() || !use.input.is_cpu())
+    return std::nullopt;
+  if (use.kind == WeightUse::Kind::kProduct && use.fusable) return LayerCall{use.input};
+  // Each row of a grouped transposed convolution spans several outputs.
+  if (use.geometry == nullptr || (use.geometry->transposed && use.geometry->groups > 1))
+    return std::nullopt;
+  return LayerCall{.input = use.input, .geometry = *use.geometry};
+}
+
+double norm_of(const at::Tensor& input) {
+  return input.to(at::kFloat).nan_to_num(0, 0, 0).norm().item<double>();
+}
+
+/// Recognizes the inputs of the last layer, as query, key and value share theirs.
+class SharedInputs {
+ public:
+  const LayerInputs& of(const std::vector<LayerCall>& calls, std::vector<int64_t> kernel) {
+    std::vector<Identity> identities;
+    bool is_known = true;
+    for (const LayerCall& call : calls) {
+      for (const at::Tensor& x : {call.input, call.reference}) {
+        if (!x.defined()) continue;
+        is_known = is_known && !call.geometry && !x.is_inference();
+        identities.emplace_back(x.getIntrusivePtr(), x.is_inference() ? 0 : x._version());
+      }
+    }
+    if (!inputs_ || !is_known || identities != identities_)
+      inputs_.emplace(calls, std::move(kernel));
+    identities_ = std::move(identities);
+    return *inputs_;
+  }
+
+ private:
+  using Identity =
+      std::pair<c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>, int64_t>;
+
+  std::vector<Identity> identities_;
+  std::optional<LayerInputs> inputs_;
+};
+
+class Calibrator {
+ public:
+  Calibrator(const Model& model, const std::vector<Layer>& layers, DataModule data,
+             Calibration calibration)
+      : layers_(layers),
+        data_(std::move(data)),
+        plan_(std::move(calibration)),
+        scope_(model),
+        input_bytes_(layers.size()),
+        is_repeated_(layers.size()) {
+    for (size_t i = 0; i < layers.size(); ++i) {
+      if (!plan_.is_wanted[i] && plan_.stand_ins[i] == nullptr) continue;
+      for (const at::Tensor& holder : layers[i].holders)
+        observers_.emplace_back(holder, [this, i](const WeightUse& use) { observe(i, use); });
+    }
+  }
+
+  /// Returns why the layers could not all be taken in order; empty if they could.
+  std::string run() {
+    std::string obstacle = survey();
+    std::vector<size_t> apart;
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      if (plan_.is_wanted[i] && (!obstacle.empty() || is_repeated_[i])) apart.push_back(i);
+    }
+    for (auto rest = std::span(apart); !rest.empty();)
+      rest = rest.subspan(compress_from_record(rest));
+    compress_in_lockstep();
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      if (plan_.is_wanted[i]) compress(i, {});
+    }
+    return obstacle;
+  }
+
+ private:
+  using Recorder = std::function<void(size_t, const LayerCall&)>;
+
+  void observe(size_t index, const WeightUse& use) {
+    const std::optional<Lockstep::Side> side = Lockstep::side_of_this_thread();
+    if (std::optional<LayerCall> call =
+            plan_.is_wanted[index] ? call_of(layers_[index], use) : std::nullopt) {
+      if (side) {
+        Lockstep::stop_at(index, *std::move(call));
+      } else if (recorder_) {
+        const std::scoped_lock lock(mutex_);
+        recorder_(index, *call);
+      }
+    }
+    if (side != Lockstep::Side::kFloat) use.stand_in = plan_.stand_ins[index];
+  }
+
+  void call_model(int64_t batch) const { scope_.run(data_.batch(batch % data_.size()).inputs); }
+
+  void record(int64_t batch, Recorder recorder) {
+    recorder_ = std::move(recorder);
+    call_model(batch);
+    recorder_ = nullptr;
+  }
+
+  /// Finds the layers that one call uses more than once, and what keeps calls from taking turns.
+  std::string survey() {
+    const std::thread::id own = std::this_thread::get_id();
+    const Clock::time_point start = Clock::now();
+    bool has_threads = false;
+    std::vector<double> norms(layers_.size());
+    for (int64_t batch = 0; batch < kSurveyBatches; ++batch) {
+      std::vector<bool> is_seen(layers_.size());
+      record(batch, [&](size_t i, const LayerCall& call) {
+        has_threads = has_threads || std::this_thread::get_id() != own;
+        is_repeated_[i] = is_repeated_[i] || is_seen[i];
+        is_seen[i] = true;
+        input_bytes_[i] +=
+            static_cast<int64_t>(call.input.nbytes()) * data_.size() / kSurveyBatches;
+        norms[i] += norm_of(call.input);
+      });
+    }
+    if (has_threads) return "runs layers on threads of its own";
+    return rehearse(norms, 10 * (Clock::now() - start) + std::chrono::seconds(2));
+  }
+
+  /// When the survey's batches take turns, each layer's inputs must have the same norms as before.
+  std::string rehearse(const std::vector<double>& norms, Clock::duration patience) {
+    Lockstep lockstep(
+        kSurveyBatches, /*with_reference=*/false, [this](int64_t batch) { call_model(batch); },
+        patience);
+    std::vector<double> missing = norms;
+    while (const std::optional<Lockstep::Stop> stop = lockstep.next()) {
+      for (const LayerCall& call : stop->calls) missing[stop->layer] -= norm_of(call.input);
+    }
+    if (lockstep.is_stuck()) return "lets only one call run at a time";
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      if (std::abs(missing[i]) > 1e-5 * norms[i]) return "keeps state between calls, or is random";
+    }
+    return "";
+  }
+
+  /// Compresses as many of the first layers as one pass can record, and returns their number.
+  size_t compress_from_record(std::span<const size_t> layers) {
+    std::map<size_t, std::vector<LayerCall>> recorded;
+    int64_t bytes = 0;
+    for (const size_t i : layers) {
+      bytes += input_bytes_[i];
+      if (bytes > kRecordedBytes && !recorded.empty()) break;
+      recorded[i];
+    }
+    for (int64_t batch = 0; batch < data_.size(); ++batch) {
+      record(batch, [&](size_t i, const LayerCall& call) {
+        if (recorded.contains(i))
+          recorded[i].push_back({.input = call.input.clone(), .geometry = call.geometry});
+      });
+    }
+    for (auto& [i, calls] : recorded) compress(i, std::exchange(calls, {}));
+    return recorded.size();
+  }
+
+  void compress_in_lockstep() {
+    const auto has_work = [this] { return std::ranges::count(plan_.is_wanted, true) > 0; };
+    if (!has_work()) return;
+    Lockstep lockstep(data_.size(), plan_.with_reference,
+                      [this](int64_t batch) { call_model(batch); });
+    while (has_work()) {
+      const std::optional<Lockstep::Stop> stop = lockstep.next();
+      if (!stop) break;
+      compress(stop->layer, stop->calls);
+    }
+  }
+
+  void compress(size_t index, const std::vector<LayerCall>& calls) {
+    const LayerInputs& inputs = shared_.of(calls, layers_[index].tensor().sizes().slice(2).vec());
+    plan_.stand_ins[index] = plan_.compress(index, inputs);
+    plan_.is_wanted[index] = false;
+  }
+
+  const std::vector<Layer>& layers_;
+  DataModule data_;
+  Calibration plan_;
+  InferenceScope scope_;
+  std::vector<int64_t> input_bytes_;  ///< Of each layer over all batches, going by the survey.
+  std::vector<bool> is_repeated_;
+  SharedInputs shared_;
+  Recorder recorder_;
+  std::mutex mutex_;
+  std::deque<ScopedObserver> observers_;
+};
+
+}  // namespace
+
+std::vector<std::string> calibrate(const Model& model, const std::vector<Layer>& layers,
+                                   const DataModule& data, Calibration calibration) {
+  std::vector<std::string> warnings;
+  if (data.size() > kMostBatches) {
+    warnings.push_back(
+        fmt::format("calibrated on {} of the {} batches, evenly spread; larger batches would use "
+                    "more of the data",
+                    kMostBatches, data.size()));
+  }
+  const Widened widened(model, data.batch(0).inputs);
+  const std::string obstacle =
+      Calibrator(model, layers, data.spread(kMostBatches), std::move(calibration)).run();
+  if (!obstacle.empty()) {
+    warnings.push_back(fmt::format(
+        "the model {}, so its layers were calibrated many at a time, and no drift was corrected",
+        obstacle));
+  }
+  return warnings;
+}
+
+}  // namespace torchsmash

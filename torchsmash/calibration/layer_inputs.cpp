@@ -1,0 +1,179 @@
+#include "torchsmash/calibration/layer_inputs.h"
+
+#include <ATen/ATen.h>
+
+namespace torchsmash {
+namespace {
+
+at::Tensor with_channels_last(const at::Tensor& input, bool is_image) {
+  if (!input.defined()) return input;
+  return is_image ? input.movedim(1, -1) : input.reshape({-1, input.size(-1)});
+}
+
+at::Tensor as_floats(const at::Tensor& input) { return input.to(at::kFloat).contiguous(); }
+
+/// Leaves out the samples that are not finite, and returns whether there were any.
+bool drop_broken_samples(LayerCall& call) {
+  const auto is_finite = [](const at::Tensor& x) {
+    return !x.defined() || std::isfinite(x.sum(at::kFloat).item<float>());
+  };
+  if (is_finite(call.input) && is_finite(call.reference)) return false;
+  const at::Tensor good = call.input.isfinite().flatten(1).all(1);
+  if (call.reference.defined()) {
+    good.logical_and_(call.reference.isfinite().flatten(1).all(1));
+    call.reference = call.reference.index({good});
+  }
+  call.input = call.input.index({good});
+  return call.input.size(0) < good.size(0);
+}
+
+/// A recurrent layer gets a few rows at a time, which would make for slow products.
+bool can_join(const LayerCall& first, const LayerCall& second) {
+  constexpr int64_t kFewRows = 256;
+  return !first.geometry && !second.geometry &&
+         first.input.size(0) + second.input.size(0) <= kFewRows &&
+         first.reference.defined() == second.reference.defined();
+}
+
+/// The patches of one sample [positions..., channels], some lines at a time.
+std::vector<at::Tensor> lines_of(const at::Tensor& sample, at::IntArrayRef kernel,
+                                 const ConvolutionGeometry& geometry) {
+  constexpr int64_t kPatchElements = 4 << 20;
+  const at::Tensor all = patches_of(sample.movedim(-1, 0).unsqueeze(0), kernel, geometry)[0];
+  if (all.numel() == 0) return {};
+  return all.split(std::max<int64_t>(1, kPatchElements * all.size(0) / all.numel()));
+}
+
+at::Tensor by_group(const at::Tensor& lines, at::IntArrayRef kernel, int64_t groups) {
+  return lines.reshape({-1, c10::multiply_integers(kernel), groups, lines.size(-1) / groups})
+      .permute({2, 0, 1, 3})
+      .flatten(2);
+}
+
+}  // namespace
+
+void add_products(const at::Tensor& sum, const at::Tensor& a, const at::Tensor& b, double factor) {
+  if (sum.size(0) == 1) {
+    sum[0].addmm_(a[0], b[0], 1, factor);
+  } else {
+    sum.add_(at::bmm(a, b), factor);
+  }
+}
+
+LayerInputs::LayerInputs(const std::vector<LayerCall>& calls, std::vector<int64_t> kernel)
+    : kernel_(std::move(kernel)) {
+  for (LayerCall call : calls) {
+    if (call.input.numel() == 0) continue;
+    // Data-dependent routing can give the two models different inputs.
+    if (call.reference.defined() && call.reference.sizes() != call.input.sizes())
+      call.reference.reset();
+    call.input = with_channels_last(call.input, call.geometry.has_value());
+    call.reference = with_channels_last(call.reference, call.geometry.has_value());
+    has_dropped_samples_ = drop_broken_samples(call) || has_dropped_samples_;
+    if (call.input.numel() == 0) continue;
+    if (calls_.empty() || !can_join(calls_.back(), call)) {
+      calls_.push_back(std::move(call));
+      continue;
+    }
+    LayerCall& last = calls_.back();
+    last.input = at::cat({last.input, call.input});
+    if (last.reference.defined()) last.reference = at::cat({last.reference, call.reference});
+  }
+}
+
+LayerInputs LayerInputs::through(InputTransform transform) const {
+  LayerInputs result = *this;
+  result.transform_ = std::move(transform);
+  result.known_ = std::make_shared<Statistics>();
+  return result;
+}
+
+int64_t LayerInputs::patches() const {
+  int64_t count = 0;
+  for (const LayerCall& call : calls_) {
+    if (!call.geometry) {
+      count += call.input.size(0);
+      continue;
+    }
+    // One channel of one sample has as many positions as all do.
+    const at::Tensor plane = call.input[0].select(-1, 0).unsqueeze(0).unsqueeze(0);
+    count += call.input.size(0) * patches_of(plane, kernel_, *call.geometry).numel() /
+             c10::multiply_integers(kernel_);
+  }
+  return count;
+}
+
+at::Tensor LayerInputs::transformed(const at::Tensor& input) const {
+  return transform_.is_identity() ? as_floats(input) : transform_.apply(as_floats(input));
+}
+
+void LayerInputs::for_each_vector(const std::function<void(const at::Tensor&)>& visit) const {
+  for (const LayerCall& call : calls_) visit(transformed(call.input).flatten(0, -2));
+}
+
+void LayerInputs::for_each_patch(bool with_reference, const Visit& visit) const {
+  for (const LayerCall& call : calls_) {
+    const at::Tensor x = transformed(call.input);
+    const at::Tensor reference =
+        !with_reference ? x : as_floats(call.reference.defined() ? call.reference : call.input);
+    if (!call.geometry) {
+      visit(x.unsqueeze(0), reference.unsqueeze(0));
+      continue;
+    }
+    const auto grouped = [&](const at::Tensor& lines) {
+      return by_group(lines, kernel_, call.geometry->groups);
+    };
+    for (int64_t sample = 0; sample < x.size(0); ++sample) {
+      const std::vector<at::Tensor> lines = lines_of(x[sample], kernel_, *call.geometry);
+      const auto others =
+          with_reference ? lines_of(reference[sample], kernel_, *call.geometry) : lines;
+      for (size_t i = 0; i < lines.size(); ++i)
+        visit(grouped(lines[i]), with_reference ? grouped(others[i]) : at::Tensor());
+    }
+  }
+}
+
+const LayerInputs::Moments& LayerInputs::moments() const {
+  if (known_->moments.mean.defined()) return known_->moments;
+  at::Tensor sums = at::zeros({}, at::kDouble);
+  at::Tensor peak = at::zeros({});
+
+  for_each_patch(/*with_reference=*/true, [&](const at::Tensor& x, const at::Tensor& reference) {
+    sums = sums + at::stack({x.sum(1), x.square().sum(1), reference.sum(1)}).to(at::kDouble);
+    peak = at::maximum(peak, at::maximum(x.amax(1), -x.amin(1)));
+  });
+  const at::Tensor means = (sums / patches()).to(at::kFloat);
+  known_->moments = {means[0], means[1], peak, means[2]};
+  return known_->moments;
+}
+
+const at::Tensor& LayerInputs::hessian() const {
+  if (known_->hessian.defined()) return known_->hessian;
+  at::Tensor sum;
+
+  for_each_patch(/*with_reference=*/false, [&](const at::Tensor& x, const at::Tensor&) {
+    const int64_t columns = x.size(2);
+    if (!sum.defined()) sum = at::zeros({x.size(0), columns, columns}, at::kFloat);
+    // It is symmetric, so only the bands from the diagonal on are summed.
+    constexpr int64_t kBand = 192;
+    for (int64_t first = 0; first < columns; first += kBand) {
+      add_products(sum.slice(1, first, first + kBand).slice(2, first),
+                   x.slice(2, first, first + kBand).mT(), x.slice(2, first));
+    }
+  });
+
+  return known_->hessian = sum.triu_().add_(sum.triu(1).mT()).div_(patches());
+}
+
+const at::Tensor& LayerInputs::drift() const {
+  if (known_->drift.defined()) return known_->drift;
+  at::Tensor sum;
+
+  for_each_patch(/*with_reference=*/true, [&](const at::Tensor& x, const at::Tensor& reference) {
+    if (!sum.defined()) sum = at::zeros({x.size(0), x.size(2), x.size(2)}, at::kFloat);
+    add_products(sum, (reference - x).mT(), x);
+  });
+  return known_->drift = sum.div_(patches());
+}
+
+}  // namespace torchsmash

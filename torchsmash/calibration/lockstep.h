@@ -1,0 +1,61 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "torchsmash/calibration/layer_inputs.h"
+#include "torchsmash/calibration/pausable_call.h"
+
+namespace torchsmash {
+
+/// Calls of a model, one for each batch, that take turns and all stop ahead of the same layer.
+class Lockstep {
+ public:
+  /// Whose weights a call runs on.
+  enum class Side { kCompressed, kFloat };
+
+  /// Calls `run(batch)` for each batch, and with `with_reference` again on the float side.
+  /// No call may take longer than `patience` from one stop to the next.
+  Lockstep(int64_t batches, bool with_reference, const std::function<void(int64_t)>& run,
+           std::optional<PausableCall::Duration> patience = std::nullopt);
+  Lockstep(const Lockstep&) = delete;
+  Lockstep& operator=(const Lockstep&) = delete;
+  ~Lockstep();
+
+  /// Nothing unless this thread runs a call of some `Lockstep`.
+  static std::optional<Side> side_of_this_thread();
+
+  /// For such a thread, when it is about to use a layer.
+  static void stop_at(size_t layer, LayerCall call);
+
+  struct Stop {
+    size_t layer = 0;
+    std::vector<LayerCall> calls;  ///< In the order of the batches that came to it.
+  };
+
+  /// Lets the calls of the last stop go on. Where batches take different ways, the next stop is the
+  /// layer with the lowest number. Nothing once all have ended, or one is stuck.
+  std::optional<Stop> next();
+
+  bool is_stuck() const { return is_stuck_; }
+
+ private:
+  struct Stream {
+    Stream(Side own_side, const std::function<void()>& body);
+
+    Side side;
+    std::optional<size_t> layer;  ///< Where it waits.
+    LayerCall waiting;
+    PausableCall call;
+  };
+
+  static thread_local Stream* current_;
+
+  std::deque<Stream> streams_;  ///< A float one follows the other of its batch.
+  std::optional<PausableCall::Duration> patience_;
+  bool is_stuck_ = false;
+};
+
+}  // namespace torchsmash

@@ -1,0 +1,64 @@
+#include "torchsmash/calibration/pausable_call.h"
+
+#include <ATen/Parallel.h>
+#include <ATen/ThreadLocalState.h>
+
+#include <stdexcept>
+#include <utility>
+
+namespace torchsmash {
+
+PausableCall::PausableCall(std::function<void()> body) {
+  thread_ = std::thread([this, call = std::move(body), modes = at::ThreadLocalState()] {
+    std::exception_ptr failure;
+    try {
+      const at::ThreadLocalStateGuard guard(modes);
+      pause();
+      at::init_num_threads();
+      call();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    const std::scoped_lock lock(mutex_);
+    failure_ = failure;
+    state_ = State::kEnded;
+    changed_.notify_all();
+  });
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return state_ != State::kRunning; });
+}
+
+PausableCall::~PausableCall() {
+  cancel();
+  thread_.join();
+}
+
+PausableCall::State PausableCall::resume(std::optional<Duration> patience) {
+  std::unique_lock lock(mutex_);
+  if (state_ == State::kPaused) state_ = State::kRunning;
+  changed_.notify_all();
+  const auto has_stopped = [this] { return state_ != State::kRunning; };
+  if (patience) {
+    changed_.wait_for(lock, *patience, has_stopped);
+  } else {
+    changed_.wait(lock, has_stopped);
+  }
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+  return state_;
+}
+
+void PausableCall::pause() {
+  std::unique_lock lock(mutex_);
+  state_ = State::kPaused;
+  changed_.notify_all();
+  changed_.wait(lock, [this] { return state_ == State::kRunning || is_cancelled_; });
+  if (is_cancelled_) throw std::runtime_error("the calibration needs no more of this call");
+}
+
+void PausableCall::cancel() {
+  const std::scoped_lock lock(mutex_);
+  is_cancelled_ = true;
+  changed_.notify_all();
+}
+
+}  // namespace torchsmash

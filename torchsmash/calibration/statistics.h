@@ -1,0 +1,73 @@
+// Watching the inputs of a model's layers, with no change to its code.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "torchsmash/data/data_module.h"
+#include "torchsmash/model/model.h"
+#include "torchsmash/model/target_modules.h"
+#include "torchsmash/progress.h"
+
+namespace torchsmash {
+
+/// While it lives, reports each input of a product or convolution with one of the model's weights.
+/// Observers of one model must end in the reverse order of their start, and before any `smash`.
+class InputObserver {
+ public:
+  /// Gets the module's path, or the weight's name if that is not `weight`; and the input with its
+  /// channels last, after any thresholds of `activation_sparsity`. Calls never overlap.
+  using Callback = std::function<void(const std::string& layer, const at::Tensor& input)>;
+
+  InputObserver(const Model& model, Callback callback, const TargetModules& targets = {});
+  InputObserver(const InputObserver&) = delete;
+  InputObserver& operator=(const InputObserver&) = delete;
+  ~InputObserver();
+
+  /// A module tree is watched however it is called, and TorchScript only through this.
+  const Model& model() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+enum class Statistic {
+  kMax,        ///< The largest magnitude.
+  kThreshold,  ///< The magnitude that `target_sparsity` of all inputs lie below.
+  kSparsity,   ///< The share of zeros.
+};
+
+struct CollectOptions {
+  Statistic statistic = Statistic::kMax;
+  double target_sparsity = 0.5;
+  bool per_channel = false;
+  TargetModules target_modules = {};
+};
+
+struct Statistics {
+  struct Entry {
+    std::string layer;
+    std::vector<float> values;  ///< One, or one for each channel.
+  };
+
+  std::vector<Entry> entries;  ///< In the order in which the layers first ran.
+  bool per_channel = false;
+  std::vector<std::string> warnings;
+
+  const std::vector<float>& operator[](const std::string& layer) const;
+
+  /// One flat object as MNN writes it, with a number for each layer, or a list if `per_channel`.
+  std::string to_json_text() const;
+  void save(const std::filesystem::path& path) const;
+};
+
+/// Pools all batches, in memory that does not grow with them. Thresholds are exact, for which the
+/// data runs twice, or four times with `per_channel`. The model stays as it was.
+Statistics collect(const Model& model, const DataModule& data, const CollectOptions& options = {},
+                   const ProgressCallback& progress = {});
+
+}  // namespace torchsmash

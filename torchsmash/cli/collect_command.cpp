@@ -1,0 +1,70 @@
+#include <iostream>
+
+#include "torchsmash/cli/inputs.h"
+#include "torchsmash/fail.h"
+#include "torchsmash/io/files.h"
+#include "torchsmash/io/text.h"
+
+namespace torchsmash::cli {
+namespace {
+
+struct Kind {
+  std::string_view name;
+  Statistic statistic;
+  std::string_view file;
+};
+
+constexpr std::array<Kind, 3> kKinds = {{{"max", Statistic::kMax, "max_values.json"},
+                                         {"threshold", Statistic::kThreshold, "thresholds.json"},
+                                         {"sparsity", Statistic::kSparsity, "sparsity.json"}}};
+
+const Kind& find_kind(const std::string& name) {
+  std::vector<std::string> names;
+  for (const Kind& kind : kKinds) {
+    if (kind.name == normalized(name)) return kind;
+    names.emplace_back(kind.name);
+  }
+  fail_unknown("statistic", name, names);
+}
+
+/// As in MNN, the default is one window from the start of the text.
+DataModule data_of(const CollectArguments& arguments, const Opened& opened, const Common& common) {
+  if (std::optional<DataModule> tensors = read_tensors(arguments.data, opened))
+    return *std::move(tensors);
+  DataArguments text = arguments.data;
+  text.max_tokens = text.max_tokens.value_or(text.context.value_or(TextOptions().context));
+  if (text.path) return read_text(text, *opened.language_model);
+  return sample_text(text, *opened.language_model,
+                     {.length = TextOptions().context, .progress = common.progress});
+}
+
+}  // namespace
+
+void run_collect(const CollectArguments& arguments, const Common& common) {
+  const Kind& kind = find_kind(arguments.statistic);
+  CollectOptions options{.statistic = kind.statistic,
+                         .per_channel = arguments.per_channel,
+                         .target_modules = {arguments.include, arguments.exclude}};
+  if (arguments.target_sparsity && kind.statistic != Statistic::kThreshold)
+    fail("--target-sparsity is for --stat threshold");
+  options.target_sparsity = arguments.target_sparsity.value_or(options.target_sparsity);
+  const std::string output = arguments.output.value_or(std::string(kind.file));
+  check_output(output, arguments.model, {arguments.data.path.value_or("")});
+
+  const Opened opened = open_model(arguments.model, arguments.method, common);
+  const DataModule data = data_of(arguments, opened, common);
+  const Statistics statistics = collect(opened.model, data, options, common.progress);
+  warn(statistics.warnings);
+  statistics.save(output);
+  if (common.json) {
+    print({{"model", arguments.model},
+           {"output", output},
+           {"stat", kind.name},
+           {"protocol", data.protocol()},
+           {"values", nlohmann::json::parse(statistics.to_json_text())}});
+  } else {
+    std::cout << fmt::format("Wrote {}: {} layers\n", output, statistics.entries.size());
+  }
+}
+
+}  // namespace torchsmash::cli

@@ -1,0 +1,35 @@
+// The models and the data that commands are given.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "torchsmash/cli/commands.h"
+#include "torchsmash/hub.h"
+
+namespace torchsmash::cli {
+
+struct Opened {
+  Model model;
+  std::optional<hub::LanguageModel> language_model;
+};
+
+/// TorchScript, or a language model in float32.
+Opened open_model(const std::string& source, const std::string& method, const Common& common);
+
+/// Finds out before the long work whether `output` could be written, and would replace neither a
+/// file of the model nor one of `inputs`.
+void check_output(const std::string& output, const std::string& model,
+                  std::vector<std::filesystem::path> inputs);
+
+/// The data, if it is a file of tensors. Nothing if a language model is to read or sample text.
+std::optional<DataModule> read_tensors(const DataArguments& arguments, const Opened& opened);
+
+/// The windows of the text file, from its start.
+DataModule read_text(const DataArguments& arguments, const hub::LanguageModel& model);
+
+/// Whole windows that the model writes itself. `defaults` has the sizes that were not given.
+DataModule sample_text(const DataArguments& arguments, const hub::LanguageModel& model,
+                       hub::SampleOptions defaults);
+
+}  // namespace torchsmash::cli

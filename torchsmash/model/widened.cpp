@@ -1,0 +1,36 @@
+#include "torchsmash/model/widened.h"
+
+#include "torchsmash/model/inference.h"
+#include "torchsmash/model/layers.h"
+
+namespace torchsmash {
+
+Widened::Widened(const Model& model, const std::vector<at::Tensor>& inputs) {
+  const auto has_floats = [](const at::Tensor& x) { return x.defined() && x.is_floating_point(); };
+  if (model.is_script() || std::ranges::any_of(inputs, has_floats)) return;
+  try {
+    const at::NoGradGuard no_grad;
+    for (const ModuleTensor& entry : tensors_of(model)) {
+      for (const at::Tensor& holder : entry.holders) {
+        if (!has_floats(holder) || holder.element_size() != 2 || !holder.is_cpu()) continue;
+        const c10::InferenceMode as_created(holder.is_inference());
+        const at::Tensor before = holder.detach();
+        holder.set_data(before.to(at::kFloat));
+        originals_.emplace_back(holder, before);
+      }
+    }
+    if (!originals_.empty()) InferenceScope(model).run(inputs);
+  } catch (const std::exception&) {
+    // Its code names the narrow type. If it fails in that too, the caller will hear of it.
+    restore();
+  }
+}
+
+void Widened::restore() {
+  for (const auto& [holder, before] : std::exchange(originals_, {})) {
+    const c10::InferenceMode as_created(holder.is_inference());
+    holder.set_data(before);
+  }
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,45 @@
+// Which algorithms each weight goes through.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "torchsmash/algorithms/algorithm.h"
+#include "torchsmash/model/layers.h"
+#include "torchsmash/smash/config.h"
+
+namespace torchsmash {
+
+/// An algorithm with all its options, and the weights that it takes.
+struct Job {
+  const Algorithm* algorithm = nullptr;
+  nlohmann::json given;    ///< The options that the user named.
+  nlohmann::json options;  ///< All of them.
+  bool has_include = false;
+  std::vector<const WeightRows*> weights;
+  std::vector<at::Tensor> collected;  ///< For each layer, if it reads a file.
+  std::unique_ptr<Pruner> pruner;
+
+  Needs needs() const {
+    return algorithm->needs == nullptr ? Needs::kNothing : algorithm->needs(options);
+  }
+};
+
+struct Assignment {
+  std::vector<Job*> jobs;   ///< In the order in which they run.
+  std::string passed_over;  ///< Why an algorithm that was aimed at the weight does not take it.
+
+  /// Null if there is none.
+  Job* at(Stage stage) const;
+
+  /// The job that decides how values are stored, which need not be at `Stage::kQuantize`.
+  const Job* quantizer() const;
+};
+
+/// Throws if two algorithms of one stage take a weight, or one takes none. `jobs` gets their
+/// owners.
+std::vector<Assignment> assign(const SmashConfig& config, const std::vector<Layer>& layers,
+                               const std::vector<WeightRows>& weights, std::deque<Job>& jobs);
+
+}  // namespace torchsmash

@@ -1,0 +1,47 @@
+#include "torchsmash/smash/recipe.h"
+
+#include "torchsmash/smash/algorithm_table.h"
+
+namespace torchsmash {
+namespace {
+
+using Step = SmashConfig::Step;
+
+template <typename Predicate>
+const Step* find_step(const SmashConfig& config, const Predicate& predicate) {
+  for (const Step& step : config.steps()) {
+    if (predicate(find_algorithm(step.algorithm), step.options)) return &step;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+SmashConfig with_default_algorithm(SmashConfig config) {
+  if (config.steps().empty() && !config.data().empty()) {
+    return config.add("hadamard").add("gptq:bits=5,group_size=row,head_bits=6,drift=true");
+  }
+  const Step* served = find_step(
+      config, [](const Algorithm& algorithm, const auto&) { return serves_quantizer(algorithm); });
+  const Step* quantizer = find_step(config, [](const Algorithm& algorithm, const auto&) {
+    return algorithm.stage == Stage::kQuantize || algorithm.rounding != nullptr;
+  });
+  if (config.steps().empty() || (served != nullptr && quantizer == nullptr))
+    config.add("rtn", {{"bits", 8}});
+  return config;
+}
+
+const Step* rewriting_step(const SmashConfig& config) {
+  return find_step(config, [](const Algorithm& algorithm, const auto&) {
+    return algorithm.stage == Stage::kRewrite;
+  });
+}
+
+const Step* calibrated_step(const SmashConfig& config) {
+  return find_step(config, [](const Algorithm& algorithm, const nlohmann::json& options) {
+    return algorithm.needs != nullptr &&
+           algorithm.needs(complete_options(algorithm, options)) != Needs::kNothing;
+  });
+}
+
+}  // namespace torchsmash
