@@ -17,24 +17,26 @@ namespace {
 /// Columns whose errors reach the later ones together, in one product.
 constexpr int64_t kBlock = 128;
 
-double knob(const char* name, double value) {
-  const char* v = std::getenv(name);
-  return v ? std::atof(v) : value;
-}
-
 /// The matrix to start from, as float32 [groups, rows, columns] in the sweep's order.
 ///
 /// Against drift it moves towards the least-squares fit of the float model's outputs to these
 /// inputs, which is what GPTAQ and Qronos aim at too. Going all the way would fit noise.
 at::Tensor starting_point(const WeightWork& work, const InverseHessian& inverse) {
-  const double kShareOfFit = knob("K_FIT", 0.75);
-  const at::Tensor plain = work.original.to(at::kFloat).unflatten(0, {inverse.upper.size(0), -1});
-  at::Tensor start = work.transform.unfold(plain).index_select(2, inverse.order);
-  // A table's rows must keep their values.
-  if (!work.corrects_drift || work.is_looked_up) return start;
-  const at::Tensor pull = work.transform.mix(plain.bmm(work.inputs->drift()).to(at::kDouble));
-  return start.add_(pull.index_select(2, inverse.order).bmm(inverse.upper.mT()).bmm(inverse.upper),
-                    kShareOfFit);
+  constexpr double kShareOfFit = 0.75;
+  constexpr int64_t kRowsAtOnce = 2048;  // Whole copies of a large table would set the peak memory.
+  const at::Tensor original = work.original.unflatten(0, {inverse.upper.size(0), -1});
+  at::Tensor start = at::empty(original.sizes(), at::kFloat);
+  for (int64_t row = 0; row < start.size(1); row += kRowsAtOnce) {
+    const at::Tensor plain = original.slice(1, row, row + kRowsAtOnce).to(at::kFloat);
+    const at::Tensor part = start.slice(1, row, row + kRowsAtOnce);
+    part.copy_(in_order(work.transform.unfold(plain), inverse.order));
+    // A table's rows must keep their values.
+    if (!work.corrects_drift || work.is_looked_up) continue;
+    const at::Tensor pull = work.transform.mix(plain.bmm(work.inputs->drift()).to(at::kDouble));
+    part.add_(in_order(pull, inverse.order).bmm(inverse.upper.mT()).bmm(inverse.upper),
+              kShareOfFit);
+  }
+  return start;
 }
 
 class Sweep {
@@ -46,10 +48,11 @@ class Sweep {
         values_(starting_point(work, inverse)),
         rows_(work.original.size(0)),
         columns_(work.original.size(1)),
-        kept_(work.kept.defined() ? work.kept.index_select(1, order_)
+        kept_(work.kept.defined() ? in_order(work.kept, order_)
                                   : at::ones({rows_, columns_}, at::kBool)) {
     const at::Tensor diagonal = inverse.upper.diagonal(0, 1, 2);
-    shares_ = (inverse.upper / diagonal.unsqueeze(2)).to(at::kFloat).contiguous();
+    shares_ =
+        at::empty(inverse.upper.sizes(), at::kFloat).copy_(inverse.upper / diagonal.unsqueeze(2));
     costs_ = (diagonal.amin(1, /*keepdim=*/true) / diagonal).square().to(at::kFloat).contiguous();
     if (work.rounding) plan_groups(work.rounding->format);
   }
@@ -73,11 +76,11 @@ class Sweep {
   }
 
   void store_in(WeightWork& work) const {
-    if (work.kept.defined() || rule_.sparsity > 0) work.kept = kept_.index_select(1, places_);
+    if (work.kept.defined() || rule_.sparsity > 0) work.kept = in_order(kept_, places_);
     if (writer_) {
       work.weight = writer_->finish();
     } else {
-      work.repaired = work.transform.fold(values_.flatten(0, 1).index_select(1, places_));
+      work.repaired = work.transform.fold(in_order(values_.flatten(0, 1), places_));
     }
   }
 
@@ -85,7 +88,7 @@ class Sweep {
   /// A group gets its levels when the sweep first meets it, from the values that it has by then.
   void plan_groups(const CodeFormat& format) {
     writer_.emplace(values_.flatten(0, 1), format);
-    costs_by_column_ = costs_.index_select(1, places_);
+    costs_by_column_ = in_order(costs_, places_);
     std::vector<bool> is_met(writer_->groups());
     for (const int64_t column : std::span(order_.const_data_ptr<int64_t>(), columns_)) {
       opens_group_.push_back(!is_met[column / writer_->group_size()]);

@@ -14,6 +14,9 @@ struct InverseHessian {
   at::Tensor upper;
 };
 
+/// `index_select` along the last axis, but faster.
+at::Tensor in_order(const at::Tensor& values, const at::Tensor& order);
+
 /// Raises `damping` for data that is scarce or degenerate. Gives nothing where even that does not
 /// help. `work` gets a remark on either, which for the latter ends with `consequence`.
 std::optional<InverseHessian> invert_hessian(WeightWork& work, double damping, bool by_activation,

@@ -1,5 +1,9 @@
 #include "torchsmash/calibration/calibrate.h"
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 #include <deque>
 #include <map>
 #include <mutex>
@@ -38,6 +42,13 @@ std::optional<LayerCall> call_of(const Layer& layer, const WeightUse& use) {
 
 double norm_of(const at::Tensor& input) {
   return input.to(at::kFloat).nan_to_num(0, 0, 0).norm().item<double>();
+}
+
+/// glibc would keep much of what the calls' threads have freed.
+void release_free_memory() {
+#ifdef __GLIBC__
+  ::malloc_trim(0);
+#endif
 }
 
 /// Recognizes the inputs of the last layer, as query, key and value share theirs.
@@ -194,6 +205,7 @@ class Calibrator {
   }
 
   void compress(size_t index, const std::vector<LayerCall>& calls) {
+    release_free_memory();
     const LayerInputs& inputs = shared_.of(calls, layers_[index].tensor().sizes().slice(2).vec());
     plan_.stand_ins[index] = plan_.compress(index, inputs);
     plan_.is_wanted[index] = false;

@@ -6,6 +6,9 @@
 #include <stdexcept>
 #include <utility>
 
+// Only LLVM's and Intel's OpenMP have it.
+extern "C" [[gnu::weak]] void kmp_set_blocktime(int milliseconds);
+
 namespace torchsmash {
 
 PausableCall::PausableCall(std::function<void()> body) {
@@ -15,6 +18,8 @@ PausableCall::PausableCall(std::function<void()> body) {
       const at::ThreadLocalStateGuard guard(modes);
       pause();
       at::init_num_threads();
+      // Each thread has workers of its own, which would otherwise spin while it is paused.
+      if (kmp_set_blocktime != nullptr) kmp_set_blocktime(0);
       call();
     } catch (...) {
       failure = std::current_exception();

@@ -19,7 +19,7 @@ const Step* find_step(const SmashConfig& config, const Predicate& predicate) {
 
 SmashConfig with_default_algorithm(SmashConfig config) {
   if (config.steps().empty() && !config.data().empty()) {
-    return config.add("hadamard").add("gptq:bits=5,group_size=row,head_bits=6,drift=true");
+    return config.add("hadamard").add("gptq:bits=5,group_size=row,head_bits=5,drift=true");
   }
   const Step* served = find_step(
       config, [](const Algorithm& algorithm, const auto&) { return serves_quantizer(algorithm); });

@@ -13,7 +13,8 @@ namespace torchsmash {
 class SmashedModel;
 
 /// Compresses the model's weights in place, so that its own `forward` runs on them. If it throws,
-/// the model is as it was. With no algorithm in `config`, it uses `rtn` at 8 bits.
+/// the model is as it was. With no algorithm in `config`, it uses `rtn` at 8 bits, or with data
+/// `hadamard` and `gptq` at 5 bits.
 SmashedModel smash(const Model& model, const SmashConfig& config = {},
                    const ProgressCallback& progress = {});
 
