@@ -61,3 +61,7 @@ $(BUILD_ENV)/.ready $(CHECK_ENV)/.ready: $(DEPS)/%/.ready: cmake/environments/%.
 $(DEPS)/ggml/.ready: benchmarks/build_ggml.sh | $(BUILD_ENV)/.ready $(CHECK_ENV)/.ready
 	CC=gcc CXX=g++ $< $(CHECK_ENV)/bin/python $(@D)
 	touch $@
+
+$(DEPS)/llama.cpp/.ready: benchmarks/build_llama_cpp.sh | $(BUILD_ENV)/.ready $(CHECK_ENV)/.ready
+	CC=gcc CXX=g++ $< $(CHECK_ENV)/bin/python $(@D)
+	touch $@

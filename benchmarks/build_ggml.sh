@@ -1,18 +1,14 @@
 #!/usr/bin/env bash
 # Usage: build_ggml.sh PYTHON PREFIX
-# Builds the peer, ggml, for this very CPU and installs it into PREFIX. Packaged builds of ggml
-# target old CPUs and are far too slow to compare with, so the source comes from llama-cpp-python.
+# Builds the peer, ggml, for this very CPU and installs it into PREFIX.
 set -euo pipefail
 
 python=$1
 prefix=$2
-version=0.3.38
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-"$python" -m pip download --quiet --no-deps --no-binary llama-cpp-python --dest "$work" \
-  "llama-cpp-python==$version"
-tar -xf "$work"/*.tar.gz -C "$work" --strip-components 1
+"$(dirname "$0")/fetch_llama_cpp.sh" "$python" "$work"
 
 cat >"$work/CMakeLists.txt" <<'CMAKE'
 cmake_minimum_required(VERSION 3.25)

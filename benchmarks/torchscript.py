@@ -4,17 +4,14 @@ Exports five pretrained models, traced and frozen, and compresses each with no d
 sizes, their agreement with the original in stock Python, and their speeds.
 """
 
-import json
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
 import torch
+from program import PROGRAM, call, export, print_row, run
 from safetensors.torch import load_file
 
-ROOT = Path(__file__).parents[1]
-PROGRAMS = ROOT / "build" / "bin"
 MODELS = {
     "sentence-transformers/all-MiniLM-L6-v2": 0,
     "distilbert/distilgpt2": 0,
@@ -24,14 +21,9 @@ MODELS = {
 }
 
 
-def run(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
 def smash(source: Path, name: str, *options: str) -> tuple[Path, Any]:
     output = source.with_suffix(f".{name}.pt")
-    report = run(PROGRAMS / "torchsmash", "smash", source, "-o", output, "--json", *options)
-    return output, json.loads(report)
+    return output, run("smash", source, "-o", output, *options)
 
 
 def share_of_size(report: Any) -> str:
@@ -56,7 +48,7 @@ def measure(source: Path, data: Path) -> list[str]:
     ]
 
     def packed(file: Path) -> Any:
-        run(PROGRAMS / "run_script", file, data, result := file.with_suffix(".result"))
+        call(PROGRAM.with_name("run_script"), file, data, result := file.with_suffix(".result"))
         return load_file(result)["output"].flatten(1).double()
 
     stock = in_python(eight)
@@ -73,15 +65,10 @@ def main() -> None:
     for model, kind in MODELS.items():
         for form, options in (("traced", []), ("frozen", ["--freeze"])):
             source = work / f"{Path(model).stem}-{form}.pt"
-            data = source.with_suffix(".data.safetensors")
-            if not source.exists():
-                options += ["--data", str(inputs[kind]), "--samples", "16", "--length", "32"]
-                run(
-                    sys.executable, ROOT / "examples/export_torchscript.py", model, source, *options
-                )
-            print("|", " | ".join([model, form, *measure(source, data)]), "|", flush=True)
+            data = export(model, source, inputs[kind], 16, "--length", 32, *options)
+            print_row(model, form, *measure(source, data))
         files = [source.with_suffix(".8.pt"), smash(source, "runtime", "--flavor", "runtime")[0]]
-        print(run(PROGRAMS / "script_benchmark", data, source, *files), flush=True)
+        print(call(PROGRAM.with_name("script_benchmark"), data, source, *files), flush=True)
 
 
 if __name__ == "__main__":
