@@ -47,6 +47,14 @@ at::Tensor inverse_factor(at::Tensor hessian, const at::Tensor& order) {
   return at::linalg_solve_triangular(hessian, identity, /*upper=*/true).contiguous();
 }
 
+/// Whether errors would move the other weights by far more than their own size, to make up for a
+/// huge channel through chance correlations with it.
+bool amplifies_errors(const InverseHessian& inverse) {
+  constexpr double kMostGain = 1000;
+  const at::Tensor gains = inverse.upper.norm(2, {2}) / inverse.upper.diagonal(0, 1, 2);
+  return gains.square().mean().item<double>() > kMostGain;
+}
+
 /// The directions in which the data outweighs the damping, in the mean over the groups.
 double effective_rank(const InverseHessian& inverse, const InputTransform& transform,
                       const at::Tensor& damping) {
@@ -82,14 +90,17 @@ std::optional<InverseHessian> invert_hessian(WeightWork& work, double damping, b
   const double asked = damping;
   std::string cause = patches < columns ? scarce : "";
   if (!cause.empty()) damping = std::max(damping, kCautiousDamping);
-  for (; damping <= kMostDamping; damping = std::max(10 * damping, 1e-3)) {
+  const at::Tensor typical = typical_square(squares);
+  const double most = kMostDamping * (squares.mean(1, true) / typical).max().item<double>();
+  while (damping <= std::max(most, kMostDamping)) {
     // The second term outweighs the rounding of float32 sums in the largest channels.
-    const at::Tensor added = damping * typical_square(squares) + 1e-5 * squares;
+    const at::Tensor added = damping * typical + 1e-5 * squares;
     at::Tensor hessian = damped(inputs->hessian(), added, work.transform);
     InverseHessian inverse{.order = order_of(hessian, by_activation)};
     inverse.upper = inverse_factor(std::move(hessian), inverse.order);
+    const bool amplifies = inverse.upper.defined() && amplifies_errors(inverse);
     const bool is_sound =
-        inverse.upper.defined() &&
+        inverse.upper.defined() && !amplifies &&
         (damping >= kCautiousDamping ||
          32 * effective_rank(inverse, work.transform, added) >= static_cast<double>(columns));
     if (is_sound) {
@@ -97,7 +108,10 @@ std::optional<InverseHessian> invert_hessian(WeightWork& work, double damping, b
         append(work.remark, fmt::format("{}, so the damping is {:.3g}", cause, damping));
       return inverse;
     }
-    if (cause.empty()) cause = "its inputs are degenerate";
+    const bool is_uneven = amplifies && most > 10 * kMostDamping;
+    if (cause.empty())
+      cause = is_uneven ? "its inputs differ hugely in size" : "its inputs are degenerate";
+    damping = std::max(damping * (is_uneven ? 100 : 10), 1e-3);
   }
   return give_up(cause);
 }

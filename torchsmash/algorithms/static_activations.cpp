@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "torchsmash/algorithms/channel_scales.h"
 #include "torchsmash/algorithms/rounding_options.h"
 #include "torchsmash/calibration/threshold_search.h"
 #include "torchsmash/fail.h"
@@ -59,16 +60,38 @@ Interval by_percentile(const LayerInputs& inputs, Interval all, double percentil
   return bound > 0 ? Interval{std::max(all.low, -bound), std::min(all.high, bound)} : all;
 }
 
+/// Each input counts by the squares of the weights that it meets.
+at::Tensor weighted_histogram(const WeightWork& work, const LayerInputs& inputs, Interval all,
+                              int64_t bins) {
+  const at::Tensor weights =
+      by_channel(work.matrix(), work.channels).norm(2, {0}, false, at::kDouble).square();
+  at::Tensor counts = at::zeros({bins + 1}, at::kDouble);
+  const double density = static_cast<double>(bins) / (all.high - all.low);
+  auto* const count = counts.data_ptr<double>();
+  const std::span by_place(weights.const_data_ptr<double>(), work.channels);
+  inputs.for_each_vector([&](const at::Tensor& vectors) {
+    const auto* value = vectors.const_data_ptr<float>();
+    for (int64_t sets = vectors.numel() / work.channels; sets > 0; --sets) {
+      for (const double weight : by_place) {
+        // The order sends NaN to the first bin.
+        const double bin =
+            std::min(std::max(0.0, (*value++ - all.low) * density), static_cast<double>(bins));
+        count[static_cast<int64_t>(bin)] += weight;
+      }
+    }
+  });
+  return counts;
+}
+
 /// Draws in both ends together, and then each alone, for the least squared error on a histogram.
-Interval by_squared_error(const LayerInputs& inputs, Interval all, int bits) {
+Interval by_squared_error(const WeightWork& work, const LayerInputs& inputs, Interval all,
+                          int bits) {
   constexpr int kBins = 8192;
   constexpr int kTrials = 64;
   constexpr double kShrinkage = 0.93;
-  const at::Tensor counts = at::zeros({kBins}, at::kDouble);
-  inputs.for_each_vector(
-      [&](const at::Tensor& vectors) { counts.add_(vectors.histc(kBins, all.low, all.high)); });
+  const at::Tensor counts = weighted_histogram(work, inputs, all, kBins);
   const double width = (all.high - all.low) / kBins;
-  const at::Tensor centers = (at::arange(kBins, at::kDouble) + 0.5) * width + all.low;
+  const at::Tensor centers = (at::arange(kBins + 1, at::kDouble) + 0.5) * width + all.low;
 
   Interval best = all;
   double least = INFINITY;
@@ -98,7 +121,7 @@ std::optional<InputRange> range_from_data(WeightWork& work, const json& options)
   if (options.at("method") == "max" || !std::isnormal(range_over(all, bits).step))
     return range_over(all, bits);
   return range_over(options.at("method") == "mse"
-                        ? by_squared_error(inputs, all, bits)
+                        ? by_squared_error(work, inputs, all, bits)
                         : by_percentile(inputs, all, options.at("percentile").get<double>()),
                     bits);
 }
