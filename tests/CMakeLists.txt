@@ -13,7 +13,10 @@ torchsmash_test(kernel_tests SOURCES kernels/matmul_test.cpp LIBRARIES torchsmas
 torchsmash_test(library_tests
   SOURCES
     algorithms/algorithms_test.cpp
+    algorithms/calibrated_pruning_test.cpp
     algorithms/pruning_test.cpp
+    algorithms/quantizers_test.cpp
+    calibration/calibration_test.cpp
     evaluation/agent_test.cpp
     io/model_file_test.cpp
     io/text_test.cpp
@@ -26,6 +29,7 @@ torchsmash_test(library_tests
     sparsity/data_norm_sparsifier_test.cpp
     sparsity/data_scheduler_test.cpp
     sparsity/data_sparsifier_test.cpp
+    weights/input_transform_test.cpp
     weights/layers_test.cpp
     weights/sparse_encoding_test.cpp
     weights/tensor_internals_test.cpp

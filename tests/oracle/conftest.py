@@ -24,7 +24,7 @@ def bin_dir():
 @pytest.fixture(scope="session")
 def wikitext():
     if "TORCHSMASH_DATA" not in os.environ:
-        pytest.skip("set TORCHSMASH_DATA to a folder with wikitext-2/wiki.test.raw")
+        pytest.skip("set TORCHSMASH_DATA to a folder with wikitext-2/wiki.{test,valid}.raw")
     return Path(os.environ["TORCHSMASH_DATA"]) / "wikitext-2" / "wiki.test.raw"
 
 

@@ -40,6 +40,16 @@ def spread(entry, parts, rows, columns):
     return codes, stored
 
 
+def folded(matrix, entry, parts):
+    """The matrix for inputs that are neither scaled nor rotated."""
+    if block := entry.get("rotation"):
+        signs = (-1.0) ** np.bitwise_count(np.arange(block)[:, None] & np.arange(block))
+        matrix = (matrix.reshape(-1, block) @ signs / block**0.5).reshape(matrix.shape)
+    if "input_scales" in parts:
+        matrix = matrix * np.resize(parts["input_scales"], matrix.shape[1])
+    return matrix.astype(np.float32)
+
+
 def matrices(path):
     """Yields each compressed weight's name, axes and float32 matrix."""
     with safe_open(path, "np") as file:
@@ -56,7 +66,10 @@ def matrices(path):
                 levels = codes.astype(np.float32) - zeros[:, group]
             else:
                 levels = codes.astype(np.float32) - 2 ** (bits - 1)
-            yield name, entry["axes"], np.where(stored, levels * scales[:, group], 0)
+            values = levels * scales[:, group]
+            if "offsets" in parts:
+                values = codes * scales[:, group] + parts["offsets"][:, group]
+            yield name, entry["axes"], folded(np.where(stored, values, 0), entry, parts)
 
 
 def check_against_gguf(cli, folder, output, name):
@@ -95,7 +108,7 @@ def test_ties_zeros_and_tiny_blocks_equal_gguf(cli, tiny_model, tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("options", "pruner"),
+    ("options", "earlier"),
     [
         ("bits=3,group_size=20,symmetric=false", None),
         ("bits=7,group_size=row", None),
@@ -104,13 +117,15 @@ def test_ties_zeros_and_tiny_blocks_equal_gguf(cli, tiny_model, tmp_path, name):
         ("bits=5,symmetric=false", "magnitude:sparsity=0.7"),
         ("codebook=iq4_nl", "magnitude:pattern=2:4"),
         ("bits=3", "random:pattern=2:8"),
+        ("offset=true,clip=true", "hadamard"),
+        ("bits=6", "smoothquant"),
     ],
 )
-def test_the_documented_values_are_the_ones_that_run(cli, tiny_model, tmp_path, options, pruner):
+def test_the_documented_values_are_the_ones_that_run(cli, tiny_model, tmp_path, options, earlier):
     folder = tiny_model("gpt2", n_inner=70)
     output = tmp_path / "out"
     algorithms = ["-a", f"rtn:{options},activations=float,include=*"]
-    cli.json("smash", folder, "-o", output, *algorithms, *(["-a", pruner] if pruner else []))
+    cli.json("smash", folder, "-o", output, *algorithms, *(["-a", earlier] if earlier else []))
     tensors = load_file(folder / "model.safetensors")
     for name, axes, matrix in matrices(output):
         tensors[name] = torch.from_numpy(matrix).permute(axes).contiguous()

@@ -71,14 +71,15 @@ def test_the_instruction_set_can_be_chosen(cli, model):
 def test_listed_defaults_are_accepted(cli, tiny_model):
     listing = cli.json("algorithms")
     assert {metric["name"] for metric in listing["metrics"]} >= {"perplexity", "latency"}
-    names = [algorithm["name"] for algorithm in listing["algorithms"]]
-    assert names == ["compile", "magnitude", "random", "rtn", "half"]
-    for algorithm in listing["algorithms"][1:]:
-        options = ",".join(f"{o['name']}={o['default']}" for o in algorithm["options"])
-        report = cli.json(
-            "smash", tiny_model(), "--dry-run", "-a", f"{algorithm['name']}:{options}"
-        )
-        assert report["bytes"] < report["original_bytes"]
+    first, *others = listing["algorithms"]
+    assert (first["name"], len(others)) == ("compile", 13)
+    folder = tiny_model()
+    for algorithm in others:
+        name, options = algorithm["name"], algorithm["options"]
+        text = name + ":" + ",".join(f"{o['name']}={o['default']}" for o in options)
+        report = cli.json("smash", folder, "--dry-run", "-a", text, "--max-tokens", 256)
+        assert any(name in weight["algorithm"] for weight in report["weights"])
+        assert report["bytes"] < report["original_bytes"] or name == "activation_sparsity"
 
 
 def test_bad_arguments(cli, model, existing, tmp_path):

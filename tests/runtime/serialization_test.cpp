@@ -182,5 +182,11 @@ TEST_F(Serialization, OpensSparseWeightsOfFormatVersion1) {
   EXPECT_FALSE(is_packed(net.named_parameters()["rest.2.weight"]));
 }
 
+TEST_F(Serialization, OpensInputTransformsOfFormatVersion1) {
+  open_fixture(FIXTURES "/format-v1-calibrated.safetensors");
+  const SmashReport report = inspect(FIXTURES "/format-v1-calibrated.safetensors");
+  EXPECT_EQ(report["first.weight"].format, "q4_0+threshold+h8+a8");
+}
+
 }  // namespace
 }  // namespace torchsmash::testing

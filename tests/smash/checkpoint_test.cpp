@@ -6,7 +6,7 @@ namespace {
 
 /// Its first two weights are streamed in several pieces.
 struct Wide : nn::Module {
-  nn::Conv1d conv = register_module("conv", nn::Conv1d(333, 1100, 3));
+  nn::Conv1d conv = register_module("conv", nn::Conv1d(334, 1100, 3));
   nn::Linear large = register_module("large", nn::Linear(1001, 2300));
   nn::BatchNorm1d norm = register_module("norm", nn::BatchNorm1d(8));
   nn::Linear small = register_module("small", nn::Linear(40, 8));
@@ -20,13 +20,14 @@ class Checkpoint : public Seeded {
 };
 
 TEST_F(Checkpoint, StreamingGivesWhatSmashGivesInMemory) {
-  for (const auto& [pruner, quantizer] : std::vector<std::pair<const char*, const char*>>{
+  for (const auto& [earlier, quantizer] : std::vector<std::pair<const char*, const char*>>{
            {"magnitude:scope=global,sparsity=0.7", "rtn:format=q4_0"},
            {"magnitude:pattern=2:4", "rtn:codebook=iq4_nl"},
            {"random:block=3x5", "rtn:bits=3,symmetric=false"},
+           {"hadamard", "hqq:bits=3"},
            {"magnitude:exclude=small", "half:include=conv"}}) {
-    SCOPED_TRACE(pruner);
-    const SmashConfig config = SmashConfig().add(pruner).add(quantizer);
+    SCOPED_TRACE(earlier);
+    const SmashConfig config = SmashConfig().add(earlier).add(quantizer);
     Wide net;
     save(net, input, {{"note", "kept"}});
     const CheckpointResult result = smash_checkpoint(input, output, config);

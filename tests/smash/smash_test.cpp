@@ -124,7 +124,8 @@ TEST_F(Smash, TakesSeveralInputsAProcessorAndACallable) {
   };
   const auto layer = std::make_shared<OwnLayer>();
   SmashConfig config;
-  config.add_data(DataModule::from_tensors(at::randn({4, 64})))
+  config.add("rtn")
+      .add_data(DataModule::from_tensors(at::randn({4, 64})))
       .add_processor(std::make_shared<Splitter>());
   EXPECT_THAT(error_of([&] { smash(layer, config); }),
               HasSubstr("cannot be called with 2 tensors"));
