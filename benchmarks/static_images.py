@@ -13,9 +13,9 @@ from program import PROGRAM, call, export, print_row, smash
 from safetensors.torch import load_file, save_file
 
 RECIPES = [
+    "compile rtn:bits=8",
     "compile rtn:bits=8,group_size=row static_activations",
-    "compile rtn:bits=8,group_size=row static_activations:method=max",
-    "compile",
+    "compile smoothquant:group_size=row static_activations",
 ]
 
 

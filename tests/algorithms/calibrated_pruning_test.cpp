@@ -75,6 +75,7 @@ TEST_F(CalibratedPruningTest, ActivationSparsityZeroesTheSmallestInputs) {
     nn::Linear layer = linear_of(weight);
     smash(layer, config);
     EXPECT_TRUE(close(layer(x), at::linear(x * kept, weight)));
+    EXPECT_THAT(error_of([&] { smash(layer); }), HasSubstr("has input thresholds already"));
   }
 }
 

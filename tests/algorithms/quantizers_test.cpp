@@ -83,6 +83,10 @@ TEST_F(GptqTest, TakesEveryKindOfConvolution) {
   EXPECT_GT(gain([] { return nn::Conv1d(16, 12, 5); }, images.flatten(2)), 1.5);
   const auto transposed = nn::ConvTranspose2dOptions(16, 12, 3).stride(2);
   EXPECT_GT(gain([&] { return nn::ConvTranspose2d(transposed); }, images), 1.5);
+  const nn::ConvTranspose2d grouped(nn::ConvTranspose2dOptions(transposed).groups(2));
+  const Model model(grouped, [&](const Tensor& x) { return grouped.ptr()->forward(x); });
+  EXPECT_THAT(preview(model, config_of({"gptq"}, images)).warnings.at(0),
+              HasSubstr("grouped transposed"));
 }
 
 TEST_F(GptqTest, FindsTheInputAxisOfASquareWeight) {
@@ -218,6 +222,25 @@ TEST_F(ScalingTest, SmoothQuantHasThePapersFactors) {
   EXPECT_TRUE(close(ratios, ratios.mean().expand({128}), 1e-3));
   EXPECT_LT(held_out_error(wide_layer, {"smoothquant", "static_activations"}, x),
             0.6 * held_out_error(wide_layer, {"static_activations"}, x));
+}
+
+TEST_F(ScalingTest, AChannelThatTheDataLeavesAtZeroKeepsItsWeights) {
+  const Tensor x = at::randn({1024, 128});
+  x.slice(0, 0, 512).select(1, 7).zero_();
+  for (const std::string algorithm : {"awq:bits=8", "smoothquant"}) {
+    EXPECT_LT(held_out_error(wide_layer, {algorithm}, x),
+              1.3 * held_out_error(wide_layer, {"rtn:bits=8"}, x));
+  }
+}
+
+TEST_F(ScalingTest, FewOrEqualInputsAreNotReliedOn) {
+  for (const std::string algorithm : {"awq", "smoothquant", "static_activations", "wanda"}) {
+    const auto remark = [&](const Tensor& x) {
+      return preview(wide_layer(), config_of({algorithm}, x))["weight"].remark;
+    };
+    EXPECT_THAT(remark(at::randn({4, 128})), HasSubstr("fewer than 16 inputs, so"));
+    EXPECT_THAT(remark(at::randn({1, 128}).repeat({512, 1})), HasSubstr("all alike, so"));
+  }
 }
 
 TEST_F(StaticActivationsTest, RoundsInputsAsPyTorchsFakeQuantizationDoes) {

@@ -80,6 +80,8 @@ TEST_F(CollectTest, BadInputIsNamed) {
   EXPECT_EQ(source_of(pair.first->weight), nullptr);
   x[0][0] = NAN;
   EXPECT_THAT(collect(pair, DataModule::from_tensors(x)).warnings.at(0), HasSubstr("NaN"));
+  EXPECT_THAT(error_of([&] { collect(pair, DataModule::from_tensors(x * NAN)); }),
+              HasSubstr("nothing but NaN"));
 }
 
 /// Its thresholds show the median input that calibration gave each layer.

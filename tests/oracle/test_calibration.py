@@ -110,6 +110,7 @@ def test_files_of_thresholds_as_people_write_them(cli, model, tmp_path):
     file.write_text('{\r\n"/layers.1/mlp/up_proj/Linear": "0.5"}', encoding="utf-8-sig")
     (weight,) = [weight for weight in cli.json(*arguments)["weights"] if weight["algorithm"]]
     assert weight["name"] == "model.layers.1.mlp.up_proj.weight"
+    assert "is an input" in cli.error("smash", model, "-o", file, *arguments[3:])
     assert "did you mean" in refusal('{"model.layers.1.mlp.up_prj": 1}')
     assert "could be" in refusal('{"up_proj": 1}')
     assert "not negative" in refusal('{"layers.1.mlp.up_proj": -1}')

@@ -37,6 +37,8 @@ TEST_F(InputTransformTest, ThresholdsScalesAndRotationComeInThatOrder) {
         at::linear(x * x.abs().ge(weight.input_thresholds), folded, weight.output_bias);
     EXPECT_TRUE(close(at::linear(x, packed), expected));
     EXPECT_TRUE(close(at::linear(x, packed.slice(0, 5, 20)), expected.slice(2, 5, 20)));
+    const Tensor part = at::_ops::split_sizes::call(packed, {7, 30}, 0)[1];
+    EXPECT_TRUE(close(at::linear(x, part), expected.slice(2, 7)));
     EXPECT_TRUE(close(at::embedding(packed, at::arange(3, 9)), folded.slice(0, 3, 9)));
     EXPECT_TRUE(close(weight.dequantize(), folded));
     EXPECT_TRUE(close(dense(packed), folded));

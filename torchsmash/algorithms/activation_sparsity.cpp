@@ -21,7 +21,7 @@ void set_thresholds(WeightWork& work, const json& options) {
   if (reads_file(options)) {
     if (!work.collected.defined()) append(work.remark, "the file has no threshold for it");
     work.transform.thresholds = work.collected;
-  } else if (const LayerInputs* inputs = work.usable_inputs("it has no threshold")) {
+  } else if (const LayerInputs* inputs = work.varied_inputs("it has no threshold")) {
     ThresholdSearch search(options.at("sparsity").get<double>(), /*per_channel=*/false);
     do {
       inputs->for_each_vector([&](const at::Tensor& vectors) { search.add(vectors); });

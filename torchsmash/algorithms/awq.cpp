@@ -11,10 +11,11 @@ void scale(WeightWork& work, const nlohmann::json& /*options*/) {
   constexpr int kPowers = 20;
   constexpr int64_t kTriedRows = 256;
   const LayerInputs* inputs =
-      work.rounding ? work.usable_inputs("its inputs are not scaled") : nullptr;
+      work.rounding ? work.varied_inputs("its inputs are not scaled") : nullptr;
   if (inputs == nullptr) return;
-  const at::Tensor squares = inputs->moments().mean_square.mean(0).nan_to_num(0, 0, 0);
-  const at::Tensor importance = squares / (squares.max() + 1e-30) + 1e-12;
+  const at::Tensor squares = inputs->moments().mean_square.mean(0);
+  const at::Tensor sizes = cautious_sizes(squares.sqrt());
+  const at::Tensor importance = (sizes / sizes.max()).square();
   const at::Tensor logs = relative_logs(by_channel(squares, work.channels).mean(0).sqrt());
   const int64_t rows = work.original.size(0);
   const at::Tensor sample = work.matrix().slice(0, 0, rows, rows / kTriedRows + 1).to(at::kFloat);

@@ -35,7 +35,7 @@ void rotate(WeightWork& work, const json& options) {
   }
   work.scale_inputs(random_signs(work.channels));
   work.transform.rotation = block;
-  work.importance.reset();
+  if (work.importance.defined()) work.importance = at::ones_like(work.importance);
 }
 
 }  // namespace

@@ -80,8 +80,8 @@ std::optional<InverseHessian> invert_hessian(WeightWork& work, double damping, b
   };
   const int64_t columns = work.original.size(1);
   const int64_t patches = inputs->patches();
-  const std::string scarce =
-      fmt::format("the data gave it {} inputs for {} columns", patches, columns);
+  const std::string scarce = fmt::format("the data gave it {} input{} for {} columns", patches,
+                                         patches == 1 ? "" : "s", columns);
   if (8 * patches < columns) return give_up(scarce);
   const at::Tensor squares = inputs->hessian().diagonal(0, 1, 2).to(at::kDouble);
   if (!squares.isfinite().all().item<bool>()) return give_up("the squares of its inputs overflow");

@@ -6,7 +6,7 @@ namespace torchsmash {
 namespace {
 
 void smooth(WeightWork& work, const nlohmann::json& options) {
-  const LayerInputs* inputs = work.usable_inputs("its inputs are not scaled");
+  const LayerInputs* inputs = work.varied_inputs("its inputs are not scaled");
   if (inputs == nullptr) return;
   const auto alpha = options.at("alpha").get<double>();
   const at::Tensor of_inputs =

@@ -113,7 +113,7 @@ Interval by_squared_error(const WeightWork& work, const LayerInputs& inputs, Int
 }
 
 std::optional<InputRange> range_from_data(WeightWork& work, const json& options) {
-  const LayerInputs* plain = work.usable_inputs("its inputs have no fixed range");
+  const LayerInputs* plain = work.varied_inputs("its inputs have no fixed range");
   if (plain == nullptr) return std::nullopt;
   const LayerInputs inputs = plain->through(work.transform);
   const auto bits = options.at("bits").get<int>();
@@ -159,10 +159,10 @@ void fix_range(WeightWork& work, const json& options) {
       (reads_file(options) ? range_from_file : range_from_data)(work, options);
   if (!range) return;
   if (!std::isnormal(range->step))
-    return append(work.remark, "its inputs were all zero, so they have no fixed range");
+    return append(work.remark, "its inputs are too small for a fixed range");
   work.transform.range = *range;
   if (!options.at("bias_correction").get<bool>()) return;
-  if (const LayerInputs* inputs = work.usable_inputs("its bias is not corrected"))
+  if (const LayerInputs* inputs = work.varied_inputs("its bias is not corrected"))
     work.output_bias = mean_error(work, *inputs).nan_to_num(0, 0, 0);
 }
 

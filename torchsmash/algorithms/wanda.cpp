@@ -6,9 +6,9 @@ namespace {
 
 void prune(WeightWork& work, const nlohmann::json& options) {
   const at::Tensor scores = work.matrix().abs().to(at::kFloat);
-  if (const LayerInputs* inputs = work.usable_inputs("it was pruned by magnitude")) {
+  if (const LayerInputs* inputs = work.varied_inputs("it was pruned by magnitude")) {
     // Among inputs that stayed zero, the floor lets the magnitudes decide.
-    const at::Tensor norms = inputs->moments().mean_square.sqrt().clamp(1e-20, 1e20);
+    const at::Tensor norms = inputs->moments().mean_square.sqrt().clamp_min(1e-20);
     scores.mul_(for_each_row(norms, scores.size(0)));
   }
   work.keep_only(keep_within_rows(scores, options));

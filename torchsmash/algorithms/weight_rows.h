@@ -15,7 +15,8 @@ struct WeightRows {
   std::vector<int64_t> shape;
   std::vector<int64_t> axes;  ///< For `CompressedWeight::axes`.
   int64_t rows_at_once = 0;
-  bool is_pruned = false;  ///< Its zeros must stay exact.
+  bool is_pruned = false;       ///< Its zeros must stay exact.
+  bool has_thresholds = false;  ///< It is floats with input thresholds, which `read` would lose.
 
   /// The rows from `begin` to `end`, in the weight's own type. Null if no algorithm may take it.
   std::function<at::Tensor(int64_t begin, int64_t end)> read;

@@ -21,6 +21,24 @@ const LayerInputs* WeightWork::usable_inputs(std::string_view consequence) {
   return nullptr;
 }
 
+const LayerInputs* WeightWork::varied_inputs(std::string_view consequence) {
+  constexpr int64_t kFewest = 16;
+  if (usable_inputs(consequence) == nullptr) return nullptr;
+  const LayerInputs::Moments& moments = inputs->moments();
+  std::string cause;
+  if (inputs->patches() < kFewest) {
+    cause = fmt::format("the data gave it fewer than {} inputs", kFewest);
+  } else if (!moments.mean_square.isfinite().all().item<bool>()) {
+    cause = "the squares of its inputs overflow";
+  } else if (moments.mean.square().ge(0.9999 * moments.mean_square).all().item<bool>()) {
+    cause = "its inputs are all alike";
+  } else {
+    return &*inputs;
+  }
+  append(remark, fmt::format("{}, so {}", cause, consequence));
+  return nullptr;
+}
+
 void WeightWork::keep_only(const at::Tensor& flags) {
   kept = kept.defined() ? kept & flags : flags;
 }

@@ -55,6 +55,9 @@ struct WeightWork {
   /// The inputs, if there are any. Otherwise null, and a remark ends with `consequence`.
   const LayerInputs* usable_inputs(std::string_view consequence);
 
+  /// The same, for algorithms that have no damping to make up for inputs that are few or all alike.
+  const LayerInputs* varied_inputs(std::string_view consequence);
+
   /// Prunes what `flags` leaves out, on top of anything that is pruned already.
   void keep_only(const at::Tensor& flags);
 

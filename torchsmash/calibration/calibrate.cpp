@@ -4,6 +4,7 @@
 #include <malloc.h>
 #endif
 
+#include <atomic>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -87,7 +88,8 @@ class Calibrator {
         plan_(std::move(calibration)),
         scope_(model),
         input_bytes_(layers.size()),
-        is_repeated_(layers.size()) {
+        is_repeated_(layers.size()),
+        is_unsuited_(layers.size()) {
     for (size_t i = 0; i < layers.size(); ++i) {
       if (!plan_.is_wanted[i] && plan_.stand_ins[i] == nullptr) continue;
       for (const at::Tensor& holder : layers[i].holders)
@@ -95,9 +97,13 @@ class Calibrator {
     }
   }
 
-  /// Returns why the layers could not all be taken in order; empty if they could.
-  std::string run() {
-    std::string obstacle = survey();
+  void run(std::vector<std::string>& warnings) {
+    const std::string obstacle = survey();
+    if (!obstacle.empty()) {
+      warnings.push_back(fmt::format(
+          "the model {}, so its layers were calibrated many at a time, and no drift was corrected",
+          obstacle));
+    }
     std::vector<size_t> apart;
     for (size_t i = 0; i < layers_.size(); ++i) {
       if (plan_.is_wanted[i] && (!obstacle.empty() || is_repeated_[i])) apart.push_back(i);
@@ -106,9 +112,13 @@ class Calibrator {
       rest = rest.subspan(compress_from_record(rest));
     compress_in_lockstep();
     for (size_t i = 0; i < layers_.size(); ++i) {
-      if (plan_.is_wanted[i]) compress(i, {});
+      if (!plan_.is_wanted[i]) continue;
+      if (is_unsuited_[i])
+        warnings.push_back(
+            fmt::format("'{}' is a grouped transposed convolution, which no data can calibrate",
+                        layers_[i].name()));
+      compress(i, {});
     }
-    return obstacle;
   }
 
  private:
@@ -124,6 +134,8 @@ class Calibrator {
         const std::scoped_lock lock(mutex_);
         recorder_(index, *call);
       }
+    } else if (plan_.is_wanted[index] && use.geometry != nullptr) {
+      is_unsuited_[index] = true;
     }
     if (side != Lockstep::Side::kFloat) use.stand_in = plan_.stand_ins[index];
   }
@@ -217,6 +229,7 @@ class Calibrator {
   InferenceScope scope_;
   std::vector<int64_t> input_bytes_;  ///< Of each layer over all batches, going by the survey.
   std::vector<bool> is_repeated_;
+  std::vector<std::atomic<bool>> is_unsuited_;  ///< It has a convolution that `call_of` refuses.
   SharedInputs shared_;
   Recorder recorder_;
   std::mutex mutex_;
@@ -235,13 +248,7 @@ std::vector<std::string> calibrate(const Model& model, const std::vector<Layer>&
                     kMostBatches, data.size()));
   }
   const Widened widened(model, data.batch(0).inputs);
-  const std::string obstacle =
-      Calibrator(model, layers, data.spread(kMostBatches), std::move(calibration)).run();
-  if (!obstacle.empty()) {
-    warnings.push_back(fmt::format(
-        "the model {}, so its layers were calibrated many at a time, and no drift was corrected",
-        obstacle));
-  }
+  Calibrator(model, layers, data.spread(kMostBatches), std::move(calibration)).run(warnings);
   return warnings;
 }
 

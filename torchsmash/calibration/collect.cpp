@@ -16,13 +16,13 @@ class Tally {
 
   void add(const std::string& layer, const at::Tensor& input) {
     at::Tensor x = input.to(at::kCPU, at::kFloat).reshape({-1, input.size(-1)});
-    if (options_.per_channel && std::exchange(channels_, x.size(1)) != x.size(1) && count_ > 0)
+    if (options_.per_channel && std::exchange(channels_, x.size(1)) != x.size(1) && !is_empty())
       fail("'{}' gets inputs of different widths, so it has no values per channel; exclude it",
            layer);
     if (!options_.per_channel) x = x.reshape({-1, 1});
-    count_ += x.size(0);
     const bool is_finite = std::isfinite(x.sum().item<float>()) || x.isfinite().all().item<bool>();
     is_broken_ = is_broken_ || !is_finite;
+    counts_ = is_finite ? counts_ + x.size(0) : counts_ + x.isfinite().sum(0);
     if (options_.statistic == Statistic::kThreshold) {
       search_.add(x);
     } else if (options_.statistic == Statistic::kMax) {
@@ -36,13 +36,14 @@ class Tally {
   /// Returns whether the data is needed again.
   bool end_pass() { return options_.statistic == Statistic::kThreshold && search_.end_pass(); }
 
+  bool is_empty() const { return !counts_.any().item<bool>(); }
   bool is_broken() const { return is_broken_; }
 
   std::vector<float> values() const {
     const at::Tensor result = options_.statistic == Statistic::kThreshold ? search_.result()
                               : options_.statistic == Statistic::kMax
                                   ? total_.to(at::kFloat)
-                                  : (total_ / count_).to(at::kFloat);
+                                  : (total_ / counts_.clamp_min(1)).to(at::kFloat);
     return {result.const_data_ptr<float>(), result.const_data_ptr<float>() + result.numel()};
   }
 
@@ -50,7 +51,7 @@ class Tally {
   const CollectOptions& options_;
   ThresholdSearch search_;
   at::Tensor total_ = at::zeros({1}, at::kDouble);
-  int64_t count_ = 0;
+  at::Tensor counts_ = at::zeros({1}, at::kLong);  ///< Of the finite values.
   int64_t channels_ = 0;
   bool is_broken_ = false;
 };
@@ -88,6 +89,9 @@ Statistics collect(const Model& model, const DataModule& data, const CollectOpti
       result.warnings.push_back(
           fmt::format("'{}' gets NaN or infinity, which is left out", entry.layer));
   }
+  std::erase_if(result.entries,
+                [&](const auto& entry) { return tallies.at(entry.layer).is_empty(); });
+  if (result.entries.empty()) fail("the layers get nothing but NaN and infinity from the data");
   return result;
 }
 

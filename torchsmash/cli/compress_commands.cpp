@@ -6,6 +6,7 @@
 #include "torchsmash/io/model_file.h"
 #include "torchsmash/io/text.h"
 #include "torchsmash/io/torch_archive.h"
+#include "torchsmash/smash/algorithm_table.h"
 #include "torchsmash/smash/recipe.h"
 
 namespace torchsmash::cli {
@@ -23,6 +24,13 @@ SmashConfig config_of(const SmashArguments& arguments) {
   config.set_target_modules(std::move(targets));
   if (arguments.strict) config.set_strict(true);
   return config;
+}
+
+std::vector<fs::path> inputs_of(const SmashArguments& arguments, const SmashConfig& config) {
+  std::vector<fs::path> paths = {arguments.config.value_or(""), arguments.data.path.value_or("")};
+  for (const SmashConfig::Step& step : config.steps())
+    paths.emplace_back(step.options.value(find_algorithm(step.algorithm).file_option, ""));
+  return paths;
 }
 
 struct Smashed {
@@ -136,14 +144,16 @@ void run_smash(const SmashArguments& arguments, const Common& common) {
   const SmashConfig given = config_of(arguments);
   if (!arguments.dry_run) {
     if (arguments.output.empty()) fail("name the output file with -o, or pass --dry-run");
-    check_output(arguments.output, arguments.model,
-                 {arguments.config.value_or(""), arguments.data.path.value_or("")});
+    check_output(arguments.output, arguments.model, inputs_of(arguments, given));
   }
   auto [report, original_bytes, config] = smash_any(arguments, given, common);
   if (!arguments.dry_run &&
       std::cmp_greater_equal(fs::file_size(arguments.output), original_bytes)) {
     report.warnings.emplace_back("the output is no smaller than the input");
   }
+  if ((arguments.data.context || arguments.data.max_tokens) && !arguments.data.path &&
+      calibrated_step(given) == nullptr)
+    report.warnings.emplace_back("--context and --max-tokens did nothing, as no data was used");
   warn(report.warnings);
   json result = {{"model", arguments.model}, {"original_file_bytes", original_bytes}};
   std::string ending = "Dry run: nothing was written";

@@ -54,7 +54,14 @@ void assign_job(Job& job, const SmashConfig& config, const std::vector<Layer>& l
   std::string obstacle =
       "it is given no unquantized linear, convolution, embedding, attention or recurrent weight";
   for (size_t i = 0; i < layers.size(); ++i) {
-    if (!allowed[i] || !chosen[i] || !weights[i].read) continue;
+    if (!allowed[i] || !chosen[i]) continue;
+    if (weights[i].has_thresholds) {
+      fail(
+          "{} cannot take '{}', which has input thresholds already; give it in one run with "
+          "activation_sparsity",
+          algorithm.name, layers[i].name());
+    }
+    if (!weights[i].read) continue;
     if (const std::string reason = obstacle_to(job, layers[i], assigned[i]); !reason.empty()) {
       obstacle = fmt::format("'{}', for one, is passed over: {}", layers[i].name(), reason);
       assigned[i].passed_over = reason;

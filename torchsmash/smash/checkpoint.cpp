@@ -85,6 +85,8 @@ std::vector<bool> compress(FileWeights& source, const SmashConfig& config, Smash
         (!file.has_parts(weight.name) || is_only_pruned(file.read_weight(weight.name)));
     weights.push_back(is_open ? with_checks(source.rows_of(weight.name, weight.role))
                               : WeightRows());
+    weights.back().has_thresholds = !is_open && file.has_parts(weight.name) &&
+                                    has_only_thresholds(file.read_weight(weight.name));
     if (!weight.algorithm.empty()) continue;
     weight.skipped = is_open                           ? "not in target_modules"
                      : file.is_compressed(weight.name) ? "packed already"

@@ -87,7 +87,12 @@ Staged stage(const Model& original, const Draft& draft, const SmashConfig& confi
   const std::vector<Layer>& layers = staged.layers;
   std::vector<WeightRows> weights(layers.size());
   for (size_t i = 0; i < layers.size(); ++i) {
-    if (staged.is_open(i)) weights[i] = rows_of(layers[i]);
+    if (staged.is_open(i)) {
+      weights[i] = rows_of(layers[i]);
+    } else if (is_packed(layers[i].tensor())) {
+      weights[i].has_thresholds =
+          has_only_thresholds(source_of(layers[i].tensor())->packed->unpack());
+    }
   }
   const auto pack_whole = [&](size_t i, int64_t, const CompressedWeight& whole) {
     staged.packed[i] = std::make_shared<const PackedWeight>(whole);

@@ -126,7 +126,7 @@ TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
   }
   library.impl("permute", CppFunction::makeFromBoxedFunction<&permute>());
   library.impl("slice.Tensor", CppFunction::makeFromBoxedFunction<&slice>());
-  for (const char* name : {"split.Tensor", "split_with_sizes"}) {
+  for (const char* name : {"split.Tensor", "split.sizes", "split_with_sizes"}) {
     library.impl(name, CppFunction::makeFromBoxedFunction<&split>());
   }
   for (const char* name : {"narrow", "chunk", "mT", "numpy_T", "type_as"}) {

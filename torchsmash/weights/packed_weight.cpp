@@ -69,6 +69,10 @@ bool is_only_pruned(const CompressedWeight& weight) {
          !weight.output_bias.defined();
 }
 
+bool has_only_thresholds(const CompressedWeight& weight) {
+  return weight.input_thresholds.defined() && !weight.scales.defined();
+}
+
 int64_t resident_bytes_of(const CompressedWeight& weight) {
   int64_t bytes = layout_of(weight).total_bytes();
   for (const auto* part : {&weight.input_thresholds, &weight.input_scales, &weight.output_bias})

@@ -25,6 +25,9 @@ std::string kernel_for(const CompressedWeight& weight);
 /// Whether it holds floats that were pruned, and nothing more was done to it.
 bool is_only_pruned(const CompressedWeight& weight);
 
+/// Whether it is floats with input thresholds.
+bool has_only_thresholds(const CompressedWeight& weight);
+
 /// The memory that `weight` takes once it is packed.
 int64_t resident_bytes_of(const CompressedWeight& weight);
 
