@@ -1,6 +1,7 @@
 """Every algorithm's size, KL divergence, perplexity and run time on one language model."""
 
 import argparse
+import sys
 import tempfile
 from pathlib import Path
 
@@ -23,11 +24,9 @@ WITH_DATA = [
     "awq",
     "gptq",
     "",
-    "static_activations",
     "smoothquant static_activations",
     "wanda",
     "sparsegpt",
-    "sparsegpt:pattern=2:4 gptq",
     "activation_sparsity",
 ]
 
@@ -46,6 +45,7 @@ def main() -> None:
             files.append(Path(work) / str(index))
             data = ["--data", arguments.calibration] if algorithms in WITH_DATA else []
             reports.append(smash(original, files[-1], algorithms, *data))
+            print("Done:", algorithms or "the default", file=sys.stderr)
         settings = ["--data", arguments.test, "--max-tokens", 8192]
         exact, *scores = score([original, *files], "perplexity,kl_divergence", *settings)
 

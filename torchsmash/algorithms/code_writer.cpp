@@ -163,7 +163,7 @@ std::array<float, CodeWriter::kTrials> CodeWriter::errors_of(const Trials& trial
     const float low = codebook_->front();
     const float density = kSnapSteps / (codebook_->back() - low);
     sum_errors([low, density, snapped = snapped_.data()](float level) {
-      return snapped[static_cast<int>(clamped((level - low) * density, 0, kSnapSteps) + 0.5F)];
+      return snapped[static_cast<int>(rounded(clamped((level - low) * density, 0, kSnapSteps)))];
     });
   }
   for (int i = 0; i < kTrials; ++i) {

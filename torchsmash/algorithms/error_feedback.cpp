@@ -99,10 +99,10 @@ class Sweep {
   /// Drops the share of a block that costs least, over all rows.
   void prune_block(int64_t first, int64_t last) {
     const at::Tensor kept = kept_.slice(1, first, last);
-    const at::Tensor sizes =
+    const at::Tensor scores =
         (values_.slice(2, first, last).abs() * costs_.slice(1, first, last).sqrt().unsqueeze(1))
-            .flatten(0, 1);
-    const at::Tensor scores = sizes.mul_(kept);
+            .flatten(0, 1) *
+        kept;
     Cutoff cutoff(rule_.sparsity, [&](const Cutoff::Visit& visit) { visit(scores); });
     kept.logical_and_(cutoff.keep(scores));
   }
