@@ -17,8 +17,8 @@ WITHOUT_DATA = [
     "rtn:clip=true",
     "hqq",
     "hadamard rtn:clip=true",
-    "random:include=*_proj",
-    "magnitude:include=*_proj",
+    "random:include=*.c_*",
+    "magnitude:include=*.c_*",
 ]
 WITH_DATA = [
     "awq",
@@ -33,7 +33,7 @@ WITH_DATA = [
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="a Llama, as a Hugging Face id or folder")
+    parser.add_argument("model", help="a GPT-2 in float32, as a Hugging Face id or folder")
     parser.add_argument("calibration", type=Path, help="wiki.valid.raw")
     parser.add_argument("test", type=Path, help="wiki.test.raw")
     arguments = parser.parse_args()

@@ -78,7 +78,7 @@ def test_listed_defaults_are_accepted(cli, tiny_model):
         name, options = algorithm["name"], algorithm["options"]
         text = name + ":" + ",".join(f"{o['name']}={o['default']}" for o in options)
         report = cli.json("smash", folder, "--dry-run", "-a", text, "--max-tokens", 256)
-        assert any(name in weight["algorithm"] for weight in report["weights"])
+        assert any(name in (weight["algorithm"] or "") for weight in report["weights"])
         assert report["bytes"] < report["original_bytes"] or name == "activation_sparsity"
 
 
