@@ -11,6 +11,8 @@ namespace {
 
 using nlohmann::json;
 
+constexpr double kPercentile = 99.99;
+
 /// It holds zero.
 struct Interval {
   double low = 0;
@@ -21,7 +23,7 @@ bool reads_file(const json& options) { return !options.value("maxima", "").empty
 
 void imply(json& options) {
   if (options.contains("percentile")) options.emplace("method", "percentile");
-  if (options.contains("percentile") && options["method"] != "percentile")
+  if (options.value("percentile", kPercentile) != kPercentile && options["method"] != "percentile")
     fail("percentile is for method=percentile, not {}", options["method"].get<std::string>());
   if (!reads_file(options)) return;
   options.emplace("method", "max");
@@ -180,19 +182,20 @@ json StaticActivations::to_json() const {
 }
 
 Algorithm static_activations_algorithm() {
-  return {.name = StaticActivations::kName,
-          .summary = "Rounds the inputs of quantized layers to a calibrated range.",
-          .stage = Stage::kRange,
-          .options = {{"bits", 8, "bits in an input", {}, 2, 8},
-                      {"method", "mse", "how the range is chosen", {"max", "percentile", "mse"}},
-                      {"percentile", 99.99, "of the magnitudes, for that method", {}, 50, 100},
-                      {"bias_correction", true, "keeps the mean of each output"},
-                      {"maxima", "", "from collect, in place of data"}},
-          .imply = imply,
-          .needs = needs,
-          .file_option = "maxima",
-          .takes_inner_layers_only = true,
-          .apply = fix_range};
+  return {
+      .name = StaticActivations::kName,
+      .summary = "Rounds the inputs of quantized layers to a calibrated range.",
+      .stage = Stage::kRange,
+      .options = {{"bits", 8, "bits in an input", {}, 2, 8},
+                  {"method", "mse", "how the range is chosen", {"max", "percentile", "mse"}},
+                  {"percentile", kPercentile, "of the magnitudes, for that method", {}, 50, 100},
+                  {"bias_correction", true, "keeps the mean of each output"},
+                  {"maxima", "", "from collect, in place of data"}},
+      .imply = imply,
+      .needs = needs,
+      .file_option = "maxima",
+      .takes_inner_layers_only = true,
+      .apply = fix_range};
 }
 
 }  // namespace torchsmash
