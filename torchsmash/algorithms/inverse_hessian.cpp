@@ -58,9 +58,10 @@ bool amplifies_errors(const InverseHessian& inverse) {
 /// The directions in which the data outweighs the damping, in the mean over the groups.
 double effective_rank(const InverseHessian& inverse, const InputTransform& transform,
                       const at::Tensor& damping) {
+  const at::Tensor places = inverse.order.argsort();
   at::Tensor variances = at::zeros_like(damping);
   for (const at::Tensor& rows : inverse.upper.split(256, 1))
-    variances += transform.fold(in_order(rows, inverse.order.argsort())).square().sum(1);
+    variances += transform.fold(in_order(rows, places)).square().sum(1);
   return (1 - variances * damping).sum(1).mean().item<double>();
 }
 

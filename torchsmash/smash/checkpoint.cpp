@@ -80,13 +80,14 @@ std::vector<bool> compress(FileWeights& source, const SmashConfig& config, Smash
   for (WeightReport& weight : report.weights) {
     const Usage& usage = layers.emplace_back(layer_of(file, weight)).usage;
     weight.role = usage.role;
-    const bool is_open =
-        weight.role != Role::kOther &&
-        (!file.has_parts(weight.name) || is_only_pruned(file.read_weight(weight.name)));
+    std::optional<CompressedWeight> stored;
+    if (file.has_parts(weight.name)) stored = file.read_weight(weight.name);
+    const bool is_open = weight.role != Role::kOther && (!stored || is_only_pruned(*stored));
+    const bool has_thresholds = stored && has_only_thresholds(*stored);
+    stored.reset();  // `rows_of` reads its own copy.
     weights.push_back(is_open ? with_checks(source.rows_of(weight.name, weight.role))
                               : WeightRows());
-    weights.back().has_thresholds = !is_open && file.has_parts(weight.name) &&
-                                    has_only_thresholds(file.read_weight(weight.name));
+    weights.back().has_thresholds = has_thresholds;
     if (!weight.algorithm.empty()) continue;
     weight.skipped = is_open                           ? "not in target_modules"
                      : file.is_compressed(weight.name) ? "packed already"
