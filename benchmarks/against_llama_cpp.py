@@ -3,7 +3,6 @@
 It needs `make $PWD/.deps/llama.cpp/.ready`, and sentencepiece for llama.cpp's converter.
 """
 
-import argparse
 import json
 import shutil
 import sys
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import gguf
 import torch
-from program import ROOT, call, folder_of, print_row, save_like, score, smash
+from program import ROOT, call, folder_of, print_row, save_like, score, smash, text_parser
 from safetensors.torch import load_file, save_file
 
 PEER = ROOT / ".deps" / "llama.cpp"
@@ -74,12 +73,7 @@ def weights_of(file: Path, original: Path) -> dict[str, torch.Tensor]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("model", help="GPT-2 or a Llama, as a Hugging Face id or folder")
-    parser.add_argument("calibration", type=Path, help="wiki.valid.raw")
-    parser.add_argument("test", type=Path, help="wiki.test.raw")
-    parser.add_argument("work", type=Path, help="a folder, in which the peer's files are reused")
-    arguments = parser.parse_args()
+    arguments = text_parser(__doc__, "GPT-2 or a Llama", has_peer=True).parse_args()
 
     original, work = folder_of(arguments.model), arguments.work
     work.mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,6 @@ The setting is the papers': one asymmetric scale a row, windows of 2,048 tokens,
 head and activations in float. It needs llmcompressor 0.14, the last with SparseGPT.
 """
 
-import argparse
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ import torch
 import transformers
 from llmcompressor.modifiers.gptq import GPTQModifier
 from llmcompressor.modifiers.pruning import SparseGPTModifier
-from program import export, folder_of, print_row, save_like, score, smash
+from program import export, folder_of, print_row, save_like, score, smash, text_parser
 from safetensors.torch import load_file
 
 WINDOW, WINDOWS = 2048, 8
@@ -50,12 +49,7 @@ def compress_by_peer(name: str, original: Path, windows: Path, folder: Path) -> 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("model", help="a Llama, as a Hugging Face id or folder")
-    parser.add_argument("calibration", type=Path, help="wiki.valid.raw")
-    parser.add_argument("test", type=Path, help="wiki.test.raw")
-    parser.add_argument("work", type=Path, help="a folder, in which the peer's files are reused")
-    arguments = parser.parse_args()
+    arguments = text_parser(__doc__, "a Llama", has_peer=True).parse_args()
 
     original, work = folder_of(arguments.model), arguments.work
     work.mkdir(parents=True, exist_ok=True)

@@ -1,11 +1,10 @@
 """Every algorithm's size, KL divergence, perplexity and run time on one language model."""
 
-import argparse
 import sys
 import tempfile
 from pathlib import Path
 
-from program import folder_of, print_row, score, smash
+from program import folder_of, print_row, score, smash, text_parser
 
 WITHOUT_DATA = [
     "half",
@@ -32,11 +31,7 @@ WITH_DATA = [
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="a GPT-2 in float32, as a Hugging Face id or folder")
-    parser.add_argument("calibration", type=Path, help="wiki.valid.raw")
-    parser.add_argument("test", type=Path, help="wiki.test.raw")
-    arguments = parser.parse_args()
+    arguments = text_parser(__doc__, "a GPT-2 in float32").parse_args()
 
     original = folder_of(arguments.model)
     with tempfile.TemporaryDirectory() as work:

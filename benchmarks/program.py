@@ -1,5 +1,6 @@
 """What the benchmarks that drive the torchsmash program share."""
 
+import argparse
 import json
 import os
 import shutil
@@ -15,6 +16,19 @@ from safetensors.torch import save_file
 
 ROOT = Path(__file__).parents[1]
 PROGRAM = ROOT / "build" / "bin" / "torchsmash"
+
+
+def text_parser(description: str, models: str, has_peer: bool = False) -> argparse.ArgumentParser:
+    """The arguments of a benchmark that calibrates and scores a language model."""
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
+    parser.add_argument("model", help=f"{models}, as a Hugging Face id or folder")
+    parser.add_argument("calibration", type=Path, help="wiki.valid.raw")
+    parser.add_argument("test", type=Path, help="wiki.test.raw")
+    if has_peer:
+        parser.add_argument(
+            "work", type=Path, help="a folder, in which the peer's files are reused"
+        )
+    return parser
 
 
 def call(*command: object) -> str:
