@@ -7,10 +7,12 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 if(TORCHSMASH_HUB)
   find_package(CURL REQUIRED)
+  find_package(LibArchive REQUIRED)
+  find_package(PNG REQUIRED)
   find_package(CLI11 2 REQUIRED)
   find_package(indicators REQUIRED)
 
-  # Neither ships a CMake package everywhere.
+  # None of these ships a CMake package everywhere.
   function(torchsmash_find_library name header)
     find_path(${name}_INCLUDE_DIR ${header} REQUIRED)
     find_library(${name}_LIBRARY ${name} REQUIRED)
@@ -19,5 +21,7 @@ if(TORCHSMASH_HUB)
     target_link_libraries(torchsmash_${name} INTERFACE ${${name}_LIBRARY})
   endfunction()
   torchsmash_find_library(pcre2-8 pcre2.h)
+  torchsmash_find_library(sndfile sndfile.hh)
+  torchsmash_find_library(turbojpeg turbojpeg.h)
   torchsmash_find_library(utf8proc utf8proc.h)
 endif()

@@ -2,12 +2,16 @@
 
     python export_torchscript.py timm/resnet18.a1_in1k resnet.pt --data photos/
     torchsmash smash resnet.pt -o small.pt
-    torchsmash eval resnet.pt small.pt --data resnet.data.safetensors
+    torchsmash eval resnet.pt small.pt --data photos/
 
-It needs torch and transformers, for images also pillow and torchvision, and timm for its models.
+With --metric-network it writes a network for fid, cmmd, clip_score, lpips or arniqa instead.
+
+It needs torch and transformers, for images also pillow and torchvision, timm for its models, and
+torchmetrics for LPIPS and ARNIQA.
 """
 
 import argparse
+import json
 import wave
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +20,7 @@ from typing import Any
 
 import torch
 import transformers
+from metric_networks import KINDS, trace_metric_network
 from safetensors.torch import save_file
 
 Tensors = dict[str, torch.Tensor]
@@ -26,6 +31,7 @@ class Recipe:
     network: torch.nn.Module
     example: Callable[[int, int], tuple[torch.Tensor, ...]]  # From a batch size and a length.
     read: Callable[[Path, int, int], Tensors]  # From a path, a sample count and a length.
+    processor: dict[str, Any] | None = None  # With which torchsmash reads images or sound.
 
 
 class FirstOutput(torch.nn.Module):
@@ -46,7 +52,9 @@ def files_in(folder: Path, suffixes: set[str], count: int) -> list[Path]:
     return files[:count]
 
 
-def image_recipe(network: torch.nn.Module, transform: Callable[[Any], torch.Tensor]) -> Recipe:
+def image_recipe(
+    network: torch.nn.Module, transform: Callable[[Any], torch.Tensor], processor: dict[str, Any]
+) -> Recipe:
     from PIL import Image
 
     shape = transform(Image.new("RGB", (256, 256))).shape
@@ -55,7 +63,7 @@ def image_recipe(network: torch.nn.Module, transform: Callable[[Any], torch.Tens
         files = files_in(folder, {".jpg", ".jpeg", ".png"}, count)
         return {"input": torch.stack([transform(Image.open(f).convert("RGB")) for f in files])}
 
-    return Recipe(network, lambda batch, _length: (torch.randn(batch, *shape),), read)
+    return Recipe(network, lambda batch, _length: (torch.randn(batch, *shape),), read, processor)
 
 
 def text_recipe(name: str, is_causal: bool) -> Recipe:
@@ -104,7 +112,9 @@ def speech_recipe(name: str) -> Recipe:
 
     shape = (extractor.feature_size, extractor.nb_max_frames)
     network = FirstOutput(encoder, ["input_features"])
-    return Recipe(network, lambda batch, _length: (torch.randn(batch, *shape),), read)
+    return Recipe(
+        network, lambda batch, _length: (torch.randn(batch, *shape),), read, extractor.to_dict()
+    )
 
 
 def recipe_for(name: str) -> Recipe:
@@ -113,7 +123,7 @@ def recipe_for(name: str) -> Recipe:
 
         network = timm.create_model(f"hf-hub:{name}", pretrained=True)
         config = timm.data.resolve_model_data_config(network)
-        return image_recipe(network, timm.data.create_transform(**config))
+        return image_recipe(network, timm.data.create_transform(**config), config)
     config = transformers.AutoConfig.from_pretrained(name)
     architecture = (config.architectures or [""])[0]
     if config.model_type == "whisper":
@@ -124,6 +134,7 @@ def recipe_for(name: str) -> Recipe:
         return image_recipe(
             FirstOutput(model, ["pixel_values"]),
             lambda image: processor(image, return_tensors="pt").pixel_values[0],
+            json.loads(processor.to_json_string()),
         )
     return text_recipe(name, is_causal=architecture.endswith(("CausalLM", "LMHeadModel")))
 
@@ -148,14 +159,21 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="a text file, or a folder of images or WAVs")
     parser.add_argument("--samples", type=int, default=64, help="the most samples to save")
     parser.add_argument("--length", type=int, default=128, help="tokens in a sample of text")
+    parser.add_argument("--metric-network", choices=KINDS, help="see docs/evaluation.md")
     arguments = parser.parse_args()
 
     torch.manual_seed(0)
+    if arguments.metric_network:
+        trace_metric_network(arguments.metric_network, arguments.model).save(arguments.output)
+        return
     recipe = recipe_for(arguments.model)
     if arguments.data:
         data = recipe.read(arguments.data, arguments.samples, arguments.length)
         save_file(data, arguments.output.with_suffix(".data.safetensors"))
-    trace(recipe, arguments.freeze).save(arguments.output)
+    attachments = {"preprocessor_config.json": json.dumps(recipe.processor)}
+    extra_files = {"torchsmash.json": json.dumps({"attachments": attachments})}
+    traced = trace(recipe, arguments.freeze)
+    traced.save(arguments.output, _extra_files=extra_files if recipe.processor else {})
 
 
 if __name__ == "__main__":

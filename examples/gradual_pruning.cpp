@@ -1,14 +1,14 @@
 // Usage: gradual_pruning [FOLDER [OUTPUT]]
 // Trains a small CNN on Fashion-MNIST. One copy then trains on as it is, and another for as long
-// while it is pruned to 90%. Debian's dataset-fashion-mnist package fills the default folder.
+// while it is pruned to 90%. Without a folder, it downloads the data (Xiao, Rasul and Vollgraf
+// 2017, MIT licence).
 #include <fmt/format.h>
 #include <torch/nn.h>
 #include <torch/optim/adamw.h>
 
 #include <iostream>
 
-#include "examples/fashion_mnist.h"
-#include "torchsmash/torchsmash.h"
+#include "torchsmash/hub.h"
 
 namespace {
 
@@ -17,6 +17,24 @@ namespace nn = torch::nn;
 constexpr int64_t kBatch = 128;
 constexpr int64_t kEpochs = 3;
 constexpr int64_t kBatchesBetweenMasks = 20;
+
+/// Whole sets, each of which is one batch.
+struct Pictures {
+  explicit Pictures(const std::vector<torchsmash::DataModule>& sets) {
+    std::vector<torch::Tensor> all_images;
+    std::vector<torch::Tensor> all_labels;
+    for (const torchsmash::DataModule& set : sets) {
+      const torchsmash::Batch batch = set.batch(0);
+      all_images.push_back(batch.inputs[0]);
+      all_labels.push_back(batch.labels);
+    }
+    images = torch::cat(all_images) - 0.3;
+    labels = torch::cat(all_labels);
+  }
+
+  torch::Tensor images;
+  torch::Tensor labels;
+};
 
 nn::Sequential make_net() {
   nn::Sequential net(nn::Conv2d(1, 16, 3), nn::MaxPool2d(2), nn::ReLU(), nn::Conv2d(16, 32, 3),
@@ -83,10 +101,11 @@ void show(const std::string& title, nn::Sequential& net, const Pictures& data) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::filesystem::path folder = argc > 1 ? argv[1] : "/usr/share/datasets/fashion-mnist";
+  const auto data =
+      torchsmash::hub::load_data(argc > 1 ? argv[1] : "FashionMNIST", {.batch_size = 60000});
   const std::filesystem::path output = argc > 2 ? argv[2] : "pruned.safetensors";
-  const Pictures training(folder, "train");
-  const Pictures test(folder, "t10k");
+  const Pictures training({data.train(), data.validation()});
+  const Pictures test({data.test()});
   torch::manual_seed(0);
   nn::Sequential dense = make_net();
   train(dense, training);

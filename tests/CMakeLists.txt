@@ -17,10 +17,14 @@ torchsmash_test(library_tests
     algorithms/pruning_test.cpp
     algorithms/quantizers_test.cpp
     calibration/calibration_test.cpp
+    data/data_module_test.cpp
     evaluation/agent_test.cpp
+    evaluation/efficiency_test.cpp
     io/model_file_test.cpp
     io/text_test.cpp
+    report/report_test.cpp
     runtime/serialization_test.cpp
+    runtime/telemetry_test.cpp
     script/torchscript_test.cpp
     smash/checkpoint_test.cpp
     smash/config_test.cpp
@@ -46,9 +50,11 @@ if(TORCHSMASH_HUB)
   # The programs through which the Python tests in oracle/ reach the library.
   add_executable(tokenize oracle/tokenize.cpp)
   target_link_libraries(tokenize PRIVATE torchsmash_hub_files nlohmann_json::nlohmann_json)
-  add_executable(logits oracle/logits.cpp)
-  target_link_libraries(logits PRIVATE torchsmash::hub)
-  torchsmash_use_libtorch(logits)
+  foreach(name logits read_data)
+    add_executable(${name} oracle/${name}.cpp)
+    target_link_libraries(${name} PRIVATE torchsmash::hub)
+    torchsmash_use_libtorch(${name})
+  endforeach()
   add_executable(sparsify oracle/sparsify.cpp)
   target_link_libraries(sparsify PRIVATE torchsmash::torchsmash)
   torchsmash_use_libtorch(sparsify)

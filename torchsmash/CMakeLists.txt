@@ -2,8 +2,10 @@
 
 # Shared, and only this one: a second copy of the dispatch fallback would abort the process.
 add_library(torchsmash_runtime SHARED
+  io/csv.cpp
   io/files.cpp
   io/model_file.cpp
+  io/options.cpp
   io/safetensors.cpp
   io/state_dict.cpp
   io/text.cpp
@@ -12,6 +14,7 @@ add_library(torchsmash_runtime SHARED
   runtime/module_file.cpp
   runtime/module_tensors.cpp
   runtime/serialization.cpp
+  runtime/telemetry.cpp
   runtime/torchscript.cpp
   script/constants.cpp
   script/decoder_source.cpp
@@ -44,6 +47,7 @@ target_sources(torchsmash_runtime PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SO
   error.h
   runtime.h
   runtime/serialization.h
+  runtime/telemetry.h
   runtime/torchscript.h
   weights/compressed_weight.h
   weights/virtual_weight.h)
@@ -57,7 +61,6 @@ torchsmash_use_libtorch(torchsmash_runtime)
 
 add_library(torchsmash STATIC
   algorithms/activation_sparsity.cpp
-  algorithms/algorithm.cpp
   algorithms/awq.cpp
   algorithms/code_writer.cpp
   algorithms/compile.cpp
@@ -85,13 +88,33 @@ add_library(torchsmash STATIC
   calibration/pausable_call.cpp
   calibration/statistics_file.cpp
   calibration/threshold_search.cpp
+  data/collate.cpp
   data/data_module.cpp
   data/tensor_file.cpp
   evaluation/agent.cpp
-  evaluation/efficiency.cpp
-  evaluation/kl_divergence.cpp
+  evaluation/bench.cpp
+  evaluation/energy_meter.cpp
+  evaluation/evaluation.cpp
+  evaluation/mac_counter.cpp
   evaluation/metric.cpp
-  evaluation/perplexity.cpp
+  evaluation/metric_table.cpp
+  evaluation/metrics/classes.cpp
+  evaluation/metrics/comparison.cpp
+  evaluation/metrics/divergence.cpp
+  evaluation/metrics/energy.cpp
+  evaluation/metrics/images.cpp
+  evaluation/metrics/memory.cpp
+  evaluation/metrics/networks.cpp
+  evaluation/metrics/signal.cpp
+  evaluation/metrics/size.cpp
+  evaluation/metrics/speed.cpp
+  evaluation/output_cache.cpp
+  evaluation/output_pass.cpp
+  evaluation/resident_memory.cpp
+  evaluation/result_text.cpp
+  evaluation/running_mean.cpp
+  evaluation/task.cpp
+  evaluation/timing.cpp
   model/draft.cpp
   model/inference.cpp
   model/layers.cpp
@@ -100,6 +123,9 @@ add_library(torchsmash STATIC
   model/script_model.cpp
   model/selection.cpp
   model/widened.cpp
+  report/evaluation_report.cpp
+  report/html.cpp
+  report/plots.cpp
   smash/algorithm_table.cpp
   smash/assignment.cpp
   smash/checkpoint.cpp
@@ -125,14 +151,18 @@ add_library(torchsmash::torchsmash ALIAS torchsmash)
 target_sources(torchsmash PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR} FILES
   algorithms/options.h
   calibration/statistics.h
+  data/batch.h
   data/data_module.h
   data/processor.h
   data/tokenizer.h
   evaluation/agent.h
+  evaluation/metric.h
+  model/autoregressive.h
   model/model.h
   model/role.h
   model/target_modules.h
   progress.h
+  report/evaluation_report.h
   smash/checkpoint.h
   smash/config.h
   smash/report.h
@@ -143,7 +173,8 @@ target_sources(torchsmash PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR
   sparsity/data_sparsifier.h
   sparsity/sparsifier_state.h
   torchsmash.h)
-target_link_libraries(torchsmash PUBLIC torchsmash::runtime nlohmann_json::nlohmann_json)
+target_link_libraries(torchsmash PUBLIC torchsmash::runtime nlohmann_json::nlohmann_json
+  PRIVATE ${CMAKE_DL_LIBS})
 torchsmash_use_libtorch(torchsmash)
 
 if(NOT TORCHSMASH_HUB)
@@ -154,6 +185,7 @@ endif()
 add_library(torchsmash_hub_files STATIC
   hub/added_tokens.cpp
   hub/bpe.cpp
+  hub/data/archives.cpp
   hub/download_cache.cpp
   hub/environment.cpp
   hub/http.cpp
@@ -162,18 +194,29 @@ add_library(torchsmash_hub_files STATIC
   hub/pre_tokenizer.cpp
   hub/remote_repository.cpp
   hub/repository.cpp
+  hub/settings.cpp
   hub/tokenizer.cpp
   hub/tokenizer_file.cpp
   hub/unicode.cpp)
 target_link_libraries(torchsmash_hub_files
   PUBLIC torchsmash::runtime
-  PRIVATE fmt::fmt nlohmann_json::nlohmann_json CURL::libcurl torchsmash_pcre2-8 torchsmash_utf8proc)
+  PRIVATE fmt::fmt nlohmann_json::nlohmann_json CURL::libcurl torchsmash_pcre2-8 torchsmash_utf8proc
+    LibArchive::LibArchive)
 
 add_library(torchsmash_hub STATIC
   hub/architecture.cpp
   hub/attention.cpp
   hub/causal_lm.cpp
   hub/checkpoint.cpp
+  hub/data/dataset_downloads.cpp
+  hub/data/datasets.cpp
+  hub/data/image_processor.cpp
+  hub/data/labels.cpp
+  hub/data/load_data.cpp
+  hub/data/media_files.cpp
+  hub/data/media_folder.cpp
+  hub/data/processors.cpp
+  hub/data/whisper_processor.cpp
   hub/generate.cpp
   hub/gpt2.cpp
   hub/language_model.cpp
@@ -182,10 +225,12 @@ add_library(torchsmash::hub ALIAS torchsmash_hub)
 target_sources(torchsmash_hub PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR} FILES
   hub.h
   hub/causal_lm.h
+  hub/data.h
   hub/generate.h
   hub/language_model.h
   hub/tokenizer.h)
-target_link_libraries(torchsmash_hub PUBLIC torchsmash::torchsmash PRIVATE torchsmash_hub_files)
+target_link_libraries(torchsmash_hub PUBLIC torchsmash::torchsmash
+  PRIVATE torchsmash_hub_files PNG::PNG torchsmash_sndfile torchsmash_turbojpeg)
 torchsmash_use_libtorch(torchsmash_hub)
 
 add_executable(torchsmash_cli
@@ -193,6 +238,7 @@ add_executable(torchsmash_cli
   cli/commands.cpp
   cli/compress_commands.cpp
   cli/eval_command.cpp
+  cli/fresh_memory.cpp
   cli/inputs.cpp
   cli/main.cpp
   cli/progress_bar.cpp)

@@ -1,6 +1,7 @@
-// Hugging Face language models and their tokenizers. Link `torchsmash::hub`.
+// Language models, tokenizers, processors and data, by name. Link `torchsmash::hub`.
 #pragma once
 
+#include "torchsmash/hub/data.h"
 #include "torchsmash/hub/generate.h"
 #include "torchsmash/hub/language_model.h"
 #include "torchsmash/hub/tokenizer.h"

@@ -4,6 +4,7 @@
 #include "torchsmash/attachments.h"
 #include "torchsmash/error.h"
 #include "torchsmash/runtime/serialization.h"
+#include "torchsmash/runtime/telemetry.h"
 #include "torchsmash/runtime/torchscript.h"
 #include "torchsmash/weights/compressed_weight.h"
 #include "torchsmash/weights/virtual_weight.h"

@@ -7,10 +7,6 @@ namespace {
 
 using Agent = Seeded;
 
-Model function(std::function<Tensor(const Tensor&)> forward) {
-  return {std::make_shared<nn::Module>("Function"), std::move(forward)};
-}
-
 double exact_divergence(const Tensor& p, const Tensor& q) {
   const Tensor log_p = p.to(at::kDouble).log_softmax(-1);
   return (log_p.exp() * (log_p - q.to(at::kDouble).log_softmax(-1))).sum(-1).mean().item<double>();
@@ -67,8 +63,141 @@ TEST_F(Agent, ALargeReferenceKeepsItsLikeliestClassesAndSaysSo) {
   const MetricResult result = agent.evaluate(function(noisy))["kl_divergence"];
   const double exact = exact_divergence(at::cat(inputs), noisy(at::cat(inputs)));
   EXPECT_EQ(result.protocol["classes"], "top 256 and the rest");
-  EXPECT_LE(result.value, exact);
-  EXPECT_GT(result.value, 0.9 * exact);
+  EXPECT_NEAR(result.value, exact, 0.01 * exact);
+}
+
+TEST_F(Agent, TheSketchOfAFlatDistributionStillSeesItsTail) {
+  const Tensor x = at::randn({8, 50, 5000});  // The 256 likeliest classes hold a quarter.
+  EvaluationAgent agent(Task("kl_divergence:classes=top", DataModule::from_tensors(x, {}, 3)));
+  const Model same = function([](const Tensor& input) { return input; });
+  agent.evaluate(same);
+  EXPECT_EQ(agent.evaluate(same)["kl_divergence"].value, 0);
+  for (const double noise : {0.02, 0.3, 2.0}) {
+    const auto noisy = [=](const Tensor& input) { return input + noise * (input * 1000).sin(); };
+    const double exact = exact_divergence(x, noisy(x));
+    EXPECT_NEAR(agent.evaluate(function(noisy))["kl_divergence"].value, exact, 0.02 * exact);
+  }
+}
+
+/// Gives the first element of each argument as a digit.
+struct Spy : MeanMetric {
+  explicit Spy(const std::string& call_type) : MeanMetric({.name = call_type}, call_type) {}
+  Tensor score(const Tensor& first, const Tensor& second) override {
+    return second.defined() ? 10 * first + second : first;
+  }
+};
+
+TEST_F(Agent, CallTypesChooseTheArguments) {
+  // The input is 1, the label 2, the reference's output 3 and the model's 4.
+  const std::map<std::string, double> expected = {
+      {"y_gt", 42},          {"gt_y", 24},     {"x_gt", 12},  {"gt_x", 21},
+      {"x_y", 14},           {"y_x", 41},      {"y", 4},      {"pairwise_y_gt", 34},
+      {"pairwise_gt_y", 43}, {"pairwise", 34}, {"single", 42}};
+  Task task({"total_params"}, DataModule::from_tensors(at::ones({5}), at::full({5}, 2.0), 2));
+  for (const auto& [type, value] : expected) task.add(std::make_shared<Spy>(type));
+  EvaluationAgent agent(task);
+  int calls = 0;
+  EXPECT_FALSE(
+      agent.evaluate(function([](const Tensor& x) { return x + 2; })).contains("pairwise"));
+  const Evaluation result = agent.evaluate(function([&](const Tensor& x) {
+    ++calls;
+    return x.add_(3);
+  }));
+  for (const auto& [type, value] : expected) EXPECT_EQ(result[type].value, value) << type;
+  EXPECT_EQ(calls, 3);
+
+  Spy spy("gt_y");
+  spy.set_call_type("pairwise");
+  EXPECT_EQ(spy.call_type(), "pairwise_gt_y");
+  spy.set_call_type("Single");
+  EXPECT_EQ(spy.call_type(), "gt_y");
+  EXPECT_THAT(error_of([] { make_metric("sharpness:call_type=pairwise"); }),
+              HasSubstr("cannot be pairwise"));
+  EXPECT_THAT(error_of([] { make_metric("latency:call_type=y"); }), HasSubstr("no call type"));
+}
+
+TEST_F(Agent, TakesNamesInstancesAndNamedRequests) {
+  struct Constant : BaseMetric {
+    explicit Constant(double value)
+        : BaseMetric({.name = "own", .unit = "u"}), result{.value = value} {}
+    MetricResult compute(const Model& /*model*/, const DataModule& /*data*/) override {
+      return result;
+    }
+    MetricResult result;
+  };
+  const auto make = [](const nlohmann::json& options) {
+    return std::make_shared<Constant>(options.value("of", 0.0));
+  };
+  register_metric("Constant", make);
+  EXPECT_THAT(error_of([&] { register_metric("mse", make); }), HasSubstr("already"));
+  const DataModule data = DataModule::from_tensors(at::randn({9, 40}), at::randint(10, {9}));
+  const Task task({"accuracy:k=5", "classification_quality", "constant:of=2.5",
+                   std::make_shared<Constant>(7), "F1"},
+                  data);
+  EXPECT_THAT(task.metric_names(), ::testing::ElementsAre("accuracy:k=5", "accuracy", "precision",
+                                                          "recall", "f1", "constant", "own"));
+  const Evaluation result = EvaluationAgent(task).evaluate(std::make_shared<Net>());
+  EXPECT_EQ(result["constant"].value, 2.5);
+  EXPECT_EQ(result["own"].unit, "u");
+  EXPECT_EQ(result["accuracy:k=5"].protocol["k"], 5);
+  EXPECT_THAT(error_of([&] { return Task("accuracy:kk=1", data); }),
+              HasSubstr("did you mean \"k\""));
+  EXPECT_THAT(error_of([&] { return Task("accuracy:k=0", data); }), HasSubstr("1 and up"));
+  EXPECT_THAT(error_of([&] { return Task("fid", data); }), HasSubstr("fid:network=FILE"));
+  EXPECT_THAT(error_of([&] {
+                EvaluationAgent(Task(std::make_shared<Constant>(NAN), data))
+                    .evaluate(std::make_shared<Net>());
+              }),
+              HasSubstr("is NaN"));
+}
+
+TEST_F(Agent, SpillsTheReferenceOnceAndLeavesNoFile) {
+  const TemporaryFolder folder;
+  const Tensor x = at::randn({40, 25});
+  EvaluationAgent agent(Task({"mse", "sqnr", "kl_divergence"}, DataModule::from_tensors(x, {}, 10)),
+                        {}, {.memory_bytes = 1500, .folder = folder.path()});
+  const Tensor reused = at::empty({10, 25});
+  agent.evaluate(function([&](const Tensor& input) { return reused.copy_(input); }));
+  const Evaluation result =
+      agent.evaluate(function([](const Tensor& input) { return 1.1 * input; }));
+  EXPECT_NEAR(result["sqnr"].value, 20, 1e-4);
+  EXPECT_EQ(result["mse"].protocol["spilled_bytes"], 3000);
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
+}
+
+TEST_F(Agent, TheErrorOfAMeanCountsSamplesNotTheirPositions) {
+  // Each of 100 samples is all right or all wrong, at all of its 50 positions.
+  const Tensor labels = at::arange(100).remainder(2).unsqueeze(1).expand({100, 50});
+  EvaluationAgent agent(Task({"accuracy", "f1:average=micro"},
+                             DataModule::from_tensors(at::zeros_like(labels), labels, 7)));
+  const Evaluation result = agent.evaluate(function([](const Tensor& x) { return x; }));
+  EXPECT_EQ(result["accuracy"].value, 0.5);
+  EXPECT_NEAR(*result["accuracy"].standard_error, 0.5 / std::sqrt(99), 1e-9);
+  EXPECT_NEAR(*result["f1"].standard_error, 0.5 / std::sqrt(99), 1e-9);
+}
+
+TEST_F(Agent, NoQualityMetricAveragesInWhatIsBroken) {
+  const Tensor images = at::rand({4, 3, 16, 16});
+  const Model same = function([](const Tensor& x) { return x; });
+  for (const std::string metric :
+       {"mse", "sqnr", "psnr", "ssim", "cosine_similarity", "kl_divergence", "accuracy", "f1"}) {
+    const auto against = [&](const Tensor& inputs, const Tensor& labels) {
+      return error_of([&] {
+        EvaluationAgent(
+            Task(metric + ":call_type=single", DataModule::from_tensors(inputs, labels, 2)))
+            .evaluate(same);
+      });
+    };
+    const Tensor broken = images.clone();
+    broken[3][0][0][0] = NAN;
+    EXPECT_THAT(against(images, {}), AllOf(HasSubstr(metric), HasSubstr("needs labels")));
+    EXPECT_THAT(against(images, images.slice(1, 0, 1)), HasSubstr("[2, 1, 16, 16]"));
+    EXPECT_THAT(against(broken, images),
+                HasSubstr("output of Function has NaN or infinity at sample 3"));
+    EXPECT_THAT(against(images, broken), HasSubstr("label has NaN or infinity at sample 3"));
+  }
+  EvaluationAgent agent(Task("sharpness", DataModule::from_tensors(255 * images)));
+  EXPECT_THAT(error_of([&] { agent.evaluate(same); }), HasSubstr("set the options min and max"));
 }
 
 TEST_F(Agent, ScoresProbabilitiesAsProbabilities) {

@@ -50,6 +50,11 @@ inline const PackedWeight::Calls& calls_of(const Tensor& weight) {
   return source_of(weight)->packed->calls();
 }
 
+/// A model with no weights.
+inline Model function(std::function<Tensor(const Tensor&)> forward) {
+  return {std::make_shared<nn::Module>("Function"), std::move(forward)};
+}
+
 /// A user's module with a member of each kind.
 struct Net : nn::Module {
   explicit Net(int64_t width = 64)

@@ -4,41 +4,15 @@
 #include <nlohmann/json.hpp>
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "torchsmash/algorithms/weight_rows.h"
 #include "torchsmash/algorithms/weight_work.h"
+#include "torchsmash/io/options.h"
 #include "torchsmash/progress.h"
 
 namespace torchsmash {
-
-/// An integer, a real number, a flag or a choice, going by the type of its default. Text with
-/// no choices is the path of a file.
-struct Option {
-  std::string name;
-  nlohmann::json default_value;
-  std::string help;
-  std::vector<std::string> choices = {};  ///< For an integer, words that it takes too.
-  int64_t least = 0;
-  int64_t most = 0;
-
-  /// If set, the option is two integers from `least` to `most` around this, as in "2:4", or a
-  /// choice.
-  char separator = 0;
-
-  bool is_path() const { return default_value.is_string() && choices.empty() && separator == 0; }
-
-  /// Such as "2 to 8".
-  std::string allowed() const;
-
-  /// `value` in its plain form, so 4 for "4"; nothing if it is not allowed.
-  std::optional<nlohmann::json> parse(const nlohmann::json& value) const;
-};
-
-/// The two integers of an option with a separator, in its plain form.
-std::array<int64_t, 2> split_pair(const nlohmann::json& value);
 
 /// Chooses what stays of the weights that it was made for. It gets all their rows, once, in order.
 class Pruner {

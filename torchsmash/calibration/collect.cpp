@@ -60,7 +60,8 @@ class Tally {
 
 Statistics collect(const Model& model, const DataModule& data, const CollectOptions& options,
                    const ProgressCallback& progress) {
-  if (data.empty()) fail("the data has no batches");
+  const DataModule batches = data.for_calibration();
+  if (batches.empty()) fail("the data has no batches");
   if (!(options.target_sparsity >= 0 && options.target_sparsity <= 1))
     fail("the target sparsity must be 0 to 1, not {}", options.target_sparsity);
   Statistics result{.per_channel = options.per_channel, .warnings = model.warnings()};
@@ -76,9 +77,9 @@ Statistics collect(const Model& model, const DataModule& data, const CollectOpti
   for (bool needs_pass = true; std::exchange(needs_pass, false); is_first_pass = false) {
     // Each pass starts from the same state, so that it sees the same values.
     const InferenceScope scope(observer.model());
-    for (int64_t batch = 0; batch < data.size(); ++batch) {
-      scope.run(data.batch(batch).inputs);
-      if (progress) progress({"Collecting", batch + 1, data.size()});
+    for (int64_t batch = 0; batch < batches.size(); ++batch) {
+      scope.run(batches.batch(batch).inputs);
+      if (progress) progress({"Collecting", batch + 1, batches.size()});
     }
     for (auto& [layer, tally] : tallies) needs_pass = tally.end_pass();
   }

@@ -76,10 +76,7 @@ std::string Statistics::to_json_text() const {
 }
 
 void Statistics::save(const std::filesystem::path& path) const {
-  const std::string text = to_json_text();
-  OutputFile file(path);
-  file.write(std::as_bytes(std::span(text)));
-  file.commit();
+  write_whole_file(path, to_json_text());
 }
 
 std::vector<at::Tensor> read_statistics(const std::filesystem::path& path,

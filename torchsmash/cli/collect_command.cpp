@@ -29,11 +29,12 @@ const Kind& find_kind(const std::string& name) {
 
 /// As in MNN, the default is one window from the start of the text.
 DataModule data_of(const CollectArguments& arguments, const Opened& opened, const Common& common) {
-  if (std::optional<DataModule> tensors = read_tensors(arguments.data, opened))
-    return *std::move(tensors);
+  if (std::optional<DataModule> samples =
+          read_samples(arguments.data, opened, common, kCalibrationSamples))
+    return *std::move(samples);
   DataArguments text = arguments.data;
   text.max_tokens = text.max_tokens.value_or(text.context.value_or(TextOptions().context));
-  if (text.path) return read_text(text, *opened.language_model);
+  if (text.path) return read_text(text, *opened.language_model, common);
   return sample_text(text, *opened.language_model,
                      {.length = TextOptions().context, .progress = common.progress});
 }
@@ -49,10 +50,10 @@ void run_collect(const CollectArguments& arguments, const Common& common) {
     fail("--target-sparsity is for --stat threshold");
   options.target_sparsity = arguments.target_sparsity.value_or(options.target_sparsity);
   const std::string output = arguments.output.value_or(std::string(kind.file));
-  check_output(output, arguments.model, {arguments.data.path.value_or("")});
+  check_output(output, arguments.model, files_of(arguments.data));
 
   const Opened opened = open_model(arguments.model, arguments.method, common);
-  const DataModule data = data_of(arguments, opened, common);
+  const DataModule data = data_of(arguments, opened, common).for_calibration();
   const Statistics statistics = collect(opened.model, data, options, common.progress);
   warn(statistics.warnings);
   statistics.save(output);

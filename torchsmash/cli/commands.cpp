@@ -5,11 +5,11 @@
 
 #include <iostream>
 
-#include "torchsmash/evaluation/metric.h"
+#include "torchsmash/evaluation/metric_table.h"
+#include "torchsmash/evaluation/result_text.h"
 #include "torchsmash/fail.h"
 #include "torchsmash/hub.h"
 #include "torchsmash/hub/repository.h"
-
 #include "torchsmash/io/text.h"
 #include "torchsmash/smash/algorithm_table.h"
 
@@ -18,12 +18,31 @@ namespace torchsmash::cli {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
+namespace {
+
+using Rows = std::vector<std::vector<std::string>>;
+
+/// Also adds a row for each to `rows`.
+json list_options(const std::vector<Option>& options, Rows& rows) {
+  json list = json::array();
+  for (const Option& option : options) {
+    const json& value = option.default_value;
+    list.push_back({{"name", option.name},
+                    {"default", value},
+                    {"allowed", option.allowed()},
+                    {"help", option.help}});
+    rows.push_back(
+        {"", option.name + '=' + (value.is_string() ? value.get<std::string>() : value.dump()),
+         option.allowed(), option.help});
+  }
+  return list;
+}
+
+}  // namespace
+
 void set_threads(int count) { at::set_num_threads(count); }
 
-// Generated text can stop inside a character, and a path can be any bytes.
-void print(const json& value) {
-  std::cout << value.dump(2, ' ', false, json::error_handler_t::replace) << '\n';
-}
+void print(const json& value) { std::cout << json_text(value, 2) << '\n'; }
 
 void load_library(const std::string& path) {
   // Without a folder, dlopen would search the system's.
@@ -86,18 +105,8 @@ void run_algorithms(const Common& common) {
   json result = {{"algorithms", json::array()}, {"metrics", json::array()}};
   std::string text;
   for (const Algorithm& algorithm : algorithm_table()) {
-    json options = json::array();
-    std::vector<std::vector<std::string>> rows;
-    for (const Option& option : algorithm.options) {
-      const json& value = option.default_value;
-      options.push_back({{"name", option.name},
-                         {"default", value},
-                         {"allowed", option.allowed()},
-                         {"help", option.help}});
-      rows.push_back(
-          {"", option.name + '=' + (value.is_string() ? value.get<std::string>() : value.dump()),
-           option.allowed(), option.help});
-    }
+    Rows rows;
+    const json options = list_options(algorithm.options, rows);
     if (algorithm.stage != Stage::kRewrite) {
       rows.push_back(
           {"", "include, exclude", "a glob; may repeat", "which weights; see docs/algorithms.md"});
@@ -106,17 +115,25 @@ void run_algorithms(const Common& common) {
         {{"name", algorithm.name}, {"summary", algorithm.summary}, {"options", options}});
     text += fmt::format("{}: {}\n{}\n", algorithm.name, algorithm.summary, format_table(rows));
   }
-  std::vector<std::vector<std::string>> rows;
+  text += "Metrics, which also take name and, if they score outputs, call_type:\n\n";
   for (const MetricEntry& metric : metric_table()) {
-    result["metrics"].push_back(
-        {{"name", metric.name}, {"unit", metric.unit}, {"summary", metric.summary}});
-    rows.push_back(
-        {"", std::string(metric.name), std::string(metric.unit), std::string(metric.summary)});
+    Rows rows;
+    result["metrics"].push_back({{"name", metric.info.name},
+                                 {"unit", metric.info.unit},
+                                 {"higher_is_better", metric.info.higher_is_better},
+                                 {"summary", metric.summary},
+                                 {"options", list_options(metric.options, rows)}});
+    text += fmt::format("{} ({}): {}\n{}", metric.info.name, metric.info.unit, metric.summary,
+                        format_table(rows));
+  }
+  for (const NamedRequest& request : named_requests()) {
+    result["requests"][request.name] = request.metrics;
+    text += fmt::format("{}: {}\n", request.name, fmt::join(request.metrics, " + "));
   }
   if (common.json) {
     print(result);
   } else {
-    std::cout << text << "Metrics:\n" << format_table(rows);
+    std::cout << text;
   }
 }
 

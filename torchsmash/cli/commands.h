@@ -15,6 +15,7 @@ namespace torchsmash::cli {
 struct Common {
   bool json = false;
   ProgressCallback progress;
+  std::vector<std::string> libraries = {};  ///< Those that were loaded.
 };
 
 struct DataArguments {
@@ -22,6 +23,8 @@ struct DataArguments {
   std::optional<int64_t> context;
   std::optional<int64_t> max_tokens;
   int64_t batch_size = 1;
+  std::optional<int64_t> max_samples;
+  std::optional<std::string> processor;
 };
 
 struct SmashArguments {
@@ -33,6 +36,7 @@ struct SmashArguments {
   std::vector<std::string> include;
   std::vector<std::string> exclude;
   std::optional<std::string> flavor;
+  std::vector<std::string> reports;
   std::string method;
   bool dry_run = false;
   bool strict = false;
@@ -44,6 +48,7 @@ struct EvalArguments {
   std::vector<std::string> metrics;
   std::string method;
   std::string output;
+  std::vector<std::string> reports;
 };
 
 struct CollectArguments {
@@ -90,5 +95,10 @@ void run_inspect(const std::string& model, const Common& common);
 void run_export(const ExportArguments& arguments, const Common& common);
 void run_generate(const GenerateArguments& arguments, const Common& common);
 void run_algorithms(const Common& common);
+
+/// The hidden command with which `eval` measures memory in a process of its own.
+inline constexpr const char* kMemoryCommand = "peak-memory";
+void run_peak_memory(const std::string& model, const std::string& inputs,
+                     const std::string& method);
 
 }  // namespace torchsmash::cli

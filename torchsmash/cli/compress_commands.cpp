@@ -27,7 +27,8 @@ SmashConfig config_of(const SmashArguments& arguments) {
 }
 
 std::vector<fs::path> inputs_of(const SmashArguments& arguments, const SmashConfig& config) {
-  std::vector<fs::path> paths = {arguments.config.value_or(""), arguments.data.path.value_or("")};
+  std::vector<fs::path> paths = files_of(arguments.data);
+  paths.emplace_back(arguments.config.value_or(""));
   for (const SmashConfig::Step& step : config.steps())
     paths.emplace_back(step.options.value(find_algorithm(step.algorithm).file_option, ""));
   return paths;
@@ -80,9 +81,14 @@ Smashed smash_script(const SmashArguments& arguments, SmashConfig config, const 
   const std::string flavor = normalized(arguments.flavor.value_or("portable"));
   if (flavor != "portable" && flavor != "runtime")
     fail_unknown("flavor", flavor, {"portable", "runtime"});
-  const Model model = Model::from_torchscript(arguments.model, arguments.method);
+  Model model = Model::from_torchscript(arguments.model, arguments.method);
   if (arguments.data.path || calibrated_step(config) != nullptr)
-    config.add_data(*read_tensors(arguments.data, {model}));
+    config.add_data(*read_samples(arguments.data, {model}, common, kCalibrationSamples));
+  if (arguments.data.processor) {
+    for (auto& [name, text] :
+         hub::load_processor(*arguments.data.processor, common.progress)->attachments())
+      model.attach(name, std::move(text));
+  }
   Smashed smashed = smash_model(model, arguments, config,
                                 flavor == "runtime" ? Flavor::kRuntime : Flavor::kPortable, common);
   if (flavor == "portable" && !smashed.report.format().empty()) {
@@ -115,7 +121,7 @@ DataModule calibration_text(const SmashArguments& arguments, const hub::Language
   text.context = std::min(
       {text.context.value_or(std::min(TextOptions().context, model.network().context_length())),
        tokens});
-  return read_text(text, model).spread(tokens / *text.context);
+  return read_text(text, model, common).spread(tokens / *text.context);
 }
 
 Smashed smash_language_model(const SmashArguments& arguments, SmashConfig config,
@@ -123,7 +129,7 @@ Smashed smash_language_model(const SmashArguments& arguments, SmashConfig config
   const hub::LanguageModel model = hub::load_language_model(
       arguments.model, {.dtype = std::nullopt, .progress = common.progress});
   if (arguments.data.path || calibrated_step(config) != nullptr) {
-    const std::optional<DataModule> tensors = read_tensors(arguments.data, {model, model});
+    const std::optional<DataModule> tensors = read_samples(arguments.data, {model, model}, common);
     config.add_data(tensors ? *tensors : calibration_text(arguments, model, common));
   }
   return smash_model(model, arguments, config, Flavor::kPortable, common);
@@ -138,10 +144,30 @@ Smashed smash_any(const SmashArguments& arguments, const SmashConfig& config,
                                         : smash_language_model(arguments, config, common);
 }
 
+/// Sizes and layers alone: quality needs other data than was calibrated on.
+EvaluationReport size_report(const SmashArguments& arguments, const SmashReport& weights,
+                             int64_t original_bytes) {
+  const auto sized = [](const std::string& name, int64_t bytes, const char* what) {
+    return Evaluation{name,
+                      {{.name = "disk_memory",
+                        .value = static_cast<double>(bytes) / 1e6,
+                        .unit = "MB",
+                        .protocol = {{what, bytes}}}}};
+  };
+  return {
+      {{sized(arguments.model, original_bytes, "bytes")},
+       {arguments.dry_run ? sized("dry run", weights.bytes(), "tensor_bytes")
+                          : sized(arguments.output,
+                                  static_cast<int64_t>(fs::file_size(arguments.output)), "bytes"),
+        weights}}};
+}
+
 }  // namespace
 
 void run_smash(const SmashArguments& arguments, const Common& common) {
   const SmashConfig given = config_of(arguments);
+  check_reports(arguments.reports, {arguments.model}, inputs_of(arguments, given));
+  for (const std::string& report : arguments.reports) refuse_to_replace(arguments.output, report);
   if (!arguments.dry_run) {
     if (arguments.output.empty()) fail("name the output file with -o, or pass --dry-run");
     check_output(arguments.output, arguments.model, inputs_of(arguments, given));
@@ -155,6 +181,8 @@ void run_smash(const SmashArguments& arguments, const Common& common) {
       calibrated_step(given) == nullptr)
     report.warnings.emplace_back("--context and --max-tokens did nothing, as no data was used");
   warn(report.warnings);
+  for (const std::string& path : arguments.reports)
+    size_report(arguments, report, original_bytes).save(path);
   json result = {{"model", arguments.model}, {"original_file_bytes", original_bytes}};
   std::string ending = "Dry run: nothing was written";
   if (!arguments.dry_run) {

@@ -1,14 +1,15 @@
 #include <iostream>
 
+#include "torchsmash/cli/fresh_memory.h"
 #include "torchsmash/cli/inputs.h"
-#include "torchsmash/evaluation/metric.h"
+#include "torchsmash/evaluation/bench.h"
+#include "torchsmash/evaluation/metric_table.h"
 #include "torchsmash/fail.h"
 #include "torchsmash/hub/repository.h"
+#include "torchsmash/report/summary.h"
 
 namespace torchsmash::cli {
 namespace {
-
-using nlohmann::json;
 
 /// Equal for models that can be given the same tokens.
 std::vector<int64_t> sample_ids(const Opened& opened) {
@@ -17,73 +18,121 @@ std::vector<int64_t> sample_ids(const Opened& opened) {
              : std::vector<int64_t>();
 }
 
-std::vector<std::string> requested_metrics(const EvalArguments& arguments) {
-  std::vector<std::string> metrics = arguments.metrics;
-  for (std::string& name : metrics) name = find_metric(name).name;
-  if (arguments.models.size() == 1 && std::ranges::count(metrics, "kl_divergence") > 0) {
-    fail("kl_divergence compares later models with the first, so it needs two or more");
+/// The parser splits at every comma, also between one metric's options.
+std::vector<std::string> rejoined(const std::vector<std::string>& parts) {
+  std::vector<std::string> requests;
+  for (const std::string& part : parts) {
+    if (!requests.empty() && part.find('=') < part.find(':')) {
+      requests.back() += (requests.back().find(':') == std::string::npos ? ':' : ',') + part;
+    } else {
+      requests.push_back(part);
+    }
   }
-  return metrics;
+  return requests;
 }
 
-/// All that the data allows.
+/// What the data and the number of models allow, for a model that scores classes.
 std::vector<std::string> default_metrics(const EvalArguments& arguments, const DataModule& data) {
   std::vector<std::string> metrics;
-  if (data.batch(0).labels.defined()) metrics.emplace_back("perplexity");
-  if (arguments.models.size() > 1) metrics.emplace_back("kl_divergence");
+  const at::Tensor labels = data.batch(0).labels;
+  const bool has_classes = labels.defined() && !labels.is_floating_point();
+  if (has_classes && labels.dim() == 1) metrics.emplace_back("accuracy");
+  if (has_classes) metrics.emplace_back("perplexity");
+  if (arguments.models.size() > 1)
+    metrics.insert(metrics.end(), {"kl_divergence", "top1_agreement"});
+  if (labels.defined() && !has_classes) metrics = {"mse:call_type=single"};
   metrics.insert(metrics.end(), {"latency", "disk_memory"});
   return metrics;
 }
 
 DataModule data_of(const DataArguments& arguments, const Opened& opened, const Common& common) {
-  if (std::optional<DataModule> tensors = read_tensors(arguments, opened))
-    return *std::move(tensors);
+  if (std::optional<DataModule> samples = read_samples(arguments, opened, common))
+    return *std::move(samples);
   return arguments.path
-             ? read_text(arguments, *opened.language_model)
+             ? read_text(arguments, *opened.language_model, common)
              : sample_text(arguments, *opened.language_model, {.progress = common.progress});
 }
 
-Task task_of(const EvalArguments& arguments, const std::vector<std::string>& metrics,
-             const Opened& first, const Common& common) {
-  const auto needs_data = [](const std::string& name) {
-    return find_metric(name).needs != MetricEntry::Needs::kNothing;
-  };
-  if (!metrics.empty() && !arguments.data.path && std::ranges::none_of(metrics, needs_data))
-    return Task(metrics);
-  const DataModule data = data_of(arguments.data, first, common);
-  return Task(metrics.empty() ? default_metrics(arguments, data) : metrics, data);
+using Metrics = std::vector<std::shared_ptr<Metric>>;
+
+/// Refuses bad requests before any model or data is read.
+Metrics make_metrics(const std::vector<std::string>& requests, const EvalArguments& arguments,
+                     const Common& common) {
+  if (requests.empty()) return {};
+  Metrics metrics = Task(requests, DataModule::from_tokens({0, 0})).metrics();
+  for (std::shared_ptr<Metric>& metric : metrics) {
+    const auto* stateful = dynamic_cast<const StatefulMetric*>(metric.get());
+    if (stateful != nullptr && stateful->is_pairwise() && arguments.models.size() == 1)
+      fail("{} compares later models with the first, so it needs two or more, or call_type=single",
+           metric->info().name);
+    if (metric->info().name == "inference_memory")
+      metric = std::make_shared<FreshMemory>(metric->info(), arguments.method, common.libraries);
+  }
+  return metrics;
+}
+
+Task task_of(const EvalArguments& arguments, Metrics metrics, const Opened& first,
+             const Common& common) {
+  const auto needs_data = [](const auto& metric) { return metric->info().needs_data; };
+  DataModule data;
+  if (metrics.empty() || arguments.data.path || std::ranges::any_of(metrics, needs_data))
+    data = data_of(arguments.data, first, common).test();
+  if (metrics.empty()) metrics = make_metrics(default_metrics(arguments, data), arguments, common);
+  Task task(metrics[0], data);
+  for (const auto& metric : std::span(metrics).subspan(1)) task.add(metric);
+  return task;
+}
+
+Opened open_scored(const std::string& source, const EvalArguments& arguments,
+                   const Common& common) {
+  Opened opened = open_model(source, arguments.method, common);
+  opened.model.select_output(arguments.output);
+  warn(opened.model.warnings());
+  return opened;
 }
 
 }  // namespace
 
 void run_eval(const EvalArguments& arguments, const Common& common) {
-  const std::vector<std::string> metrics = requested_metrics(arguments);
+  const Metrics metrics = make_metrics(rejoined(arguments.metrics), arguments, common);
+  check_reports(arguments.reports, arguments.models, files_of(arguments.data));
   // A mistyped path should not wait for the models before it.
   for (const std::string& source : arguments.models) {
     std::error_code absent;
     if (!std::filesystem::exists(source, absent)) hub::open_repository(source, {});
   }
-  std::optional<EvaluationAgent> agent;
-  std::vector<int64_t> first_ids;
-  json results = json::array();
+  const bool shows_layers = std::ranges::count(arguments.reports, "html", report_format) > 0;
+  std::optional<Opened> first = open_scored(arguments.models[0], arguments, common);
+  const Task task = task_of(arguments, metrics, *first, common);
+  const std::vector<int64_t> first_ids = sample_ids(*first);
+  // Models are timed in turns. Otherwise only one is in memory at a time.
+  const bool holds_all =
+      std::ranges::any_of(task.metrics(), [](const auto& metric) { return is_timed(*metric); });
+  EvaluationAgent agent(task, common.progress);
+  EvaluationReport report;
+  std::vector<Model> models;
   for (const std::string& source : arguments.models) {
-    Opened opened = open_model(source, arguments.method, common);
-    opened.model.select_output(arguments.output);
-    warn(opened.model.warnings());
+    const Opened opened =
+        first ? *std::exchange(first, std::nullopt) : open_scored(source, arguments, common);
     const std::vector<int64_t> ids = sample_ids(opened);
-    if (!agent) {
-      agent.emplace(task_of(arguments, metrics, opened, common), common.progress);
-      first_ids = ids;
-    } else if (!ids.empty() && !first_ids.empty() && ids != first_ids &&
-               metrics != std::vector<std::string>{"disk_memory"}) {
+    if (!ids.empty() && !first_ids.empty() && ids != first_ids &&
+        std::ranges::any_of(task.metrics(),
+                            [](const auto& metric) { return metric->info().needs_data; })) {
       fail("'{}' and '{}' have different tokenizers; evaluate them in separate runs",
            arguments.models.front(), source);
     }
-    const Evaluation evaluation = agent->evaluate(opened.model);
-    results.push_back(evaluation.to_json());
-    if (!common.json) std::cout << evaluation << std::flush;
+    models.push_back(opened.model);
+    if (holds_all && models.size() < arguments.models.size()) continue;
+    const std::vector<Evaluation> evaluations = agent.evaluate_together(models);
+    for (size_t i = 0; i < models.size(); ++i) {
+      report.models.push_back({evaluations[i], shows_layers ? inspect(models[i]) : SmashReport()});
+      if (!common.json) std::cout << evaluations[i] << std::flush;
+    }
+    models.clear();
   }
-  if (common.json) print({{"models", results}});
+  if (common.json) print(report.to_json());
+  if (!common.json && report.models.size() > 1) std::cout << '\n' << report;
+  for (const std::string& path : arguments.reports) report.save(path);
 }
 
 }  // namespace torchsmash::cli

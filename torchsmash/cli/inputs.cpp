@@ -3,20 +3,27 @@
 #include <iostream>
 
 #include "torchsmash/fail.h"
+#include "torchsmash/hub/data/sources.h"
 #include "torchsmash/hub/repository.h"
 #include "torchsmash/io/files.h"
 #include "torchsmash/io/torch_archive.h"
+#include "torchsmash/report/summary.h"
 
 namespace torchsmash::cli {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// A safetensors header is JSON after its length, whose last bytes are zero. Text has no two such.
-bool is_tensor_file(const std::string& path) {
-  std::error_code absent;
-  return fs::is_regular_file(path, absent) &&
-         InputFile(path).start(9).ends_with(std::string_view("\0\0{", 3));
+/// Without `--processor`, the one that the model carries.
+hub::DataOptions options_of(const DataArguments& arguments, const Opened& opened,
+                            const Common& common) {
+  return {.batch_size = arguments.batch_size,
+          .max_samples = arguments.max_samples,
+          .processor = arguments.processor
+                           ? hub::load_processor(*arguments.processor, common.progress)
+                           : hub::processor_of(opened.model),
+          .input_names = opened.model.input_names(),
+          .progress = common.progress};
 }
 
 }  // namespace
@@ -48,24 +55,52 @@ void check_output(const std::string& output, const std::string& model,
   const OutputFile trial(output);
 }
 
-std::optional<DataModule> read_tensors(const DataArguments& arguments, const Opened& opened) {
-  if (opened.language_model && !(arguments.path && is_tensor_file(*arguments.path)))
-    return std::nullopt;
-  if (!arguments.path)
-    fail(
-        "TorchScript needs --data, a safetensors file of inputs; examples/export_torchscript.py "
-        "makes one");
-  if (arguments.context || arguments.max_tokens)
-    fail("a number of tokens is for text, not for a file of tensors");
-  return DataModule::from_safetensors(*arguments.path, opened.model.input_names(),
-                                      arguments.batch_size);
+void check_reports(const std::vector<std::string>& reports, const std::vector<std::string>& models,
+                   const std::vector<fs::path>& inputs) {
+  for (const std::string& report : reports) {
+    report_format(report);
+    for (const std::string& model : models) check_output(report, model, inputs);
+  }
 }
 
-DataModule read_text(const DataArguments& arguments, const hub::LanguageModel& model) {
+std::vector<fs::path> files_of(const DataArguments& arguments) {
+  const fs::path data = arguments.path.value_or("");
+  const fs::path processor = arguments.processor.value_or("");
+  return {data, data / "labels.csv", processor, processor / "preprocessor_config.json",
+          processor / "config.json"};
+}
+
+std::optional<DataModule> read_samples(const DataArguments& arguments, const Opened& opened,
+                                       const Common& common, std::optional<int64_t> usual_most) {
+  const bool are_tensors = arguments.path && hub::is_tensor_file(*arguments.path);
+  if (arguments.processor && (are_tensors || opened.language_model))
+    fail("--processor is for images and sound");
+  if (opened.language_model && !are_tensors) {
+    if (arguments.max_samples) fail("--max-samples is not for text; use --max-tokens");
+    return std::nullopt;
+  }
+  if (!arguments.path)
+    fail(
+        "TorchScript needs --data: a safetensors file of inputs, a folder of images or sound, or a "
+        "dataset's name");
+  if (arguments.context || arguments.max_tokens)
+    fail("a number of tokens is for text, not for tensors, images or sound");
+  hub::DataOptions options = options_of(arguments, opened, common);
+  if (!are_tensors && !options.max_samples) options.max_samples = usual_most;
+  std::optional<DataModule> data = hub::load_data(*arguments.path, options);
+  if (!data->protocol().value("processor", true))
+    warn(
+        {"the model carries no processor, so samples are only scaled to 1; --processor names one"});
+  return data;
+}
+
+DataModule read_text(const DataArguments& arguments, const hub::LanguageModel& model,
+                     const Common& common) {
   const int64_t context =
       arguments.context.value_or(std::min(TextOptions().context, model.network().context_length()));
-  return DataModule::from_text_file(*arguments.path, *model.tokenizer(),
-                                    {context, arguments.max_tokens});
+  return hub::load_data(*arguments.path, {.tokenizer = model.tokenizer(),
+                                          .text = {context, arguments.max_tokens},
+                                          .progress = common.progress});
 }
 
 DataModule sample_text(const DataArguments& arguments, const hub::LanguageModel& model,

@@ -22,11 +22,24 @@ Opened open_model(const std::string& source, const std::string& method, const Co
 void check_output(const std::string& output, const std::string& model,
                   std::vector<std::filesystem::path> inputs);
 
-/// The data, if it is a file of tensors. Nothing if a language model is to read or sample text.
-std::optional<DataModule> read_tensors(const DataArguments& arguments, const Opened& opened);
+/// The same for reports, and that their formats are known.
+void check_reports(const std::vector<std::string>& reports, const std::vector<std::string>& models,
+                   const std::vector<std::filesystem::path>& inputs);
 
-/// The windows of the text file, from its start.
-DataModule read_text(const DataArguments& arguments, const hub::LanguageModel& model);
+/// The paths that the data may be read from.
+std::vector<std::filesystem::path> files_of(const DataArguments& arguments);
+
+/// Of a folder or a dataset, calibration takes so many samples by default.
+inline constexpr int64_t kCalibrationSamples = 256;
+
+/// Tensors, images or sound. Nothing if a language model is to read or sample text.
+std::optional<DataModule> read_samples(const DataArguments& arguments, const Opened& opened,
+                                       const Common& common,
+                                       std::optional<int64_t> usual_most = {});
+
+/// The windows of the text, from its start.
+DataModule read_text(const DataArguments& arguments, const hub::LanguageModel& model,
+                     const Common& common);
 
 /// Whole windows that the model writes itself. `defaults` has the sizes that were not given.
 DataModule sample_text(const DataArguments& arguments, const hub::LanguageModel& model,

@@ -7,6 +7,7 @@
 #include "torchsmash/cli/progress_bar.h"
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
+#include "torchsmash/runtime/telemetry.h"
 
 namespace torchsmash::cli {
 namespace {
@@ -14,6 +15,10 @@ namespace {
 constexpr int kBadInput = 2;
 constexpr int kSystemFailure = 3;
 constexpr const char* kModelHelp = "A Hugging Face id or folder, or a file written by smash";
+constexpr const char* kRunnableHelp =
+    "A Hugging Face id or folder, TorchScript, or a file written by smash";
+constexpr const char* kAnyModelHelp =
+    "A Hugging Face id or folder, a TorchScript file, or a checkpoint";
 
 /// Makes an option take one value each time that it is given, so that it swallows no MODEL.
 CLI::Option* repeatable(CLI::Option* option) { return option->allow_extra_args(false); }
@@ -24,21 +29,34 @@ CLI::Range at_least(int64_t least) { return {least, int64_t{1} << 40U, ""}; }
 void add_data(CLI::App& command, DataArguments& data, const std::string& context,
               const std::string& max_tokens_help) {
   command.add_option("--data", data.path,
-                     "A text file, or a safetensors file of inputs; by default sampled text");
-  command.add_option("--batch-size", data.batch_size, "Samples in a call, for a file of inputs")
+                     "Text, a safetensors file, a folder of images or sound, or a dataset's name; "
+                     "by default sampled text");
+  command.add_option(
+      "--processor", data.processor,
+      "For images or sound: a preprocessor_config.json, timm's config, or a model's id");
+  command.add_option("--max-samples", data.max_samples, "Use only so many samples, evenly spread")
+      ->check(at_least(1));
+  command.add_option("--batch-size", data.batch_size, "Samples in a call, for all but text")
       ->capture_default_str();
   command.add_option(context, data.context, "Tokens in a window; by default 512")
       ->check(at_least(2));
   command.add_option("--max-tokens", data.max_tokens, max_tokens_help)->check(at_least(2));
 }
 
+void add_targets(CLI::App& command, std::vector<std::string>& include,
+                 std::vector<std::string>& exclude) {
+  repeatable(command.add_option("--include", include, "Take only what this glob matches"));
+  repeatable(command.add_option("--exclude", exclude, "Leave out what this glob matches"));
+}
+
+void add_reports(CLI::App& command, std::vector<std::string>& reports) {
+  repeatable(command.add_option("--report", reports, "Also write a .html, .json or .csv file"));
+}
+
 void add_smash(CLI::App& app, const Common& common) {
   const auto a = std::make_shared<SmashArguments>();
   CLI::App* command = app.add_subcommand("smash", "Compress a model into one file");
-  command
-      ->add_option("MODEL", a->model,
-                   "A Hugging Face id or folder, a TorchScript file, or a checkpoint")
-      ->required();
+  command->add_option("MODEL", a->model, kAnyModelHelp)->required();
   command->add_option("-o,--output", a->output,
                       "The file to write: TorchScript for TorchScript, or else safetensors");
   repeatable(command->add_option(
@@ -49,8 +67,8 @@ void add_smash(CLI::App& app, const Common& common) {
            "Tokens to calibrate on, from all over the text; by default 16384");
   command->add_option("--flavor", a->flavor, "For TorchScript: portable, the default, or runtime");
   command->add_option("--method", a->method, "The TorchScript method that takes the data");
-  repeatable(command->add_option("--include", a->include, "Compress only what this glob matches"));
-  repeatable(command->add_option("--exclude", a->exclude, "Leave alone what this glob matches"));
+  add_targets(*command, a->include, a->exclude);
+  add_reports(*command, a->reports);
   command->add_flag("--dry-run", a->dry_run, "Report, but write nothing");
   command->add_flag("--strict", a->strict, "Fail on any skip, guess or substitute");
   command->callback([a, &common] { run_smash(*a, common); });
@@ -59,34 +77,29 @@ void add_smash(CLI::App& app, const Common& common) {
 void add_eval(CLI::App& app, const Common& common) {
   const auto a = std::make_shared<EvalArguments>();
   CLI::App* command = app.add_subcommand("eval", "Measure models, and compare them with the first");
-  command
-      ->add_option("MODEL", a->models,
-                   "A Hugging Face id or folder, TorchScript, or a file written by smash")
-      ->required();
+  command->add_option("MODEL", a->models, kRunnableHelp)->required();
   add_data(*command, a->data, "--context", "Score only this many tokens");
   command->add_option("--method", a->method, "The TorchScript method to call");
   command->add_option("--select-output", a->output, "The key or index of the output to score");
   repeatable(
-      command->add_option("--metrics", a->metrics, "Names with commas between; by default all"))
+      command->add_option("--metrics", a->metrics,
+                          "NAME[:key=value,...] with commas between; by default the usual ones"))
       ->delimiter(',');
+  add_reports(*command, a->reports);
   command->callback([a, &common] { run_eval(*a, common); });
 }
 
 void add_collect(CLI::App& app, const Common& common) {
   const auto a = std::make_shared<CollectArguments>();
   CLI::App* command = app.add_subcommand("collect", "Write a statistic of each layer's inputs");
-  command
-      ->add_option("MODEL", a->model,
-                   "A Hugging Face id or folder, TorchScript, or a file written by smash")
-      ->required();
+  command->add_option("MODEL", a->model, kRunnableHelp)->required();
   command->add_option("--stat", a->statistic, "max, threshold or sparsity")->capture_default_str();
   add_data(*command, a->data, "--length,--context",
            "Tokens from the start of the text; by default one window");
   command->add_option("--target-sparsity", a->target_sparsity,
                       "The share of inputs below a threshold; by default 0.5");
   command->add_flag("--per-channel", a->per_channel, "A value for each input channel");
-  repeatable(command->add_option("--include", a->include, "Watch only what this glob matches"));
-  repeatable(command->add_option("--exclude", a->exclude, "Leave out what this glob matches"));
+  add_targets(*command, a->include, a->exclude);
   command->add_option("--method", a->method, "The TorchScript method to call");
   command->add_option("-o,--output", a->output,
                       "By default max_values.json, thresholds.json or sparsity.json");
@@ -96,10 +109,7 @@ void add_collect(CLI::App& app, const Common& common) {
 void add_inspect(CLI::App& app, const Common& common) {
   const auto model = std::make_shared<std::string>();
   CLI::App* command = app.add_subcommand("inspect", "List a model's weights, formats and sizes");
-  command
-      ->add_option("MODEL", *model,
-                   "A Hugging Face id or folder, a TorchScript file, or a checkpoint")
-      ->required();
+  command->add_option("MODEL", *model, kAnyModelHelp)->required();
   command->callback([model, &common] { run_inspect(*model, common); });
 }
 
@@ -125,6 +135,15 @@ void add_generate(CLI::App& app, const Common& common) {
   command->callback([a, &common] { run_generate(*a, common); });
 }
 
+void add_peak_memory(CLI::App& app) {
+  const auto a = std::make_shared<std::array<std::string, 3>>();
+  CLI::App* command = app.add_subcommand(kMemoryCommand)->group("");
+  command->add_option("MODEL", (*a)[0])->required();
+  command->add_option("INPUTS", (*a)[1])->required();
+  command->add_option("METHOD", (*a)[2]);
+  command->callback([a] { std::apply(run_peak_memory, *a); });
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Makes models smaller and faster, and measures what that costs.", "torchsmash");
   app.set_version_flag("--version", "torchsmash " TORCHSMASH_VERSION);
@@ -136,31 +155,39 @@ int run(int argc, char** argv) {
   add_inspect(app, common);
   add_export(app, common);
   add_generate(app, common);
+  add_peak_memory(app);
   app.add_subcommand("algorithms", "List the algorithms and metrics, with their options")
       ->callback([&common] { run_algorithms(common); });
   std::vector<std::string> names;
   for (CLI::App* command : app.get_subcommands({})) {
-    names.push_back(command->get_name());
+    if (!command->get_group().empty()) names.push_back(command->get_name());
     command->add_flag("--json", common.json, "Print the result as JSON");
     command
         ->add_option_function<int>("--threads", set_threads, "CPU threads; by default one a core")
         ->check(CLI::Range(1, 1024, ""));
     repeatable(command->add_option_function<std::vector<std::string>>(
         "--load-library",
-        [](const std::vector<std::string>& paths) { std::ranges::for_each(paths, load_library); },
+        [&](const std::vector<std::string>& paths) {
+          std::ranges::for_each(common.libraries = paths, load_library);
+        },
         "A shared library with a TorchScript model's own ops"));
+    command->add_option_function<std::string>(
+        "--telemetry", start_telemetry,
+        "Count smash, load, save and call in this Prometheus text file");
   }
   if (argc == 1) {
     std::cerr << app.help();
     return kBadInput;
   }
-  if (argv[1][0] != '-' && std::ranges::count(names, argv[1]) == 0)
+  if (argv[1][0] != '-' && std::ranges::count(names, argv[1]) == 0 &&
+      std::string_view(argv[1]) != kMemoryCommand)
     fail_unknown("command", argv[1], names);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& help) {
     return app.exit(help);
   }
+  stop_telemetry();
   if (!std::cout.flush()) fail_system("cannot write to standard output");
   return 0;
 }

@@ -17,16 +17,90 @@ std::string hash_of(std::span<const int64_t> tokens) {
   return fmt::format("{:016x}", hash);
 }
 
+void check_inputs(const Batch& batch, std::string_view what, int64_t index) {
+  if (batch.inputs.empty() || !batch.inputs[0].defined()) fail("{} {} has no input", what, index);
+}
+
+/// With copies of the inputs, after the processor if there is one.
+Batch prepared(Batch batch, const Processor* processor) {
+  for (at::Tensor& input : batch.inputs) {
+    if (input.defined()) input = input.clone();
+  }
+  if (processor != nullptr) batch.inputs = processor->process(batch.inputs);
+  return batch;
+}
+
+Batch prepared_sample(Batch sample, const Processor* processor) {
+  for (at::Tensor& input : sample.inputs) {
+    if (input.defined()) input = input.unsqueeze(0);
+  }
+  sample = prepared(std::move(sample), processor);
+  for (at::Tensor& input : sample.inputs) {
+    if (input.defined()) input = input.squeeze(0);
+  }
+  return sample;
+}
+
 }  // namespace
 
-DataModule::DataModule(std::vector<Batch> batches, nlohmann::json protocol)
-    : batches_(std::make_shared<std::vector<Batch>>(std::move(batches))),
+DataModule::DataModule(int64_t size, Reader read, nlohmann::json protocol)
+    : size_(size),
+      read_(std::make_shared<Reader>(std::move(read))),
       protocol_(std::move(protocol)) {
   if (!protocol_.is_object()) fail("the data's protocol must be a JSON object");
-  for (size_t i = 0; i < batches_->size(); ++i) {
-    const std::vector<at::Tensor>& inputs = (*batches_)[i].inputs;
-    if (inputs.empty() || !inputs[0].defined()) fail("batch {} has no input", i);
-  }
+}
+
+DataModule::DataModule(std::vector<Batch> batches, nlohmann::json protocol) {
+  const int64_t count = std::ssize(batches);
+  for (int64_t i = 0; i < count; ++i) check_inputs(batches[i], "batch", i);
+  *this = from_callback(
+      count, [all = std::move(batches)](int64_t i) { return all[i]; }, std::move(protocol));
+}
+
+DataModule DataModule::from_callback(int64_t batches, std::function<Batch(int64_t)> read,
+                                     nlohmann::json protocol) {
+  if (batches < 0 || !read) fail("the data needs a function, and a count that is not negative");
+  const auto reader = [read = std::move(read)](int64_t index, const Processor* processor) {
+    Batch batch = read(index);
+    check_inputs(batch, "batch", index);
+    return prepared(std::move(batch), processor);
+  };
+  return {batches, reader, std::move(protocol)};
+}
+
+DataModule DataModule::from_samples(int64_t samples, std::function<Batch(int64_t)> read,
+                                    int64_t batch_size, Collate collate, nlohmann::json protocol) {
+  if (batch_size < 1) fail("the batch size must be at least 1, not {}", batch_size);
+  if (samples < 1 || !read) fail("the data has no samples, or does not know how many");
+  const auto reader = [=, read = std::move(read), collate = std::move(collate)](
+                          int64_t index, const Processor* processor) {
+    std::vector<Batch> parts;
+    for (int64_t i = index * batch_size; i < samples && std::ssize(parts) < batch_size; ++i) {
+      Batch sample = read(i);
+      check_inputs(sample, "sample", i);
+      parts.push_back(prepared_sample(std::move(sample), processor));
+    }
+    Batch batch = collate.apply(parts);
+    check_inputs(batch, "batch", index);
+    return batch;
+  };
+  DataModule data((samples - 1) / batch_size + 1, reader, std::move(protocol));
+  data.protocol_.update({{"samples", samples}, {"batch_size", batch_size}});
+  return data;
+}
+
+DataModule DataModule::from_splits(const DataModule& train, const DataModule& validation,
+                                   const DataModule& test) {
+  if (test.empty()) fail("the test set is empty");
+  const auto named = [](const DataModule& set, const char* name) {
+    DataModule result = set.test();
+    result.protocol_["split"] = name;
+    return result;
+  };
+  DataModule result = named(test, "test");
+  result.others_ = std::make_shared<const std::vector<DataModule>>(
+      std::vector{named(train, "train"), named(validation, "validation")});
+  return result;
 }
 
 DataModule DataModule::from_tensors(const at::Tensor& inputs, const at::Tensor& labels,
@@ -80,27 +154,43 @@ DataModule DataModule::from_text_file(const std::filesystem::path& path, const T
 
 Batch DataModule::batch(int64_t index) const {
   if (index < 0 || index >= size()) fail("there is no batch {} among {}", index, size());
-  Batch batch = (*batches_)[index];
-  for (at::Tensor& input : batch.inputs) {
-    if (input.defined()) input = input.clone();
-  }
-  if (processor_ != nullptr) batch.inputs = processor_->process(batch.inputs);
-  return batch;
+  return (*read_)(index, processor_.get());
+}
+
+DataModule DataModule::test() const {
+  DataModule alone = *this;
+  alone.others_ = nullptr;
+  return alone;
+}
+
+DataModule DataModule::for_calibration() const {
+  if (!validation().empty()) return validation();
+  return train().empty() ? *this : train();
+}
+
+void DataModule::change_others(const std::function<DataModule(const DataModule&)>& change) {
+  if (others_ == nullptr) return;
+  others_ = std::make_shared<const std::vector<DataModule>>(
+      std::vector{change(train()), change(validation())});
 }
 
 DataModule DataModule::spread(int64_t batches) const {
   if (batches < 1) fail("at least 1 batch must stay, not {}", batches);
-  if (batches >= size()) return *this;
-  std::vector<Batch> chosen;
-  chosen.reserve(batches);
-  for (int64_t i = 0; i < batches; ++i) chosen.push_back((*batches_)[i * size() / batches]);
-  DataModule result(std::move(chosen), protocol_);
-  result.protocol_["batches"] = fmt::format("{} of {}, evenly spread", batches, size());
-  return result.with_processor(processor_);
+  DataModule result = *this;
+  result.change_others([&](const DataModule& set) { return set.spread(batches); });
+  if (batches >= size_) return result;
+  result.size_ = batches;
+  result.read_ = std::make_shared<Reader>(
+      [read = read_, all = size_, batches](int64_t index, const Processor* processor) {
+        return (*read)(index * all / batches, processor);
+      });
+  result.protocol_["batches"] = fmt::format("{} of {}, evenly spread", batches, size_);
+  return result;
 }
 
 DataModule DataModule::with_processor(std::shared_ptr<const Processor> processor) const {
   DataModule processed = *this;
+  processed.change_others([&](const DataModule& set) { return set.with_processor(processor); });
   processed.processor_ = std::move(processor);
   return processed;
 }

@@ -1,144 +1,92 @@
 #include "torchsmash/evaluation/agent.h"
 
-#include <algorithm>
-#include <ostream>
-
-#include "torchsmash/evaluation/metric.h"
+#include "torchsmash/evaluation/bench.h"
+#include "torchsmash/evaluation/output_pass.h"
 #include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
+#include "torchsmash/model/inference.h"
 
 namespace torchsmash {
 namespace {
 
-using Needs = MetricEntry::Needs;
-
-/// Whether the model ends in a softmax.
-bool are_probabilities(const at::Tensor& scores) {
-  const double tolerance = scores.element_size() < 4 ? 1e-2 : 1e-4;
-  return scores.min().item<double>() >= 0 &&
-         (scores.sum(-1, false, at::kDouble) - 1).abs().max().item<double>() < tolerance;
+MetricResult completed(MetricResult result, const MetricInfo& info, const Model& model) {
+  if (std::isnan(result.value)) fail("{} of {} is NaN", info.name, model.name());
+  if (!std::isfinite(result.value + result.standard_error.value_or(0)))
+    result.standard_error.reset();
+  if (!result.protocol.is_object()) fail("the protocol of {} must be a JSON object", info.name);
+  result.name = info.name;
+  result.unit = info.unit;
+  result.higher_is_better = info.higher_is_better;
+  return result;
 }
 
-/// The logits that quality metrics score.
-at::Tensor scores_of(const c10::IValue& output, const Model& model, int64_t batch) {
-  const at::Tensor scores = select_output(model, output);
-  if (!scores.is_floating_point() || scores.dim() == 0 || scores.numel() == 0) {
-    fail("{} must return scores along the last axis of a float tensor", model.name());
-  }
-  if (scores.size(-1) == 1) {
-    fail("{} returns one score a sample, but this metric needs one for each class", model.name());
-  }
-  // A class may be ruled out with -inf, but each position needs a finite best score.
-  if (!scores.amax(-1).isfinite().all().item<bool>()) {
-    fail("{} returns NaN or infinity on batch {}", model.name(), batch);
-  }
-  return are_probabilities(scores) ? scores.to(at::kFloat).log() : scores;
+MetricResult measure(BaseMetric& metric, Bench& bench, size_t index) {
+  MetricResult result;
+  const Model& model = bench.model(index);
+  naming_errors(fmt::format("{} of {}", metric.info().name, model.name()), [&] {
+    if (const auto* measured = dynamic_cast<const BenchMetric*>(&metric)) {
+      result = measured->read(bench, index);
+    } else {
+      const InferenceScope scope(model);
+      result = metric.compute(model, bench.data());
+    }
+  });
+  return result;
 }
 
 }  // namespace
 
-bool Evaluation::contains(std::string_view metric) const {
-  return std::ranges::find(metrics, metric, &MetricResult::name) != metrics.end();
-}
-
-const MetricResult& Evaluation::operator[](std::string_view metric) const {
-  if (!contains(metric)) {
-    fail(
-        "{} has no result for '{}': the task lacks it, or it is pairwise and this is the reference",
-        model, metric);
-  }
-  return *std::ranges::find(metrics, metric, &MetricResult::name);
-}
-
-nlohmann::json Evaluation::to_json() const {
-  nlohmann::json results = nlohmann::json::object();
-  for (const MetricResult& metric : metrics) {
-    results[metric.name] = {
-        {"value", metric.value},
-        {"unit", metric.unit},
-        {"stderr", metric.standard_error ? nlohmann::json(*metric.standard_error) : nullptr},
-        {"protocol", metric.protocol}};
-  }
-  return {{"model", model}, {"metrics", results}};
-}
-
-std::ostream& operator<<(std::ostream& out, const Evaluation& evaluation) {
-  std::vector<std::vector<std::string>> rows;
-  for (const MetricResult& metric : evaluation.metrics) {
-    std::vector<std::string> protocol;
-    for (const auto& [key, value] : metric.protocol.items()) {
-      protocol.push_back(value.is_number_float()
-                             ? fmt::format("{}={:.4g}", key, value.get<double>())
-                             : fmt::format("{}={}", key, value.dump()));
-    }
-    const auto& error = metric.standard_error;
-    rows.push_back(
-        {"", metric.name,
-         fmt::format("{:.5g}{}", metric.value, error ? fmt::format(" ± {:.2g}", *error) : ""),
-         metric.unit, fmt::format("{}", fmt::join(protocol, " "))});
-  }
-  return out << format_table({{evaluation.model}}) << format_table(rows);
-}
-
-Task::Task(const std::vector<std::string>& metrics, DataModule data) : data_(std::move(data)) {
-  if (metrics.empty()) fail("the task names no metric");
-  for (const std::string& name : metrics) {
-    const MetricEntry& entry = find_metric(name);
-    if (entry.needs != Needs::kNothing && data_.empty()) fail("{} needs data", entry.name);
-    if (std::ranges::count(metrics_, entry.name) == 0) metrics_.emplace_back(entry.name);
-  }
-}
-
 struct EvaluationAgent::State {
   Task task;
   ProgressCallback progress;
-  std::vector<std::pair<const MetricEntry*, std::unique_ptr<Metric>>> metrics;
-  bool has_reference = false;
-
-  /// One pass over the data feeds every metric that scores outputs.
-  void feed_outputs(const Trial& trial) const {
-    std::vector<Metric*> scoring;
-    for (const auto& [entry, metric] : metrics) {
-      if (entry->needs == Needs::kOutputs) scoring.push_back(metric.get());
-    }
-    if (scoring.empty()) return;
-    for (int64_t i = 0; i < trial.data.size(); ++i) {
-      if (progress) progress({"Evaluating", i, trial.data.size()});
-      const Batch batch = trial.data.batch(i);
-      const at::Tensor scores = scores_of(trial.scope.run(batch.inputs), trial.model, i);
-      for (Metric* metric : scoring) metric->update(batch, scores);
-    }
-    if (progress) progress({"Evaluating", trial.data.size(), trial.data.size()});
-  }
+  CacheOptions cache;
+  std::shared_ptr<ReferenceOutputs> outputs = nullptr;
+  Bench::Timings timings = {};
 };
 
-EvaluationAgent::EvaluationAgent(Task task, ProgressCallback progress)
-    : state_(std::make_unique<State>(State{std::move(task), std::move(progress)})) {
-  for (const std::string& name : state_->task.metric_names()) {
-    const MetricEntry& entry = find_metric(name);
-    state_->metrics.emplace_back(&entry, entry.make());
-  }
-}
+EvaluationAgent::EvaluationAgent(Task task, ProgressCallback progress, CacheOptions cache)
+    : state_(
+          std::make_unique<State>(State{std::move(task), std::move(progress), std::move(cache)})) {}
 
 EvaluationAgent::EvaluationAgent(EvaluationAgent&&) noexcept = default;
 EvaluationAgent& EvaluationAgent::operator=(EvaluationAgent&&) noexcept = default;
 EvaluationAgent::~EvaluationAgent() = default;
 
-Evaluation EvaluationAgent::evaluate(const Model& model) {
-  const InferenceScope scope(model);
-  const Trial trial{model, scope, state_->task.data(), !state_->has_reference};
-  for (const auto& [entry, metric] : state_->metrics) metric->begin(trial);
-  state_->feed_outputs(trial);
-  Evaluation evaluation{.model = model.name()};
-  for (const auto& [entry, metric] : state_->metrics) {
-    std::optional<MetricResult> result = metric->finish(trial);
-    if (!result) continue;
-    result->name = entry->name;
-    result->unit = entry->unit;
-    evaluation.metrics.push_back(std::move(*result));
+Evaluation EvaluationAgent::evaluate(const Model& model) { return evaluate_together({model})[0]; }
+
+std::vector<Evaluation> EvaluationAgent::evaluate_together(const std::vector<Model>& models) {
+  if (models.empty()) return {};
+  const Task& task = state_->task;
+  // Only a call that succeeds may set the reference.
+  std::shared_ptr<ReferenceOutputs> outputs = state_->outputs;
+  if (outputs == nullptr) {
+    outputs = std::make_shared<ReferenceOutputs>(
+        ReferenceOutputs{models[0].name(), {state_->cache.memory_bytes, state_->cache.folder}});
   }
-  state_->has_reference = true;
-  return evaluation;
+  Bench bench(models, task.data(), state_->timings, state_->progress);
+  std::vector<StatefulMetric*> stateful;
+  for (const auto& metric : task.metrics()) {
+    if (auto* fed = dynamic_cast<StatefulMetric*>(metric.get())) stateful.push_back(fed);
+    if (is_timed(*metric)) bench.time_first_calls();
+  }
+  std::vector<std::vector<std::optional<MetricResult>>> scores;
+  scores.reserve(models.size());
+  for (const Model& model : models)
+    scores.push_back(score_outputs(model, task.data(), stateful, *outputs, state_->progress));
+
+  std::vector<Evaluation> evaluations;
+  for (size_t i = 0; i < models.size(); ++i) {
+    Evaluation& evaluation = evaluations.emplace_back(Evaluation{.model = models[i].name()});
+    auto score = scores[i].begin();
+    for (const auto& metric : task.metrics()) {
+      auto* base = dynamic_cast<BaseMetric*>(metric.get());
+      const std::optional<MetricResult> result =
+          base == nullptr ? *score++ : measure(*base, bench, i);
+      if (result) evaluation.metrics.push_back(completed(*result, metric->info(), models[i]));
+    }
+  }
+  state_->outputs = std::move(outputs);
+  state_->timings = bench.reference_timings();
+  return evaluations;
 }
 
 }  // namespace torchsmash

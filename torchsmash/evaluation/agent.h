@@ -2,26 +2,20 @@
 
 #include <nlohmann/json.hpp>
 
+#include <filesystem>
+#include <initializer_list>
 #include <iosfwd>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "torchsmash/data/data_module.h"
+#include "torchsmash/evaluation/metric.h"
 #include "torchsmash/model/model.h"
 #include "torchsmash/progress.h"
 
 namespace torchsmash {
-
-struct MetricResult {
-  std::string name;
-  double value = 0;
-  std::string unit;
-  std::optional<double> standard_error;
-  nlohmann::json protocol = nlohmann::json::object();  ///< How the value was measured.
-};
 
 /// One model's results.
 struct Evaluation {
@@ -38,16 +32,47 @@ std::ostream& operator<<(std::ostream& out, const Evaluation& evaluation);
 /// What to measure, and on which data.
 class Task {
  public:
-  /// `metrics` are among `perplexity`, `kl_divergence`, `latency` and `disk_memory`. All but the
-  /// last need data.
-  explicit Task(const std::vector<std::string>& metrics, DataModule data = {});
+  /// A metric's name and options as for `make_metric`, a named request such as
+  /// "classification_quality", or a metric itself.
+  class Request {
+   public:
+    template <std::convertible_to<std::string_view> Text>
+    Request(const Text& text) : text_(text) {}
 
-  const std::vector<std::string>& metric_names() const { return metrics_; }
+    template <std::derived_from<Metric> M>
+    Request(std::shared_ptr<M> metric) : metric_(std::move(metric)) {}
+
+   private:
+    friend class Task;
+    std::string text_;
+    std::shared_ptr<Metric> metric_;
+  };
+
+  /// Where a metric is asked for again with other options, the whole text names its results.
+  explicit Task(const std::vector<std::string>& metrics, DataModule data = {});
+  explicit Task(std::initializer_list<Request> metrics, DataModule data = {});
+  explicit Task(const Request& request, DataModule data = {});
+
+  Task& add(const Request& request);
+
+  const std::vector<std::string>& metric_names() const { return names_; }
+  const std::vector<std::shared_ptr<Metric>>& metrics() const { return metrics_; }
   const DataModule& data() const { return data_; }
 
  private:
-  std::vector<std::string> metrics_;
+  void add_texts(const std::vector<std::string>& texts);
+  void add_metric(std::shared_ptr<Metric> metric);
+
+  std::vector<std::string> names_;
+  std::vector<std::shared_ptr<Metric>> metrics_;
+  std::vector<std::string> texts_;
   DataModule data_;
+};
+
+/// Where the agent keeps the reference's outputs.
+struct CacheOptions {
+  int64_t memory_bytes = int64_t{512} << 20U;
+  std::filesystem::path folder = {};  ///< For the rest; by default the temporary folder.
 };
 
 /// Measures models one after another, in eval mode, and leaves them as they were.
@@ -56,12 +81,16 @@ class Task {
 /// outputs are kept, so it may be compressed in place or destroyed afterwards.
 class EvaluationAgent {
  public:
-  explicit EvaluationAgent(Task task, ProgressCallback progress = {});
+  explicit EvaluationAgent(Task task, ProgressCallback progress = {}, CacheOptions cache = {});
   EvaluationAgent(EvaluationAgent&&) noexcept;
   EvaluationAgent& operator=(EvaluationAgent&&) noexcept;
   ~EvaluationAgent();
 
   Evaluation evaluate(const Model& model);
+
+  /// Like `evaluate` on each, but they are timed in turns, so that a busy moment on the machine
+  /// hits them all. That tells much smaller differences in speed.
+  std::vector<Evaluation> evaluate_together(const std::vector<Model>& models);
 
  private:
   struct State;

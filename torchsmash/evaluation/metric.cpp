@@ -1,48 +1,48 @@
 #include "torchsmash/evaluation/metric.h"
 
+#include "torchsmash/evaluation/running_mean.h"
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
 
 namespace torchsmash {
 
-std::span<const MetricEntry> metric_table() {
-  using enum MetricEntry::Needs;
-  static constexpr MetricEntry kMetrics[] = {
-      {"perplexity", "per token", "exp of the mean negative log-likelihood of the labels", kOutputs,
-       make_perplexity},
-      {"kl_divergence", "nats", "mean KL divergence of each prediction from the first model's",
-       kOutputs, make_kl_divergence},
-      {"latency", "ms", "median time of a call on the first batch", kData, make_latency},
-      {"disk_memory", "MB", "size of the model's files, in millions of bytes", kNothing,
-       make_disk_memory},
-  };
-  return kMetrics;
+StatefulMetric::StatefulMetric(MetricInfo info, std::string_view call_type)
+    : Metric(std::move(info)), call_type_("y_gt") {
+  set_call_type(call_type);
 }
 
-const MetricEntry& find_metric(std::string_view name) {
-  std::vector<std::string> names;
-  for (const MetricEntry& entry : metric_table()) {
-    if (entry.name == normalized(name)) return entry;
-    names.emplace_back(entry.name);
+void StatefulMetric::set_call_type(std::string_view call_type) {
+  static const std::vector<std::string> known = {
+      "y_gt", "gt_y",          "x_gt",          "gt_x",   "x_y",     "y_x",
+      "y",    "pairwise_y_gt", "pairwise_gt_y", "single", "pairwise"};
+  const std::string asked = normalized(call_type);
+  if (std::ranges::count(known, asked) == 0) fail_unknown("call type", call_type, known);
+  if (asked.starts_with("pairwise") && call_type_ == "y")
+    fail("{} scores an output alone, so it cannot be pairwise", info().name);
+  if (asked == "single") {
+    if (is_pairwise()) call_type_.erase(0, call_type_.find('_') + 1);
+  } else if (asked != "pairwise") {
+    call_type_ = asked;
+  } else if (!is_pairwise()) {
+    call_type_ = call_type_.starts_with("y_") ? "pairwise_y_gt" : "pairwise_gt_y";
   }
-  fail_unknown("metric", name, names);
 }
 
-void RunningMean::add(const at::Tensor& values) {
-  const at::Tensor wide = values.to(at::kDouble);
-  count_ += wide.numel();
-  sum_ += wide.sum().item<double>();
-  squares_ += wide.square().sum().item<double>();
+MeanMetric::MeanMetric(MetricInfo info, std::string_view call_type)
+    : StatefulMetric(std::move(info), call_type), mean_(std::make_unique<RunningMean>()) {}
+
+MeanMetric::~MeanMetric() = default;
+
+void MeanMetric::reset() { *mean_ = {}; }
+
+void MeanMetric::update(const at::Tensor& first, const at::Tensor& second) {
+  const at::Tensor scores = score(first, second);
+  if (!scores.defined() || scores.dim() == 0)
+    fail("score must return a value for each sample, along the first axis");
+  if (!scores.isfinite().all().item<bool>()) fail("a score is NaN or infinity");
+  mean_->add(scores);
 }
 
-std::optional<double> RunningMean::standard_error() const {
-  if (count_ < 2) return std::nullopt;
-  const auto n = static_cast<double>(count_);
-  return std::sqrt(std::max(0.0, squares_ / n - mean() * mean()) / (n - 1));
-}
-
-at::Tensor log_probabilities(const at::Tensor& scores) {
-  return scores.reshape({-1, scores.size(-1)}).log_softmax(-1, at::kFloat).cpu();
-}
+MetricResult MeanMetric::compute() { return mean_->result(); }
 
 }  // namespace torchsmash

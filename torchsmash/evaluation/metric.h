@@ -1,72 +1,121 @@
+// What a metric is, and how to add one.
 #pragma once
 
-#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include <functional>
 #include <memory>
 #include <optional>
-#include <span>
+#include <string>
 #include <string_view>
 
-#include "torchsmash/evaluation/agent.h"
-#include "torchsmash/model/inference.h"
+#include "torchsmash/data/data_module.h"
+#include "torchsmash/model/model.h"
 
 namespace torchsmash {
 
-/// The evaluation of one model.
-struct Trial {
-  const Model& model;
-  const InferenceScope& scope;
-  const DataModule& data;
-  bool is_reference = false;
+struct MetricResult {
+  std::string name;
+  double value = 0;
+  std::string unit;
+  std::optional<double> standard_error;
+  nlohmann::json protocol = nlohmann::json::object();  ///< How the value was measured.
+  bool higher_is_better = false;
 };
 
-/// One instance serves all the models of an agent.
+/// The agent copies the first three into each result.
+struct MetricInfo {
+  std::string name;
+  std::string unit;
+  bool higher_is_better = false;
+  bool needs_data = true;
+};
+
+/// A `BaseMetric` or a `StatefulMetric`.
 class Metric {
  public:
+  Metric(const Metric&) = delete;
+  Metric& operator=(const Metric&) = delete;
   virtual ~Metric() = default;
 
-  virtual void begin(const Trial& /*trial*/) {}
-
-  /// Gets each batch in order, with its finite output, if the metric's entry asks for outputs.
-  virtual void update(const Batch& /*batch*/, const at::Tensor& /*output*/) {}
-
-  /// The agent adds the name and the unit. Nothing for the reference of a pairwise metric.
-  virtual std::optional<MetricResult> finish(const Trial& trial) = 0;
-};
-
-struct MetricEntry {
-  enum class Needs { kNothing, kData, kOutputs };
-
-  std::string_view name;
-  std::string_view unit;
-  std::string_view summary;
-  Needs needs;
-  std::unique_ptr<Metric> (*make)();
-};
-
-std::span<const MetricEntry> metric_table();
-const MetricEntry& find_metric(std::string_view name);
-
-std::unique_ptr<Metric> make_perplexity();
-std::unique_ptr<Metric> make_kl_divergence();
-std::unique_ptr<Metric> make_latency();
-std::unique_ptr<Metric> make_disk_memory();
-
-/// The mean of a stream of values, and its standard error if they are independent.
-class RunningMean {
- public:
-  void add(const at::Tensor& values);
-
-  int64_t count() const { return count_; }
-  double mean() const { return sum_ / static_cast<double>(count_); }
-  std::optional<double> standard_error() const;
+  const MetricInfo& info() const { return info_; }
+  void set_name(std::string name) { info_.name = std::move(name); }
 
  private:
-  int64_t count_ = 0;
-  double sum_ = 0;
-  double squares_ = 0;
+  friend class BaseMetric;
+  friend class StatefulMetric;
+  explicit Metric(MetricInfo info) : info_(std::move(info)) {}
+
+  MetricInfo info_;
 };
 
-/// Scores [..., classes] as float32 log-probabilities [positions, classes] on the CPU.
-at::Tensor log_probabilities(const at::Tensor& scores);
+/// Looks at the model, or runs it, by itself. The agent calls it in eval mode without gradients.
+class BaseMetric : public Metric {
+ public:
+  explicit BaseMetric(MetricInfo info) : Metric(std::move(info)) {}
+
+  virtual MetricResult compute(const Model& model, const DataModule& data) = 0;
+};
+
+/// Is shown every batch of the agent's one pass over the data.
+///
+/// Its call type names the two arguments of `update`: `x` is the first input, `y` the output and
+/// `gt` the labels, as in `y_gt`, `gt_y`, `x_gt`, `gt_x`, `x_y`, `y_x` and `y`. `pairwise_y_gt`
+/// passes the reference's output and then this model's, and `pairwise_gt_y` the reverse.
+class StatefulMetric : public Metric {
+ public:
+  explicit StatefulMetric(MetricInfo info, std::string_view call_type = "y_gt");
+
+  const std::string& call_type() const { return call_type_; }
+  bool is_pairwise() const { return call_type_.starts_with("pairwise"); }
+
+  /// Also takes `single` and `pairwise`, which turn the present type into one of that mode.
+  void set_call_type(std::string_view call_type);
+
+  /// Comes before each model.
+  virtual void reset() = 0;
+
+  /// With the call type `y`, `second` is undefined. Neither may be changed.
+  virtual void update(const at::Tensor& first, const at::Tensor& second) = 0;
+
+  virtual MetricResult compute() = 0;
+
+  /// What a pairwise metric needs of the reference's output on one of `batches` batches. The agent
+  /// keeps that, and gives it to `update` in the output's place.
+  virtual at::Tensor summarize(const at::Tensor& reference, int64_t /*batches*/) {
+    return reference;
+  }
+
+ private:
+  std::string call_type_;
+};
+
+class RunningMean;
+
+/// The mean of a score over all samples, with its standard error.
+class MeanMetric : public StatefulMetric {
+ public:
+  explicit MeanMetric(MetricInfo info, std::string_view call_type = "y_gt");
+  ~MeanMetric() override;
+
+  /// One or more finite values for each sample, along the first axis.
+  virtual at::Tensor score(const at::Tensor& first, const at::Tensor& second) = 0;
+
+  void reset() override;
+  void update(const at::Tensor& first, const at::Tensor& second) override;
+  MetricResult compute() override;
+
+ private:
+  std::unique_ptr<RunningMean> mean_;
+};
+
+/// Gets the options that were typed after the name, but for `name` and `call_type`.
+using MetricFactory = std::function<std::shared_ptr<Metric>(const nlohmann::json& options)>;
+
+/// Lets tasks ask for a metric by a name, which must be new.
+void register_metric(std::string_view name, MetricFactory make);
+
+/// A new metric from its name and options, as in "accuracy:k=5" or "mse:call_type=single".
+std::shared_ptr<Metric> make_metric(std::string_view request);
 
 }  // namespace torchsmash

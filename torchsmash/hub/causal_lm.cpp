@@ -18,6 +18,13 @@ at::Tensor CausalLm::next_logits(const at::Tensor& ids, KvCache& cache) {
   return logits(checked_states(ids, &cache).select(1, -1));
 }
 
+Autoregressive::Step CausalLm::start_sequence() {
+  return [this, cache = KvCache()](const at::Tensor& ids) mutable {
+    const c10::InferenceMode inference;
+    return next_logits(ids, cache);
+  };
+}
+
 at::Tensor CausalLm::checked_states(const at::Tensor& ids, KvCache* cache) {
   if (ids.dim() != 2 || ids.numel() == 0 || ids.is_floating_point()) {
     fail("token ids must be integers of shape [batch, tokens], not {} of shape {}",

@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "torchsmash/model/autoregressive.h"
+
 namespace torchsmash::hub {
 
 /// The keys and values of the tokens so far, for one batch of sequences on one model.
@@ -36,7 +38,7 @@ class KvCache {
 };
 
 /// A decoder-only language model: an ordinary module, with the parameter names of transformers.
-class CausalLm : public torch::nn::Module {
+class CausalLm : public torch::nn::Module, public Autoregressive {
  public:
   /// Logits [batch, tokens, vocabulary] for int64 ids [batch, tokens].
   at::Tensor forward(const at::Tensor& ids);
@@ -46,6 +48,8 @@ class CausalLm : public torch::nn::Module {
 
   /// Only the last position's logits, [batch, vocabulary].
   at::Tensor next_logits(const at::Tensor& ids, KvCache& cache);
+
+  Step start_sequence() override;
 
   /// The longest sequence that the model takes.
   int64_t context_length() const { return context_length_; }

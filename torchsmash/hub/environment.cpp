@@ -32,14 +32,13 @@ fs::path path_variable(std::initializer_list<const char*> names) {
   return value;
 }
 
-/// Empty when no variable says where it is.
-fs::path hub_home() {
-  if (fs::path home = path_variable({"HF_HOME"}); !home.empty()) return home;
-  if (const fs::path xdg = path_variable({"XDG_CACHE_HOME"}); !xdg.empty()) {
-    return xdg / "huggingface";
-  }
+/// The folder `name` among the user's caches, unless `own_variable` gives another. Empty when no
+/// variable says where it is.
+fs::path cache_home(const char* own_variable, const char* name) {
+  if (fs::path own = path_variable({own_variable}); !own.empty()) return own;
+  if (const fs::path xdg = path_variable({"XDG_CACHE_HOME"}); !xdg.empty()) return xdg / name;
   const fs::path home = variable({"HOME"});
-  return home.empty() ? home : home / ".cache" / "huggingface";
+  return home.empty() ? home : home / ".cache" / name;
 }
 
 fs::path cache_folder(const fs::path& home) {
@@ -81,11 +80,11 @@ std::chrono::seconds timeout(const char* name) {
   return std::chrono::seconds(seconds == 0 ? kDefault : std::min(seconds, kLongest));
 }
 
-std::string endpoint() {
-  std::string url = variable({"HF_ENDPOINT"});
-  if (url.empty()) return "https://huggingface.co";
+std::string address(const char* name, const char* otherwise) {
+  std::string url = variable({name});
+  if (url.empty()) return otherwise;
   if (!url.starts_with("https://") && !url.starts_with("http://")) {
-    fail("HF_ENDPOINT is {:?}, which does not start with https:// or http://", url);
+    fail("{} is {:?}, which does not start with https:// or http://", name, url);
   }
   while (url.ends_with('/')) url.pop_back();
   return url;
@@ -94,9 +93,9 @@ std::string endpoint() {
 }  // namespace
 
 Environment read_environment() {
-  const fs::path home = hub_home();
+  const fs::path home = cache_home("HF_HOME", "huggingface");
   return {
-      .endpoint = endpoint(),
+      .endpoint = address("HF_ENDPOINT", "https://huggingface.co"),
       .token = access_token(home),
       .ca_bundle = variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}),
       .cache = cache_folder(home),
@@ -104,6 +103,12 @@ Environment read_environment() {
       .metadata_timeout = timeout("HF_HUB_ETAG_TIMEOUT"),
       .download_timeout = timeout("HF_HUB_DOWNLOAD_TIMEOUT"),
   };
+}
+
+DatasetEnvironment read_dataset_environment() {
+  const fs::path cache = cache_home("TORCHSMASH_DATASETS", "torchsmash/datasets");
+  if (cache.empty()) fail("there is no folder to download into: set TORCHSMASH_DATASETS or HOME");
+  return {cache, address("TORCHSMASH_DATASET_MIRROR", "")};
 }
 
 }  // namespace torchsmash::hub

@@ -19,4 +19,12 @@ struct Environment {
 
 Environment read_environment();
 
+/// Where the datasets that have names come from, and where they are kept.
+struct DatasetEnvironment {
+  std::filesystem::path cache;
+  std::string mirror;  ///< Empty for each dataset's own host.
+};
+
+DatasetEnvironment read_dataset_environment();
+
 }  // namespace torchsmash::hub

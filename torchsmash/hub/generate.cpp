@@ -4,18 +4,12 @@
 #include <ATen/CPUGeneratorImpl.h>
 
 #include <algorithm>
-#include <chrono>
 
 #include "torchsmash/fail.h"
+#include "torchsmash/stopwatch.h"
 
 namespace torchsmash::hub {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
 
 /// Extends a batch of sequences one token at a time, with a random generator of its own.
 class Decoder {
@@ -67,9 +61,9 @@ Generation generate(const LanguageModel& model, std::string_view prompt,
   Generation result{.prompt_tokens = std::ssize(ids)};
   const int64_t room = model.network().context_length() - result.prompt_tokens + 1;
   Decoder decoder(model, options.temperature, options.seed);
-  Clock::time_point start = Clock::now();
+  const Stopwatch prefill;
   at::Tensor next = decoder.next(at::tensor(ids).unsqueeze(0));
-  result.prompt_seconds = seconds_since(start);
+  result.prompt_seconds = prefill.seconds();
   double decode_seconds = 0;
   for (int64_t steps = 1;; ++steps) {
     const auto token = next.item<int64_t>();
@@ -79,9 +73,9 @@ Generation generate(const LanguageModel& model, std::string_view prompt,
     result.text += piece;
     if (options.on_text) options.on_text(piece);
     if (steps == std::min(options.max_tokens, room)) break;
-    start = Clock::now();
+    const Stopwatch step;
     next = decoder.next(next);
-    decode_seconds += seconds_since(start);
+    decode_seconds += step.seconds();
     result.tokens_per_second = static_cast<double>(steps) / decode_seconds;
   }
   return result;

@@ -8,6 +8,8 @@
 #include "torchsmash/hub/tokenizer.h"
 #include "torchsmash/io/text.h"
 #include "torchsmash/io/torch_archive.h"
+#include "torchsmash/runtime/counted_call.h"
+#include "torchsmash/stopwatch.h"
 
 namespace torchsmash::hub {
 namespace {
@@ -81,6 +83,7 @@ LanguageModel load_language_model(const std::string& source, const LoadOptions& 
   if (options.dtype && !at::isFloatingType(*options.dtype)) {
     fail("a language model cannot compute in {}", c10::toString(*options.dtype));
   }
+  CountedCall counted("load");
   // The small files come first, so that an unsupported model is refused before a long download.
   ModelSource parts(source, options.progress);
   const Settings config(parse_json(parts.require(kConfig), kConfig));
@@ -95,11 +98,14 @@ LanguageModel load_language_model(const std::string& source, const LoadOptions& 
       config.has("bos_token_id") ? config.tokens("bos_token_id") : model.end_tokens_;
   if (!starts.empty()) model.start_token_ = starts.front();
 
-  load_weights(model.module(), parts.weights(), options.dtype, source);
+  counted.describe(parts.attachments());
+  const std::vector<ModelFile>& files = parts.weights();
+  const Stopwatch loading;  // After any download.
+  load_weights(model.module(), files, options.dtype, source);
   model.module().eval();
   int64_t file_bytes = 0;
-  for (const ModelFile& file : parts.weights()) file_bytes += file.size();
-  model.set_loaded_from(file_bytes);
+  for (const ModelFile& file : files) file_bytes += file.size();
+  model.set_loaded_from(file_bytes, loading.milliseconds());
   model.set_name(source);
   model.set_example_inputs({at::zeros({1, 1}, at::kLong)});
   for (auto& [name, text] : parts.attachments()) model.attach(name, std::move(text));

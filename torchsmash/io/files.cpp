@@ -118,6 +118,12 @@ void refuse_to_replace(const fs::path& input, const fs::path& output) {
   }
 }
 
+void write_whole_file(const fs::path& path, std::string_view bytes) {
+  OutputFile out(path);
+  out.write(std::as_bytes(std::span(bytes)));
+  out.commit();
+}
+
 std::string read_file(const fs::path& path) {
   refuse_folder(path);
   const std::ifstream in(path, std::ios::binary);

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <string_view>
 
 namespace torchsmash {
 
@@ -66,6 +67,9 @@ class ScratchFile {
 
 /// Throws if writing `output` would replace `input`.
 void refuse_to_replace(const std::filesystem::path& input, const std::filesystem::path& output);
+
+/// Replaces `path`, or leaves it as it was.
+void write_whole_file(const std::filesystem::path& path, std::string_view bytes);
 
 /// Every byte of a file or pipe.
 std::string read_file(const std::filesystem::path& path);

@@ -17,6 +17,9 @@ std::string read_text_file(const std::filesystem::path& path);
 /// `what` names the text in errors.
 nlohmann::json parse_json(std::string_view text, std::string_view what);
 
+/// With U+FFFD in the place of any bytes that are not UTF-8, as a path may hold.
+std::string valid_utf8(const std::string& text);
+
 /// Without surrounding blanks.
 std::string_view trim(std::string_view text);
 

@@ -2,6 +2,7 @@
 
 #include "torchsmash/fail.h"
 #include "torchsmash/model/layers.h"
+#include "torchsmash/runtime/counted_call.h"
 #include "torchsmash/runtime/module_file.h"
 #include "torchsmash/runtime/script_file.h"
 
@@ -24,15 +25,27 @@ torch::nn::Module& Model::module() const {
   return *module_;
 }
 
+c10::IValue Model::forward(std::vector<at::Tensor> inputs) const {
+  const CountedCall counted("call", attachments_);
+  return forward_(inputs);
+}
+
+bool Model::is_as_loaded() const {
+  return origin_ && origin_->resident_bytes == resident_bytes(tensors_of(*this));
+}
+
+std::optional<double> Model::load_milliseconds() const {
+  return is_as_loaded() ? origin_->milliseconds : std::nullopt;
+}
+
 int64_t Model::disk_bytes() const {
-  if (origin_ && origin_->resident_bytes == resident_bytes(tensors_of(*this)))
-    return origin_->file_bytes;
+  if (is_as_loaded()) return origin_->file_bytes;
   if (is_script()) return torchscript_bytes(script(), extra_files());
   return to_safetensors(contents_of(*module_, attachments_)).file_bytes();
 }
 
-void Model::set_loaded_from(int64_t file_bytes) {
-  origin_ = {file_bytes, resident_bytes(tensors_of(*this))};
+void Model::set_loaded_from(int64_t file_bytes, std::optional<double> milliseconds) {
+  origin_ = {file_bytes, resident_bytes(tensors_of(*this)), milliseconds};
 }
 
 }  // namespace torchsmash

@@ -127,7 +127,7 @@ class Model {
   std::vector<std::string> warnings() const;
 
   /// Calls the module in whatever training and gradient modes are set.
-  c10::IValue forward(std::vector<at::Tensor> inputs) const { return forward_(inputs); }
+  c10::IValue forward(std::vector<at::Tensor> inputs) const;
 
   template <std::same_as<at::Tensor>... Inputs>
   c10::IValue forward(Inputs... inputs) const {
@@ -150,9 +150,12 @@ class Model {
   /// otherwise that of the file that saving it would write.
   int64_t disk_bytes() const;
 
+  /// How long its weights took to load, if they came from files and have not changed in size.
+  std::optional<double> load_milliseconds() const;
+
  protected:
-  /// Records that the module, as it is now, came from files of this size.
-  void set_loaded_from(int64_t file_bytes);
+  /// Records that the module, as it is now, came from files of this size, in this time.
+  void set_loaded_from(int64_t file_bytes, std::optional<double> milliseconds = {});
 
   /// Those of the TorchScript file that the model came from, and one with the attachments.
   torch::jit::ExtraFilesMap extra_files() const;
@@ -161,7 +164,10 @@ class Model {
   struct Origin {
     int64_t file_bytes = 0;
     int64_t resident_bytes = 0;
+    std::optional<double> milliseconds;
   };
+
+  bool is_as_loaded() const;
 
   static std::shared_ptr<torch::nn::Module> checked(std::shared_ptr<torch::nn::Module> module);
 

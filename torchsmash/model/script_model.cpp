@@ -4,11 +4,10 @@
 #include "torchsmash/model/model.h"
 #include "torchsmash/runtime/script_file.h"
 #include "torchsmash/script/graph_uses.h"
+#include "torchsmash/stopwatch.h"
 
 namespace torchsmash {
 namespace {
-
-constexpr const char* kAttachmentsFile = "torchsmash.json";
 
 jit::Method find_method(const jit::Module& module, const std::string& name) {
   if (std::optional<jit::Method> method = module.find_method(name.empty() ? "forward" : name))
@@ -63,20 +62,16 @@ Model::Model(const jit::Module& module, const std::string& method)
 }
 
 Model Model::from_torchscript(const std::filesystem::path& path, const std::string& method) {
+  const Stopwatch loading;
   ScriptFile file = read_torchscript(path);
   Model model(file.module, method);
   model.name_ = path.string();
-  if (const auto ours = file.extra_files.extract(kAttachmentsFile)) {
-    const std::string what = fmt::format("{} in '{}'", kAttachmentsFile, path.string());
-    try {
-      parse_json(ours.mapped(), what).at("attachments").get_to(model.attachments_);
-    } catch (const nlohmann::json::exception& error) {
-      fail("{} is damaged: {}", what, first_line(error));
-    }
-  }
+  model.attachments_ = attachments_in(file.extra_files);
+  file.extra_files.erase(kAttachmentsFile);
   model.script_->extra_files = std::move(file.extra_files);
   model.script_->warnings = std::move(file.warnings);
-  model.set_loaded_from(static_cast<int64_t>(std::filesystem::file_size(path)));
+  model.set_loaded_from(static_cast<int64_t>(std::filesystem::file_size(path)),
+                        loading.milliseconds());
   return model;
 }
 

@@ -3,9 +3,15 @@
 #include <string>
 #include <vector>
 
+#include "torchsmash/attachments.h"
 #include "torchsmash/runtime/torchscript.h"
 
 namespace torchsmash {
+
+/// The extra file that holds a model's attachments.
+inline constexpr const char* kAttachmentsFile = "torchsmash.json";
+
+Attachments attachments_in(const torch::jit::ExtraFilesMap& extra_files);
 
 struct ScriptFile {
   torch::jit::Module module;

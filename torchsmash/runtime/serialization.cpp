@@ -1,6 +1,7 @@
 #include "torchsmash/runtime/serialization.h"
 
 #include "torchsmash/io/torch_archive.h"
+#include "torchsmash/runtime/counted_call.h"
 #include "torchsmash/runtime/module_file.h"
 #include "torchsmash/runtime/module_tensors.h"
 #include "torchsmash/weights/tensor_internals.h"
@@ -9,8 +10,11 @@
 namespace torchsmash {
 namespace {
 
-Attachments load_from(torch::nn::Module& module, SafetensorsReader reader) {
-  const ModelFile file(std::move(reader));
+template <typename Open>
+Attachments load_from(torch::nn::Module& module, const Open& open) {
+  CountedCall counted("load");
+  const ModelFile file(open());
+  counted.describe(file.attachments());
   load_into(module, file);
   return file.attachments();
 }
@@ -19,15 +23,16 @@ Attachments load_from(torch::nn::Module& module, SafetensorsReader reader) {
 
 void save(const torch::nn::Module& module, const std::filesystem::path& path,
           const Attachments& attachments) {
+  const CountedCall counted("save", attachments);
   to_safetensors(contents_of(module, attachments)).write(path);
 }
 
 Attachments load(torch::nn::Module& module, const std::filesystem::path& path) {
-  return load_from(module, open_tensors(path));
+  return load_from(module, [&] { return open_tensors(path); });
 }
 
 Attachments load(torch::nn::Module& module, std::span<const std::byte> bytes) {
-  return load_from(module, SafetensorsReader(bytes));
+  return load_from(module, [&] { return SafetensorsReader(bytes); });
 }
 
 void unpack(torch::nn::Module& module) {

@@ -4,7 +4,9 @@
 #include <torch/csrc/jit/serialization/import.h>
 
 #include "torchsmash/fail.h"
+#include "torchsmash/io/text.h"
 #include "torchsmash/io/torch_archive.h"
+#include "torchsmash/runtime/counted_call.h"
 #include "torchsmash/runtime/script_file.h"
 #include "torchsmash/script/constants.h"
 #include "torchsmash/script/decoders.h"
@@ -30,8 +32,19 @@ void write(const jit::Module& module, Flavor flavor, const jit::ExtraFilesMap& e
 
 }  // namespace
 
+Attachments attachments_in(const jit::ExtraFilesMap& extra_files) {
+  const auto ours = extra_files.find(kAttachmentsFile);
+  if (ours == extra_files.end()) return {};
+  try {
+    return parse_json(ours->second, kAttachmentsFile).at("attachments").get<Attachments>();
+  } catch (const nlohmann::json::exception& error) {
+    fail("the archive's {} is damaged: {}", kAttachmentsFile, first_line(error));
+  }
+}
+
 ScriptFile read_torchscript(const std::filesystem::path& path) {
   constexpr std::string_view kExtra = "extra/";
+  CountedCall counted("load");
   ScriptFile file;
   for (const std::string& record : torchscript_records(path)) {
     if (record.starts_with(kExtra)) file.extra_files[record.substr(kExtra.size())];
@@ -52,6 +65,7 @@ ScriptFile read_torchscript(const std::filesystem::path& path) {
     fail("cannot load '{}': {}{}", path.string(), cause,
          lacks_library ? " (link the library that defines it, or pass --load-library)" : "");
   }
+  counted.describe(attachments_in(file.extra_files));
   return file;
 }
 
@@ -67,6 +81,7 @@ jit::Module load_torchscript(const std::filesystem::path& path, jit::ExtraFilesM
 
 void save_torchscript(const jit::Module& module, const std::filesystem::path& path, Flavor flavor,
                       const jit::ExtraFilesMap& extra_files) {
+  const CountedCall counted("save", attachments_in(extra_files));
   OutputFile out(path);
   write(module, flavor, extra_files, [&](std::span<const std::byte> bytes) { out.write(bytes); });
   out.commit();

@@ -1,6 +1,7 @@
 #include "torchsmash/smash/checkpoint.h"
 
 #include "torchsmash/fail.h"
+#include "torchsmash/runtime/counted_call.h"
 #include "torchsmash/smash/compressor.h"
 #include "torchsmash/smash/file_weights.h"
 #include "torchsmash/smash/plan.h"
@@ -134,10 +135,11 @@ SmashReport preview_checkpoint(const std::filesystem::path& input, const SmashCo
 CheckpointResult smash_checkpoint(const std::filesystem::path& input,
                                   const std::filesystem::path& output, const SmashConfig& config,
                                   const ProgressCallback& progress) {
+  const SmashConfig effective = with_default_algorithm(config);
+  const CountedCall counted("smash", {{kConfigAttachment, effective.to_json().dump()}});
   refuse_to_replace(input, output);
   FileWeights source(input);
   const ModelFile& file = source.file();
-  const SmashConfig effective = with_default_algorithm(config);
   SmashReport report = inspect(file);
   WeightSpool spool(output);
   const std::vector<bool> compressed = compress(source, effective, report, &spool, progress);

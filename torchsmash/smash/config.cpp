@@ -52,23 +52,6 @@ bool parse_flag(const std::string& key, const json& value) {
   return flag->get<bool>();
 }
 
-/// Adds "key=value,key=value" to `options`.
-void parse_list(std::string_view list, json& options) {
-  while (!trim(list).empty()) {
-    const std::string_view item = list.substr(0, list.find(','));
-    list.remove_prefix(std::min(list.size(), item.size() + 1));
-    const size_t equals = item.find('=');
-    if (equals == std::string_view::npos) fail("{:?} is no option; write key=value", item);
-    const std::string key = normalized(item.substr(0, equals));
-    const std::string_view value = trim(item.substr(equals + 1));
-    if (key == "include" || key == "exclude") {
-      options[key].push_back(value);
-    } else if (!options.emplace(key, value).second) {
-      fail("the option {:?} is given twice", key);
-    }
-  }
-}
-
 std::vector<Step> parse_steps(const json& list) {
   if (!list.is_array()) fail("\"algorithms\" must be a list, not {}", list.dump());
   SmashConfig config;
@@ -90,7 +73,7 @@ SmashConfig& SmashConfig::add(std::string_view algorithm, const json& options) {
   const size_t colon = algorithm.find(':');
   const Algorithm& found = find_algorithm(algorithm.substr(0, colon));
   json all = parse_options(found, options);
-  if (colon != std::string_view::npos) parse_list(algorithm.substr(colon + 1), all);
+  if (colon != std::string_view::npos) parse_option_list(algorithm.substr(colon + 1), all);
   steps_.push_back({found.name, parse_options(found, all)});
   return *this;
 }

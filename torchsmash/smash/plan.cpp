@@ -4,6 +4,7 @@
 #include "torchsmash/io/text.h"
 #include "torchsmash/io/torch_archive.h"
 #include "torchsmash/model/draft.h"
+#include "torchsmash/runtime/counted_call.h"
 #include "torchsmash/smash/staged.h"
 #include "torchsmash/weights/packed_weight.h"
 #include "torchsmash/weights/stored_rows.h"
@@ -14,7 +15,6 @@ namespace {
 using nlohmann::json;
 
 constexpr const char* kPlanAttachment = "plan.json";
-constexpr const char* kConfigAttachment = "smash_config.json";
 
 Role parse_role(const std::string& name) {
   for (const Role role :
@@ -34,6 +34,7 @@ std::string plan_text(const SmashReport& report) {
                          {"fused", weight.kernel != kDenseKernel},
                          {"original_bytes", weight.original_bytes}};
     plan[weight.name]["zeros"] = weight.zeros ? json(*weight.zeros) : json();
+    if (weight.error) plan[weight.name]["error"] = *weight.error;
   }
   return plan.dump();
 }
@@ -62,6 +63,7 @@ void apply_plan(const Attachments& attachments, SmashReport& report) {
       entry.at("original_bytes").get_to(weight.original_bytes);
       const json zeros = entry.value("zeros", json());
       weight.zeros = zeros.is_null() ? std::nullopt : std::optional(zeros.get<int64_t>());
+      if (entry.contains("error")) weight.error = entry.at("error").get<double>();
       if (!entry.at("fused").get<bool>()) weight.kernel = kDenseKernel;
     } catch (const json::exception& error) {
       fail("the model's plan for {:?} is damaged: {}", weight.name, first_line(error));
@@ -96,8 +98,11 @@ void describe_sparse_tensor(const CompressedWeight& stored, WeightReport& weight
 }
 
 SmashReport inspect(const std::filesystem::path& path) {
-  if (!is_torchscript(path)) return inspect(ModelFile(open_tensors(path)));
-  const Model model = Model::from_torchscript(path);
+  return is_torchscript(path) ? inspect(Model::from_torchscript(path))
+                              : inspect(ModelFile(open_tensors(path)));
+}
+
+SmashReport inspect(const Model& model) {
   const Draft draft(model);
   SmashReport report = Staged(draft.model(), find_layers(draft.model())).report;
   for (WeightReport& weight : report.weights) {

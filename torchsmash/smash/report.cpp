@@ -122,6 +122,7 @@ nlohmann::json SmashReport::to_json() const {
                     {"kernel", or_null(weight.kernel)},
                     {"bits", weight.bits()},
                     {"sparsity", weight.sparsity()},
+                    {"error", weight.error ? nlohmann::json(*weight.error) : nullptr},
                     {"original_bytes", weight.original_bytes},
                     {"bytes", weight.bytes},
                     {"resident_bytes", weight.resident_bytes},

@@ -13,6 +13,8 @@
 
 namespace torchsmash {
 
+class Model;
+
 /// One parameter or buffer.
 struct WeightReport {
   std::string name;
@@ -36,6 +38,9 @@ struct WeightReport {
 
   /// For a pruned weight, its zeros before any rounding, which may add more.
   std::optional<int64_t> zeros;
+
+  /// The norm of what the last `smash` changed in its values, over the norm of those values.
+  std::optional<double> error;
 
   int64_t elements() const;
 
@@ -74,5 +79,8 @@ std::ostream& operator<<(std::ostream& out, const SmashReport& report);
 
 /// Describes a saved model, a checkpoint or a TorchScript file. Kernels are this machine's.
 SmashReport inspect(const std::filesystem::path& path);
+
+/// The same for a model in memory.
+SmashReport inspect(const Model& model);
 
 }  // namespace torchsmash

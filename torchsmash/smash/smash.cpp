@@ -6,6 +6,7 @@
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
 #include "torchsmash/model/draft.h"
+#include "torchsmash/runtime/counted_call.h"
 #include "torchsmash/runtime/serialization.h"
 #include "torchsmash/smash/algorithm_table.h"
 #include "torchsmash/smash/compressor.h"
@@ -78,11 +79,11 @@ void compress_with_data(const Model& model, const DataModule& data, Compressor& 
 
 Staged stage(const Model& original, const Draft& draft, const SmashConfig& config,
              const ProgressCallback& progress) {
-  if (const SmashConfig::Step* step = calibrated_step(config);
-      step != nullptr && config.data().empty())
+  const DataModule data = config.data().for_calibration();
+  if (const SmashConfig::Step* step = calibrated_step(config); step != nullptr && data.empty())
     fail("{} needs calibration data; give it with add_data, or with --data", step->algorithm);
   const at::NoGradGuard no_grad;
-  Staged staged(draft.model(), find_layers(draft.model(), config.data()));
+  Staged staged(draft.model(), find_layers(draft.model(), data));
   staged.report.warnings = original.warnings();
   const std::vector<Layer>& layers = staged.layers;
   std::vector<WeightRows> weights(layers.size());
@@ -90,8 +91,7 @@ Staged stage(const Model& original, const Draft& draft, const SmashConfig& confi
     if (staged.is_open(i)) {
       weights[i] = rows_of(layers[i]);
     } else if (is_packed(layers[i].tensor())) {
-      weights[i].has_thresholds =
-          has_only_thresholds(source_of(layers[i].tensor())->packed->unpack());
+      weights[i].has_thresholds = source_of(layers[i].tensor())->packed->has_only_thresholds();
     }
   }
   const auto pack_whole = [&](size_t i, int64_t, const CompressedWeight& whole) {
@@ -100,7 +100,7 @@ Staged stage(const Model& original, const Draft& draft, const SmashConfig& confi
   Compressor compressor(config, layers, weights, staged.report, pack_whole, progress);
   for (size_t i = 0; i < layers.size(); ++i) check_layer(layers[i], compressor.takes(i));
   compressor.compress_without_data();
-  compress_with_data(draft.model(), config.data(), compressor, staged);
+  compress_with_data(draft.model(), data, compressor, staged);
   compressor.finish();
   for (size_t i = 0; i < layers.size(); ++i) {
     if (!compressor.is_compressed(i)) {
@@ -124,6 +124,7 @@ SmashReport preview(const Model& model, const SmashConfig& config,
 SmashedModel smash(const Model& model, const SmashConfig& config,
                    const ProgressCallback& progress) {
   SmashConfig effective = with_default_algorithm(config);
+  const CountedCall counted("smash", {{kConfigAttachment, effective.to_json().dump()}});
   const Draft draft = draft_of(model, effective);
   Staged staged = stage(model, draft, effective, progress);
   SmashedModel smashed(model, std::move(effective), std::move(staged.report));

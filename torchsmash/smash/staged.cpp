@@ -29,6 +29,7 @@ Staged::Staged(const Model& model, std::vector<Layer> found)
       continue;
     }
     weight.zeros.reset();
+    weight.error.reset();
     describe(tensor.scalar_type(), weight);
     if (const auto sparse = model.is_script() ? std::nullopt : sparse_form(dense(tensor)))
       describe_sparse_tensor(*sparse, weight);

@@ -5,6 +5,7 @@
 #include "torchsmash/smash/plan.h"
 #include "torchsmash/weights/bitmask.h"
 #include "torchsmash/weights/codes.h"
+#include "torchsmash/weights/matrix.h"
 #include "torchsmash/weights/sparse_encoding.h"
 #include "torchsmash/weights/stored_rows.h"
 
@@ -36,6 +37,31 @@ CompressedWeight plain_values(WeightWork& work) {
   // What error feedback has made larger may no longer fit f16.
   return float_weight(!work.repaired.defined() || own.isfinite().all().item<bool>() ? own : matrix);
 }
+
+class RelativeError {
+ public:
+  /// Overwrites `stored`.
+  void add(const at::Tensor& stored, const at::Tensor& original) {
+    changed_ += squares(stored.sub_(original));
+    whole_ += squares(original);
+  }
+
+  /// To four places, so that the order of summation does not show in the file.
+  double value() const {
+    return whole_ == 0 ? 0 : std::round(1e4 * std::sqrt(changed_ / whole_)) / 1e4;
+  }
+
+ private:
+  static double squares(const at::Tensor& matrix) {
+    double sum = 0;
+    for (const at::Tensor& rows : matrix.split(256))
+      sum += rows.to(at::kDouble).square().sum().item<double>();
+    return sum;
+  }
+
+  double changed_ = 0;
+  double whole_ = 0;
+};
 
 }  // namespace
 
@@ -115,6 +141,7 @@ WeightPipeline::Attempt WeightPipeline::store(const WeightReport& before, bool q
   Encoding encoding;
   int64_t bytes = 0;
   int64_t resident_bytes = 0;
+  RelativeError error;
   rows_.for_each_stretch(1, [&](int64_t first, const at::Tensor& values) {
     if (attempt.failed) return;
     WeightWork work = start(values, first, quantizes);
@@ -135,6 +162,7 @@ WeightPipeline::Attempt WeightPipeline::store(const WeightReport& before, bool q
     piece.axes = rows_.axes;
     piece.shape[piece.axes[0]] = values.size(0);
     describe(piece, attempt.report);
+    error.add(to_matrix(piece.dequantize(), piece.axes), values);
     if (first > 0 && piece.input_scales.defined()) {  // They are stored once.
       attempt.report.bytes -= static_cast<int64_t>(piece.input_scales.nbytes());
       attempt.report.resident_bytes -= 2 * static_cast<int64_t>(piece.input_scales.nbytes());
@@ -146,6 +174,7 @@ WeightPipeline::Attempt WeightPipeline::store(const WeightReport& before, bool q
     attempt.bits = piece.bits;
     sink(first, piece);
   });
+  attempt.report.error = error.value();
   attempt.report.zeros.reset();
   if (attempt.is_sparse || rows_.is_pruned || assigned_.at(Stage::kPrune) != nullptr)
     attempt.report.zeros = rows_.elements() - count_bits(kept, rows_.columns());

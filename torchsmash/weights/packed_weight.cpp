@@ -94,7 +94,8 @@ PackedWeight::PackedWeight(const CompressedWeight& weight)
       output_bias_(weight.output_bias.defined() ? weight.output_bias.detach().clone()
                                                 : at::Tensor()),
       resident_bytes_(resident_bytes_of(weight)),
-      is_only_pruned_(torchsmash::is_only_pruned(weight)) {
+      is_only_pruned_(torchsmash::is_only_pruned(weight)),
+      has_only_thresholds_(torchsmash::has_only_thresholds(weight)) {
   panels_.data = memory_.get();
   to_panels(weight, panels_);
   constant_outputs_ = constant_outputs();

@@ -52,6 +52,7 @@ class PackedWeight {
   bool is_linear() const { return transform_.is_linear() && !output_bias_.defined(); }
 
   bool is_only_pruned() const { return is_only_pruned_; }
+  bool has_only_thresholds() const { return has_only_thresholds_; }
 
   /// `x W[rows]^T + bias` for contiguous float32 `x` [..., columns], with the transform and the
   /// output bias. `bias` may be undefined. Autograd does not see it.
@@ -90,6 +91,7 @@ class PackedWeight {
   at::Tensor constant_outputs_;  ///< For each row, if defined.
   int64_t resident_bytes_;
   bool is_only_pruned_;
+  bool has_only_thresholds_;
   mutable Calls calls_;
 };
 

@@ -1,4 +1,4 @@
-#include "torchsmash/algorithms/algorithm.h"
+#include "torchsmash/io/options.h"
 
 #include <algorithm>
 #include <cmath>
@@ -85,6 +85,22 @@ std::optional<nlohmann::json> Option::parse(const nlohmann::json& value) const {
       return std::make_optional<nlohmann::json>(static_cast<int64_t>(number));
   }
   return std::nullopt;
+}
+
+void parse_option_list(std::string_view list, nlohmann::json& options) {
+  while (!trim(list).empty()) {
+    const std::string_view item = list.substr(0, list.find(','));
+    list.remove_prefix(std::min(list.size(), item.size() + 1));
+    const size_t equals = item.find('=');
+    if (equals == std::string_view::npos) fail("{:?} is no option; write key=value", item);
+    const std::string key = normalized(item.substr(0, equals));
+    const std::string_view value = trim(item.substr(equals + 1));
+    if (key == "include" || key == "exclude") {
+      options[key].push_back(value);
+    } else if (!options.emplace(key, value).second) {
+      fail("the option {:?} is given twice", key);
+    }
+  }
 }
 
 }  // namespace torchsmash

@@ -1,0 +1,142 @@
+"""The networks through which torchsmash scores images. Each takes RGB from 0 to 1, at any size."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import transformers
+from torch.nn import functional
+
+KINDS = ["features", "clip", "clipiqa", "lpips", "arniqa"]
+
+
+class Resized(torch.nn.Module):
+    """Squashes images to a network's own size, as the usual code for FID does, and normalizes."""
+
+    def __init__(self, side: int, mean: Sequence[float], deviation: Sequence[float]) -> None:
+        super().__init__()
+        self.side = side
+        self.mean = torch.nn.Buffer(torch.tensor(mean).view(-1, 1, 1))
+        self.deviation = torch.nn.Buffer(torch.tensor(deviation).view(-1, 1, 1))
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        resized = functional.interpolate(images, self.side, mode="bicubic", antialias=True)
+        result: torch.Tensor = (resized.clamp(0, 1) - self.mean) / self.deviation
+        return result
+
+
+class Wrapped(torch.nn.Module):
+    """Makes a function of a module traceable."""
+
+    def __init__(self, inner: torch.nn.Module, call: Callable[..., Any]) -> None:
+        super().__init__()
+        self.inner, self.call = inner, call
+
+    def forward(self, *images: torch.Tensor) -> Any:
+        return self.call(self.inner, *images)
+
+
+def resizer_of(name: str, side: int) -> Resized:
+    settings, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
+    return Resized(side, settings["image_mean"], settings["image_std"])
+
+
+class Clip(torch.nn.Module):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.clip: Any = transformers.CLIPModel.from_pretrained(name, dtype=torch.float32)
+        self.resize = resizer_of(name, self.clip.config.vision_config.image_size)
+
+    def forward(self, images: torch.Tensor) -> Any:
+        pooled = self.clip.vision_model(self.resize(images)).pooler_output
+        return self.clip.visual_projection(pooled)
+
+    def encode_text(self, ids: torch.Tensor) -> Any:
+        return self.clip.text_projection(self.clip.text_model(ids).pooler_output)
+
+
+def features(name: str) -> torch.nn.Module:
+    if name.startswith("timm/"):
+        import timm
+
+        network = timm.create_model(f"hf-hub:{name}", pretrained=True, num_classes=0)
+        config = timm.data.resolve_model_data_config(network)
+        resize = Resized(config["input_size"][-1], config["mean"], config["std"])
+        return torch.nn.Sequential(resize, network)
+    model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
+    side = 224 if model.config.model_type == "dinov2" else getattr(model.config, "image_size", 224)
+
+    def pooled(inner: Any, images: torch.Tensor) -> Any:
+        # A classifier's checkpoint has no weights for a transformer's pooler.
+        output = inner(images)
+        states = output.last_hidden_state
+        return states[:, 0] if states.dim() == 3 else output.pooler_output.flatten(1)
+
+    return torch.nn.Sequential(resizer_of(name, side), Wrapped(model, pooled))
+
+
+def clip_iqa(name: str) -> torch.nn.Module:
+    """Wang, Chan and Loy 2023: how much more an image is like one prompt than its opposite."""
+    clip = Clip(name).eval()
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
+    ids = tokenizer(["Good photo.", "Bad photo."], padding=True, return_tensors="pt").input_ids
+    prompts = functional.normalize(clip.encode_text(ids))
+
+    def score(inner: Clip, images: torch.Tensor) -> torch.Tensor:
+        return (100 * functional.normalize(inner(images)) @ prompts.T).softmax(1)[:, 0]
+
+    return Wrapped(clip, score)
+
+
+def network_for(kind: str, name: str) -> torch.nn.Module:
+    if kind == "lpips":
+        from torchmetrics.image import LearnedPerceptualImagePatchSimilarity as Lpips
+
+        backbone: Any = name
+        return Wrapped(Lpips(backbone).net, lambda net, a, b: net(a, b, normalize=True).flatten())
+    if kind == "arniqa":
+        from torchmetrics.image.arniqa import ARNIQA
+
+        dataset: Any = name
+
+        def score(net: Any, images: torch.Tensor) -> Any:
+            # Its own forward would bake the half size into the trace.
+            half = functional.interpolate(
+                images,
+                scale_factor=0.5,
+                mode="bilinear",
+                antialias=True,
+                recompute_scale_factor=True,
+            )
+            mean = torch.tensor(net.imagenet_norm_mean).view(-1, 1, 1)
+            deviation = torch.tensor(net.imagenet_norm_std).view(-1, 1, 1)
+            codes = [net.encoder((x - mean) / deviation).flatten(1) for x in (images, half)]
+            joined = torch.cat([functional.normalize(code) for code in codes], 1)
+            return net._scale_score(net.regressor(joined)).flatten()
+
+        return Wrapped(ARNIQA(dataset).model, score)
+    makers: dict[str, Callable[[str], torch.nn.Module]] = {
+        "features": features,
+        "clip": Clip,
+        "clipiqa": clip_iqa,
+    }
+    return makers[kind](name)
+
+
+@torch.no_grad()
+def trace_metric_network(kind: str, name: str) -> Any:
+    network = network_for(kind, name).eval()
+
+    def examples(batch: int, side: int) -> dict[str, tuple[torch.Tensor, ...]]:
+        images = torch.rand(2 if kind == "lpips" else 1, batch, 3, side, side + 10).unbind()
+        if not isinstance(network, Clip):
+            return {"forward": images}
+        ids = torch.randint(network.clip.config.text_config.vocab_size, (batch, side // 10))
+        return {"forward": images, "encode_text": (ids,)}
+
+    traced = torch.jit.trace_module(network, examples(2, 96), check_trace=False)
+    # A trace can bake in a size, and is then wrong for all others.
+    for method, inputs in examples(3, 131).items():
+        ours, theirs = (getattr(module, method)(*inputs) for module in (traced, network))
+        torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3)
+    return traced

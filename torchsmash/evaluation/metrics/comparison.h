@@ -1,0 +1,81 @@
+// What the quality metrics share.
+#pragma once
+
+#include "torchsmash/evaluation/metric_table.h"
+#include "torchsmash/evaluation/running_mean.h"
+
+namespace torchsmash {
+
+/// Knows which argument is scored and which is the truth, whatever the call type. The truth is the
+/// labels or the reference's output, or else the input.
+class Comparison : public StatefulMetric {
+ public:
+  Comparison(const MetricInfo& info, std::string_view call_type)
+      : StatefulMetric(info, call_type), needs_truth_(call_type != "y") {}
+
+  void update(const at::Tensor& first, const at::Tensor& second) final;
+
+ private:
+  virtual void compare(const at::Tensor& output, const at::Tensor& truth) = 0;
+
+  bool needs_truth_;
+};
+
+/// A comparison whose state is a mean.
+class MeanComparison : public Comparison {
+ public:
+  using Comparison::Comparison;
+
+  void reset() override { mean = {}; }
+  MetricResult compute() override { return mean.result(); }
+
+ protected:
+  RunningMean mean;
+};
+
+/// Throws unless the two have one shape, and are finite.
+void check_alike(const at::Tensor& output, const at::Tensor& truth);
+
+/// Logits or probabilities along the last axis of a tensor.
+class ClassScores {
+ public:
+  explicit ClassScores(const at::Tensor& scores);
+
+  int64_t classes() const { return rows_.size(1); }
+
+  /// Gives `compute` the float32 log-probabilities of a few positions at a time, with the place of
+  /// the first, and joins what it returns for each position.
+  at::Tensor map(const std::function<at::Tensor(const at::Tensor&, int64_t)>& compute) const;
+
+  /// Those of `count` positions from `first` on.
+  at::Tensor log_probabilities(int64_t first, int64_t count) const;
+
+ private:
+  at::Tensor rows_;
+  std::vector<int64_t> positions_;
+  bool are_probabilities_;
+};
+
+/// Throws unless `scores` has two or more floats along its last axis, with a finite best one.
+void check_class_scores(const at::Tensor& scores);
+
+/// The values that stand for black and for white.
+class PixelRange {
+ public:
+  static std::vector<Option> options();
+  explicit PixelRange(const nlohmann::json& options);
+
+  /// Float32, from 0 for black to 1 for white.
+  at::Tensor scaled(const at::Tensor& values) const;
+
+  /// The same for [samples, channels, height, width] alone.
+  at::Tensor images(const at::Tensor& values) const;
+
+  nlohmann::json protocol() const;
+
+ private:
+  double min_;
+  double max_;
+};
+
+}  // namespace torchsmash

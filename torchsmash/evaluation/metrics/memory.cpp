@@ -1,0 +1,106 @@
+#include <ATen/ATen.h>
+#include <c10/core/CachingDeviceAllocator.h>
+#include <torch/csrc/autograd/autograd.h>
+
+#include "torchsmash/evaluation/bench.h"
+#include "torchsmash/evaluation/metric_table.h"
+#include "torchsmash/evaluation/resident_memory.h"
+#include "torchsmash/evaluation/running_mean.h"
+#include "torchsmash/fail.h"
+#include "torchsmash/model/draft.h"
+#include "torchsmash/model/layers.h"
+
+namespace torchsmash {
+namespace {
+
+using nlohmann::json;
+
+constexpr double kMegabyte = 1e6;
+
+int64_t device_growth(at::Device device, const std::function<void()>& work) {
+  c10::DeviceAllocator* allocator = c10::getDeviceAllocator(device.type());
+  const auto allocated = [&] {
+    return allocator->getDeviceStats(device.index()).allocated_bytes[0];
+  };
+  allocator->resetPeakStats(device.index());
+  const int64_t before = allocated().current;
+  work();
+  return allocated().peak - before;
+}
+
+/// The model's tensors, and the most that `work` adds to them on their device.
+MetricResult memory_of(const Model& model, const DataModule& data,
+                       const std::function<void(const Batch&)>& work) {
+  constexpr int kRuns = 3;
+  const Draft draft(model);
+  const std::vector<ModuleTensor> tensors = tensors_of(draft.model());
+  const int64_t held = resident_bytes(tensors);
+  const Batch first = data.batch(0);
+  const at::Device device =
+      tensors.empty() ? first.inputs[0].device() : tensors[0].tensor().device();
+  work(first);  // What libraries set up once would be charged to the first model alone.
+  std::vector<double> totals;
+  for (int i = 0; i < kRuns; ++i) {
+    const auto run = [&, batch = data.batch(0)] { work(batch); };
+    const int64_t growth = device.is_cpu() ? resident_growth(run) : device_growth(device, run);
+    totals.push_back(static_cast<double>(held + growth) / kMegabyte);
+  }
+  MetricResult result = mean_of(totals);
+  result.protocol = {{"method", "tensors, and the peak growth in a call"},
+                     {"tensor_bytes", held},
+                     {"device", device.str()},
+                     {"runs", kRuns},
+                     {"input_shape", first.inputs[0].sizes().vec()}};
+  return result;
+}
+
+MetricResult inference_memory(Bench& bench, size_t index, const json& /*options*/) {
+  const InferenceScope scope(bench.model(index));
+  return memory_of(bench.model(index), bench.data(),
+                   [&](const Batch& batch) { scope.run(batch.inputs); });
+}
+
+MetricResult training_memory(Bench& bench, size_t index, const json& /*options*/) {
+  const Model& model = bench.model(index);
+  std::vector<at::Tensor> trainable;
+  for (const ModuleTensor& entry : tensors_of(model)) {
+    if (entry.tensor().requires_grad()) trainable.push_back(entry.tensor());
+  }
+  if (trainable.empty()) fail("no parameter takes a gradient, so there is nothing to train");
+  const InferenceScope scope(model);  // It undoes all that training mode changes.
+  model.is_script() ? model.script().train() : model.module().train();
+  MetricResult result = memory_of(model, bench.data(), [&](const Batch& batch) {
+    const at::AutoGradMode with_gradients(true);
+    const at::Tensor output = select_output(model, scope.run(batch.inputs));
+    if (!output.requires_grad()) fail("no gradient reaches a parameter from the output");
+    // Unlike `backward`, this leaves the parameters' own gradients alone.
+    torch::autograd::grad({output.sum()}, trainable, {}, std::nullopt, false,
+                          /*allow_unused=*/true);
+  });
+  result.protocol["method"] = "tensors, and the peak growth in a forward and a backward pass";
+  return result;
+}
+
+MetricResult disk_memory(Bench& bench, size_t index, const json& /*options*/) {
+  const int64_t bytes = bench.model(index).disk_bytes();
+  return {.value = static_cast<double>(bytes) / kMegabyte, .protocol = {{"bytes", bytes}}};
+}
+
+}  // namespace
+
+MetricEntries memory_metrics() {
+  return {{{.name = "disk_memory", .unit = "MB", .needs_data = false},
+           "size of the model's files, in millions of bytes",
+           {},
+           maker<BenchMetric>(disk_memory)},
+          {{"inference_memory", "MB"},
+           "peak memory for a call on the first batch",
+           {},
+           maker<BenchMetric>(inference_memory)},
+          {{"training_memory", "MB"},
+           "the same for a forward and a backward pass",
+           {},
+           maker<BenchMetric>(training_memory)}};
+}
+
+}  // namespace torchsmash

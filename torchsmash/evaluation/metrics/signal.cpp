@@ -1,0 +1,116 @@
+// Metrics of any two tensors of one shape.
+#include <ATen/ATen.h>
+
+#include "torchsmash/evaluation/metrics/comparison.h"
+#include "torchsmash/fail.h"
+
+namespace torchsmash {
+namespace {
+
+using nlohmann::json;
+
+/// For each sample, the sum of the products of its elements.
+at::Tensor inner_products(const at::Tensor& a, const at::Tensor& b) {
+  const int64_t samples = a.dim() == 0 ? 1 : a.size(0);
+  return (a.to(at::kDouble) * b.to(at::kDouble)).reshape({samples, -1}).sum(1);
+}
+
+at::Tensor squared_errors(const at::Tensor& output, const at::Tensor& truth) {
+  check_alike(output, truth);
+  const at::Tensor errors = output.to(at::kDouble) - truth.to(at::kDouble);
+  return inner_products(errors, errors);
+}
+
+void add_squared_errors(RunningMean& mean, const at::Tensor& output, const at::Tensor& truth) {
+  const at::Tensor sums = squared_errors(output, truth);
+  const int64_t elements = output.numel() / sums.numel();
+  mean.add(sums, at::full_like(sums, elements));
+}
+
+/// From the ratio of noise to signal. No noise gives infinity.
+MetricResult in_decibels(MetricResult ratio) {
+  if (ratio.standard_error) *ratio.standard_error *= 10 / std::log(10) / ratio.value;
+  if (ratio.value == 0) ratio.protocol["identical"] = true;
+  ratio.value = -10 * std::log10(ratio.value);
+  return ratio;
+}
+
+class Cosine final : public MeanComparison {
+ public:
+  Cosine(const MetricInfo& info, const json& /*options*/) : MeanComparison(info, "pairwise_y_gt") {}
+
+ private:
+  void compare(const at::Tensor& output, const at::Tensor& truth) override {
+    check_alike(output, truth);
+    const at::Tensor own = inner_products(output, output);
+    const at::Tensor other = inner_products(truth, truth);
+    // Zeros are like zeros, and like nothing else.
+    mean.add((inner_products(output, truth) / (own * other).sqrt())
+                 .nan_to_num(0)
+                 .masked_fill((own + other).eq(0), 1));
+  }
+};
+
+class Mse final : public MeanComparison {
+ public:
+  Mse(const MetricInfo& info, const json& /*options*/) : MeanComparison(info, "pairwise_y_gt") {}
+
+ private:
+  void compare(const at::Tensor& output, const at::Tensor& truth) override {
+    add_squared_errors(mean, output, truth);
+  }
+};
+
+class Sqnr final : public MeanComparison {
+ public:
+  Sqnr(const MetricInfo& info, const json& /*options*/) : MeanComparison(info, "pairwise_y_gt") {}
+
+  MetricResult compute() override { return in_decibels(mean.result()); }
+
+ private:
+  void compare(const at::Tensor& output, const at::Tensor& truth) override {
+    mean.add(squared_errors(output, truth), inner_products(truth, truth));
+  }
+};
+
+class Psnr final : public MeanComparison {
+ public:
+  Psnr(const MetricInfo& info, const json& options)
+      : MeanComparison(info, "pairwise_y_gt"), range_(options) {}
+
+  MetricResult compute() override {
+    MetricResult result = in_decibels(mean.result());
+    result.protocol.update(range_.protocol());
+    return result;
+  }
+
+ private:
+  void compare(const at::Tensor& output, const at::Tensor& truth) override {
+    add_squared_errors(mean, range_.scaled(output), range_.scaled(truth));
+  }
+
+  PixelRange range_;
+};
+
+}  // namespace
+
+MetricEntries signal_metrics() {
+  return {{{"cosine_similarity", "cosine", true},
+           "mean cosine between each sample's output and the first model's",
+           {},
+           maker<Cosine>()},
+          {{"mse", "squared units"},
+           "mean squared difference from the first model's output",
+           {},
+           maker<Mse>()},
+          {{"sqnr", "dB", true},
+           "power of the first model's output over that of the difference",
+           {},
+           maker<Sqnr>()},
+          {{"psnr", "dB", true},
+           "squared range over the mean squared difference",
+           PixelRange::options(),
+           maker<Psnr>()}};
+}
+
+}  // namespace torchsmash

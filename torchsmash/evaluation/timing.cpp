@@ -1,0 +1,133 @@
+#include "torchsmash/evaluation/timing.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "torchsmash/evaluation/running_mean.h"
+
+namespace torchsmash {
+namespace {
+
+constexpr int64_t kFewestTurns = 6;
+constexpr int64_t kMostTurns = 20;
+constexpr double kBudgetMs = 2000;  // For each work.
+
+// A turn is long enough for a small model to have the caches to itself.
+constexpr double kTurnMs = 100;
+constexpr int64_t kMostRunsInTurn = 50;
+
+// Ratios that prove nothing, however steady. Two copies of a model lie differently in memory, and
+// between separate timings the machine itself changes in ways that neither shows.
+constexpr double kMarginInTurns = 1.03;
+constexpr double kMarginApart = 1.25;
+
+/// `runs` is zero for a turn of the usual length.
+std::vector<double> take_turn(const TimedWork& work, int64_t runs, double& spent) {
+  std::vector<double> times;
+  const double end = spent + kTurnMs;
+  while (runs > 0 ? std::ssize(times) < runs : spent < end && std::ssize(times) < kMostRunsInTurn)
+    spent += times.emplace_back(std::max(work.run(), 1e-6));
+  return times;
+}
+
+/// A mean without the outer fifths, which a stall cannot move, with Yuen's standard error.
+struct TrimmedMean {
+  explicit TrimmedMean(std::vector<double> values) {
+    std::ranges::sort(values);
+    const int64_t cut = std::ssize(values) / 5;
+    const auto all = static_cast<double>(values.size());
+    const auto kept = static_cast<double>(std::ssize(values) - 2 * cut);
+    mean = std::accumulate(values.begin() + cut, values.end() - cut, 0.0) / kept;
+    const double low = values[cut];
+    const double high = values[values.size() - 1 - cut];
+    for (double& value : values) value = std::clamp(value, low, high);
+    const double error =
+        *mean_of(values).standard_error * std::sqrt(all * (all - 1) / (kept * (kept - 1)));
+    // A fit to Student's t at 99%, for 2 or more degrees of freedom.
+    const double freedom = kept - 1;
+    half_width =
+        error * (2.576 + 4.9 / freedom + 8.8 / std::pow(freedom, 2) + 21 / std::pow(freedom, 3));
+  }
+
+  double mean;
+  double half_width;
+};
+
+std::vector<double> log_medians(const Timing& timing) {
+  std::vector<double> values = timing.medians();
+  for (double& value : values) value = std::log(value);
+  return values;
+}
+
+}  // namespace
+
+double quantile(std::vector<double> values, double share) {
+  std::ranges::sort(values);
+  const double place = share * static_cast<double>(values.size() - 1);
+  const auto below = static_cast<size_t>(place);
+  return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)],
+                   place - std::floor(place));
+}
+
+std::vector<double> Timing::runs() const {
+  std::vector<double> all;
+  for (const std::vector<double>& turn : turns) all.insert(all.end(), turn.begin(), turn.end());
+  return all;
+}
+
+std::vector<double> Timing::medians() const {
+  std::vector<double> all(turns.size());
+  std::ranges::transform(turns, all.begin(), [](const auto& turn) { return quantile(turn, 0.5); });
+  return all;
+}
+
+std::vector<Timing> time_in_turns(const std::vector<TimedWork>& works, const Pace& pace,
+                                  const ProgressCallback& progress) {
+  std::vector<Timing> timings;
+  for (const TimedWork& work : works) {
+    for (int64_t i = 0; i < pace.warm_ups; ++i) work.run();
+    timings.push_back({.items = work.items, .protocol = work.protocol});
+  }
+  const int64_t turns = pace.runs > 0 ? std::min(pace.runs, kMostTurns) : kMostTurns;
+  const double budget = kBudgetMs * static_cast<double>(works.size());
+  double spent = 0;
+  for (int64_t turn = 0; turn < turns; ++turn) {
+    if (pace.runs == 0 && turn >= kFewestTurns && spent > budget) break;
+    if (progress) progress({"Timing", turn, turns});
+    const int64_t runs = (turn + 1) * pace.runs / turns - turn * pace.runs / turns;
+    for (size_t step = 0; step < works.size(); ++step) {
+      const size_t i = turn % 2 == 0 ? step : works.size() - 1 - step;
+      timings[i].turns.push_back(take_turn(works[i], runs, spent));
+    }
+  }
+  if (progress) progress({"Timing", turns, turns});
+  for (Timing& timing : timings)
+    timing.protocol.update({{"runs", timing.runs().size()}, {"warm_ups", pace.warm_ups}});
+  return timings;
+}
+
+nlohmann::json compare_speed(const Timing& reference, const Timing& timing, bool in_turns) {
+  std::vector<double> before = log_medians(reference);
+  const std::vector<double> after = log_medians(timing);
+  if (in_turns) std::ranges::transform(before, after, before.begin(), std::minus());
+  TrimmedMean gain(before);
+  if (!in_turns) {
+    const TrimmedMean own(after);
+    gain.mean -= own.mean;
+    gain.half_width = std::hypot(gain.half_width, own.half_width);
+  }
+  const double low = std::exp(gain.mean - gain.half_width);
+  const double high = std::exp(gain.mean + gain.half_width);
+  const double margin = in_turns ? kMarginInTurns : kMarginApart;
+  return {{"reference", reference.model},
+          {"interleaved", in_turns},
+          {"speedup", std::exp(gain.mean)},
+          {"speedup_low", low},
+          {"speedup_high", high},
+          {"verdict", low > margin        ? "faster"
+                      : high < 1 / margin ? "slower"
+                                          : "no measurable difference"}};
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,156 @@
+#include "torchsmash/hub/data/labels.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "torchsmash/data/batch.h"
+#include "torchsmash/fail.h"
+#include "torchsmash/io/csv.h"
+#include "torchsmash/io/options.h"
+#include "torchsmash/io/text.h"
+
+namespace torchsmash::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::optional<int64_t> class_number(const std::string& text) {
+  // JSON has no zeros in front of a number.
+  const size_t start = std::min(text.find_first_not_of('0'),
+                                std::max<size_t>(1, std::min(text.size(), text.find('.'))) - 1);
+  const auto number =
+      Option{"label", 0, "", {}, kIgnoredLabel, INT64_MAX}.parse(text.substr(start));
+  if (!number || (*number < 0 && *number != kIgnoredLabel)) return std::nullopt;
+  return number->get<int64_t>();
+}
+
+/// Numbers stand for themselves. Names are numbered in sorted order, as torchvision does.
+Labels numbered(const std::vector<std::string>& texts, const std::set<std::string>& all,
+                const std::string& origin) {
+  const bool are_numbers =
+      std::ranges::all_of(all, [](const auto& text) { return class_number(text).has_value(); });
+  const std::vector<std::string> sorted(all.begin(), all.end());
+  Labels labels{.origin = are_numbers
+                              ? origin
+                              : fmt::format("{}, {} names in sorted order", origin, all.size())};
+  for (const std::string& text : texts)
+    labels.classes.push_back(are_numbers ? *class_number(text)
+                                         : std::ranges::lower_bound(sorted, text) - sorted.begin());
+  return labels;
+}
+
+class LabelFile {
+ public:
+  LabelFile(const fs::path& path, const std::vector<fs::path>& files)
+      : name_(path.string()), files_(files), texts_(files.size()) {
+    for (size_t i = 0; i < files.size(); ++i) places_[files[i].generic_string()] = i;
+    for (const CsvRow& row : read_csv(path)) {
+      if (label_column_) {
+        add(row);
+      } else if (!read_header(row)) {
+        guess_columns(row);
+      }
+    }
+  }
+
+  Labels labels() const {
+    const auto missing = std::ranges::find(texts_, "");
+    if (missing != texts_.end()) {
+      fail("'{}' has no label for '{}' ({} of {} files lack one)", name_,
+           files_[missing - texts_.begin()].string(), std::ranges::count(texts_, ""),
+           texts_.size());
+    }
+    return numbered(texts_, {texts_.begin(), texts_.end()}, "labels.csv");
+  }
+
+ private:
+  std::optional<size_t> place_of(std::string file) const {
+    std::ranges::replace(file, '\\', '/');
+    const auto found = places_.find(fs::path(file).lexically_normal().generic_string());
+    return found == places_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  bool read_header(const CsvRow& row) {
+    const auto column =
+        [&](std::initializer_list<std::string_view> titles) -> std::optional<size_t> {
+      for (const std::string_view title : titles) {
+        const auto found = std::ranges::find(row.cells, title, normalized);
+        if (found != row.cells.end()) return found - row.cells.begin();
+      }
+      return std::nullopt;
+    };
+    const auto file = column({"file", "filename", "file_name", "path", "image"});
+    if (!file) return false;
+    file_column_ = *file;
+    label_column_ = column({"label", "class", "target"});
+    return label_column_.has_value();
+  }
+
+  /// What comes before the first row that names a file is a title.
+  void guess_columns(const CsvRow& row) {
+    const auto file = std::ranges::find_if(
+        row.cells, [&](const std::string& cell) { return place_of(cell).has_value(); });
+    if (file == row.cells.end()) return;
+    if (row.cells.size() != 2)
+      fail("'{}', line {}: it needs two columns, or a header that names the columns file and label",
+           name_, row.line);
+    file_column_ = file - row.cells.begin();
+    label_column_ = 1 - file_column_;
+    add(row);
+  }
+
+  void add(const CsvRow& row) {
+    const auto cell = [&](size_t column) {
+      return column < row.cells.size() ? row.cells[column] : "";
+    };
+    const std::string file = cell(file_column_);
+    const std::string label = cell(*label_column_);
+    const std::optional<size_t> place = place_of(file);
+    if (!place) fail("'{}', line {}: the folder has no image or sound {:?}", name_, row.line, file);
+    if (label.empty()) fail("'{}', line {}: {:?} has no label", name_, row.line, file);
+    const bool is_number = class_number(label).has_value();
+    if (!is_number && label.find_first_not_of("0123456789+-.,eE% ") == std::string::npos &&
+        label != "e" && label != "E")
+      fail("'{}', line {}: the label {:?} is no class; write a whole number from 0 on", name_,
+           row.line, label);
+    if (are_numbers_.value_or(is_number) != is_number)
+      fail("'{}', line {}: the label {:?} mixes names with numbers", name_, row.line, label);
+    are_numbers_ = is_number;
+    if (!texts_[*place].empty() && texts_[*place] != label)
+      fail("'{}', line {}: {:?} has the label {:?} already", name_, row.line, file, texts_[*place]);
+    texts_[*place] = label;
+  }
+
+  std::string name_;
+  const std::vector<fs::path>& files_;
+  std::vector<std::string> texts_;
+  std::map<std::string, size_t> places_;
+  size_t file_column_ = 0;
+  std::optional<size_t> label_column_;
+  std::optional<bool> are_numbers_;
+};
+
+}  // namespace
+
+Labels find_labels(const fs::path& folder, const std::vector<fs::path>& files) {
+  std::set<std::string> classes;  // An empty folder keeps its number.
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename().string();
+    if (normalized(name) == "labels.csv") return LabelFile(entry.path(), files).labels();
+    if (entry.is_directory() && !is_hidden(name)) classes.insert(name);
+  }
+  const auto loose = std::ranges::find_if_not(files, &fs::path::has_parent_path);
+  if (std::ranges::none_of(files, &fs::path::has_parent_path)) return {};
+  if (loose != files.end())
+    fail("'{}' is in no class folder, as other files are, so it has no label",
+         (folder / *loose).string());
+  if (classes.size() == 1 && !class_number(*classes.begin()))
+    return {};  // One name tells no class.
+  std::vector<std::string> texts(files.size());
+  std::ranges::transform(files, texts.begin(),
+                         [](const fs::path& file) { return file.begin()->string(); });
+  return numbered(texts, classes, "class folders");
+}
+
+}  // namespace torchsmash::hub

@@ -1,0 +1,62 @@
+#include "torchsmash/fail.h"
+#include "torchsmash/hub/data/processors.h"
+#include "torchsmash/hub/data/sources.h"
+#include "torchsmash/io/files.h"
+
+namespace torchsmash::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+DataModule read_data_file(const fs::path& path, const DataOptions& options) {
+  if (!is_tensor_file(path)) {
+    if (options.tokenizer == nullptr)
+      fail("'{}' is not a safetensors file, and text needs a model with a tokenizer",
+           path.string());
+    return DataModule::from_text_file(path, *options.tokenizer, options.text);
+  }
+  const DataModule data =
+      DataModule::from_safetensors(path, options.input_names, options.batch_size);
+  return options.max_samples
+             ? data.spread(std::max<int64_t>(1, *options.max_samples / options.batch_size))
+             : data;
+}
+
+}  // namespace
+
+// A safetensors header is JSON after its length, whose last bytes are zero. Text has no two such.
+bool is_tensor_file(const fs::path& path) {
+  std::error_code absent;
+  return fs::is_regular_file(path, absent) &&
+         InputFile(path).start(9).ends_with(std::string_view("\0\0{", 3));
+}
+
+DataModule from_raw_samples(int64_t count, std::function<Batch(int64_t)> read,
+                            const DataOptions& options, nlohmann::json protocol) {
+  const int64_t kept = std::min(count, options.max_samples.value_or(count));
+  if (kept < count) protocol["evenly_spread_over"] = count;
+  protocol["processor"] = options.processor != nullptr;
+  const auto spread = [=, read = std::move(read)](int64_t index) {
+    return read(index * count / kept);
+  };
+  return DataModule::from_samples(kept, spread, options.batch_size, "stack", std::move(protocol))
+      .with_processor(options.processor == nullptr ? plain_processor() : options.processor);
+}
+
+DataModule load_data(const std::string& source, const DataOptions& options) {
+  if (options.max_samples.value_or(1) < 1)
+    fail("max_samples must be at least 1, not {}", *options.max_samples);
+  std::error_code absent;
+  const bool exists = fs::exists(source, absent);
+  if (exists && !fs::is_directory(source, absent)) return read_data_file(source, options);
+  try {
+    const fs::path folder = exists ? fs::path(source) : fetch_dataset(source, options.progress);
+    std::optional<DataModule> dataset = read_dataset_folder(folder, options);
+    return dataset ? *std::move(dataset) : read_media_folder(folder, options);
+  } catch (const fs::filesystem_error& error) {
+    fail("cannot read '{}': {}", error.path1().empty() ? source : error.path1().string(),
+         error.code().message());
+  }
+}
+
+}  // namespace torchsmash::hub

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <filesystem>
+
+namespace torchsmash::hub {
+
+/// 16,384 x 16,384, beyond any camera.
+inline constexpr int64_t kMostPixels = int64_t{1} << 28U;
+
+/// A JPEG or PNG file, whatever its extension, as uint8 RGB [3, height, width]. As in PIL, alpha is
+/// dropped, and neither the orientation tag nor a colour profile is applied.
+at::Tensor read_image(const std::filesystem::path& path);
+
+struct Sound {
+  at::Tensor samples;  ///< Float [time], the mean of the channels.
+  int64_t rate = 0;
+};
+
+Sound read_sound(const std::filesystem::path& path);
+
+}  // namespace torchsmash::hub

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace torchsmash::hub {
+
+/// An object in a JSON file of settings, whose errors name the setting. Null counts as absent.
+class Settings {
+ public:
+  explicit Settings(nlohmann::json values, std::string file = "config.json",
+                    std::string prefix = "");
+
+  bool has(const std::string& key) const;
+  Settings section(const std::string& key) const;
+
+  /// A positive integer.
+  int64_t size(const std::string& key, std::optional<int64_t> otherwise = {}) const;
+  /// A positive number.
+  double number(const std::string& key, std::optional<double> otherwise = {}) const;
+  bool flag(const std::string& key, bool otherwise) const;
+  /// One of `supported`, and the first of them if absent.
+  std::string choice(const std::string& key, const std::vector<std::string>& supported) const;
+  /// Refuses any value but `supported`.
+  void require(const std::string& key, const nlohmann::json& supported) const;
+  /// A token id or a list of them.
+  std::vector<int64_t> tokens(const std::string& key) const;
+  /// A number or a list of them.
+  std::vector<double> numbers(const std::string& key, const std::vector<double>& otherwise) const;
+  /// Any text; empty if absent.
+  std::string text(const std::string& key) const;
+  bool is_section(const std::string& key) const { return has(key) && values_[key].is_object(); }
+  bool is_list(const std::string& key) const { return has(key) && values_[key].is_array(); }
+
+  [[noreturn]] void refuse(const std::string& key, const std::string& expected) const;
+
+ private:
+  nlohmann::json values_;
+  std::string file_;
+  std::string prefix_;
+};
+
+}  // namespace torchsmash::hub

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <vector>
+
+#include "torchsmash/report/evaluation_report.h"
+
+namespace torchsmash {
+
+/// One result for each metric that any model has, in the last model's order.
+std::vector<const MetricResult*> metrics_in(const EvaluationReport& report);
+
+/// "html", "json" or "csv". Throws for any other extension.
+std::string report_format(const std::filesystem::path& path);
+
+}  // namespace torchsmash
