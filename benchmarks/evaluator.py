@@ -149,9 +149,8 @@ def check_memory(photos: Path, text: Path, work: Path) -> None:
     for name, (model, data) in cases(photos, text, work).items():
         ours = metrics_of(model, *data, "--metrics", "inference_memory")[0]["inference_memory"]
         # Another run, which only calls the model.
-        theirs = (
-            peak_by_time("eval", model, *data, "--metrics", "latency:runs=3,warm_ups=0") - empty
-        )
+        command = ["eval", model, *data, "--metrics", "latency:runs=3,warm_ups=0"]
+        theirs = statistics.mean(peak_by_time(*command) for _ in range(5)) - empty
         print_row(
             name,
             f"{ours['value']:.0f} ± {ours['stderr']:.0f}",

@@ -11,16 +11,23 @@ KINDS = ["features", "clip", "clipiqa", "lpips", "arniqa"]
 
 
 class Resized(torch.nn.Module):
-    """Squashes images to a network's own size, as the usual code for FID does, and normalizes."""
+    """Brings images to a network's own size, and normalizes them. CLIP crops, and FID squashes."""
 
-    def __init__(self, side: int, mean: Sequence[float], deviation: Sequence[float]) -> None:
+    def __init__(
+        self, side: int, mean: Sequence[float], deviation: Sequence[float], crops: bool = False
+    ) -> None:
         super().__init__()
-        self.side = side
+        self.side, self.crops = side, crops
         self.mean = torch.nn.Buffer(torch.tensor(mean).view(-1, 1, 1))
         self.deviation = torch.nn.Buffer(torch.tensor(deviation).view(-1, 1, 1))
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        resized = functional.interpolate(images, self.side, mode="bicubic", antialias=True)
+        size = [self.side, self.side]
+        if self.crops:
+            size = [length * self.side // min(images.shape[2:]) for length in images.shape[2:]]
+        resized = functional.interpolate(images, size, mode="bicubic", antialias=True)
+        for axis, length in enumerate(size):
+            resized = resized.narrow(2 + axis, (length - self.side) // 2, self.side)
         result: torch.Tensor = (resized.clamp(0, 1) - self.mean) / self.deviation
         return result
 
@@ -36,16 +43,18 @@ class Wrapped(torch.nn.Module):
         return self.call(self.inner, *images)
 
 
-def resizer_of(name: str, side: int) -> Resized:
+def resizer_of(name: str, side: int, crops: bool = False) -> Any:
+    """Scripted, as a trace would bake in the shape of its example."""
     settings, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
-    return Resized(side, settings["image_mean"], settings["image_std"])
+    return torch.jit.script(Resized(side, settings["image_mean"], settings["image_std"], crops))
 
 
 class Clip(torch.nn.Module):
     def __init__(self, name: str) -> None:
         super().__init__()
         self.clip: Any = transformers.CLIPModel.from_pretrained(name, dtype=torch.float32)
-        self.resize = resizer_of(name, self.clip.config.vision_config.image_size)
+        vision: Any = self.clip.config.vision_config
+        self.resize = resizer_of(name, vision.image_size, crops=True)
 
     def forward(self, images: torch.Tensor) -> Any:
         pooled = self.clip.vision_model(self.resize(images)).pooler_output
@@ -128,7 +137,9 @@ def trace_metric_network(kind: str, name: str) -> Any:
     network = network_for(kind, name).eval()
 
     def examples(batch: int, side: int) -> dict[str, tuple[torch.Tensor, ...]]:
-        images = torch.rand(2 if kind == "lpips" else 1, batch, 3, side, side + 10).unbind()
+        images = torch.rand(
+            2 if kind == "lpips" else 1, batch, 3, side, side + 10 * batch**2
+        ).unbind()
         if not isinstance(network, Clip):
             return {"forward": images}
         ids = torch.randint(network.clip.config.text_config.vocab_size, (batch, side // 10))

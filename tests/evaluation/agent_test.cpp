@@ -143,6 +143,8 @@ TEST_F(Agent, TakesNamesInstancesAndNamedRequests) {
   EXPECT_THAT(error_of([&] { return Task("accuracy:kk=1", data); }),
               HasSubstr("did you mean \"k\""));
   EXPECT_THAT(error_of([&] { return Task("accuracy:k=0", data); }), HasSubstr("1 and up"));
+  EXPECT_EQ(Task("efficiency:runs=5", data).metrics().size(), 7);
+  EXPECT_THAT(error_of([&] { return Task("efficiency:k=5", data); }), HasSubstr("no metric of"));
   EXPECT_THAT(error_of([&] { return Task("fid", data); }), HasSubstr("fid:network=FILE"));
   EXPECT_THAT(error_of([&] {
                 EvaluationAgent(Task(std::make_shared<Constant>(NAN), data))

@@ -168,6 +168,22 @@ def test_labels(read, tmp_path):
     assert "loose.png' is in no class folder" in read(folder)
 
 
+def test_sets_share_their_classes(read, tmp_path):
+    folder = tmp_path / "set"
+    names = ["Train/a/1.png", "Train/b/1.png", "Train/cow/1.png", "test/cow/1.png"]
+    for name in names:
+        save(picture(4, 4), folder / name)
+    (folder / "test" / "annotations").mkdir()
+    (folder / "test" / "annotations" / "notes.txt").touch()
+    data = read(folder)
+    assert (data["train.label"], data["test.label"]) == ([0, 1, 2], [2])
+    (folder / "labels.csv").write_text("".join(f"{n},{9 - i}\n" for i, n in enumerate(names)))
+    assert read(folder)["test.label"] == [6]
+    (folder / "labels.csv").unlink()
+    (folder / "test" / "cow").rename(folder / "test" / "Cow")
+    assert "differ only in spelling" in read(folder)
+
+
 @pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.wav"])
 def test_an_unreadable_file_is_named(read, tmp_path, name):
     path = tmp_path / "set" / name

@@ -171,11 +171,11 @@ def test_clip_score_through_the_export_script(evaluate, tmp_path):
     ids[:, 4:] = 49
 
     def painter():
-        layers = [nn.Embedding(50, 4), nn.Flatten(), nn.Linear(28, 768), nn.Sigmoid()]
-        return nn.Sequential(*layers, nn.Unflatten(1, (3, 16, 16)))
+        layers = [nn.Embedding(50, 4), nn.Flatten(), nn.Linear(28, 1008), nn.Sigmoid()]
+        return nn.Sequential(*layers, nn.Unflatten(1, (3, 16, 21)))
 
     painters = [painter(), painter()]
-    first, second = (clip(ids, (paint(ids) - 0.4) / 0.25) for paint in painters)
+    first, second = (clip(ids, (paint(ids)[..., 2:18] - 0.4) / 0.25) for paint in painters)
     # The score stops at zero, where it would prove nothing.
     if second.logits_per_text.trace() < 0:
         clip.text_projection.weight.neg_()
@@ -260,6 +260,20 @@ def test_every_cost_of_a_language_model_in_every_report(cli, tiny_model, tmp_pat
         assert f'function="{function}",status="success"' in (tmp_path / "counts").read_text()
     assert ".html" in cli.error("eval", model, "--report", tmp_path / "r.txt")
     assert "is an input" in cli.error("eval", model, "--report", model / "config.json")
+
+
+def test_default_metrics_suit_the_output(cli, tmp_path):
+    for name, model in {"same": nn.Identity(), "noisy": Noisy(0.1)}.items():
+        torch.jit.script(model).save(tmp_path / name)
+    command = ["eval", tmp_path / "same", tmp_path / "noisy", "--data", tmp_path / "data"]
+    save_file({"input": torch.rand(9, 3, 4, 4)}, tmp_path / "data")
+    metrics = cli.json(*command, "--max-samples", 5, "--batch-size", 3)["models"][1]["metrics"]
+    assert set(metrics) == {"cosine_similarity", "sqnr", "latency", "disk_memory"}
+    assert metrics["sqnr"]["protocol"]["samples"] == 5
+    save_file({"input": torch.rand(8)}, tmp_path / "data")
+    assert "one score a sample" in cli.run(*command, "--batch-size", 4).stderr
+    save_file({"input": torch.rand(8, 3), "label": torch.zeros(8, 3)}, tmp_path / "data")
+    assert "no single best class" in cli.run(*command, "--metrics", "accuracy").stderr
 
 
 def test_the_custom_metric_example(bin_dir):

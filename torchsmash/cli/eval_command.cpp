@@ -6,6 +6,7 @@
 #include "torchsmash/evaluation/metric_table.h"
 #include "torchsmash/fail.h"
 #include "torchsmash/hub/repository.h"
+#include "torchsmash/io/torch_archive.h"
 #include "torchsmash/report/summary.h"
 
 namespace torchsmash::cli {
@@ -31,16 +32,29 @@ std::vector<std::string> rejoined(const std::vector<std::string>& parts) {
   return requests;
 }
 
-/// What the data and the number of models allow, for a model that scores classes.
-std::vector<std::string> default_metrics(const EvalArguments& arguments, const DataModule& data) {
-  std::vector<std::string> metrics;
+/// It runs a copy of the model, whose own first call is to be timed.
+bool gives_images(const EvalArguments& arguments, const DataModule& data, const Common& common) {
+  if (!is_torchscript(arguments.models[0])) return false;
+  Model model = open_model(arguments.models[0], arguments.method, common).model;
+  model.select_output(arguments.output);
+  return select_output(model, InferenceScope(model).run(data.batch(0).inputs)).dim() > 3;
+}
+
+/// What the data, the output and the number of models allow.
+std::vector<std::string> default_metrics(const EvalArguments& arguments, const DataModule& data,
+                                         const Common& common) {
   const at::Tensor labels = data.batch(0).labels;
-  const bool has_classes = labels.defined() && !labels.is_floating_point();
-  if (has_classes && labels.dim() == 1) metrics.emplace_back("accuracy");
-  if (has_classes) metrics.emplace_back("perplexity");
-  if (arguments.models.size() > 1)
-    metrics.insert(metrics.end(), {"kl_divergence", "top1_agreement"});
-  if (labels.defined() && !has_classes) metrics = {"mse:call_type=single"};
+  const bool has_targets = labels.defined() && labels.is_floating_point();
+  const bool compares = arguments.models.size() > 1;
+  std::vector<std::string> metrics;
+  if (has_targets) metrics.emplace_back("mse:call_type=single");
+  if (has_targets || gives_images(arguments, data, common)) {
+    if (compares) metrics.insert(metrics.end(), {"cosine_similarity", "sqnr"});
+  } else {
+    if (labels.defined() && labels.dim() == 1) metrics.emplace_back("accuracy");
+    if (labels.defined()) metrics.emplace_back("perplexity");
+    if (compares) metrics.insert(metrics.end(), {"kl_divergence", "top1_agreement"});
+  }
   metrics.insert(metrics.end(), {"latency", "disk_memory"});
   return metrics;
 }
@@ -65,7 +79,8 @@ Metrics make_metrics(const std::vector<std::string>& requests, const EvalArgumen
     if (stateful != nullptr && stateful->is_pairwise() && arguments.models.size() == 1)
       fail("{} compares later models with the first, so it needs two or more, or call_type=single",
            metric->info().name);
-    if (metric->info().name == "inference_memory")
+    const auto* measured = dynamic_cast<const BenchMetric*>(metric.get());
+    if (measured != nullptr && measured->kind() == "inference_memory")
       metric = std::make_shared<FreshMemory>(metric->info(), arguments.method, common.libraries);
   }
   return metrics;
@@ -77,7 +92,8 @@ Task task_of(const EvalArguments& arguments, Metrics metrics, const Opened& firs
   DataModule data;
   if (metrics.empty() || arguments.data.path || std::ranges::any_of(metrics, needs_data))
     data = data_of(arguments.data, first, common).test();
-  if (metrics.empty()) metrics = make_metrics(default_metrics(arguments, data), arguments, common);
+  if (metrics.empty())
+    metrics = make_metrics(default_metrics(arguments, data, common), arguments, common);
   Task task(metrics[0], data);
   for (const auto& metric : std::span(metrics).subspan(1)) task.add(metric);
   return task;

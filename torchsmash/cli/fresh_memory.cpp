@@ -46,7 +46,7 @@ std::string run_self(std::vector<std::string> arguments) {
 }  // namespace
 
 MetricResult FreshMemory::compute(const Model& model, const DataModule& data) {
-  constexpr int kRuns = 3;
+  constexpr int kRuns = 5;  // The allocator keeps more in some runs than in others.
   const std::vector<at::Tensor> inputs = data.batch(0).inputs;
   Safetensors file;
   for (size_t i = 0; i < inputs.size(); ++i) {

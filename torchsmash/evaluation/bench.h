@@ -65,7 +65,14 @@ class BenchMetric final : public BaseMetric {
   using Read = MetricResult (*)(Bench&, size_t model, const nlohmann::json& options);
 
   BenchMetric(const MetricInfo& info, nlohmann::json options, Read reader, bool is_timed = false)
-      : BaseMetric(info), options_(std::move(options)), read_(reader), is_timed_(is_timed) {}
+      : BaseMetric(info),
+        kind_(info.name),
+        options_(std::move(options)),
+        read_(reader),
+        is_timed_(is_timed) {}
+
+  /// Its name in the table, whatever it is called now.
+  const std::string& kind() const { return kind_; }
 
   MetricResult compute(const Model& model, const DataModule& data) override;
   MetricResult read(Bench& bench, size_t index) const { return read_(bench, index, options_); }
@@ -73,6 +80,7 @@ class BenchMetric final : public BaseMetric {
  private:
   friend bool is_timed(const Metric& metric);
 
+  std::string kind_;
   nlohmann::json options_;
   Read read_;
   bool is_timed_;

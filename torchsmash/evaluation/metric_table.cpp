@@ -77,6 +77,13 @@ std::shared_ptr<Metric> make_registered(const std::string& name, json options) {
   return metric;
 }
 
+/// Null if it does not come with the library.
+const MetricEntry* find_entry(const std::string& name) {
+  const auto entry =
+      std::ranges::find(metric_table(), name, [](const MetricEntry& e) { return e.info.name; });
+  return entry == metric_table().end() ? nullptr : &*entry;
+}
+
 std::string take(json& options, const char* key) {
   std::string value = options.value(key, "");
   options.erase(key);
@@ -113,9 +120,21 @@ std::vector<std::string> expand_request(std::string_view request) {
   const auto named = std::ranges::find(named_requests(), name_in(request), &NamedRequest::name);
   if (named == named_requests().end()) return {std::string(request)};
   std::vector<std::string> metrics = named->metrics;
-  if (options_in(request).empty()) return metrics;
-  for (std::string& metric : metrics)
-    metric += fmt::format("{}{}", options_in(metric).empty() ? ':' : ',', options_in(request));
+  json options = json::object();
+  parse_option_list(options_in(request), options);
+  for (const auto& [key, value] : options.items()) {
+    bool is_taken = false;
+    for (std::string& metric : metrics) {
+      if (key != "call_type" &&
+          std::ranges::count(find_entry(name_in(metric))->options, key, &Option::name) == 0)
+        continue;
+      if (options_in(metric).find(key + '=') != std::string_view::npos) continue;
+      metric += fmt::format("{}{}={}", options_in(metric).empty() ? ':' : ',', key,
+                            value.get<std::string>());
+      is_taken = true;
+    }
+    if (!is_taken) fail("no metric of {} has the option {:?}", named->name, key);
+  }
   return metrics;
 }
 
@@ -137,10 +156,9 @@ std::shared_ptr<Metric> make_metric(std::string_view request) {
   parse_option_list(options_in(request), options);
   const std::string new_name = take(options, "name");
   const std::string call_type = take(options, "call_type");
-  const auto entry =
-      std::ranges::find(metric_table(), name, [](const MetricEntry& e) { return e.info.name; });
-  std::shared_ptr<Metric> metric = entry == metric_table().end() ? make_registered(name, options)
-                                                                 : make_built_in(*entry, options);
+  const MetricEntry* entry = find_entry(name);
+  std::shared_ptr<Metric> metric =
+      entry == nullptr ? make_registered(name, options) : make_built_in(*entry, options);
   if (!call_type.empty()) {
     auto* stateful = dynamic_cast<StatefulMetric*>(metric.get());
     if (stateful == nullptr) fail("{} scores no outputs, so it has no call type", name);

@@ -29,7 +29,7 @@ auto maker(More... more) {
 
 const MetricEntries& metric_table();
 
-/// A name for several metrics, each of which gets the options that follow it.
+/// A name for several metrics, each of which gets those of its options that it has.
 struct NamedRequest {
   std::string name;
   std::vector<std::string> metrics;

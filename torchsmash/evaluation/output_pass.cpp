@@ -55,6 +55,9 @@ class Pass {
     inputs[0] = inputs[0].clone();  // The model may overwrite it.
     samples_ += inputs[0].dim() == 0 ? 1 : inputs[0].size(0);
     scene.output = select_output(model_, scope_.run(inputs));
+    // A model may have squeezed the axis of its one sample away.
+    if (samples_ == scene.first_sample + 1 && scene.output.dim() == 1 && scene.output.size(0) > 1)
+      scene.output = scene.output.unsqueeze(0);
     check_values(scene.output, "the output of " + model_.name(), scene.first_sample);
     if (!reference_.is_complete) reference_.batches.push_back({scene.output.sizes().vec()});
     std::optional<size_t> whole;

@@ -15,11 +15,17 @@ std::string value_text(const MetricResult& result) {
   const double error = result.standard_error.value_or(0);
   // Digits past the error's second would only be noise.
   const auto power = [](double number) { return std::floor(std::log10(std::abs(number))); };
-  const double digits = error > 0 && result.value != 0 ? std::clamp(power(result.value) - power(error) + 2, 3.0, 6.0) : 5;
-  const bool is_count = error == 0 && result.value == std::round(result.value) && std::abs(result.value) < 1e15;
+  const double digits = error > 0 && result.value != 0
+                            ? std::clamp(power(result.value) - power(error) + 2, 3.0, 6.0)
+                            : 5;
+  const bool is_count =
+      error == 0 && result.value == std::round(result.value) && std::abs(result.value) < 1e15;
   std::string text = is_count || (std::abs(result.value) >= 1000 && std::abs(result.value) < 1e7)
-                         ? fmt::format("{:.0f}", result.value) : fmt::format("{:.{}g}", result.value, static_cast<int>(digits));
-  if (result.standard_error) text += error >= 100 && error < 1e7 ? fmt::format(" ± {:.0f}", error) : fmt::format(" ± {:.2g}", error);
+                         ? fmt::format("{:.0f}", result.value)
+                         : fmt::format("{:.{}g}", result.value, static_cast<int>(digits));
+  if (result.standard_error)
+    text += error >= 100 && error < 1e7 ? fmt::format(" ± {:.0f}", error)
+                                        : fmt::format(" ± {:.2g}", error);
   if (result.protocol.contains("estimated") && result.protocol["estimated"] == true)
     text += " (estimate)";
   return text;

@@ -15,7 +15,7 @@ namespace torchsmash::hub {
 struct DataOptions {
   int64_t batch_size = 32;  ///< Text has one window in a batch.
 
-  /// Of each set, evenly spread. A file of tensors is thinned by whole batches.
+  /// Of each set but text, evenly spread.
   std::optional<int64_t> max_samples = {};
 
   /// For images and sound. Without one, images are floats from 0 to 1, and sound is its samples.

@@ -60,15 +60,18 @@ std::string start_plot(double height, const std::string& title, const Axis& y) {
 
 std::string mark(const PlotPoint& point, const Axis& x, const Axis& y) {
   const double across = x.place(point.x);
-  const std::string group = fmt::format(R"(<g stroke="{0}" fill="{0}"><title>{1}</title>)", series_colour(point.series), escape_html(point.label));
+  const std::string group = fmt::format(R"(<g stroke="{0}" fill="{0}"><title>{1}</title>)",
+                                        series_colour(point.series), escape_html(point.label));
   if (!point.y) {
-    return fmt::format(R"({}<path d="M{:.1f} {}V{}" stroke-dasharray="4 4"/>{}</g>)", group, across, y.to, y.from,
-                       text_at(across - 6, y.to + 14, "end", fmt::format("size of model {}", point.series + 1)));
+    return fmt::format(
+        R"({}<path d="M{:.1f} {}V{}" stroke-dasharray="4 4"/>{}</g>)", group, across, y.to, y.from,
+        text_at(across - 6, y.to + 14, "end", fmt::format("size of model {}", point.series + 1)));
   }
   const double up = y.place(*point.y);
-  return fmt::format(R"({}<path d="M{:.1f} {:.1f}h8m-4 0V{:.1f}m-4 0h8"/><circle cx="{:.1f}" cy="{:.1f}" r="8"/>{}</g>)", group, across - 4,
-                     y.place(*point.y - point.error), y.place(*point.y + point.error), across, up,
-                     text_at(across, up + 4, "number", std::to_string(point.series + 1)));
+  return fmt::format(
+      R"({}<path d="M{:.1f} {:.1f}h8m-4 0V{:.1f}m-4 0h8"/><circle cx="{:.1f}" cy="{:.1f}" r="8"/>{}</g>)",
+      group, across - 4, y.place(*point.y - point.error), y.place(*point.y + point.error), across,
+      up, text_at(across, up + 4, "number", std::to_string(point.series + 1)));
 }
 
 }  // namespace

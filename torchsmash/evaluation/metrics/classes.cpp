@@ -24,6 +24,8 @@ at::Tensor labels_for(const at::Tensor& output, const at::Tensor& truth) {
     fail("it needs integer labels, or floats in the output's shape {}, not {}",
          output.sizes().vec(), truth.sizes().vec());
   at::Tensor labels = likeliest(truth);
+  if (truth.is_floating_point() && truth.eq(truth.amax(-1, true)).sum(-1).gt(1).any().item<bool>())
+    fail("a label of floats has no single best class; each position needs exactly one");
   if (labels.sizes() != output.sizes().slice(0, output.dim() - has_scores))
     fail("labels of shape {} do not fit an output of shape {}", labels.sizes().vec(),
          output.sizes().vec());

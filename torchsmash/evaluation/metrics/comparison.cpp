@@ -7,11 +7,12 @@
 namespace torchsmash {
 namespace {
 
-/// Whether the model ends in a softmax.
-bool are_probabilities(const at::Tensor& scores) {
-  const double tolerance = scores.element_size() < 4 ? 1e-2 : 1e-4;
-  return scores.min().item<double>() >= 0 &&
-         (scores.sum(-1, false, at::kDouble) - 1).abs().max().item<double>() < tolerance;
+/// For each row, whether it comes from a softmax.
+at::Tensor are_probabilities(const at::Tensor& rows) {
+  const double tolerance = rows.element_size() < 4 ? 1e-2 : 1e-4;
+  at::Tensor flags = rows.amin(1, /*keepdim=*/true).ge(0);
+  return flags.any().item<bool>() ? flags & (rows.sum(1, true, at::kDouble) - 1).abs().lt(tolerance)
+                                  : flags;
 }
 
 }  // namespace
@@ -39,7 +40,7 @@ void check_alike(const at::Tensor& output, const at::Tensor& truth) {
 void check_class_scores(const at::Tensor& scores) {
   if (!scores.is_floating_point() || scores.dim() == 0)
     fail("it needs scores along the last axis of a float tensor");
-  if (scores.size(-1) == 1)
+  if (scores.dim() == 1 || scores.size(-1) == 1)
     fail("the model returns one score a sample, but this metric needs one for each class");
   if (!scores.amax(-1).isfinite().all().item<bool>()) fail("a position has no finite score");
 }
@@ -53,7 +54,10 @@ ClassScores::ClassScores(const at::Tensor& scores) {
 
 at::Tensor ClassScores::log_probabilities(int64_t first, int64_t count) const {
   const at::Tensor scores = rows_.slice(0, first, first + count).to(at::kFloat);
-  return (are_probabilities_ ? scores.log() : scores).log_softmax(1).cpu();
+  const at::Tensor flags = are_probabilities_.slice(0, first, first + count);
+  return (flags.any().item<bool>() ? at::where(flags, scores.log(), scores) : scores)
+      .log_softmax(1)
+      .cpu();
 }
 
 at::Tensor ClassScores::map(

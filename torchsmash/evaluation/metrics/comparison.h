@@ -53,7 +53,7 @@ class ClassScores {
  private:
   at::Tensor rows_;
   std::vector<int64_t> positions_;
-  bool are_probabilities_;
+  at::Tensor are_probabilities_;
 };
 
 /// Throws unless `scores` has two or more floats along its last axis, with a finite best one.

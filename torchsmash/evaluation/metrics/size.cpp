@@ -15,7 +15,18 @@ namespace {
 
 using nlohmann::json;
 
+void refuse_opaque_weights(const Model& model) {
+  if (!model.is_script()) return;
+  for (const auto& attribute : model.script().named_attributes()) {
+    if (attribute.value.isCustomClass() &&
+        attribute.value.type()->str().find("quantized") != std::string::npos)
+      fail("'{}' holds weights that PyTorch has quantized, which cannot be counted",
+           attribute.name);
+  }
+}
+
 std::vector<at::Tensor> parameters_of(const Model& model) {
+  refuse_opaque_weights(model);
   std::vector<at::Tensor> parameters;
   const Draft draft(model);
   for (const ModuleTensor& entry : tensors_of(draft.model())) {
@@ -47,6 +58,7 @@ MetricResult sparsity(Bench& bench, size_t index, const json& /*options*/) {
 }
 
 MetricResult total_macs(Bench& bench, size_t index, const json& /*options*/) {
+  refuse_opaque_weights(bench.model(index));
   const Draft draft(bench.model(index));  // It is not optimized, so that no op is fused away.
   const InferenceScope scope(draft.model());
   const TimedWork work = forward_work(draft.model(), scope, bench.data());

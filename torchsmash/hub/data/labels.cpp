@@ -6,6 +6,7 @@
 
 #include "torchsmash/data/batch.h"
 #include "torchsmash/fail.h"
+#include "torchsmash/hub/unicode.h"
 #include "torchsmash/io/csv.h"
 #include "torchsmash/io/options.h"
 #include "torchsmash/io/text.h"
@@ -25,26 +26,14 @@ std::optional<int64_t> class_number(const std::string& text) {
   return number->get<int64_t>();
 }
 
-/// Numbers stand for themselves. Names are numbered in sorted order, as torchvision does.
-Labels numbered(const std::vector<std::string>& texts, const std::set<std::string>& all,
-                const std::string& origin) {
-  const bool are_numbers =
-      std::ranges::all_of(all, [](const auto& text) { return class_number(text).has_value(); });
-  const std::vector<std::string> sorted(all.begin(), all.end());
-  Labels labels{.origin = are_numbers
-                              ? origin
-                              : fmt::format("{}, {} names in sorted order", origin, all.size())};
-  for (const std::string& text : texts)
-    labels.classes.push_back(are_numbers ? *class_number(text)
-                                         : std::ranges::lower_bound(sorted, text) - sorted.begin());
-  return labels;
-}
+/// macOS writes an accent apart from its letter.
+std::string composed(const std::string& text) { return to_nfc(valid_utf8(text)); }
 
 class LabelFile {
  public:
   LabelFile(const fs::path& path, const std::vector<fs::path>& files)
       : name_(path.string()), files_(files), texts_(files.size()) {
-    for (size_t i = 0; i < files.size(); ++i) places_[files[i].generic_string()] = i;
+    for (size_t i = 0; i < files.size(); ++i) places_[composed(files[i].generic_string())] = i;
     for (const CsvRow& row : read_csv(path)) {
       if (label_column_) {
         add(row);
@@ -61,13 +50,13 @@ class LabelFile {
            files_[missing - texts_.begin()].string(), std::ranges::count(texts_, ""),
            texts_.size());
     }
-    return numbered(texts_, {texts_.begin(), texts_.end()}, "labels.csv");
+    return {texts_, {texts_.begin(), texts_.end()}, "labels.csv"};
   }
 
  private:
   std::optional<size_t> place_of(std::string file) const {
     std::ranges::replace(file, '\\', '/');
-    const auto found = places_.find(fs::path(file).lexically_normal().generic_string());
+    const auto found = places_.find(composed(fs::path(file).lexically_normal().generic_string()));
     return found == places_.end() ? std::nullopt : std::optional(found->second);
   }
 
@@ -105,7 +94,7 @@ class LabelFile {
       return column < row.cells.size() ? row.cells[column] : "";
     };
     const std::string file = cell(file_column_);
-    const std::string label = cell(*label_column_);
+    const std::string label = composed(cell(*label_column_));
     const std::optional<size_t> place = place_of(file);
     if (!place) fail("'{}', line {}: the folder has no image or sound {:?}", name_, row.line, file);
     if (label.empty()) fail("'{}', line {}: {:?} has no label", name_, row.line, file);
@@ -114,9 +103,10 @@ class LabelFile {
         label != "e" && label != "E")
       fail("'{}', line {}: the label {:?} is no class; write a whole number from 0 on", name_,
            row.line, label);
-    if (are_numbers_.value_or(is_number) != is_number)
-      fail("'{}', line {}: the label {:?} mixes names with numbers", name_, row.line, label);
-    are_numbers_ = is_number;
+    if (!first_) first_ = {row.line, {label}};
+    if (class_number(first_->cells[0]).has_value() != is_number)
+      fail("'{}' mixes names with numbers: {:?} on line {}, and {:?} on line {}", name_,
+           first_->cells[0], first_->line, label, row.line);
     if (!texts_[*place].empty() && texts_[*place] != label)
       fail("'{}', line {}: {:?} has the label {:?} already", name_, row.line, file, texts_[*place]);
     texts_[*place] = label;
@@ -128,29 +118,69 @@ class LabelFile {
   std::map<std::string, size_t> places_;
   size_t file_column_ = 0;
   std::optional<size_t> label_column_;
-  std::optional<bool> are_numbers_;
+  std::optional<CsvRow> first_;  ///< The first label alone.
 };
 
 }  // namespace
 
-Labels find_labels(const fs::path& folder, const std::vector<fs::path>& files) {
-  std::set<std::string> classes;  // An empty folder keeps its number.
+std::optional<Labels> read_label_file(const fs::path& folder, const std::vector<fs::path>& files) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (normalized(entry.path().filename().string()) == "labels.csv")
+      return LabelFile(entry.path(), files).labels();
+  }
+  return std::nullopt;
+}
+
+Labels labels_from_folders(const fs::path& folder, const std::vector<fs::path>& files) {
+  Labels labels{.origin = "class folders"};
+  if (std::ranges::none_of(files, &fs::path::has_parent_path)) return labels;
+  for (const fs::path& file : files) {
+    if (!file.has_parent_path())
+      fail("'{}' is in no class folder, as other files are, so it has no label",
+           (folder / file).string());
+    labels.classes.insert(labels.texts.emplace_back(file.begin()->string()));
+  }
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename().string();
-    if (normalized(name) == "labels.csv") return LabelFile(entry.path(), files).labels();
-    if (entry.is_directory() && !is_hidden(name)) classes.insert(name);
+    if (entry.is_directory() && !is_hidden(name) && fs::is_empty(entry))
+      labels.classes.insert(name);
   }
-  const auto loose = std::ranges::find_if_not(files, &fs::path::has_parent_path);
-  if (std::ranges::none_of(files, &fs::path::has_parent_path)) return {};
-  if (loose != files.end())
-    fail("'{}' is in no class folder, as other files are, so it has no label",
-         (folder / *loose).string());
-  if (classes.size() == 1 && !class_number(*classes.begin()))
-    return {};  // One name tells no class.
-  std::vector<std::string> texts(files.size());
-  std::ranges::transform(files, texts.begin(),
-                         [](const fs::path& file) { return file.begin()->string(); });
-  return numbered(texts, classes, "class folders");
+  return labels;
+}
+
+ClassNumbers::ClassNumbers(const std::vector<Labels>& sets) {
+  std::set<std::string> all;
+  bool are_numbers = true;
+  for (const Labels& labels : sets) {
+    all.insert(labels.classes.begin(), labels.classes.end());
+    are_numbers = are_numbers && std::ranges::all_of(labels.texts, [](const auto& text) {
+                    return class_number(text).has_value();
+                  });
+  }
+  if (are_numbers) return;
+  names_.assign(all.begin(), all.end());
+  // A slip of the pen would be a class of its own, and shift the numbers of the others.
+  std::map<std::string, std::string> spellings;
+  for (const std::string& name : names_) {
+    std::string plain = normalized(composed(name));
+    if (plain.ends_with('.')) plain.pop_back();
+    // Single letters, as in handwriting, do differ by case.
+    const auto [other, is_new] = spellings.try_emplace(plain, name);
+    if (!is_new && name.size() > 1)
+      fail("the classes {:?} and {:?} differ only in spelling; write them alike, or use numbers",
+           other->second, name);
+  }
+}
+
+int64_t ClassNumbers::operator[](const std::string& text) const {
+  return names_.empty() ? *class_number(text)
+                        : std::ranges::lower_bound(names_, text) - names_.begin();
+}
+
+std::string ClassNumbers::describe(const Labels& labels) const {
+  if (labels.texts.empty() || names_.size() == 1) return {};  // One name tells no class.
+  return names_.empty() ? labels.origin
+                        : fmt::format("{}, {} names in sorted order", labels.origin, names_.size());
 }
 
 }  // namespace torchsmash::hub

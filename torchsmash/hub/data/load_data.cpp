@@ -15,11 +15,18 @@ DataModule read_data_file(const fs::path& path, const DataOptions& options) {
            path.string());
     return DataModule::from_text_file(path, *options.tokenizer, options.text);
   }
-  const DataModule data =
-      DataModule::from_safetensors(path, options.input_names, options.batch_size);
-  return options.max_samples
-             ? data.spread(std::max<int64_t>(1, *options.max_samples / options.batch_size))
-             : data;
+  if (!options.max_samples)
+    return DataModule::from_safetensors(path, options.input_names, options.batch_size);
+  const DataModule all = DataModule::from_safetensors(path, options.input_names, 1);
+  const auto read = [chosen = all.spread(*options.max_samples)](int64_t index) {
+    Batch sample = chosen.batch(index);
+    for (at::Tensor& input : sample.inputs) input = input.defined() ? input[0] : input;
+    if (sample.labels.defined()) sample.labels = sample.labels[0];
+    return sample;
+  };
+  return DataModule::from_samples(std::min(all.size(), *options.max_samples), read,
+                                  options.batch_size, "stack",
+                                  {{"evenly_spread_over", all.size()}});
 }
 
 }  // namespace

@@ -44,7 +44,22 @@ Batch read_sample(const fs::path& path) {
   return {{sound.samples, at::scalar_tensor(sound.rate, at::kLong)}};
 }
 
-DataModule read_set(const fs::path& folder, const DataOptions& options) {
+struct FileSet {
+  fs::path folder;
+  std::vector<fs::path> files;  ///< Relative to it.
+  Labels labels;
+};
+
+enum Split : size_t { kTrain, kValidation, kTest, kSplits };
+
+Split split_of(const fs::path& file) {
+  const std::string top = file.has_parent_path() ? normalized(file.begin()->string()) : "";
+  if (top == "val" || top == "valid" || top == "validation") return kValidation;
+  return top == "train" ? kTrain : top == "test" ? kTest : kSplits;
+}
+
+/// Three sets, some of them empty. A folder that has none is the test set.
+std::array<FileSet, kSplits> find_sets(const fs::path& folder) {
   std::vector<fs::path> files;
   list_media(folder, {}, {}, files);
   std::ranges::sort(files);
@@ -52,34 +67,62 @@ DataModule read_set(const fs::path& folder, const DataOptions& options) {
     fail("'{}' has no JPEG, PNG or WAV file, nor the files of a known dataset", folder.string());
   if (std::ranges::any_of(files, is_sound) && !std::ranges::all_of(files, is_sound))
     fail("'{}' has both images and sound", folder.string());
-  const Labels labels = find_labels(folder, files);
-  const auto read = [root = fs::absolute(folder), files, classes = labels.classes](int64_t index) {
-    Batch sample = read_sample(root / files[index]);
-    if (!classes.empty()) sample.labels = at::scalar_tensor(classes[index], at::kLong);
+  const std::optional<Labels> listed = read_label_file(folder, files);
+  std::array<FileSet, kSplits> sets;
+  if (std::ranges::all_of(files, [](const fs::path& file) { return split_of(file) == kSplits; })) {
+    sets[kTest] = {folder, files, listed ? *listed : labels_from_folders(folder, files)};
+    return sets;
+  }
+  for (size_t i = 0; i < files.size(); ++i) {
+    const fs::path top = *files[i].begin();
+    const Split split = split_of(files[i]);
+    if (split == kSplits ||
+        (!sets.at(split).files.empty() && sets.at(split).folder != folder / top))
+      fail("'{}' is in none of the sets train, val and test, as other files are",
+           (folder / files[i]).string());
+    FileSet& set = sets.at(split);
+    set.folder = folder / top;
+    set.files.push_back(files[i].lexically_relative(top));
+    if (listed) set.labels.texts.push_back(listed->texts[i]);
+  }
+  for (FileSet& set : sets) {
+    if (listed) {
+      set.labels = {set.labels.texts, listed->classes, listed->origin};
+    } else if (!set.files.empty()) {
+      const std::optional<Labels> own = read_label_file(set.folder, set.files);
+      set.labels = own ? *own : labels_from_folders(set.folder, set.files);
+    }
+  }
+  return sets;
+}
+
+DataModule data_of(const FileSet& set, const ClassNumbers& numbers, const DataOptions& options) {
+  if (set.files.empty()) return {};
+  const std::string origin = numbers.describe(set.labels);
+  const auto read = [=, root = fs::absolute(set.folder)](int64_t index) {
+    Batch sample = read_sample(root / set.files[index]);
+    if (!origin.empty())
+      sample.labels = at::scalar_tensor(numbers[set.labels.texts[index]], at::kLong);
     return sample;
   };
-  nlohmann::json protocol = {{"data", folder.string()}};
-  if (!labels.classes.empty()) protocol["labels"] = labels.origin;
-  return from_raw_samples(std::ssize(files), read, options, protocol);
+  nlohmann::json protocol = {{"data", set.folder.string()}};
+  if (!origin.empty()) protocol["labels"] = origin;
+  return from_raw_samples(std::ssize(set.files), read, options, protocol);
 }
 
 }  // namespace
 
 DataModule read_media_folder(const fs::path& folder, const DataOptions& options) {
-  const auto read_named = [&](std::initializer_list<const char*> names) {
-    for (const char* name : names) {
-      if (fs::is_directory(folder / name)) return read_set(folder / name, options);
-    }
-    return DataModule();
-  };
-  if (fs::exists(folder / "labels.csv")) return read_set(folder, options);
-  const DataModule train = read_named({"train"});
-  const DataModule validation = read_named({"val", "valid", "validation"});
-  const DataModule test = read_named({"test"});
-  if (!test.empty()) return DataModule::from_splits(train, validation, test);
+  const std::array<FileSet, kSplits> sets = find_sets(folder);
+  const ClassNumbers numbers({sets[kTrain].labels, sets[kValidation].labels, sets[kTest].labels});
+  const auto read = [&](Split split) { return data_of(sets.at(split), numbers, options); };
+  if (sets[kTest].folder == folder) return read(kTest);
+  if (!sets[kTest].files.empty())
+    return DataModule::from_splits(read(kTrain), read(kValidation), read(kTest));
   // As with ImageNet, the validation set then serves for testing.
-  if (!validation.empty()) return DataModule::from_splits(train, {}, validation);
-  return train.empty() ? read_set(folder, options) : train;
+  return sets[kValidation].files.empty()
+             ? read(kTrain)
+             : DataModule::from_splits(read(kTrain), {}, read(kValidation));
 }
 
 }  // namespace torchsmash::hub
