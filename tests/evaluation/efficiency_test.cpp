@@ -14,17 +14,19 @@ MetricResult measure(const std::string& metric, const Model& model, const Tensor
 }
 
 /// On a made-up clock, which slows down steadily and stalls now and then.
-std::vector<Timing> simulate(const std::vector<double>& costs, double drift = 0.004) {
+std::vector<Timing> simulate(const std::vector<double>& costs, double drift = 0.004,
+                             double slowness = 1) {
   double now = 0;
   std::vector<TimedWork> works;
   works.reserve(costs.size());
   for (const double cost : costs) {
     works.push_back({[&, cost] {
       const double stall = at::rand({}).item<double>() < 0.03 ? 8 : 1;
-      return cost * (1 + drift * ++now) * stall * (1 + 0.05 * at::randn({}).item<double>());
+      return slowness * cost * (1 + drift * ++now) * stall *
+             (1 + 0.05 * at::randn({}).item<double>());
     }});
   }
-  return time_in_turns(works, {.warm_ups = 2}, {});
+  return time_in_turns(works, {.warm_ups = 2}, {[=] { return slowness / 100; }}, {});
 }
 
 TEST_F(Efficiency, TurnsTellARealDifferenceFromDriftAndStalls) {
@@ -41,6 +43,8 @@ TEST_F(Efficiency, SeparateTimingsClaimOnlyLargeDifferences) {
   const Timing first = simulate({10})[0];
   EXPECT_EQ(compare_speed(first, simulate({9})[0], false)["verdict"], "no measurable difference");
   EXPECT_EQ(compare_speed(first, simulate({3})[0], false)["verdict"], "faster");
+  EXPECT_EQ(compare_speed(first, simulate({10}, 0.004, 3)[0], false)["verdict"],
+            "no measurable difference");
 }
 
 TEST_F(Efficiency, SpeedMetricsWithEqualSettingsShareOneMeasurement) {

@@ -18,6 +18,15 @@ struct Scopes : std::deque<InferenceScope> {
   }
 };
 
+/// The same work in every timing, which shows how fast the machine was at the time.
+TimedWork yardstick() {
+  return {[square = at::ones({256, 256}, at::kFloat)] {
+    const Stopwatch watch;
+    square.mm(square);
+    return watch.milliseconds();
+  }};
+}
+
 }  // namespace
 
 Bench::Bench(std::vector<Model> models, DataModule data, Timings reference,
@@ -41,7 +50,7 @@ std::vector<Timing> Bench::time_all(const Pace& pace, const Workload& workload) 
   works.reserve(models_.size());
   for (const Model& model : models_)
     works.push_back(workload(model, scopes.emplace_back(model), data_));
-  std::vector<Timing> timings = time_in_turns(works, pace, progress_);
+  std::vector<Timing> timings = time_in_turns(works, pace, yardstick(), progress_);
   for (size_t i = 0; i < timings.size(); ++i) {
     timings[i].model = models_[i].name();
     timings[i].protocol["threads"] = at::get_num_threads();

@@ -16,9 +16,10 @@ constexpr double kBudgetMs = 2000;  // For each work.
 // A turn is long enough for a small model to have the caches to itself.
 constexpr double kTurnMs = 100;
 constexpr int64_t kMostRunsInTurn = 50;
+constexpr int64_t kYardstickRuns = 11;
 
 // Ratios that prove nothing, however steady. Two copies of a model lie differently in memory, and
-// between separate timings the machine itself changes in ways that neither shows.
+// between separate timings the machine itself changes in ways that the yardstick misses.
 constexpr double kMarginInTurns = 1.03;
 constexpr double kMarginApart = 1.25;
 
@@ -83,7 +84,7 @@ std::vector<double> Timing::medians() const {
 }
 
 std::vector<Timing> time_in_turns(const std::vector<TimedWork>& works, const Pace& pace,
-                                  const ProgressCallback& progress) {
+                                  const TimedWork& yardstick, const ProgressCallback& progress) {
   std::vector<Timing> timings;
   for (const TimedWork& work : works) {
     for (int64_t i = 0; i < pace.warm_ups; ++i) work.run();
@@ -100,6 +101,8 @@ std::vector<Timing> time_in_turns(const std::vector<TimedWork>& works, const Pac
       const size_t i = turn % 2 == 0 ? step : works.size() - 1 - step;
       timings[i].turns.push_back(take_turn(works[i], runs, spent));
     }
+    const double pace_of_machine = quantile(take_turn(yardstick, kYardstickRuns, spent), 0.5);
+    for (Timing& timing : timings) timing.yardstick.push_back(pace_of_machine);
   }
   if (progress) progress({"Timing", turns, turns});
   for (Timing& timing : timings)
@@ -115,7 +118,10 @@ nlohmann::json compare_speed(const Timing& reference, const Timing& timing, bool
   if (!in_turns) {
     const TrimmedMean own(after);
     gain.mean -= own.mean;
-    gain.half_width = std::hypot(gain.half_width, own.half_width);
+    // A model may feel a change in the machine more than the yardstick does.
+    const double drift =
+        std::log(quantile(reference.yardstick, 0.5) / quantile(timing.yardstick, 0.5));
+    gain.half_width = std::hypot(gain.half_width, own.half_width) + 2 * std::abs(drift);
   }
   const double low = std::exp(gain.mean - gain.half_width);
   const double high = std::exp(gain.mean + gain.half_width);

@@ -29,14 +29,15 @@ struct Timing {
   int64_t items = 1;
   nlohmann::json protocol;
   std::string model = {};
+  std::vector<double> yardstick = {};  ///< Its time in each turn.
 
   std::vector<double> runs() const;
   std::vector<double> medians() const;
 };
 
-/// Gives each work the same number of turns.
+/// Gives each work the same number of turns, and runs `yardstick` a few times after each round.
 std::vector<Timing> time_in_turns(const std::vector<TimedWork>& works, const Pace& pace,
-                                  const ProgressCallback& progress);
+                                  const TimedWork& yardstick, const ProgressCallback& progress);
 
 /// `speedup`, the ends of its 99% interval, and a `verdict`. With `in_turns`, both come from one
 /// call of `time_in_turns`.
