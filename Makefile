@@ -38,8 +38,7 @@ lint: with-benchmarks $(CHECK_ENV)/.ready
 	$(CHECK_ENV)/bin/mypy
 	@$(CHECK_ENV)/bin/clang-format --dry-run --Werror $(SOURCES)
 	$(BUILD)
-	@printf '%s\n' $(filter %.cpp,$(SOURCES)) | \
-	  xargs -P $(JOBS) -n 1 $(CHECK_ENV)/bin/clang-tidy -p build --quiet
+	$(CHECK_ENV)/bin/python cmake/tidy.py build --jobs $(JOBS)
 
 with-benchmarks: build/build.ninja $(DEPS)/ggml/.ready
 	$(CONFIGURE) -B build -DTORCHSMASH_BENCHMARKS=ON -Dggml_ROOT=$(DEPS)/ggml

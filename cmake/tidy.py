@@ -1,0 +1,57 @@
+"""Runs clang-tidy on the project's sources in a build folder's compilation database.
+
+Reading LibTorch's headers is most of its time, so the files of one folder that share their flags
+are checked together. Their private names must therefore differ.
+"""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def groups_of(build: Path, prefixes: list[Path]) -> list[list[Path]]:
+    groups = defaultdict(list)
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        file = Path(entry["file"]).resolve()
+        if file.suffix != ".cpp" or file.is_relative_to(build):
+            continue
+        if any(file.is_relative_to(prefix.resolve()) for prefix in prefixes):
+            flags, output = entry["command"].split(" -o ")
+            target = re.findall(r"CMakeFiles/([^/]+)\.dir/", output)[0]
+            groups[file.parent, target, flags].append(file)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("build", type=Path)
+    parser.add_argument("only", type=Path, nargs="*", default=[ROOT], help="files or folders")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    arguments = parser.parse_args()
+    program = Path(sys.executable).with_name("clang-tidy")
+
+    def passes(files: list[Path]) -> bool:
+        # -Xclang puts them after the precompiled header, which must come first.
+        others = [
+            f"--extra-arg={a}" for f in files[1:] for a in ("-Xclang", "-include", "-Xclang", f)
+        ]
+        command = [str(program), "-p", str(arguments.build), "--quiet", str(files[0]), *others]
+        return subprocess.run(command).returncode == 0
+
+    groups = groups_of(arguments.build.resolve(), arguments.only)
+    if not groups:
+        sys.exit("the build compiles no such files")
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        sys.exit(0 if all(list(pool.map(passes, groups))) else "clang-tidy found faults")
+
+
+if __name__ == "__main__":
+    main()
