@@ -10,7 +10,7 @@ CONFIGURE := cmake -G Ninja -S . --log-level=WARNING -DCMAKE_PREFIX_PATH=$(BUILD
   -DCMAKE_LINKER_TYPE=MOLD -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" \
   -DCMAKE_COMPILE_WARNING_AS_ERROR=ON -DTORCHSMASH_TESTS=ON
 BUILD := cmake --build build --parallel $(JOBS)
-BENCHMARKS ?= $(addsuffix _benchmark,matmul model memory pruning checkpoint)
+BENCHMARKS ?= $(addsuffix _benchmark,matmul model memory pruning checkpoint solver)
 SOURCES = $(shell find benchmarks cmake examples kernels tests torchsmash -name '*.h' -o -name '*.cpp')
 
 .PHONY: all demo test lint format bench with-benchmarks clean

@@ -22,6 +22,8 @@ torchsmash_test(library_tests
     evaluation/efficiency_test.cpp
     io/model_file_test.cpp
     io/text_test.cpp
+    mixed_precision/search_test.cpp
+    mixed_precision/solver_test.cpp
     report/report_test.cpp
     runtime/serialization_test.cpp
     runtime/telemetry_test.cpp

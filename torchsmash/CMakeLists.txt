@@ -71,6 +71,7 @@ add_library(torchsmash STATIC
   algorithms/hqq.cpp
   algorithms/inverse_hessian.cpp
   algorithms/magnitude.cpp
+  algorithms/mixed_precision.cpp
   algorithms/random.cpp
   algorithms/rounding_options.cpp
   algorithms/rtn.cpp
@@ -108,6 +109,7 @@ add_library(torchsmash STATIC
   evaluation/metrics/signal.cpp
   evaluation/metrics/size.cpp
   evaluation/metrics/speed.cpp
+  evaluation/op_watcher.cpp
   evaluation/output_cache.cpp
   evaluation/output_pass.cpp
   evaluation/resident_memory.cpp
@@ -115,6 +117,13 @@ add_library(torchsmash STATIC
   evaluation/running_mean.cpp
   evaluation/task.cpp
   evaluation/timing.cpp
+  mixed_precision/call_trace.cpp
+  mixed_precision/judge.cpp
+  mixed_precision/kernel_times.cpp
+  mixed_precision/plan.cpp
+  mixed_precision/problem.cpp
+  mixed_precision/request.cpp
+  mixed_precision/solver.cpp
   model/draft.cpp
   model/inference.cpp
   model/layers.cpp
@@ -128,17 +137,23 @@ add_library(torchsmash STATIC
   report/plots.cpp
   smash/algorithm_table.cpp
   smash/assignment.cpp
+  smash/candidates.cpp
   smash/checkpoint.cpp
   smash/compressor.cpp
   smash/config.cpp
+  smash/costs.cpp
   smash/export_float.cpp
   smash/file_weights.cpp
   smash/plan.cpp
+  smash/planned_jobs.cpp
   smash/recipe.cpp
   smash/report.cpp
+  smash/search.cpp
   smash/smash.cpp
   smash/sparse_quantize.cpp
+  smash/stage.cpp
   smash/staged.cpp
+  smash/survey.cpp
   smash/weight_pipeline.cpp
   smash/weight_spool.cpp
   sparsity/blocks.cpp
@@ -157,6 +172,7 @@ target_sources(torchsmash PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR
   data/tokenizer.h
   evaluation/agent.h
   evaluation/metric.h
+  mixed_precision/plan.h
   model/autoregressive.h
   model/model.h
   model/role.h
@@ -174,7 +190,7 @@ target_sources(torchsmash PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR
   sparsity/sparsifier_state.h
   torchsmash.h)
 target_link_libraries(torchsmash PUBLIC torchsmash::runtime nlohmann_json::nlohmann_json
-  PRIVATE ${CMAKE_DL_LIBS})
+  PRIVATE highs::highs ${CMAKE_DL_LIBS})
 torchsmash_use_libtorch(torchsmash)
 
 if(NOT TORCHSMASH_HUB)

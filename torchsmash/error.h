@@ -11,6 +11,7 @@ class Error : public std::runtime_error {
   enum class Kind {
     kBadInput,  ///< A model, file, config or argument that cannot be used as it is.
     kSystem,    ///< A failure of disk, network or device; the same call may work later.
+    kBudget,    ///< A budget or a quality gate that cannot be met.
   };
 
   Error(Kind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}

@@ -21,6 +21,11 @@ template <typename... Args>
   throw Error(Error::Kind::kSystem, fmt::format(message, std::forward<Args>(args)...));
 }
 
+template <typename... Args>
+[[noreturn]] void fail_budget(fmt::format_string<Args...> message, Args&&... args) {
+  throw Error(Error::Kind::kBudget, fmt::format(message, std::forward<Args>(args)...));
+}
+
 /// The message without the stack trace that LibTorch appends to its own.
 inline std::string_view first_line(const std::exception& error) {
   const std::string_view message = error.what();

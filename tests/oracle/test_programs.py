@@ -71,8 +71,8 @@ def test_the_instruction_set_can_be_chosen(cli, model):
 def test_listed_defaults_are_accepted(cli, tiny_model):
     listing = cli.json("algorithms")
     assert {metric["name"] for metric in listing["metrics"]} >= {"perplexity", "latency"}
-    first, *others = listing["algorithms"]
-    assert (first["name"], len(others)) == ("compile", 13)
+    first, *others, last = listing["algorithms"]
+    assert (first["name"], len(others), last["name"]) == ("compile", 13, "mixed_precision")
     folder = tiny_model()
     for algorithm in others:
         name, options = algorithm["name"], algorithm["options"]

@@ -27,7 +27,7 @@ class Pruner {
 };
 
 /// What an algorithm does. A weight goes through at most one of each.
-enum class Stage { kRewrite, kThreshold, kPrune, kScale, kRotate, kQuantize, kRange };
+enum class Stage { kRewrite, kThreshold, kPrune, kScale, kRotate, kQuantize, kRange, kPlan };
 
 /// What an algorithm needs of the calibration data.
 enum class Needs {
@@ -59,7 +59,7 @@ struct Algorithm {
   /// It leaves tables alone, and the output layer unless `include` is given.
   bool takes_inner_layers_only = false;
 
-  /// One of these three is set.
+  /// One of these three is set, but for `Stage::kPlan`.
   void (*apply)(WeightWork& work, const nlohmann::json& options) = nullptr;
   std::unique_ptr<Pruner> (*make_pruner)(const std::vector<const WeightRows*>& weights,
                                          const nlohmann::json& options,
@@ -84,6 +84,7 @@ Algorithm hadamard_algorithm();
 Algorithm half_algorithm();
 Algorithm hqq_algorithm();
 Algorithm magnitude_algorithm();
+Algorithm mixed_precision_algorithm();
 Algorithm random_algorithm();
 Algorithm rtn_algorithm();
 Algorithm smoothquant_algorithm();

@@ -214,4 +214,23 @@ struct ActivationSparsity {
   nlohmann::json to_json() const;
 };
 
+/// `mixed_precision`: the best model within all the budgets that are set. Sizes are in bytes. Its
+/// other options are set by name, as in `config["mixed_precision.sparsity"] = "none/2:4"`.
+struct MixedPrecision {
+  static constexpr const char* kName = "mixed_precision";
+
+  std::optional<double> max_size = {};  ///< Of the saved file.
+  std::string max_drop = {};            ///< Such as "accuracy=1%"; then the smallest such model.
+  std::optional<double> max_weights = {};
+  std::optional<double> max_activation = {};
+  std::optional<double> max_peak = {};
+  std::optional<double> max_total = {};
+  std::optional<double> max_bops = {};
+  std::optional<double> max_latency = {};  ///< In milliseconds.
+  std::vector<int> bits = {};              ///< To choose from.
+  TargetModules target_modules = {};
+
+  nlohmann::json to_json() const;
+};
+
 }  // namespace torchsmash

@@ -35,6 +35,9 @@ struct SmashArguments {
   DataArguments data;
   std::vector<std::string> include;
   std::vector<std::string> exclude;
+  std::optional<std::string> max_size;
+  std::optional<std::string> max_drop;
+  std::optional<std::string> save_plan;
   std::optional<std::string> flavor;
   std::vector<std::string> reports;
   std::string method;

@@ -23,6 +23,13 @@ SmashConfig config_of(const SmashArguments& arguments) {
   std::ranges::copy(arguments.exclude, std::back_inserter(targets.exclude));
   config.set_target_modules(std::move(targets));
   if (arguments.strict) config.set_strict(true);
+  if (arguments.max_size) config.set("mixed_precision.max_size", *arguments.max_size);
+  if (arguments.max_drop) config.set("mixed_precision.max_drop", *arguments.max_drop);
+  if (!config.contains(MixedPrecision::kName)) {
+    if (arguments.save_plan) fail("--save-plan is for --max-size, --max-drop or mixed_precision");
+  } else if (normalized(arguments.flavor.value_or("")) == "runtime") {
+    config.set("mixed_precision.flavor", "runtime");
+  }
   return config;
 }
 
@@ -168,6 +175,12 @@ void run_smash(const SmashArguments& arguments, const Common& common) {
   const SmashConfig given = config_of(arguments);
   check_reports(arguments.reports, {arguments.model}, inputs_of(arguments, given));
   for (const std::string& report : arguments.reports) refuse_to_replace(arguments.output, report);
+  if (arguments.save_plan) {
+    std::vector<fs::path> taken = inputs_of(arguments, given);
+    taken.insert(taken.end(), arguments.reports.begin(), arguments.reports.end());
+    taken.emplace_back(arguments.output);
+    check_output(*arguments.save_plan, arguments.model, taken);
+  }
   if (!arguments.dry_run) {
     if (arguments.output.empty()) fail("name the output file with -o, or pass --dry-run");
     check_output(arguments.output, arguments.model, inputs_of(arguments, given));
@@ -181,6 +194,7 @@ void run_smash(const SmashArguments& arguments, const Common& common) {
       calibrated_step(given) == nullptr)
     report.warnings.emplace_back("--context and --max-tokens did nothing, as no data was used");
   warn(report.warnings);
+  if (arguments.save_plan) (report.plan ? *report.plan : *config.plan()).save(*arguments.save_plan);
   for (const std::string& path : arguments.reports)
     size_report(arguments, report, original_bytes).save(path);
   json result = {{"model", arguments.model}, {"original_file_bytes", original_bytes}};

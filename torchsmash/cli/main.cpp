@@ -12,6 +12,7 @@
 namespace torchsmash::cli {
 namespace {
 
+constexpr int kBudgetMissed = 1;
 constexpr int kBadInput = 2;
 constexpr int kSystemFailure = 3;
 constexpr const char* kModelHelp = "A Hugging Face id or folder, or a file written by smash";
@@ -65,6 +66,12 @@ void add_smash(CLI::App& app, const Common& common) {
   command->add_option("--config", a->config, "A JSON config, to which -a adds");
   add_data(*command, a->data, "--context",
            "Tokens to calibrate on, from all over the text; by default 16384");
+  command->add_option("--max-size", a->max_size,
+                      "Such as 80MB: finds the best model whose file is no larger");
+  command->add_option("--max-drop", a->max_drop,
+                      "Such as accuracy=1%: finds the smallest model that loses no more");
+  command->add_option("--save-plan", a->save_plan,
+                      "Write what those found as JSON, for mixed_precision:plan=FILE");
   command->add_option("--flavor", a->flavor, "For TorchScript: portable, the default, or runtime");
   command->add_option("--method", a->method, "The TorchScript method that takes the data");
   add_targets(*command, a->include, a->exclude);
@@ -206,6 +213,7 @@ int main(int argc, char** argv) {
   try {
     return run(argc, argv);
   } catch (const torchsmash::Error& error) {
+    if (error.kind() == torchsmash::Error::Kind::kBudget) return report(error, kBudgetMissed);
     return report(error,
                   error.kind() == torchsmash::Error::Kind::kBadInput ? kBadInput : kSystemFailure);
   } catch (const CLI::ParseError& error) {

@@ -34,6 +34,16 @@ nlohmann::json parse_real(const std::string& text) {
   return number.is_number() && is_percent ? nlohmann::json(number.get<double>() / 100) : number;
 }
 
+std::optional<nlohmann::json> as_text(const nlohmann::json& value) {
+  if (value.is_null() || value.is_object()) return std::nullopt;
+  std::vector<std::string> items;
+  for (const nlohmann::json& item : value) {
+    if (!item.is_string() && !item.is_number()) return std::nullopt;
+    items.push_back(item.is_string() ? std::string(trim(item.get<std::string>())) : item.dump());
+  }
+  return std::make_optional<nlohmann::json>(fmt::to_string(fmt::join(items, "/")));
+}
+
 }  // namespace
 
 std::array<int64_t, 2> split_pair(const nlohmann::json& value) {
@@ -45,6 +55,7 @@ std::array<int64_t, 2> split_pair(const nlohmann::json& value) {
 
 std::string Option::allowed() const {
   if (default_value.is_boolean()) return "true or false";
+  if (!form.empty()) return form;
   if (is_path()) return "the path of a file";
   std::vector<std::string> parts = choices;
   if (separator != 0) {
@@ -60,6 +71,7 @@ std::string Option::allowed() const {
 }
 
 std::optional<nlohmann::json> Option::parse(const nlohmann::json& value) const {
+  if (!form.empty()) return as_text(value);
   nlohmann::json plain = value;
   if (value.is_string()) {
     if (is_path()) return std::make_optional(value);

@@ -25,7 +25,13 @@ struct Option {
   /// choice.
   char separator = 0;
 
-  bool is_path() const { return default_value.is_string() && choices.empty() && separator == 0; }
+  /// If set, the option is text that its algorithm reads, and this describes it. A number or a
+  /// list is taken as its text, with slashes between the items.
+  std::string form = {};
+
+  bool is_path() const {
+    return default_value.is_string() && choices.empty() && separator == 0 && form.empty();
+  }
 
   /// Such as "2 to 8".
   std::string allowed() const;

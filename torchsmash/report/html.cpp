@@ -124,6 +124,24 @@ std::string size_against_quality(const EvaluationReport& report) {
              : "<h2>Size against quality</h2>\n<div class=\"plots\">" + plots + "</div>\n";
 }
 
+std::string budget_curves(const EvaluationReport& report) {
+  std::string plots;
+  for (size_t i = 0; i < report.models.size(); ++i) {
+    const std::optional<SearchReport>& search = report.models[i].weights.search;
+    if (!search) continue;
+    std::vector<std::array<double, 2>> curve;
+    for (const SearchReport::Point& point : search->curve)
+      curve.push_back({point.file_bytes / 1e6, point.loss});
+    plots += curve_plot(curve,
+                        {i, report.models[i].evaluation.model, search->chosen.file_bytes / 1e6,
+                         search->chosen.loss},
+                        "file size, MB",
+                        fmt::format("predicted loss of the best plan ({}, {})", search->distance,
+                                    search->sensitivity));
+  }
+  return plots.empty() ? "" : "<h2>Other budgets</h2>\n<div class=\"plots\">" + plots + "</div>\n";
+}
+
 std::string layers_of(const EvaluationReport& report, size_t index) {
   std::vector<Bar> bits;
   std::vector<Bar> errors;
@@ -163,8 +181,8 @@ std::string EvaluationReport::to_html() const {
   std::string layers;
   for (size_t i = 0; i < models.size(); ++i) layers += layers_of(*this, i);
   return fmt::format("{}{}{}{}{}{}</body></html>\n", kHead, results(*this),
-                     size_against_quality(*this), layers.empty() ? "" : "<h2>Layers</h2>\n", layers,
-                     protocols(*this));
+                     size_against_quality(*this) + budget_curves(*this),
+                     layers.empty() ? "" : "<h2>Layers</h2>\n", layers, protocols(*this));
 }
 
 }  // namespace torchsmash

@@ -14,6 +14,8 @@ constexpr double kWidth = 520;
 constexpr double kLeft = 62;
 constexpr double kRight = kWidth - 16;
 constexpr double kTop = 34;
+constexpr double kTall = 270;
+constexpr double kTallBottom = kTall - 42;
 
 /// Round ticks that cover a range, between two places in the picture.
 struct Axis {
@@ -46,15 +48,26 @@ std::string text_at(double x, double y, std::string_view style, const std::strin
 }
 
 /// Opens the picture, with its title and the lines of its upright axis.
-std::string start_plot(double height, const std::string& title, const Axis& y) {
+std::string start_plot(double height, const std::string& title, const Axis& y,
+                       bool is_logarithmic = false) {
   std::string svg = fmt::format(R"(<svg viewBox="0 0 {} {}" role="img" aria-label="{}">)", kWidth,
                                 height, escape_html(title));
   svg += text_at(0, 14, "title", title);
   for (int64_t tick = y.first; tick <= y.last; ++tick) {
     const double place = y.place(y.value(tick));
     svg += fmt::format(R"(<path d="M{} {:.1f}H{}" class="grid"/>)", kLeft, place, kRight);
-    svg += text_at(kLeft - 8, place + 4, "end", fmt::format("{:.6g}", y.value(tick)));
+    svg += text_at(kLeft - 8, place + 4, "end",
+                   is_logarithmic ? fmt::format("{:.2g}", std::pow(10, y.value(tick)))
+                                  : fmt::format("{:.6g}", y.value(tick)));
   }
+  return svg;
+}
+
+std::string level_axis(const Axis& x, const std::string& title) {
+  std::string svg = text_at((kLeft + kRight) / 2, kTall - 4, "middle", title);
+  for (int64_t tick = x.first; tick <= x.last; ++tick)
+    svg += text_at(x.place(x.value(tick)), kTallBottom + 20, "middle",
+                   fmt::format("{:.6g}", x.value(tick)));
   return svg;
 }
 
@@ -96,8 +109,6 @@ std::string_view series_colour(size_t series) {
 
 std::string scatter_plot(const std::vector<PlotPoint>& points, const std::string& x_title,
                          const std::string& y_title) {
-  constexpr double kHeight = 270;
-  constexpr double kBottom = kHeight - 42;
   double widest = 0;
   std::vector<double> ends;
   for (const PlotPoint& point : points) {
@@ -107,14 +118,34 @@ std::string scatter_plot(const std::vector<PlotPoint>& points, const std::string
   if (ends.empty()) return {};
   const auto [least, most] = std::ranges::minmax(ends);
   const Axis x(0, widest, kLeft, kRight, 6);
-  const Axis y(least, most, kBottom, kTop, 5);
-  std::string svg = start_plot(kHeight, y_title, y);
-  for (int64_t tick = x.first; tick <= x.last; ++tick)
-    svg += text_at(x.place(x.value(tick)), kBottom + 20, "middle",
-                   fmt::format("{:.6g}", x.value(tick)));
-  svg += text_at((kLeft + kRight) / 2, kHeight - 4, "middle", x_title);
+  const Axis y(least, most, kTallBottom, kTop, 5);
+  std::string svg = start_plot(kTall, y_title, y) + level_axis(x, x_title);
   for (const PlotPoint& point : points) svg += mark(point, x, y);
   return svg + "</svg>\n";
+}
+
+std::string curve_plot(const std::vector<std::array<double, 2>>& curve, const PlotPoint& marked,
+                       const std::string& x_title, const std::string& y_title) {
+  const auto height = [](double value) { return std::log10(std::max(value, 1e-9)); };
+  PlotPoint own = marked;
+  own.y = height(*marked.y);
+  std::vector<double> heights = {*own.y};
+  double widest = own.x;
+  for (const auto& [across, up] : curve) {
+    heights.push_back(height(up));
+    widest = std::max(widest, across);
+  }
+  const auto [least, most] = std::ranges::minmax(heights);
+  const Axis x(0, widest, kLeft, kRight, 6);
+  const Axis y(std::floor(least), std::floor(most) + 1, kTallBottom, kTop,
+               static_cast<int>(std::floor(most) + 1 - std::floor(least)));
+  std::string points;
+  for (const auto& [across, up] : curve)
+    points += fmt::format("{:.1f},{:.1f} ", x.place(across), y.place(height(up)));
+  return fmt::format(
+      R"({}{}<polyline points="{}" fill="none" stroke="{}" stroke-width="2"/>{}</svg>)",
+      start_plot(kTall, y_title, y, true), level_axis(x, x_title), points,
+      series_colour(own.series), mark(own, x, y));
 }
 
 std::string bar_plot(const std::vector<Bar>& bars, size_t series, const std::string& title) {

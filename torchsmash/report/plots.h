@@ -1,6 +1,7 @@
 // The pictures of the HTML page, as SVG.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,6 +22,10 @@ struct PlotPoint {
 /// Values must be finite.
 std::string scatter_plot(const std::vector<PlotPoint>& points, const std::string& x_title,
                          const std::string& y_title);
+
+/// A line through `curve` on a logarithmic upright axis, with `marked` on it. Both are (x, y).
+std::string curve_plot(const std::vector<std::array<double, 2>>& curve, const PlotPoint& marked,
+                       const std::string& x_title, const std::string& y_title);
 
 struct Bar {
   std::string label;

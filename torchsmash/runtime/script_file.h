@@ -23,6 +23,7 @@ ScriptFile read_torchscript(const std::filesystem::path& path);
 
 /// The size of the file that `save_torchscript` would write.
 int64_t torchscript_bytes(const torch::jit::Module& module,
-                          const torch::jit::ExtraFilesMap& extra_files);
+                          const torch::jit::ExtraFilesMap& extra_files,
+                          Flavor flavor = Flavor::kPortable);
 
 }  // namespace torchsmash

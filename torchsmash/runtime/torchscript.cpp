@@ -87,9 +87,10 @@ void save_torchscript(const jit::Module& module, const std::filesystem::path& pa
   out.commit();
 }
 
-int64_t torchscript_bytes(const jit::Module& module, const jit::ExtraFilesMap& extra_files) {
+int64_t torchscript_bytes(const jit::Module& module, const jit::ExtraFilesMap& extra_files,
+                          Flavor flavor) {
   int64_t total = 0;
-  write(module, Flavor::kPortable, extra_files,
+  write(module, flavor, extra_files,
         [&](std::span<const std::byte> bytes) { total += std::ssize(bytes); });
   return total;
 }

@@ -28,7 +28,7 @@ json parse_value(const Algorithm& algorithm, const Option& option, const json& v
   std::string hint;
   for (const Option& other : algorithm.options) {
     if (value.is_string() && other.default_value.is_string() && !other.is_path() &&
-        other.parse(value)) {
+        other.form.empty() && other.parse(value)) {
       hint = fmt::format("; did you mean {}={}?", other.name, value.get<std::string>());
     }
   }
@@ -40,13 +40,21 @@ json parse_value(const Algorithm& algorithm, const Option& option, const json& v
 
 const std::vector<Algorithm>& algorithm_table() {
   static const std::vector<Algorithm> table = {
-      compile_algorithm(),     activation_sparsity_algorithm(),
-      magnitude_algorithm(),   random_algorithm(),
-      wanda_algorithm(),       awq_algorithm(),
-      smoothquant_algorithm(), hadamard_algorithm(),
-      sparsegpt_algorithm(),   rtn_algorithm(),
-      hqq_algorithm(),         gptq_algorithm(),
-      half_algorithm(),        static_activations_algorithm(),
+      compile_algorithm(),
+      activation_sparsity_algorithm(),
+      magnitude_algorithm(),
+      random_algorithm(),
+      wanda_algorithm(),
+      awq_algorithm(),
+      smoothquant_algorithm(),
+      hadamard_algorithm(),
+      sparsegpt_algorithm(),
+      rtn_algorithm(),
+      hqq_algorithm(),
+      gptq_algorithm(),
+      half_algorithm(),
+      static_activations_algorithm(),
+      mixed_precision_algorithm(),
   };
   return table;
 }

@@ -109,7 +109,7 @@ std::vector<Assignment> assign(const SmashConfig& config, const std::vector<Laye
                                const std::vector<WeightRows>& weights, std::deque<Job>& jobs) {
   for (const SmashConfig::Step& step : config.steps()) {
     const Algorithm& algorithm = find_algorithm(step.algorithm);
-    if (algorithm.stage != Stage::kRewrite)
+    if (algorithm.stage != Stage::kRewrite && algorithm.stage != Stage::kPlan)
       jobs.push_back({&algorithm, step.options, complete_options(algorithm, step.options)});
   }
   std::vector<Assignment> assigned(layers.size());
@@ -119,6 +119,7 @@ std::vector<Assignment> assign(const SmashConfig& config, const std::vector<Laye
         assign_job(job, config, layers, weights, assigned);
     }
   }
+  if (config.plan()) follow_plan(config, layers, weights, assigned, jobs);
   for (size_t i = 0; i < layers.size(); ++i) {
     std::ranges::sort(assigned[i].jobs, {}, &Job::algorithm);  // By their places in the table.
     check_formats_agree(assigned[i], layers[i]);

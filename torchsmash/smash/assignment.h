@@ -42,4 +42,9 @@ struct Assignment {
 std::vector<Assignment> assign(const SmashConfig& config, const std::vector<Layer>& layers,
                                const std::vector<WeightRows>& weights, std::deque<Job>& jobs);
 
+/// Gives each weight in the config's plan jobs with its own options. A job may be left with none.
+void follow_plan(const SmashConfig& config, const std::vector<Layer>& layers,
+                 const std::vector<WeightRows>& weights, std::vector<Assignment>& assigned,
+                 std::deque<Job>& jobs);
+
 }  // namespace torchsmash

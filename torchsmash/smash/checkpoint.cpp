@@ -103,6 +103,7 @@ std::vector<bool> compress(FileWeights& source, const SmashConfig& config, Smash
   }
   compressor.compress_without_data();
   compressor.finish();
+  compressor.check_any_compressed();
   std::vector<bool> compressed(layers.size());
   for (size_t i = 0; i < layers.size(); ++i) compressed[i] = compressor.is_compressed(i);
   return compressed;

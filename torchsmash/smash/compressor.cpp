@@ -118,14 +118,15 @@ void Compressor::compress(size_t index, const LayerInputs* inputs) {
 
 void Compressor::compress_without_data() {
   for (Job& job : jobs_) {
-    if (job.algorithm->make_pruner != nullptr)
+    if (job.algorithm->make_pruner != nullptr && !job.weights.empty())
       job.pruner = job.algorithm->make_pruner(job.weights, job.options, progress_);
   }
   for (size_t i = 0; i < weights_.size(); ++i) done_.total += takes(i) ? weights_[i].elements() : 0;
   if (progress_ && !jobs_.empty()) progress_(done_);
   // Where a pruner runs, the sparsity should be its own, and not that of some table's unused rows.
-  const bool prunes = std::ranges::any_of(
-      jobs_, [](const Job& job) { return job.algorithm->stage == Stage::kPrune; });
+  const bool prunes = std::ranges::any_of(jobs_, [](const Job& job) {
+    return job.algorithm->stage == Stage::kPrune && !job.weights.empty();
+  });
   for (size_t i = 0; i < weights_.size(); ++i) {
     const WeightReport& weight = report_.weights[i];
     counts_zeros_.push_back(!prunes || assigned_[i].at(Stage::kPrune) != nullptr ||
@@ -141,8 +142,12 @@ void Compressor::finish() {
     if (!takes(i) && weight.algorithm.empty() && !assigned_[i].passed_over.empty())
       weight.skipped = assigned_[i].passed_over;
   }
-  if (!jobs_.empty() && std::ranges::count(is_compressed_, true) == 0) {
-    const WeightReport& first = report_[jobs_.front().weights.front()->name];
+}
+
+void Compressor::check_any_compressed() const {
+  const auto job = std::ranges::find_if(jobs_, [](const Job& one) { return !one.weights.empty(); });
+  if (job != jobs_.end() && std::ranges::count(is_compressed_, true) == 0) {
+    const WeightReport& first = report_[job->weights.front()->name];
     fail("nothing was compressed; '{}', for one, was skipped: {}", first.name, first.skipped);
   }
 }

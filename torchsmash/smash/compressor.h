@@ -38,8 +38,10 @@ class Compressor {
   /// If not, the pieces of the weight are void.
   bool is_compressed(size_t index) const { return is_compressed_[index]; }
 
-  /// Comes last. Throws if no weight was compressed.
+  /// Completes the report.
   void finish();
+
+  void check_any_compressed() const;
 
  private:
   std::string algorithms_of(size_t index, bool quantizes) const;

@@ -164,6 +164,18 @@ SmashConfig& SmashConfig::add_processor(std::shared_ptr<const Processor> process
   return *this;
 }
 
+SmashConfig& SmashConfig::set_plan(Plan plan) {
+  Plan::from_json(plan.to_json());  // It checks the choices.
+  if (!contains(MixedPrecision::kName)) add(MixedPrecision::kName);
+  plan_ = std::move(plan);
+  return *this;
+}
+
+SmashConfig& SmashConfig::set_distance(Distance distance) {
+  distance_ = std::move(distance);
+  return *this;
+}
+
 json SmashConfig::to_json() const {
   json algorithms = json::array();
   for (const Step& step : steps_) {

@@ -11,6 +11,7 @@
 #include "torchsmash/data/data_module.h"
 #include "torchsmash/data/processor.h"
 #include "torchsmash/data/tokenizer.h"
+#include "torchsmash/mixed_precision/plan.h"
 #include "torchsmash/model/target_modules.h"
 
 namespace torchsmash {
@@ -105,6 +106,16 @@ class SmashConfig {
   SmashConfig& add_tokenizer(std::shared_ptr<const Tokenizer> tokenizer);
   SmashConfig& add_processor(std::shared_ptr<const Processor> processor);
 
+  /// Replays a plan in place of a search, and adds `mixed_precision` if need be.
+  SmashConfig& set_plan(Plan plan);
+  const std::optional<Plan>& plan() const { return plan_; }
+
+  /// How far a changed model's output is from the original's, for `mixed_precision` in place of its
+  /// own measures. A candidate for which it gives NaN is dropped.
+  using Distance = std::function<double(const at::Tensor& original, const at::Tensor& changed)>;
+  SmashConfig& set_distance(Distance distance);
+  const Distance& distance() const { return distance_; }
+
   /// With the processor, if one was added, so it suits a `Task` too.
   DataModule data() const {
     return processor_ == nullptr ? data_ : data_.with_processor(processor_);
@@ -112,7 +123,8 @@ class SmashConfig {
   const std::shared_ptr<const Tokenizer>& tokenizer() const { return tokenizer_; }
   const std::shared_ptr<const Processor>& processor() const { return processor_; }
 
-  /// Algorithms and settings, without data, tokenizer and processor. `==` compares the same.
+  /// Algorithms and settings, without data, tokenizer, processor, plan and distance. `==` compares
+  /// the same.
   nlohmann::json to_json() const;
   bool operator==(const SmashConfig& other) const { return to_json() == other.to_json(); }
 
@@ -125,6 +137,8 @@ class SmashConfig {
   TargetModules target_modules_;
   bool strict_ = false;
   DataModule data_;
+  std::optional<Plan> plan_;
+  Distance distance_;
   std::shared_ptr<const Tokenizer> tokenizer_;
   std::shared_ptr<const Processor> processor_;
 };

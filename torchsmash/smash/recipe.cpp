@@ -1,10 +1,13 @@
 #include "torchsmash/smash/recipe.h"
 
+#include "torchsmash/fail.h"
+#include "torchsmash/mixed_precision/request.h"
 #include "torchsmash/smash/algorithm_table.h"
 
 namespace torchsmash {
 namespace {
 
+using nlohmann::json;
 using Step = SmashConfig::Step;
 
 template <typename Predicate>
@@ -26,6 +29,17 @@ SmashConfig with_default_algorithm(SmashConfig config) {
   const Step* quantizer = find_step(config, [](const Algorithm& algorithm, const auto&) {
     return algorithm.stage == Stage::kQuantize || algorithm.rounding != nullptr;
   });
+  if (config.contains(MixedPrecision::kName)) {
+    const json options = config.get(MixedPrecision::kName);
+    if (options.at("plan") != "")
+      config.set_plan(Plan::from_file(options.at("plan").get<std::string>()));
+    if (Request(options).has_budget() == config.plan().has_value())
+      fail("mixed_precision needs either a plan or a budget, such as max_size=80MB");
+    if (quantizer != nullptr) return config;
+    if (config.data().empty()) return config.add("rtn");
+    if (!config.contains("hadamard")) config.add("hadamard");
+    return config.add("gptq");
+  }
   if (config.steps().empty() || (served != nullptr && quantizer == nullptr))
     config.add("rtn", {{"bits", 8}});
   return config;

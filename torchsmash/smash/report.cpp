@@ -61,6 +61,21 @@ std::vector<std::string> row_of(const WeightReport& weight, int64_t count) {
           note_of(weight)};
 }
 
+nlohmann::json search_json(const SearchReport& search) {
+  const auto point = [](const SearchReport::Point& at) {
+    return nlohmann::json{{"file_bytes", at.file_bytes}, {"predicted_loss", at.loss}};
+  };
+  nlohmann::json result = {
+      {"distance", search.distance},
+      {"sensitivity", search.sensitivity},
+      {"chosen", point(search.chosen)},
+      {"utilization", search.utilization.to_json()},
+      {"quality", search.quality},
+      {"milliseconds", search.milliseconds ? nlohmann::json(*search.milliseconds) : nullptr}};
+  for (const SearchReport::Point& at : search.curve) result["curve"].push_back(point(at));
+  return result;
+}
+
 }  // namespace
 
 int64_t WeightReport::elements() const {
@@ -129,16 +144,19 @@ nlohmann::json SmashReport::to_json() const {
                     {"fused_calls", weight.fused_calls},
                     {"dense_fallbacks", weight.dense_fallbacks}});
   }
-  return {{"weights", list},
-          {"warnings", warnings},
-          {"tensors", weights.size()},
-          {"format", or_null(format())},
-          {"bits", bits()},
-          {"sparsity", sparsity()},
-          {"original_bytes", original_bytes()},
-          {"bytes", bytes()},
-          {"resident_bytes", resident_bytes()},
-          {"dense_fallbacks", dense_fallbacks()}};
+  nlohmann::json result = {{"weights", list},
+                           {"warnings", warnings},
+                           {"tensors", weights.size()},
+                           {"format", or_null(format())},
+                           {"bits", bits()},
+                           {"sparsity", sparsity()},
+                           {"original_bytes", original_bytes()},
+                           {"bytes", bytes()},
+                           {"resident_bytes", resident_bytes()},
+                           {"dense_fallbacks", dense_fallbacks()}};
+  if (plan) result["plan"] = plan->to_json();
+  if (search) result["search"] = search_json(*search);
+  return result;
 }
 
 std::ostream& operator<<(std::ostream& out, const SmashReport& report) {
@@ -163,6 +181,12 @@ std::ostream& operator<<(std::ostream& out, const SmashReport& report) {
   if (const int64_t fused = sum(report, &WeightReport::fused_calls);
       fused + report.dense_fallbacks() > 0) {
     out << fmt::format("Calls: {} fused, {} dense fallbacks\n", fused, report.dense_fallbacks());
+  }
+  if (const auto& search = report.search) {
+    out << fmt::format("Plan: predicted loss {:.3g} ({}, {})\n", search->chosen.loss,
+                       search->distance, search->sensitivity);
+    if (search->milliseconds) out << fmt::format("Latency: {:.3g} ms\n", *search->milliseconds);
+    if (!search->quality.is_null()) out << "Held out: " << search->quality.dump() << '\n';
   }
   for (const std::string& warning : report.warnings) out << "Warning: " << warning << '\n';
   return out;

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "torchsmash/mixed_precision/plan.h"
 #include "torchsmash/model/role.h"
 
 namespace torchsmash {
@@ -51,9 +52,27 @@ struct WeightReport {
   double sparsity() const;
 };
 
+/// What the search of `mixed_precision` found, besides its plan.
+struct SearchReport {
+  struct Point {
+    double file_bytes = 0;
+    double loss = 0;  ///< Predicted, as the sum of the layers' own.
+  };
+
+  std::string distance;     ///< What a loss is: "kl", "error" or "custom".
+  std::string sensitivity;  ///< "measured" or "estimated".
+  Point chosen;
+  std::vector<Point> curve;  ///< The best plans for a range of sizes.
+  Utilization utilization;
+  std::optional<double> milliseconds;  ///< Measured, under a latency budget.
+  nlohmann::json quality;              ///< Under `max_drop`: the metric before and after, held out.
+};
+
 struct SmashReport {
   std::vector<WeightReport> weights;
   std::vector<std::string> warnings;  ///< About the model as a whole.
+  std::optional<Plan> plan = {};      ///< From `mixed_precision`.
+  std::optional<SearchReport> search = {};
 
   /// By any of its names.
   const WeightReport& operator[](const std::string& name) const;

@@ -22,6 +22,13 @@ SmashedModel smash(const Model& model, const SmashConfig& config = {},
 SmashReport preview(const Model& model, const SmashConfig& config = {},
                     const ProgressCallback& progress = {});
 
+/// What the model needs as it is, for a sample of the data's first batch or of its example inputs.
+Utilization utilization(const Model& model, const DataModule& data = {});
+
+/// What it would need after `smash` with `config`, which may hold a plan. The model stays as it is.
+Utilization utilization(const Model& model, const SmashConfig& config,
+                        const ProgressCallback& progress = {});
+
 /// The same module as was passed to `smash`, with a record of what was done to it.
 class SmashedModel : public Model {
  public:

@@ -56,7 +56,8 @@ Tensor try_product(std::string_view op, const Tensor& x, const Tensor& w, int64_
   const bool fusable = w.size(1 - w_output_axis) == columns && x.size(-1) == columns &&
                        x.scalar_type() == w.scalar_type() && x.layout() == at::kStrided &&
                        is_row_bias(bias, rows.end - rows.begin, x);
-  const auto packed = claim(view->weight, {Kind::kProduct, op, x, output_axis, fusable});
+  const auto packed = claim(
+      view->weight, {Kind::kProduct, op, x, output_axis, fusable, nullptr, rows.end - rows.begin});
   return packed == nullptr ? Tensor() : fused_linear(packed, rows, x, bias);
 }
 

@@ -21,6 +21,7 @@ struct WeightUse {
   int64_t output_axis = 0;  ///< Of the weight: 0 or 1. Its inputs run along the other.
   bool fusable = false;     ///< Whether a kernel takes this use once the weight is packed.
   const ConvolutionGeometry* geometry = nullptr;  ///< Of a convolution whose arguments are valid.
+  int64_t outputs = 0;  ///< Of a product, which may use only some of the weight's.
 
   /// An observer may set this, to have a product, convolution or lookup run on it instead.
   mutable std::shared_ptr<const PackedWeight> stand_in = nullptr;

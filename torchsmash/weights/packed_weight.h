@@ -44,6 +44,8 @@ class PackedWeight {
   const std::vector<int64_t>& axes() const { return axes_; }
   int64_t rows() const { return panels_.layout.rows; }
   int64_t columns() const { return panels_.layout.columns; }
+  int bits() const { return bits_; }
+  bool rounds_inputs() const { return rounds_activations_; }
   int64_t resident_bytes() const { return resident_bytes_; }
   const InputTransform& transform() const { return transform_; }
   const at::Tensor& output_bias() const { return output_bias_; }

@@ -58,6 +58,17 @@ void set_source(const at::Tensor& weight, Source source) {
   }
 }
 
+TrialPacking::TrialPacking(const at::Tensor& weight, std::shared_ptr<const PackedWeight> packed)
+    : weight_(weight),
+      before_(
+          make_virtual(weight, weight.sizes(), weight.strides(), weight.scalar_type(), Source{})) {
+  become(before_, weight);
+  become(weight, make_virtual(weight, weight.sizes(), weight.strides(), weight.scalar_type(),
+                              Source{std::move(packed)}));
+}
+
+TrialPacking::~TrialPacking() { become(weight_, before_); }
+
 void set_values(const at::Tensor& weight, const at::Tensor& values) {
   become(weight, on_storage(weight, values, values.key_set().remove(kVirtualKey)));
 }

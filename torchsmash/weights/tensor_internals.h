@@ -53,6 +53,19 @@ inline const Source* source_of(const at::Tensor& tensor) {
 /// makes the tensor ordinary again. A packed weight can only be given another packed source.
 void set_source(const at::Tensor& weight, Source source);
 
+/// Packs a weight only while this lives. Its values, mask and gradient are kept meanwhile.
+class TrialPacking {
+ public:
+  TrialPacking(const at::Tensor& weight, std::shared_ptr<const PackedWeight> packed);
+  TrialPacking(const TrialPacking&) = delete;
+  TrialPacking& operator=(const TrialPacking&) = delete;
+  ~TrialPacking();
+
+ private:
+  at::Tensor weight_;
+  at::Tensor before_;
+};
+
 /// Makes `weight`, in place, an ordinary tensor with the storage of `values`.
 void set_values(const at::Tensor& weight, const at::Tensor& values);
 

@@ -1,0 +1,50 @@
+#include "torchsmash/smash/costs.h"
+
+#include "torchsmash/smash/plan.h"
+#include "torchsmash/weights/tensor_internals.h"
+
+namespace torchsmash {
+namespace {
+
+const PackedWeight* packed_of(const Staged& staged, size_t layer) {
+  if (staged.packed[layer] != nullptr) return staged.packed[layer].get();
+  const Source* source = source_of(staged.layers[layer].tensor());
+  return source == nullptr ? nullptr : source->packed.get();
+}
+
+int own_bits(const Layer& layer) { return 8 * static_cast<int>(layer.tensor().element_size()); }
+
+}  // namespace
+
+int usual_input_bits(const Staged& staged, size_t layer) {
+  const PackedWeight* packed = packed_of(staged, layer);
+  const bool rounds = packed != nullptr && packed->rounds_inputs() &&
+                      staged.report.weights[layer].kernel != kDenseKernel;
+  return rounds ? 8 : own_bits(staged.layers[layer]);
+}
+
+Cost cost_of(const Staged& staged, size_t layer, const CallTrace& trace) {
+  const WeightReport& weight = staged.report.weights[layer];
+  const PackedWeight* packed = packed_of(staged, layer);
+  const int fixed_bits = packed == nullptr ? 0 : packed->transform().range.bits;
+  const int weight_bits = packed == nullptr ? own_bits(staged.layers[layer]) : packed->bits();
+  return {.bytes = static_cast<double>(weight.bytes),
+          .bops = trace.macs[layer] * (1 - weight.sparsity()) * weight_bits *
+                  (fixed_bits != 0 ? fixed_bits : usual_input_bits(staged, layer)),
+          .input_bits = fixed_bits};
+}
+
+Problem problem_of(const Staged& staged, const CallTrace& trace) {
+  constexpr double kFloatBits = 32;
+  Problem problem{.activations = trace.activations};
+  double other_macs = trace.all_macs;
+  for (size_t i = 0; i < staged.layers.size(); ++i) {
+    problem.names.push_back(staged.layers[i].name());
+    problem.layers.push_back({cost_of(staged, i, trace)});
+    other_macs -= trace.macs[i];
+  }
+  problem.rest.bops = std::max(0.0, other_macs) * kFloatBits * kFloatBits;
+  return problem;
+}
+
+}  // namespace torchsmash

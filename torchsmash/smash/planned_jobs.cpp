@@ -1,0 +1,113 @@
+#include <map>
+
+#include "torchsmash/fail.h"
+#include "torchsmash/io/text.h"
+#include "torchsmash/mixed_precision/choice_json.h"
+#include "torchsmash/smash/algorithm_table.h"
+#include "torchsmash/smash/assignment.h"
+
+namespace torchsmash {
+namespace {
+
+using nlohmann::json;
+
+size_t find_layer(const std::vector<Layer>& layers, const std::string& name) {
+  std::vector<std::string> names;
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (std::ranges::count(layers[i].names, name) > 0 || layers[i].name() == name + ".weight")
+      return i;
+    names.push_back(layers[i].name());
+  }
+  const std::string similar = names.empty() ? "" : nearest(name, names);
+  fail("the plan names {:?}, which the model lacks{}", name,
+       similar.empty() ? "" : fmt::format("; did you mean {:?}?", similar));
+}
+
+/// Weights with equal options share a job.
+class Variants {
+ public:
+  explicit Variants(std::deque<Job>& jobs) : jobs_(jobs) {}
+
+  /// `base`, or else the algorithm `usual`, with `changes`, in which null takes an option away.
+  Job* of(const Job* base, const char* usual, const json& changes) {
+    const Algorithm& algorithm = base == nullptr ? find_algorithm(usual) : *base->algorithm;
+    json given = base == nullptr ? json::object() : base->given;
+    given.merge_patch(changes);
+    Job*& job = known_[{&algorithm, given.dump()}];
+    if (job != nullptr) return job;
+    given = parse_options(algorithm, given);
+    jobs_.push_back({.algorithm = &algorithm,
+                     .given = given,
+                     .options = complete_options(algorithm, given),
+                     .collected = base == nullptr ? std::vector<at::Tensor>() : base->collected});
+    return job = &jobs_.back();
+  }
+
+ private:
+  std::deque<Job>& jobs_;
+  std::map<std::pair<const Algorithm*, std::string>, Job*> known_;
+};
+
+json rounding_changes(const json& choice) {
+  json changes = {{"bits", choice["bits"]},
+                  {"head_bits", choice["bits"]},
+                  {"group_size", choice["group_size"]},
+                  {"format", nullptr},
+                  {"codebook", choice.value("codebook", json())}};
+  if (choice.contains("codebook")) changes.update({{"symmetric", nullptr}, {"offset", nullptr}});
+  return changes;
+}
+
+std::vector<Job*> jobs_for(const LayerChoice& choice, const Assignment& usual, Variants& variants) {
+  const json keys = choice_json(choice);
+  const Job* quantizer = usual.quantizer();
+  std::vector<Job*> jobs = {usual.at(Stage::kThreshold)};
+  if (is_pruned(choice)) {
+    jobs.push_back(variants.of(usual.at(Stage::kPrune), Magnitude::kName,
+                               {{"sparsity", keys.value("sparsity", json())},
+                                {"pattern", keys.value("pattern", json())},
+                                {"scope", nullptr}}));
+  }
+  if (choice.bits == 16) {
+    jobs.push_back(variants.of(quantizer->algorithm->rounding == nullptr ? quantizer : nullptr,
+                               Half::kName, json::object()));
+  } else {
+    if (quantizer != usual.at(Stage::kScale)) jobs.push_back(usual.at(Stage::kScale));
+    jobs.insert(jobs.end(), {usual.at(Stage::kRotate),
+                             variants.of(quantizer, nullptr, rounding_changes(keys))});
+  }
+  if (choice.activation_bits != 0)
+    jobs.push_back(variants.of(usual.at(Stage::kRange), StaticActivations::kName,
+                               {{"bits", choice.activation_bits}}));
+  std::erase(jobs, nullptr);
+  return jobs;
+}
+
+}  // namespace
+
+void follow_plan(const SmashConfig& config, const std::vector<Layer>& layers,
+                 const std::vector<WeightRows>& weights, std::vector<Assignment>& assigned,
+                 std::deque<Job>& jobs) {
+  Variants variants(jobs);
+  std::vector<bool> is_planned(layers.size());
+  for (const auto& [name, choice] : config.plan()->layers) {
+    const size_t i = find_layer(layers, name);
+    if (is_planned[i]) fail("the plan names '{}' twice, also as {:?}", layers[i].name(), name);
+    is_planned[i] = true;
+    if (assigned[i].quantizer() == nullptr)
+      fail("the plan names {:?}, which no quantizer takes", name);
+    if (choice.activation_bits != 0 && layers[i].usage.is_table())
+      fail("the plan gives activation bits to the table {:?}", name);
+    assigned[i].jobs = jobs_for(choice, assigned[i], variants);
+    for (const Job* job : assigned[i].jobs) {
+      if (job->needs() != Needs::kNothing && config.data().empty())
+        fail("the plan for {:?} needs calibration data", name);
+    }
+  }
+  for (Job& job : jobs) job.weights.clear();
+  for (size_t i = 0; i < layers.size(); ++i) {
+    for (Job* job : assigned[i].jobs) job->weights.push_back(&weights[i]);
+  }
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,317 @@
+#include "torchsmash/smash/search.h"
+
+#include <set>
+
+#include "torchsmash/evaluation/agent.h"
+#include "torchsmash/fail.h"
+#include "torchsmash/mixed_precision/solver.h"
+#include "torchsmash/model/widened.h"
+#include "torchsmash/smash/costs.h"
+#include "torchsmash/smash/survey.h"
+
+namespace torchsmash {
+namespace {
+
+/// A plan that has been carried out.
+struct Build {
+  Choice choice;
+  Staged staged;
+  double file_bytes = 0;
+  double weights = 0;
+  double milliseconds = 0;  ///< Only under a latency budget.
+};
+
+/// Tells whether weights keep a metric within its allowed loss.
+class Gatekeeper {
+ public:
+  Gatekeeper(const Model& model, const QualityGate& gate, const DataModule& data)
+      : model_(model), inputs_(data.batch(0).inputs), agent_(Task(gate.metric, data)) {
+    const Widened widened(model_, inputs_);
+    Evaluation first = agent_.evaluate(model_);
+    if (first.metrics.empty())
+      first = agent_.evaluate(model_);  // A pairwise metric, against itself.
+    if (first.metrics.size() != 1) fail("max_drop takes one metric, not {:?}", gate.metric);
+    original_ = first.metrics[0];
+    if (std::isinf(original_.value))
+      fail("the original's {} is infinite, so max_drop cannot use it", original_.name);
+    if (gate.is_relative && original_.value == 0)
+      fail("the original's {0} is 0, so give max_drop as a plain amount, as in {0}=0.05",
+           original_.name);
+    allowed_ = gate.is_relative ? gate.drop * std::abs(original_.value) : gate.drop;
+  }
+
+  /// Null if the model no longer runs, or gives NaN.
+  nlohmann::json score(const Staged& staged) {
+    const Widened widened(model_, inputs_);
+    const Rehearsal rehearsal(staged);
+    try {
+      const MetricResult result = agent_.evaluate(model_).metrics.at(0);
+      const double drop = (original_.higher_is_better ? 1 : -1) * (original_.value - result.value);
+      return {{"metric", result.name},
+              {"original", original_.value},
+              {"value", result.value},
+              {"drop", drop},
+              {"allowed", allowed_},
+              {"stderr", result.standard_error ? nlohmann::json(*result.standard_error) : nullptr}};
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::kBadInput) throw;
+      return nullptr;
+    }
+  }
+
+  bool passes(const nlohmann::json& quality) const {
+    return !quality.is_null() && quality["drop"].get<double>() <= allowed_ + 1e-12;
+  }
+
+ private:
+  const Model& model_;
+  std::vector<at::Tensor> inputs_;
+  EvaluationAgent agent_;
+  MetricResult original_;
+  double allowed_ = 0;
+};
+
+class Search {
+ public:
+  Search(const SearchInputs& inputs, Request request, const DataModule& data)
+      : inputs_(inputs),
+        request_(std::move(request)),
+        data_(data),
+        survey_(inputs, request_, data),
+        problem_(survey_.problem()) {}
+
+  Staged run(Gatekeeper* gatekeeper) {
+    survey_.price_smallest();
+    check_reachable(/*knows_times=*/false);
+    const std::vector<std::string> warnings = survey_.complete(report_);
+    check_reachable(/*knows_times=*/true);
+    if (std::isfinite(request_.file_bytes) && !survey_.is_sketch_exact())
+      learn_overhead_from_sketches();
+    Build best =
+        gatekeeper == nullptr ? upgraded(fit(INFINITY)) : smallest_that_passes(*gatekeeper);
+    report_.chosen = {best.file_bytes, problem_.sum(best.choice, &Cost::loss)};
+    report_.utilization = problem_.utilization(best.choice);
+    report_.utilization.total +=
+        best.weights - std::exchange(report_.utilization.weights, best.weights);
+    if (std::isfinite(request_.limits.milliseconds)) report_.milliseconds = best.milliseconds;
+    sweep(best.file_bytes - problem_.sum(best.choice, &Cost::bytes));
+    SmashReport& result = best.staged.report;
+    result.warnings.insert(result.warnings.end(), warnings.begin(), warnings.end());
+    result.plan = survey_.plan_of(best.choice);
+    result.search = report_;
+    return std::move(best.staged);
+  }
+
+ private:
+  double least_bytes() const { return problem_.sum(problem_.least(&Cost::bytes), &Cost::bytes); }
+
+  [[noreturn]] void refuse_size(double least, bool is_exact) const {
+    const double tensors = least_bytes();
+    fail_budget(
+        "max_size of {:.0f} bytes cannot be met: the least is {}{:.0f} bytes, of which {:.0f} are "
+        "not tensors; the largest are {}",
+        request_.file_bytes, is_exact ? "" : "about ", least, least - tensors,
+        problem_.largest_shares(problem_.least(&Cost::bytes), &Cost::bytes));
+  }
+
+  void check_reachable(bool knows_times) {
+    Limits limits = request_.limits;
+    if (!knows_times) limits.milliseconds = INFINITY;
+    problem_.check_reachable(limits);
+    if (std::isinf(request_.file_bytes)) return;
+    const auto least = static_cast<double>(
+        inputs_.file_bytes(survey_.sketch(survey_.plan_of(problem_.least(&Cost::bytes)))));
+    overhead_.file = least - least_bytes();
+    // Calibration leaves other notes in the file than a sketch does.
+    const double doubt =
+        survey_.is_sketch_exact() ? 0 : 32 * static_cast<double>(problem_.layers.size());
+    if (least - doubt > request_.file_bytes) refuse_size(least, doubt == 0);
+  }
+
+  /// The budgets, less what the last build had on top of the problem's own sums.
+  Limits limits(double most_weights) const {
+    Limits result = request_.limits;
+    result.weights = std::min(
+        {most_weights, result.weights - overhead_.weights, request_.file_bytes - overhead_.file});
+    result.total -= overhead_.weights;
+    result.milliseconds /= overhead_.slowness;
+    return result;
+  }
+
+  /// A build can take minutes, so the header's size is first found with sketches.
+  void learn_overhead_from_sketches() {
+    if (const std::optional<Choice> choice = solve(problem_, limits(INFINITY))) {
+      const Staged sketched = survey_.sketch(survey_.plan_of(*choice));
+      const double margin = 64 + 2 * static_cast<double>(problem_.layers.size());
+      overhead_.file =
+          static_cast<double>(inputs_.file_bytes(sketched) - sketched.report.bytes()) + margin;
+    }
+  }
+
+  Build build(const Choice& choice) const {
+    const SmashConfig config = SmashConfig(inputs_.config).set_plan(survey_.plan_of(choice));
+    Build result{choice, stage(inputs_.model, inputs_.blank, config, data_, Purpose::kResult,
+                               inputs_.progress)};
+    result.file_bytes = static_cast<double>(inputs_.file_bytes(result.staged));
+    result.weights = static_cast<double>(result.staged.report.bytes());
+    if (std::isfinite(request_.limits.milliseconds))
+      result.milliseconds = survey_.milliseconds(result.staged);
+    return result;
+  }
+
+  bool fits(const Build& built) const {
+    const Limits& most = request_.limits;
+    return built.file_bytes <= request_.file_bytes && built.weights <= most.weights &&
+           built.milliseconds <= most.milliseconds &&
+           built.weights + problem_.utilization(built.choice).peak_activations <= most.total;
+  }
+
+  void learn_overhead(const Build& built) {
+    const double predicted = problem_.sum(built.choice, &Cost::bytes);
+    overhead_.file = built.file_bytes - predicted;
+    overhead_.weights = built.weights - predicted;
+    if (built.milliseconds > request_.limits.milliseconds)
+      overhead_.slowness =
+          1.02 * built.milliseconds / problem_.sum(built.choice, &Cost::milliseconds);
+  }
+
+  /// Solves and builds until the real thing is within the budgets.
+  Build fit(double most_weights) {
+    constexpr int kMostTries = 12;
+    for (int tries = 0; tries < kMostTries; ++tries) {
+      std::optional<Choice> choice = solve(problem_, limits(most_weights));
+      const bool is_last_resort = !choice;
+      if (is_last_resort) choice = smallest_choice();
+      Build built = build(*choice);
+      learn_overhead(built);
+      if (fits(built)) return built;
+      if (built.file_bytes > request_.file_bytes && is_last_resort)
+        refuse_size(built.file_bytes, true);
+      if (is_last_resort) break;
+      overhead_.file += 16 * tries * tries;
+    }
+    fail_budget(
+        "each budget can be met alone, but no plan that was built meets them all{}",
+        overhead_.slowness > 1
+            ? fmt::format("; the model runs {:.2f} times as long as its kernels' times suggest",
+                          overhead_.slowness)
+            : "");
+  }
+
+  /// Within the budgets that are not on bytes of weights.
+  Choice smallest_choice() const {
+    Problem by_size = problem_;
+    for (std::vector<Cost>& options : by_size.layers) {
+      const double least = std::ranges::min(options, {}, &Cost::bytes).bytes;
+      for (Cost& cost : options) cost.loss = cost.bytes - least + cost.loss / (1 + cost.loss) / 2;
+    }
+    Limits others = request_.limits;
+    others.weights = INFINITY;
+    const std::optional<Choice> choice = solve(by_size, others);
+    if (!choice) fail_budget("each budget can be met alone, but no plan meets them all");
+    return *choice;
+  }
+
+  /// Uses the room that the real file has left, as long as changing one layer would help and fit.
+  Build upgraded(Build best) {
+    constexpr int kMostTries = 24;
+    std::set<Choice> tried = {best.choice};
+    for (int tries = 0; tries < kMostTries && std::isinf(request_.limits.milliseconds); ++tries) {
+      learn_overhead(best);
+      const std::vector<Choice> singles = upgrades(problem_, limits(INFINITY), best.choice);
+      if (singles.empty()) break;
+      std::vector<Choice> choices = singles;
+      if (tries < 3)
+        choices.insert(choices.begin(), solve(problem_, limits(INFINITY)).value_or(best.choice));
+      const auto next = std::ranges::find_if(
+          choices, [&](const Choice& choice) { return tried.insert(choice).second; });
+      if (next == choices.end()) break;
+      Build built = build(*next);
+      if (fits(built) && problem_.sum(*next, &Cost::loss) < problem_.sum(best.choice, &Cost::loss))
+        best = std::move(built);
+    }
+    return best;
+  }
+
+  /// Bisects the size. Only a build that has passed is ever returned.
+  Build smallest_that_passes(Gatekeeper& gatekeeper) {
+    constexpr double kPrecision = 1.02;
+    std::optional<Build> best;
+    const auto attempt = [&](double most_weights) {
+      Build built = fit(most_weights);
+      const nlohmann::json quality = gatekeeper.score(built.staged);
+      const bool passes = gatekeeper.passes(quality);
+      if (passes || !best) report_.quality = quality;
+      if (passes && (!best || built.weights < best->weights)) best = std::move(built);
+      return passes;
+    };
+    const double least = least_bytes();
+    double low = least;
+    double high =
+        std::min(limits(INFINITY).weights, problem_.sum(problem_.least(&Cost::loss), &Cost::bytes));
+    while (high > kPrecision * low) {
+      const double middle = std::sqrt(low * high);
+      if (attempt(middle)) {
+        high = std::min(middle, problem_.sum(best->choice, &Cost::bytes));
+      } else {
+        low = middle;
+      }
+    }
+    if (low == least) attempt(least);
+    if (!best && !attempt(INFINITY))
+      fail_budget("max_drop cannot be met: even the best plan within the budgets gives {}",
+                  report_.quality.is_null() ? "NaN" : report_.quality.dump());
+    return *std::move(best);
+  }
+
+  /// From the smallest plan up to about 8 bits, or to the chosen one.
+  void sweep(double overhead) {
+    constexpr int kPoints = 12;
+    const double low = least_bytes();
+    const double high = std::min(std::max(4 * low, report_.chosen.file_bytes),
+                                 problem_.sum(problem_.least(&Cost::loss), &Cost::bytes));
+    for (int i = 0; i < kPoints; ++i) {
+      Limits only_size;
+      only_size.weights = low * std::pow(std::max(1.0, high / low), i / (kPoints - 1.0));
+      const std::optional<Choice> choice = solve(problem_, only_size);
+      if (!choice) continue;
+      const SearchReport::Point point{problem_.sum(*choice, &Cost::bytes) + overhead,
+                                      problem_.sum(*choice, &Cost::loss)};
+      if (report_.curve.empty() || point.loss < report_.curve.back().loss)
+        report_.curve.push_back(point);
+    }
+  }
+
+  struct Overhead {
+    double file = 0;
+    double weights = 0;
+    double slowness = 1;
+  };
+
+  const SearchInputs& inputs_;
+  Request request_;
+  DataModule data_;
+  Survey survey_;
+  const Problem& problem_;
+  Overhead overhead_;
+  SearchReport report_;
+};
+
+}  // namespace
+
+Staged search_plan(const SearchInputs& inputs) {
+  const Request request(inputs.config.get(MixedPrecision::kName));
+  const DataModule all = inputs.config.data();
+  DataModule data = all.for_calibration();
+  if (!request.gate) return Search(inputs, request, data).run(nullptr);
+  DataModule held_out = all.test();
+  if (all.train().empty() && all.validation().empty()) {
+    if (all.size() < 2)
+      fail("max_drop is checked on data that is held out, so it needs two or more batches");
+    std::tie(held_out, data) = hold_out(all);
+  }
+  Gatekeeper gatekeeper(inputs.model, *request.gate, held_out);
+  return Search(inputs, request, data).run(&gatekeeper);
+}
+
+}  // namespace torchsmash

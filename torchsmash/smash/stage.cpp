@@ -1,0 +1,111 @@
+#include "torchsmash/smash/stage.h"
+
+#include <algorithm>
+
+#include "torchsmash/calibration/calibrate.h"
+#include "torchsmash/io/text.h"
+#include "torchsmash/smash/compressor.h"
+#include "torchsmash/smash/recipe.h"
+#include "torchsmash/weights/matrix.h"
+#include "torchsmash/weights/virtual_weight.h"
+
+namespace torchsmash {
+namespace {
+
+/// Whether a tensor that packing will not reach has the same storage.
+bool shares_storage(const Layer& layer) {
+  if (!layer.tensor().has_storage()) return false;
+  const c10::Storage& storage = layer.tensor().storage();
+  const auto is_on_it = [&](const at::Tensor& holder) {
+    return holder.has_storage() && holder.storage().is_alias_of(storage);
+  };
+  return std::cmp_greater(storage.use_count(), std::ranges::count_if(layer.holders, is_on_it));
+}
+
+WeightRows rows_of(const Layer& layer) {
+  const at::Tensor& tensor = layer.tensor();
+  const Source* source = source_of(tensor);
+  WeightRows rows{.name = layer.name(),
+                  .shape = tensor.sizes().vec(),
+                  .axes = layer.axes(),
+                  .rows_at_once = tensor.size(layer.axes()[0]),
+                  .is_pruned = source != nullptr && (source->mask.defined() || is_packed(tensor))};
+  // Calibration may widen the tensor for a while.
+  rows.read = [tensor, axes = rows.axes, type = tensor.scalar_type()](int64_t begin, int64_t end) {
+    return to_matrix(dense(tensor).detach().to(type), axes).slice(0, begin, end);
+  };
+  return rows;
+}
+
+void compress_with_data(const Model& model, const DataModule& data, Compressor& compressor,
+                        Staged& staged, Purpose purpose) {
+  const auto result_of = [&](size_t i) {
+    return purpose == Purpose::kResult && compressor.is_compressed(i) ? staged.packed[i] : nullptr;
+  };
+  Calibration calibration{.compress = [&](size_t i, const LayerInputs& inputs) {
+    compressor.compress(i, &inputs);
+    return result_of(i);
+  }};
+  for (size_t i = 0; i < staged.layers.size(); ++i) {
+    calibration.is_wanted.push_back(compressor.needs(i) != Needs::kNothing);
+    calibration.stand_ins.push_back(result_of(i));
+    calibration.with_reference =
+        calibration.with_reference || compressor.needs(i) == Needs::kReference;
+  }
+  if (std::ranges::count(calibration.is_wanted, true) == 0) return;
+  std::ranges::move(calibrate(model, staged.layers, data, std::move(calibration)),
+                    std::back_inserter(staged.report.warnings));
+}
+
+}  // namespace
+
+std::vector<WeightRows> weights_of(const Staged& staged) {
+  std::vector<WeightRows> weights(staged.layers.size());
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const Layer& layer = staged.layers[i];
+    if (staged.is_open(i)) {
+      weights[i] = rows_of(layer);
+    } else if (is_packed(layer.tensor())) {
+      weights[i].has_thresholds = source_of(layer.tensor())->packed->has_only_thresholds();
+    }
+  }
+  return weights;
+}
+
+Staged stage(const Model& model, Staged staged, const SmashConfig& config, const DataModule& data,
+             Purpose purpose, const ProgressCallback& progress) {
+  const at::NoGradGuard no_grad;
+  const std::vector<Layer>& layers = staged.layers;
+  const std::vector<WeightRows> weights = weights_of(staged);
+  const auto pack_whole = [&](size_t i, int64_t, const CompressedWeight& whole) {
+    staged.packed[i] = std::make_shared<const PackedWeight>(whole);
+  };
+  Compressor compressor(config, layers, weights, staged.report, pack_whole, progress);
+  for (size_t i = 0; i < layers.size(); ++i) check_layer(layers[i], compressor.takes(i));
+  compressor.compress_without_data();
+  compress_with_data(model, data, compressor, staged, purpose);
+  compressor.finish();
+  if (purpose == Purpose::kResult) compressor.check_any_compressed();
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (!compressor.is_compressed(i)) {
+      staged.packed[i] = nullptr;
+    } else if (rewriting_step(config) == nullptr && shares_storage(layers[i])) {
+      // After a rewrite, what shares it is the module that is about to be replaced.
+      append(staged.report.weights[i].remark,
+             "a view or an autograd graph still holds its float values");
+    }
+  }
+  return staged;
+}
+
+Rehearsal::Rehearsal(const Staged& staged) {
+  for (size_t i = 0; i < staged.layers.size(); ++i) add(staged, i);
+}
+
+void Rehearsal::add(const Staged& staged, size_t layer) {
+  if (staged.packed[layer] == nullptr) return;
+  for (const at::Tensor& holder : staged.layers[layer].holders)
+    trials_.emplace_back(holder, staged.packed[layer]);
+}
+
+}  // namespace torchsmash

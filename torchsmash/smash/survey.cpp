@@ -1,0 +1,286 @@
+#include "torchsmash/smash/survey.h"
+
+#include <ATen/ATen.h>
+
+#include "torchsmash/fail.h"
+#include "torchsmash/mixed_precision/choice_json.h"
+#include "torchsmash/mixed_precision/judge.h"
+#include "torchsmash/model/autoregressive.h"
+#include "torchsmash/model/inference.h"
+#include "torchsmash/model/widened.h"
+#include "torchsmash/smash/costs.h"
+
+namespace torchsmash {
+namespace {
+
+// Effort is counted and not timed, so that a search gives the same plan on every run.
+constexpr double kMacsToMeasureAll = 2e11;
+constexpr double kMostMacs = 7e12;  // About three minutes on two cores.
+constexpr int64_t kMostSamples = 64;
+
+LayerChoice without_activations(LayerChoice choice) {
+  choice.activation_bits = 0;
+  return choice;
+}
+
+bool is_pruned_alike(const LayerChoice& a, const LayerChoice& b) {
+  return a.sparsity == b.sparsity && a.pattern == b.pattern;
+}
+
+CallTrace trace_of(const SearchInputs& inputs, const DataModule& data) {
+  const std::vector<at::Tensor> first = data.batch(0).inputs;
+  const Widened widened(inputs.model, first);
+  return trace_call(inputs.model, inputs.blank.layers, first);
+}
+
+int64_t samples_in(const Batch& batch) {
+  return batch.inputs[0].dim() == 0 ? 1 : batch.inputs[0].size(0);
+}
+
+/// As much of the data as `samples` allows, which may be less than one: the start of a sequence.
+std::vector<Batch> some_of(const DataModule& data, double samples, const Model& model) {
+  Batch first = data.batch(0);
+  const double batches =
+      std::min<double>(samples, kMostSamples) / static_cast<double>(samples_in(first));
+  if (batches < 1 && !model.is_script() &&
+      dynamic_cast<Autoregressive*>(&model.module()) != nullptr && first.inputs.size() == 1) {
+    const auto length =
+        static_cast<int64_t>(batches * static_cast<double>(first.inputs[0].size(-1)));
+    return {{{first.inputs[0].slice(-1, 0, std::max<int64_t>(64, length))}}};
+  }
+  const DataModule chosen = data.spread(std::max<int64_t>(1, static_cast<int64_t>(batches)));
+  std::vector<Batch> result(chosen.size());
+  for (int64_t i = 0; i < chosen.size(); ++i) result[i] = chosen.batch(i);
+  return result;
+}
+
+bool gives_logits(const SearchInputs& inputs, const CallTrace& trace, const Batch& batch) {
+  const Widened widened(inputs.model, batch.inputs);
+  const at::Tensor output =
+      select_output(inputs.model, InferenceScope(inputs.model).run(batch.inputs));
+  if (!output.is_floating_point() || output.dim() < 2 || output.size(-1) < 2) return false;
+  if (batch.labels.defined())
+    return !batch.labels.is_floating_point() && batch.labels.dim() == output.dim() - 1;
+  const auto is_head = [](const Layer& layer) { return layer.usage.head != Head::kNo; };
+  return trace.ends_in_layer &&
+         (output.dim() == 2 || std::ranges::any_of(inputs.blank.layers, is_head));
+}
+
+}  // namespace
+
+std::pair<DataModule, DataModule> hold_out(const DataModule& data) {
+  if (data.size() < 2) return {data, data};
+  const int64_t period = std::min<int64_t>(4, data.size());
+  const int64_t held = data.size() / period;
+  const auto read_held = [=](int64_t i) { return data.batch(period * i + period - 1); };
+  const auto read_rest = [=](int64_t i) { return data.batch(i + i / (period - 1)); };
+  return {DataModule::from_callback(held, read_held),
+          DataModule::from_callback(data.size() - held, read_rest)};
+}
+
+Survey::Survey(const SearchInputs& inputs, const Request& request, DataModule data)
+    : inputs_(inputs),
+      times_layers_(std::isfinite(request.limits.milliseconds)),
+      data_(std::move(data)),
+      candidates_(inputs.blank, inputs.config, request),
+      sketching_(without_calibration(inputs.config)),
+      trace_(trace_of(inputs, data_)),
+      known_(inputs.blank.layers.size()) {}
+
+bool Survey::is_sketch_exact() const {
+  return sketching_.steps() == inputs_.config.steps() &&
+         candidates_.activation_bits() == std::vector{0};
+}
+
+Staged Survey::sketch(const Plan& plan) const {
+  Plan plain = plan;
+  for (auto& [name, choice] : plain.layers) choice.activation_bits = 0;
+  return stage(inputs_.model, inputs_.blank, SmashConfig(sketching_).set_plan(plain), {},
+               Purpose::kTrial, {});
+}
+
+Plan Survey::plan_of(const Choice& choice) const {
+  Plan plan;
+  for (size_t i = 0; i < known_.size(); ++i) {
+    if (!known_[i].empty()) plan.layers[problem_.names[i]] = known_[i][choice[i]].choice;
+  }
+  return plan;
+}
+
+double Survey::milliseconds(const Staged& staged) const {
+  const DataModule first({data_.batch(0)});
+  const Widened widened(inputs_.model, first.batch(0).inputs);
+  const Rehearsal rehearsal(staged);
+  const InferenceScope scope(inputs_.model);
+  return median_milliseconds([&] { scope.run(first.batch(0).inputs); }, 1000);
+}
+
+void Survey::add_option(size_t layer, const Known& known, const Cost& cost) {
+  if (std::ranges::count(known_[layer], known.choice, &Known::choice) > 0) return;
+  if (known_[layer].empty()) problem_.layers[layer].clear();
+  known_[layer].push_back(known);
+  problem_.layers[layer].push_back(cost);
+}
+
+void Survey::price(const LayerChoice& format) {
+  const auto count = std::ssize(candidates_.formats());
+  if (inputs_.progress)
+    inputs_.progress({"Sizing candidates", static_cast<int64_t>(priced_), count});
+  const Plan plan = candidates_.uniform(format);
+  const Staged staged = sketch(plan);
+  if (problem_.layers.empty()) problem_ = problem_of(staged, trace_);
+  std::optional<Widened> widened;
+  if (times_layers_) widened.emplace(inputs_.model, data_.batch(0).inputs);
+  double layers_milliseconds = 0;
+  for (size_t i = 0; i < known_.size(); ++i) {
+    const Layer& layer = staged.layers[i];
+    if (!plan.layers.contains(layer.name())) continue;
+    Cost cost = cost_of(staged, i, trace_);
+    if (times_layers_)
+      cost.milliseconds = times_.milliseconds(layer, trace_.uses[i], staged.packed[i],
+                                              staged.report.weights[i].format);
+    layers_milliseconds += cost.milliseconds;
+    for (const int bits : candidates_.activation_bits()) {
+      LayerChoice choice = format;
+      choice.activation_bits = bits;
+      choice = candidates_.nearest_allowed(i, choice);
+      Cost own = cost;
+      own.input_bits = choice.activation_bits;
+      if (own.input_bits != 0) {
+        own.bops *= static_cast<double>(own.input_bits) / usual_input_bits(staged, i);
+        own.bytes +=
+            static_cast<double>(4 * layer.tensor().size(layer.axes()[0]));  // The corrected bias.
+      }
+      const double error =
+          staged.packed[i] == nullptr ? 0 : staged.report.weights[i].error.value_or(0);
+      add_option(i, {choice, error * error}, own);
+    }
+  }
+  if (times_layers_ && priced_ == 0)
+    problem_.rest.milliseconds = std::max(0.0, milliseconds(staged) - layers_milliseconds);
+  if (inputs_.progress && static_cast<int64_t>(priced_) + 1 == count)
+    inputs_.progress({"Sizing candidates", count, count});
+  ++priced_;
+}
+
+void Survey::price_smallest() {
+  const std::vector<LayerChoice>& formats = candidates_.formats();
+  while (priced_ < formats.size() && formats[priced_].bits == formats[0].bits)
+    price(formats[priced_]);
+}
+
+// For an estimate, each sparsity has the format that is nearest to 4 bits in groups of 128.
+std::vector<LayerChoice> Survey::anchors(bool all) const {
+  const auto remoteness = [](const LayerChoice& c) {
+    return std::tuple(std::abs(c.bits - 4), c.codebook != Rtn::Codebook::kNone,
+                      std::abs(c.group_size - 128));
+  };
+  std::vector<LayerChoice> formats = candidates_.formats();
+  std::ranges::stable_sort(formats, {}, remoteness);
+  std::vector<LayerChoice> chosen;
+  for (const LayerChoice& format : formats) {
+    if (all || std::ranges::none_of(
+                   chosen, [&](const LayerChoice& c) { return is_pruned_alike(c, format); }))
+      chosen.push_back(format);
+  }
+  for (const int bits : candidates_.activation_bits()) {
+    if (bits != 0) chosen.push_back({.bits = 16, .activation_bits = bits});
+  }
+  return chosen;
+}
+
+// The real algorithms compress every layer to the anchor, and the model runs with one at a time.
+void Survey::measure(const LayerChoice& anchor, bool stands_for_others,
+                     const DataModule& calibration, const std::vector<Batch>& batches,
+                     const SmashConfig::Distance& distance) {
+  const Plan plan = candidates_.uniform(anchor);
+  const SmashConfig config = SmashConfig(inputs_.config).set_strict(false).set_plan(plan);
+  const Staged staged = stage(inputs_.model, inputs_.blank, config, calibration, Purpose::kTrial,
+                              stands_for_others ? inputs_.progress : nullptr);
+  const Widened widened(inputs_.model, batches[0].inputs);
+  const Judge judge(inputs_.model, batches, distance);
+  for (size_t i = 0; i < known_.size(); ++i) {
+    if (inputs_.progress && stands_for_others)
+      inputs_.progress({"Measuring layers", static_cast<int64_t>(i + 1), std::ssize(known_)});
+    if (known_[i].empty()) continue;
+    const LayerChoice own = plan.layers.at(problem_.names[i]);
+    const bool is_of_inputs = anchor.activation_bits != 0;
+    if (is_of_inputs ? own.activation_bits == 0 : std::ranges::count(measured_[i], own) > 0)
+      continue;
+    measured_[i].push_back(own);
+    const Rehearsal rehearsal(staged, i);
+    const double loss = staged.packed[i] == nullptr ? 0 : judge.loss();
+    const auto same = std::ranges::find_if(
+        known_[i], [&](const Known& k) { return without_activations(k.choice) == own; });
+    for (size_t option = 0; option < known_[i].size(); ++option) {
+      const Known& known = known_[i][option];
+      double& sum = problem_.layers[i][option].loss;
+      if (is_of_inputs) {
+        if (known.choice.activation_bits == own.activation_bits) sum += loss;
+      } else if (without_activations(known.choice) == own) {
+        sum += loss;
+      } else if (stands_for_others && is_pruned_alike(known.choice, own) &&
+                 same->squared_error > 0) {
+        sum += loss * known.squared_error / same->squared_error;
+      }
+    }
+  }
+}
+
+std::vector<std::string> Survey::drop_unscored() {
+  std::vector<std::string> warnings;
+  for (size_t i = 0; i < known_.size(); ++i) {
+    std::vector<std::string> dropped;
+    for (size_t option = known_[i].size(); option-- > 0;) {
+      double& loss = problem_.layers[i][option].loss;
+      if (std::isfinite(loss)) {
+        loss = std::max(0.0, loss);
+        continue;
+      }
+      dropped.insert(dropped.begin(), choice_json(known_[i][option].choice).dump());
+      known_[i].erase(known_[i].begin() + static_cast<int64_t>(option));
+      problem_.layers[i].erase(problem_.layers[i].begin() + static_cast<int64_t>(option));
+    }
+    if (dropped.empty()) continue;
+    if (known_[i].empty())
+      fail("every candidate for '{}' scores NaN or infinity; exclude it", problem_.names[i]);
+    warnings.push_back(
+        fmt::format("'{}' scores NaN or infinity with these candidates, which are dropped: {}",
+                    problem_.names[i], fmt::join(dropped, " ")));
+  }
+  return warnings;
+}
+
+std::vector<std::string> Survey::complete(SearchReport& report) {
+  while (priced_ < candidates_.formats().size()) price(candidates_.formats()[priced_]);
+  const nlohmann::json options = inputs_.config.get(MixedPrecision::kName);
+  const auto [held_out, calibration] = hold_out(data_);
+  const auto layers = static_cast<double>(
+      std::ranges::count_if(known_, [](const auto& all) { return !all.empty(); }));
+  const double macs = std::max(1.0, trace_.all_macs);
+  const auto samples = static_cast<double>(samples_in(data_.batch(0)) * data_.size());
+  const double macs_for_all = static_cast<double>(anchors(true).size()) * macs *
+                              (samples + layers * std::min<double>(samples / 4, kMostSamples));
+  const bool measures_all = options["sensitivity"] == "auto" ? macs_for_all <= kMacsToMeasureAll
+                                                             : options["sensitivity"] == "measured";
+  report.sensitivity = measures_all ? "measured" : "estimated";
+  report.distance = inputs_.config.distance() ? "custom" : options["distance"].get<std::string>();
+  if (report.distance == "auto")
+    report.distance = gives_logits(inputs_, trace_, data_.batch(0)) ? "kl" : "error";
+  const OutputDistance distance = report.distance == "custom" ? inputs_.config.distance()
+                                  : report.distance == "kl"   ? kl_distance
+                                                              : relative_error;
+
+  const std::vector<LayerChoice> all = anchors(measures_all);
+  const std::vector<Batch> batches = some_of(
+      held_out, kMostMacs / (macs * layers * static_cast<double>(all.size())), inputs_.model);
+  measured_.assign(known_.size(), {});
+  for (size_t i = 0; i < all.size(); ++i) {
+    measure(all[i], !measures_all, calibration, batches, distance);
+    if (inputs_.progress && measures_all)
+      inputs_.progress({"Measuring candidates", static_cast<int64_t>(i + 1), std::ssize(all)});
+  }
+  return drop_unscored();
+}
+
+}  // namespace torchsmash

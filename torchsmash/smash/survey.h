@@ -1,0 +1,66 @@
+#pragma once
+
+#include "torchsmash/mixed_precision/call_trace.h"
+#include "torchsmash/mixed_precision/kernel_times.h"
+#include "torchsmash/smash/candidates.h"
+#include "torchsmash/smash/search.h"
+#include "torchsmash/smash/stage.h"
+
+namespace torchsmash {
+
+/// Finds what each candidate costs and loses in each layer.
+class Survey {
+ public:
+  /// `data` is for calibration and for measuring. All must outlive this.
+  Survey(const SearchInputs& inputs, const Request& request, DataModule data);
+
+  /// Adds the costs of the formats with the fewest bits, which hold the least of everything but
+  /// time.
+  void price_smallest();
+
+  /// Adds the others' costs, and then all losses. Returns warnings.
+  std::vector<std::string> complete(SearchReport& report);
+
+  const Problem& problem() const { return problem_; }
+  Plan plan_of(const Choice& choice) const;
+
+  /// The plan through algorithms that need no data.
+  Staged sketch(const Plan& plan) const;
+
+  /// Whether a sketch is the very result.
+  bool is_sketch_exact() const;
+
+  /// Measured on the first batch.
+  double milliseconds(const Staged& staged) const;
+
+ private:
+  /// What is known of one layer's option, besides its cost.
+  struct Known {
+    LayerChoice choice;
+    double squared_error = 0;  ///< Of the sketched weight.
+  };
+
+  void price(const LayerChoice& format);
+  void add_option(size_t layer, const Known& known, const Cost& cost);
+  std::vector<LayerChoice> anchors(bool all) const;
+  void measure(const LayerChoice& anchor, bool stands_for_others, const DataModule& calibration,
+               const std::vector<Batch>& batches, const SmashConfig::Distance& distance);
+  std::vector<std::string> drop_unscored();
+
+  const SearchInputs& inputs_;
+  bool times_layers_;
+  DataModule data_;
+  Candidates candidates_;
+  SmashConfig sketching_;
+  CallTrace trace_;
+  KernelTimes times_;
+  size_t priced_ = 0;
+  Problem problem_;
+  std::vector<std::vector<Known>> known_;  ///< Like `Problem::layers`; empty if it is not searched.
+  std::vector<std::vector<LayerChoice>> measured_;
+};
+
+/// Every fourth batch, and the others. With one batch, both are that.
+std::pair<DataModule, DataModule> hold_out(const DataModule& data);
+
+}  // namespace torchsmash
