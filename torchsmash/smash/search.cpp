@@ -12,13 +12,14 @@
 namespace torchsmash {
 namespace {
 
-/// A plan that has been carried out.
+/// A plan that has been carried out, or for a forecast only sketched.
 struct Build {
   Choice choice;
   Staged staged;
   double file_bytes = 0;
   double weights = 0;
   double milliseconds = 0;  ///< Only under a latency budget.
+  double unseen_bytes = 0;  ///< The part of a forecast's `file_bytes` that `staged` lacks.
 };
 
 /// Tells whether weights keep a metric within its allowed loss.
@@ -85,8 +86,8 @@ class Search {
     check_reachable(/*knows_times=*/false);
     const std::vector<std::string> warnings = survey_.complete(report_);
     check_reachable(/*knows_times=*/true);
-    if (std::isfinite(request_.file_bytes) && !survey_.is_sketch_exact())
-      learn_overhead_from_sketches();
+    // The digits of each weight's error are in the file, and their number varies.
+    if (!survey_.is_sketch_exact()) doubt_ = 8 + std::ceil(std::sqrt(problem_.layers.size()));
     Build best =
         gatekeeper == nullptr ? upgraded(fit(INFINITY)) : smallest_that_passes(*gatekeeper);
     report_.chosen = {best.file_bytes, problem_.sum(best.choice, &Cost::loss)};
@@ -118,7 +119,7 @@ class Search {
     Limits limits = request_.limits;
     if (!knows_times) limits.milliseconds = INFINITY;
     problem_.check_reachable(limits);
-    if (std::isinf(request_.file_bytes)) return;
+    if (knows_times || std::isinf(request_.file_bytes)) return;
     const auto least = static_cast<double>(
         inputs_.file_bytes(survey_.sketch(survey_.plan_of(problem_.least(&Cost::bytes)))));
     overhead_.file = least - least_bytes();
@@ -138,14 +139,23 @@ class Search {
     return result;
   }
 
-  /// A build can take minutes, so the header's size is first found with sketches.
-  void learn_overhead_from_sketches() {
-    if (const std::optional<Choice> choice = solve(problem_, limits(INFINITY))) {
-      const Staged sketched = survey_.sketch(survey_.plan_of(*choice));
-      const double margin = 64 + 2 * static_cast<double>(problem_.layers.size());
-      overhead_.file =
-          static_cast<double>(inputs_.file_bytes(sketched) - sketched.report.bytes()) + margin;
+  /// A build can take minutes, so a file's size is first found with sketches: of the layers in
+  /// which `choice` differs from `base`, or without one of all.
+  Build forecast(const Choice& choice, const Build* base) const {
+    Build result = base != nullptr ? *base
+                                   : Build{.staged = survey_.sketch(survey_.plan_of(choice)),
+                                           .unseen_bytes = doubt_};
+    std::vector<size_t> changed;
+    for (size_t i = 0; i < choice.size(); ++i) {
+      if (base == nullptr || base->choice[i] != choice[i]) changed.push_back(i);
     }
+    if (base != nullptr) survey_.sketch_into(result.staged, choice, changed);
+    survey_.borrow_notes(result.staged, choice, changed);
+    result.choice = choice;
+    result.weights = problem_.sum(choice, &Cost::bytes) + overhead_.weights;
+    result.file_bytes =
+        static_cast<double>(inputs_.file_bytes(result.staged)) + result.unseen_bytes;
+    return result;
   }
 
   Build build(const Choice& choice) const {
@@ -175,11 +185,30 @@ class Search {
           1.02 * built.milliseconds / problem_.sum(built.choice, &Cost::milliseconds);
   }
 
+  /// Solves until a forecast is within the budgets. Nothing if no plan is.
+  std::optional<Build> foresee(double most_weights) {
+    std::optional<Build> foreseen;
+    for (int tries = 0; tries < kMostTries; ++tries) {
+      const std::optional<Choice> choice = solve(problem_, limits(most_weights));
+      if (!choice) return std::nullopt;
+      foreseen = forecast(*choice, foreseen ? &*foreseen : nullptr);
+      learn_overhead(*foreseen);
+      // The first overhead was that of another plan.
+      if (tries > 0 && fits(*foreseen))
+        return std::isinf(most_weights) ? topped_up(*foreseen, {}) : foreseen;
+      overhead_.file += 16 * tries * tries;
+    }
+    return std::nullopt;
+  }
+
   /// Solves and builds until the real thing is within the budgets.
   Build fit(double most_weights) {
-    constexpr int kMostTries = 12;
     for (int tries = 0; tries < kMostTries; ++tries) {
-      std::optional<Choice> choice = solve(problem_, limits(most_weights));
+      const bool is_size_at_stake = std::isfinite(request_.file_bytes) &&
+                                    most_weights + overhead_.file >= 0.99 * request_.file_bytes;
+      const std::optional<Build> foreseen = is_size_at_stake ? foresee(most_weights) : std::nullopt;
+      std::optional<Choice> choice =
+          foreseen ? foreseen->choice : solve(problem_, limits(most_weights));
       const bool is_last_resort = !choice;
       if (is_last_resort) choice = smallest_choice();
       Build built = build(*choice);
@@ -188,6 +217,8 @@ class Search {
       if (built.file_bytes > request_.file_bytes && is_last_resort)
         refuse_size(built.file_bytes, true);
       if (is_last_resort) break;
+      if (foreseen && built.file_bytes > request_.file_bytes)
+        doubt_ += built.file_bytes - foreseen->file_bytes + 16 * (tries + 1);
       overhead_.file += 16 * tries * tries;
     }
     fail_budget(
@@ -212,23 +243,29 @@ class Search {
     return *choice;
   }
 
-  /// Uses the room that the real file has left, as long as changing one layer would help and fit.
-  Build upgraded(Build best) {
-    constexpr int kMostTries = 24;
-    std::set<Choice> tried = {best.choice};
-    for (int tries = 0; tries < kMostTries && std::isinf(request_.limits.milliseconds); ++tries) {
+  /// A forecast with upgrades of single layers, as long as one helps, fits and is not `refused`.
+  Build topped_up(Build best, std::set<Choice> refused) {
+    for (int misses = 0; misses < kMostTries;) {
       learn_overhead(best);
-      const std::vector<Choice> singles = upgrades(problem_, limits(INFINITY), best.choice);
-      if (singles.empty()) break;
-      std::vector<Choice> choices = singles;
-      if (tries < 3)
-        choices.insert(choices.begin(), solve(problem_, limits(INFINITY)).value_or(best.choice));
+      const std::vector<Choice> choices = upgrades(problem_, limits(INFINITY), best.choice);
       const auto next = std::ranges::find_if(
-          choices, [&](const Choice& choice) { return tried.insert(choice).second; });
+          choices, [&](const Choice& choice) { return refused.insert(choice).second; });
       if (next == choices.end()) break;
-      Build built = build(*next);
-      if (fits(built) && problem_.sum(*next, &Cost::loss) < problem_.sum(best.choice, &Cost::loss))
-        best = std::move(built);
+      Build foreseen = forecast(*next, &best);
+      misses += fits(foreseen) ? 0 : 1;
+      if (fits(foreseen)) best = std::move(foreseen);
+    }
+    return best;
+  }
+
+  /// Uses any room that the real file has left.
+  Build upgraded(Build best) {
+    std::set<Choice> refused;
+    for (int tries = 0; tries < kMostTries && std::isinf(request_.limits.milliseconds); ++tries) {
+      const Choice better = topped_up(best, refused).choice;
+      if (better == best.choice) break;
+      refused.insert(better);
+      if (Build built = build(better); fits(built)) best = std::move(built);
     }
     return best;
   }
@@ -282,6 +319,8 @@ class Search {
     }
   }
 
+  static constexpr int kMostTries = 12;
+
   struct Overhead {
     double file = 0;
     double weights = 0;
@@ -294,6 +333,7 @@ class Search {
   Survey survey_;
   const Problem& problem_;
   Overhead overhead_;
+  double doubt_ = 0;  ///< What a real file may have on top of a forecast.
   SearchReport report_;
 };
 

@@ -9,6 +9,7 @@
 #include "torchsmash/model/inference.h"
 #include "torchsmash/model/widened.h"
 #include "torchsmash/smash/costs.h"
+#include "torchsmash/weights/virtual_weight.h"
 
 namespace torchsmash {
 namespace {
@@ -17,6 +18,7 @@ namespace {
 constexpr double kMacsToMeasureAll = 2e11;
 constexpr double kMostMacs = 7e12;  // About three minutes on two cores.
 constexpr int64_t kMostSamples = 64;
+constexpr int64_t kMostBytesToSize = 64 << 20;  // Of a larger model, only some rows are sketched.
 
 LayerChoice without_activations(LayerChoice choice) {
   choice.activation_bits = 0;
@@ -25,6 +27,32 @@ LayerChoice without_activations(LayerChoice choice) {
 
 bool is_pruned_alike(const LayerChoice& a, const LayerChoice& b) {
   return a.sparsity == b.sparsity && a.pattern == b.pattern;
+}
+
+/// With one of every `stride` rows of each weight that an algorithm can take.
+Staged thinned(Staged blank, int64_t stride) {
+  for (size_t i = 0; i < blank.layers.size(); ++i) {
+    Layer& layer = blank.layers[i];
+    if (!blank.is_open(i)) continue;
+    const int64_t axis = layer.axes()[0];
+    const int64_t rows = layer.tensor().size(axis);
+    // Two at least, since a table's axes are told by their lengths.
+    layer.holders = {dense(layer.tensor())
+                         .detach()
+                         .slice(axis, 0, rows, std::clamp<int64_t>(rows / 2, 1, stride))};
+    WeightReport& weight = blank.report.weights[i];
+    weight.shape = layer.tensor().sizes().vec();
+    weight.bytes = weight.bytes * layer.tensor().size(axis) / rows;
+  }
+  return blank;
+}
+
+/// The bytes that a weight of `rows` would have, from one of fewer.
+double bytes_with(int64_t rows, const PackedWeight& thin) {
+  CompressedWeight weight = thin.unpack();
+  const int64_t all = weight.bytes();
+  weight.codebook = weight.input_scales = weight.input_thresholds = at::Tensor();
+  return static_cast<double>(all + weight.bytes() * (rows - weight.rows()) / weight.rows());
 }
 
 CallTrace trace_of(const SearchInputs& inputs, const DataModule& data) {
@@ -92,11 +120,37 @@ bool Survey::is_sketch_exact() const {
          candidates_.activation_bits() == std::vector{0};
 }
 
-Staged Survey::sketch(const Plan& plan) const {
-  Plan plain = plan;
-  for (auto& [name, choice] : plain.layers) choice.activation_bits = 0;
-  return stage(inputs_.model, inputs_.blank, SmashConfig(sketching_).set_plan(plain), {},
-               Purpose::kTrial, {});
+Staged Survey::sketch_of(Staged blank, Plan plan) const {
+  for (auto& [name, choice] : plan.layers) choice.activation_bits = 0;
+  return stage(inputs_.model, std::move(blank), SmashConfig(sketching_).set_plan(std::move(plan)),
+               {}, Purpose::kTrial, {});
+}
+
+Staged Survey::sketch(const Plan& plan) const { return sketch_of(inputs_.blank, plan); }
+
+void Survey::sketch_into(Staged& staged, const Choice& choice,
+                         const std::vector<size_t>& layers) const {
+  if (layers.empty()) return;
+  // The others stay, as the config may name them, but with few rows.
+  Staged blank = thinned(inputs_.blank, INT32_MAX);
+  for (const size_t i : layers) {
+    blank.layers[i] = inputs_.blank.layers[i];
+    blank.report.weights[i] = inputs_.blank.report.weights[i];
+  }
+  const Staged sketched = sketch_of(std::move(blank), plan_of(choice));
+  for (const size_t i : layers) {
+    staged.packed[i] = sketched.packed[i];
+    staged.report.weights[i] = sketched.report.weights[i];
+  }
+}
+
+void Survey::borrow_notes(Staged& staged, const Choice& choice,
+                          const std::vector<size_t>& layers) const {
+  for (const size_t i : layers) {
+    if (is_sketch_exact() || known_[i].empty() || !known_[i][choice[i]].notes) continue;
+    WeightReport& weight = staged.report.weights[i];
+    std::tie(weight.algorithm, weight.remark) = *known_[i][choice[i]].notes;
+  }
 }
 
 Plan Survey::plan_of(const Choice& choice) const {
@@ -127,15 +181,23 @@ void Survey::price(const LayerChoice& format) {
   if (inputs_.progress)
     inputs_.progress({"Sizing candidates", static_cast<int64_t>(priced_), count});
   const Plan plan = candidates_.uniform(format);
-  const Staged staged = sketch(plan);
+  const bool is_thin =
+      !problem_.layers.empty() && !times_layers_ && inputs_.blank.report.bytes() > kMostBytesToSize;
+  const Staged staged = sketch_of(is_thin ? thinned(inputs_.blank, 8) : inputs_.blank, plan);
   if (problem_.layers.empty()) problem_ = problem_of(staged, trace_);
   std::optional<Widened> widened;
   if (times_layers_) widened.emplace(inputs_.model, data_.batch(0).inputs);
   double layers_milliseconds = 0;
   for (size_t i = 0; i < known_.size(); ++i) {
-    const Layer& layer = staged.layers[i];
+    const Layer& layer = inputs_.blank.layers[i];
+
     if (!plan.layers.contains(layer.name())) continue;
+    const int64_t rows = layer.tensor().size(layer.axes()[0]);
     Cost cost = cost_of(staged, i, trace_);
+    if (is_thin)
+      cost.bytes = staged.packed[i] == nullptr
+                       ? static_cast<double>(inputs_.blank.report.weights[i].bytes)
+                       : bytes_with(rows, *staged.packed[i]);
     if (times_layers_)
       cost.milliseconds = times_.milliseconds(layer, trace_.uses[i], staged.packed[i],
                                               staged.report.weights[i].format);
@@ -148,8 +210,7 @@ void Survey::price(const LayerChoice& format) {
       own.input_bits = choice.activation_bits;
       if (own.input_bits != 0) {
         own.bops *= static_cast<double>(own.input_bits) / usual_input_bits(staged, i);
-        own.bytes +=
-            static_cast<double>(4 * layer.tensor().size(layer.axes()[0]));  // The corrected bias.
+        own.bytes += static_cast<double>(4 * rows);  // The corrected bias.
       }
       const double error =
           staged.packed[i] == nullptr ? 0 : staged.report.weights[i].error.value_or(0);
@@ -213,7 +274,11 @@ void Survey::measure(const LayerChoice& anchor, bool stands_for_others,
     const auto same = std::ranges::find_if(
         known_[i], [&](const Known& k) { return without_activations(k.choice) == own; });
     for (size_t option = 0; option < known_[i].size(); ++option) {
-      const Known& known = known_[i][option];
+      Known& known = known_[i][option];
+      if (!is_of_inputs &&
+          (stands_for_others ? is_pruned_alike(known.choice, own) && known.choice.bits != 16
+                             : without_activations(known.choice) == own))
+        known.notes = {staged.report.weights[i].algorithm, staged.report.weights[i].remark};
       double& sum = problem_.layers[i][option].loss;
       if (is_of_inputs) {
         if (known.choice.activation_bits == own.activation_bits) sum += loss;

@@ -27,6 +27,12 @@ class Survey {
   /// The plan through algorithms that need no data.
   Staged sketch(const Plan& plan) const;
 
+  /// Replaces some of the layers of `staged` by their sketches.
+  void sketch_into(Staged& staged, const Choice& choice, const std::vector<size_t>& layers) const;
+
+  /// Gives sketched layers the notes that the real algorithms leave, as a file holds them too.
+  void borrow_notes(Staged& staged, const Choice& choice, const std::vector<size_t>& layers) const;
+
   /// Whether a sketch is the very result.
   bool is_sketch_exact() const;
 
@@ -37,9 +43,11 @@ class Survey {
   /// What is known of one layer's option, besides its cost.
   struct Known {
     LayerChoice choice;
-    double squared_error = 0;  ///< Of the sketched weight.
+    double squared_error = 0;                                       ///< Of the sketched weight.
+    std::optional<std::pair<std::string, std::string>> notes = {};  ///< Its algorithms and remark.
   };
 
+  Staged sketch_of(Staged blank, Plan plan) const;
   void price(const LayerChoice& format);
   void add_option(size_t layer, const Known& known, const Cost& cost);
   std::vector<LayerChoice> anchors(bool all) const;
