@@ -1,7 +1,7 @@
 """Runs clang-tidy on the project's sources in a build folder's compilation database.
 
 Reading LibTorch's headers is most of its time, so the files of one folder that share their flags
-are checked together. Their private names must therefore differ.
+are checked together. Only those that define the same name are kept apart.
 """
 
 import argparse
@@ -17,6 +17,26 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 
 
+# The name of a type, an alias, a function or a constant that starts at a line's first column.
+DEFINITION = re.compile(
+    r"^(?:(?:class|struct|enum class|using) (\w+)\b(?!::)"
+    r"|(?!namespace)\w[\w:<>,&* ]* (\w+)(?:\(| =))",
+    re.MULTILINE,
+)
+
+
+def without_clashes(files: list[Path]) -> list[list[Path]]:
+    parts: list[tuple[list[Path], set[str]]] = []
+    for file in files:
+        names = {"".join(found) for found in DEFINITION.findall(file.read_text())} - {"namespace"}
+        if all(names & taken for _, taken in parts):
+            parts.append(([], set()))
+        members, taken = next(part for part in parts if not names & part[1])
+        members.append(file)
+        taken |= names
+    return [members for members, _ in parts]
+
+
 def groups_of(build: Path, prefixes: list[Path]) -> list[list[Path]]:
     groups = defaultdict(list)
     for entry in json.loads((build / "compile_commands.json").read_text()):
@@ -27,7 +47,8 @@ def groups_of(build: Path, prefixes: list[Path]) -> list[list[Path]]:
             flags, output = entry["command"].split(" -o ")
             target = re.findall(r"CMakeFiles/([^/]+)\.dir/", output)[0]
             groups[file.parent, target, flags].append(file)
-    return sorted(groups.values(), key=len, reverse=True)
+    parts = [part for files in groups.values() for part in without_clashes(files)]
+    return sorted(parts, key=len, reverse=True)
 
 
 def main() -> None:
