@@ -123,11 +123,13 @@ TEST_F(MixedPrecisionTest, AnImpossibleBudgetNamesTheLeastThatWorks) {
     return std::stoll(message.substr(message.find("the least is ") + 13));
   };
   EXPECT_THAT(refusal("max_size=1"), HasSubstr("'rest.0.weight'"));
+  EXPECT_THAT(refusal("max_weights=1,bits=2/4,group_size=32"), HasSubstr("'rest.0.weight' ("));
   EXPECT_THAT(refusal("max_activation=1"), HasSubstr("held up by the "));
   EXPECT_THAT(refusal("max_latency=1us"), HasSubstr("max_latency"));
   EXPECT_FALSE(is_packed(net->first->weight));
   EXPECT_TRUE(net->first->weight.requires_grad());
-  for (const std::string budget : {"max_weights=", "max_bops=", "max_peak=", "max_size="}) {
+  for (const std::string budget :
+       {"max_weights=", "max_bops=", "max_peak=", "max_total=", "max_size="}) {
     // The budget's own digits are in the file too.
     const int64_t least = least_in(refusal(budget + (budget == "max_size=" ? "1000" : "1")));
     EXPECT_THAT(refusal(budget + std::to_string(least - 1)), HasSubstr(std::to_string(least)));
@@ -192,6 +194,14 @@ TEST_F(MixedPrecisionTest, ACandidateThatScoresNanIsDroppedAndReported) {
   EXPECT_THAT(report.warnings, ::testing::Contains(AllOf(HasSubstr("'first.weight' scores NaN"),
                                                          HasSubstr("\"bits\":2"))));
   EXPECT_EQ(report.search->distance, "custom");
+}
+
+TEST_F(MixedPrecisionTest, AWeightThatTheDataMissesIsNotSacrificed) {
+  const auto net = make_net();
+  net->register_module("spare", nn::Linear(64, 64));
+  const SmashReport report = smash(net, searching("max_size=1MB,bits=2/8")).report();
+  EXPECT_EQ(report.plan->layers.at("spare.weight").bits, 8);
+  EXPECT_THAT(report.warnings, ::testing::Contains(HasSubstr("'spare.weight' has no effect")));
 }
 
 TEST_F(MixedPrecisionTest, MaxDropFindsASmallModelThatPassesOnHeldOutData) {

@@ -44,6 +44,15 @@ def test_a_torchscript_file_fits(cli, tmp_path, flavor, freeze):
     assert cli.json(*command, "--max-size", "50kB", "-a", "compile")["file_bytes"] <= 50000
 
 
+def test_the_inside_of_a_fused_encoder_layer_counts(cli, tmp_path):
+    layer = nn.TransformerEncoderLayer(32, 4, 256, batch_first=True)
+    torch.jit.script(nn.Sequential(layer).eval()).save(tmp_path / "in.pt")
+    save_file({"input": torch.randn(2, 12, 32)}, tmp_path / "data")
+    search = ["-a", "rtn", "-a", "mixed_precision:bits=8,max_weights=1MB", "--dry-run"]
+    report = cli.json("smash", tmp_path / "in.pt", "--data", tmp_path / "data", *search)
+    assert report["search"]["utilization"]["largest_activation"] == 4 * 12 * 256
+
+
 def test_a_language_models_plan_is_edited_and_replayed(cli, tiny_model, tmp_path):
     model = tiny_model(dtype=torch.bfloat16, tie_word_embeddings=True)
     output, plan = tmp_path / "out", tmp_path / "plan.json"

@@ -40,15 +40,23 @@ std::vector<Option> all_options() {
 void imply(json& options) {
   json all = options;
   for (const Option& option : all_options()) all.emplace(option.name, option.default_value);
-  if (Request(all).has_budget() && all["plan"] != "")
+  const bool replays = !all["plan"].get<std::string>().empty();
+  if (Request(all).has_budget() && replays)
     fail("a plan is replayed as it is, so it takes no budget");
   for (const char* key : {"bits", "group_size", "codebook", "sparsity", "activation_bits"}) {
+    if (replays && !items_of(all[key]).empty())
+      fail("a plan is replayed as it is, so it takes no list for {}", key);
     for (const std::string& item : items_of(all[key])) {
       json choice = {{"bits", 4}};
       choice.update(key == std::string_view("sparsity") ? sparsity_keys(item) : json{{key, item}});
       parse_choice(choice);
     }
   }
+  const std::vector<std::string> bits = items_of(all["bits"]);
+  if (!bits.empty() && std::ranges::count(bits, "4") == 0 &&
+      std::ranges::any_of(items_of(all["codebook"]),
+                          [](const std::string& item) { return item != "none"; }))
+    fail("a codebook means 4 bits, which are not among the bits");
 }
 
 Needs needs(const json& options) {

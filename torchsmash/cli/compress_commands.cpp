@@ -25,11 +25,8 @@ SmashConfig config_of(const SmashArguments& arguments) {
   if (arguments.strict) config.set_strict(true);
   if (arguments.max_size) config.set("mixed_precision.max_size", *arguments.max_size);
   if (arguments.max_drop) config.set("mixed_precision.max_drop", *arguments.max_drop);
-  if (!config.contains(MixedPrecision::kName)) {
-    if (arguments.save_plan) fail("--save-plan is for --max-size, --max-drop or mixed_precision");
-  } else if (normalized(arguments.flavor.value_or("")) == "runtime") {
-    config.set("mixed_precision.flavor", "runtime");
-  }
+  if (arguments.save_plan && !config.contains(MixedPrecision::kName))
+    fail("--save-plan is for --max-size, --max-drop or mixed_precision");
   return config;
 }
 
@@ -85,9 +82,13 @@ Smashed smash_model(const Model& model, const SmashArguments& arguments, const S
 }
 
 Smashed smash_script(const SmashArguments& arguments, SmashConfig config, const Common& common) {
-  const std::string flavor = normalized(arguments.flavor.value_or("portable"));
+  const bool is_searched = config.contains(MixedPrecision::kName);
+  const std::string flavor = normalized(arguments.flavor.value_or(
+      is_searched ? config["mixed_precision.flavor"].get<std::string>() : "portable"));
   if (flavor != "portable" && flavor != "runtime")
     fail_unknown("flavor", flavor, {"portable", "runtime"});
+  if (is_searched && config["mixed_precision.flavor"].get<std::string>() != flavor)
+    config.set("mixed_precision.flavor", flavor);
   Model model = Model::from_torchscript(arguments.model, arguments.method);
   if (arguments.data.path || calibrated_step(config) != nullptr)
     config.add_data(*read_samples(arguments.data, {model}, common, kCalibrationSamples));
@@ -198,7 +199,7 @@ void run_smash(const SmashArguments& arguments, const Common& common) {
   for (const std::string& path : arguments.reports)
     size_report(arguments, report, original_bytes).save(path);
   json result = {{"model", arguments.model}, {"original_file_bytes", original_bytes}};
-  std::string ending = "Dry run: nothing was written";
+  std::string ending = "Dry run: no model was written";
   if (!arguments.dry_run) {
     const auto bytes = static_cast<int64_t>(fs::file_size(arguments.output));
     result.update(

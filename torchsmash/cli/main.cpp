@@ -24,6 +24,9 @@ constexpr const char* kAnyModelHelp =
 /// Makes an option take one value each time that it is given, so that it swallows no MODEL.
 CLI::Option* repeatable(CLI::Option* option) { return option->allow_extra_args(false); }
 
+/// An empty value, as from an unset variable, would read as no option at all.
+std::string not_empty(const std::string& value) { return value.empty() ? "it is empty" : ""; }
+
 CLI::Range at_least(int64_t least) { return {least, int64_t{1} << 40U, ""}; }
 
 /// `context` is the name of the option for a window's length.
@@ -66,17 +69,21 @@ void add_smash(CLI::App& app, const Common& common) {
   command->add_option("--config", a->config, "A JSON config, to which -a adds");
   add_data(*command, a->data, "--context",
            "Tokens to calibrate on, from all over the text; by default 16384");
-  command->add_option("--max-size", a->max_size,
-                      "Such as 80MB: finds the best model whose file is no larger");
-  command->add_option("--max-drop", a->max_drop,
-                      "Such as accuracy=1%: finds the smallest model that loses no more");
+  command
+      ->add_option("--max-size", a->max_size,
+                   "Such as 80MB: finds the best model whose file is no larger")
+      ->check(not_empty);
+  command
+      ->add_option("--max-drop", a->max_drop,
+                   "Such as accuracy=1%: finds the smallest model that loses no more")
+      ->check(not_empty);
   command->add_option("--save-plan", a->save_plan,
                       "Write what those found as JSON, for mixed_precision:plan=FILE");
   command->add_option("--flavor", a->flavor, "For TorchScript: portable, the default, or runtime");
   command->add_option("--method", a->method, "The TorchScript method that takes the data");
   add_targets(*command, a->include, a->exclude);
   add_reports(*command, a->reports);
-  command->add_flag("--dry-run", a->dry_run, "Report, but write nothing");
+  command->add_flag("--dry-run", a->dry_run, "Report, but write no model");
   command->add_flag("--strict", a->strict, "Fail on any skip, guess or substitute");
   command->callback([a, &common] { run_smash(*a, common); });
 }

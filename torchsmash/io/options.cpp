@@ -104,7 +104,8 @@ void parse_option_list(std::string_view list, nlohmann::json& options) {
     const std::string_view item = list.substr(0, list.find(','));
     list.remove_prefix(std::min(list.size(), item.size() + 1));
     const size_t equals = item.find('=');
-    if (equals == std::string_view::npos) fail("{:?} is no option; write key=value", item);
+    if (equals == std::string_view::npos)
+      fail("{:?} is no option; write key=value, and a list with / between", item);
     const std::string key = normalized(item.substr(0, equals));
     const std::string_view value = trim(item.substr(equals + 1));
     if (key == "include" || key == "exclude") {

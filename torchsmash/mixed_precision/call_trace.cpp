@@ -24,6 +24,11 @@ bool is_fusable(std::string_view op) {
   return ops.contains(op.substr(0, op.size() - op.ends_with('_')));
 }
 
+/// Observed weights take PyTorch's fused layers apart, and their parts are then the steps.
+bool is_one_step(std::string_view op) {
+  return op != "aten::_transformer_encoder_layer_fwd" && op != "aten::_native_multi_head_attention";
+}
+
 void add_tensors(const c10::IValue& value, std::vector<at::Tensor>& tensors) {
   value.visit([&](const c10::IValue& item) {
     if (item.isTensor() && item.toTensor().defined() && item.toTensor().has_storage())
@@ -188,7 +193,7 @@ CallTrace trace_call(const Model& model, const std::vector<Layer>& layers,
   const std::vector<at::Tensor> arguments = copies.batch(0).inputs;
   for (size_t i = 0; i < arguments.size(); ++i) flow.add_input(arguments[i], i);
   c10::IValue output;
-  watch_ops([&] { output = scope.run(arguments); }, [](std::string_view) { return true; },
+  watch_ops([&] { output = scope.run(arguments); }, is_one_step,
             [&](const OpCall& op) {
               const std::scoped_lock lock(mutex);
               flow.add_op(op);

@@ -66,14 +66,12 @@ bool Problem::fits(const Choice& choice, const Limits& limits) const {
 }
 
 std::string Problem::largest_shares(const Choice& choice, double Cost::* part) const {
-  std::vector<std::pair<double, std::string>> shares = {{rest.*part, "what cannot be configured"}};
-  for (size_t i = 0; i < layers.size(); ++i) {
-    if (layers[i].size() == 1) {
-      shares[0].first += layers[i][0].*part;
-    } else {
-      shares.emplace_back(layers[i][choice[i]].*part, fmt::format("'{}'", names[i]));
-    }
-  }
+  std::vector<std::pair<double, std::string>> shares;
+  if (rest.*part > 0) shares.emplace_back(rest.*part, "all that is no layer");
+  for (size_t i = 0; i < layers.size(); ++i)
+    shares.emplace_back(
+        layers[i][choice[i]].*part,
+        fmt::format("'{}'{}", names[i], is_searched[i] ? "" : ", which is not searched"));
   std::ranges::stable_sort(shares, std::greater(), [](const auto& share) { return share.first; });
   shares.resize(std::min<size_t>(3, shares.size()));
   std::vector<std::string> texts;
@@ -100,8 +98,7 @@ void Problem::check_reachable(const Limits& limits) const {
   check_sum("max_weights", limits.weights, &Cost::bytes, "bytes");
   check_sum("max_bops", limits.bops, &Cost::bops, "BOPS");
   check_sum("max_latency", limits.milliseconds, &Cost::milliseconds, "ms");
-  if (activations.tensors.empty())
-    return check_sum("max_total", limits.total, &Cost::bytes, "bytes");
+  if (activations.tensors.empty()) return;
   Choice coarsest;
   for (const std::vector<Cost>& options : layers) {
     const auto bits = [](const Cost& cost) {
@@ -117,10 +114,6 @@ void Problem::check_reachable(const Limits& limits) const {
   };
   check("max_activation", limits.largest_activation, single.bytes, "bytes", name_of(single));
   check("max_peak", limits.peak_activations, peak.bytes, "bytes", name_of(peak));
-  const Choice smallest = least(&Cost::bytes);
-  check("max_total", limits.total, sum(smallest, &Cost::bytes) + peak.bytes, "bytes",
-        fmt::format("{:.0f} bytes of activations, and among the weights {}", peak.bytes,
-                    largest_shares(smallest, &Cost::bytes)));
 }
 
 }  // namespace torchsmash

@@ -48,6 +48,7 @@ struct Problem {
   std::vector<std::vector<Cost>> layers;  ///< Each has one or more options.
   Cost rest;                              ///< Of all that is no layer.
   Liveness activations;
+  std::vector<bool> is_searched = {};  ///< For messages, like the names.
 
   /// Such as `sum(choice, &Cost::loss)`.
   double sum(const Choice& choice, double Cost::* part) const;
@@ -59,9 +60,10 @@ struct Problem {
   bool fits(const Choice& choice, const Limits& limits) const;
 
   /// Throws if one of the limits alone is out of reach, with the least value and what holds it up.
+  /// It leaves out the total, whose least takes the solver.
   void check_reachable(const Limits& limits) const;
 
-  /// The layers that are largest in `part` under `choice`, and the share of those with no choice.
+  /// The layers that are largest in `part` under `choice`, with their shares.
   std::string largest_shares(const Choice& choice, double Cost::* part) const;
 };
 

@@ -258,4 +258,28 @@ std::optional<Choice> solve(const Problem& problem, const Limits& limits) {
   fail_system("HiGHS keeps finding plans that exceed the budget by a rounding error");
 }
 
+void check_solvable(Problem problem, const Limits& limits) {
+  problem.check_reachable(limits);
+  for (std::vector<Cost>& options : problem.layers) {
+    for (Cost& cost : options) cost.loss = 0;
+  }
+  if (solve(problem, limits)) return;
+  if (solve(problem, {.total = limits.total}))
+    fail_budget("each budget can be met alone, but no plan meets them all");
+  // Fixed ranges shrink activations and add to the weights, so neither's least tells the sum's.
+  Choice best = problem.least(&Cost::bytes);
+  for (double low = limits.total; problem.utilization(best).total - low > 0.5;) {
+    const double middle = (low + problem.utilization(best).total) / 2;
+    const std::optional<Choice> choice = solve(problem, {.total = middle});
+    if (!choice) low = middle;
+    best = choice.value_or(best);
+  }
+  const Utilization used = problem.utilization(best);
+  fail_budget(
+      "max_total of {:.0f} bytes cannot be met: the least is {:.0f} bytes, held up by {:.0f} bytes "
+      "of activations, and among the weights by {}",
+      limits.total, std::ceil(used.total), used.peak_activations,
+      problem.largest_shares(best, &Cost::bytes));
+}
+
 }  // namespace torchsmash

@@ -12,6 +12,10 @@ namespace torchsmash {
 /// finds. No change of one layer that lowers the loss would fit.
 std::optional<Choice> solve(const Problem& problem, const Limits& limits);
 
+/// Throws as `Problem::check_reachable` does, also for the total and for limits that exclude each
+/// other.
+void check_solvable(Problem problem, const Limits& limits);
+
 /// The changes of one layer that lower the loss and fit, the best first.
 std::vector<Choice> upgrades(const Problem& problem, const Limits& limits, const Choice& choice);
 

@@ -37,6 +37,7 @@ Cost cost_of(const Staged& staged, size_t layer, const CallTrace& trace) {
 Problem problem_of(const Staged& staged, const CallTrace& trace) {
   constexpr double kFloatBits = 32;
   Problem problem{.activations = trace.activations};
+  problem.is_searched.resize(staged.layers.size());
   double other_macs = trace.all_macs;
   for (size_t i = 0; i < staged.layers.size(); ++i) {
     problem.names.push_back(staged.layers[i].name());

@@ -31,8 +31,8 @@ SmashConfig with_default_algorithm(SmashConfig config) {
   });
   if (config.contains(MixedPrecision::kName)) {
     const json options = config.get(MixedPrecision::kName);
-    if (options.at("plan") != "")
-      config.set_plan(Plan::from_file(options.at("plan").get<std::string>()));
+    if (const auto path = options.at("plan").get<std::string>(); !path.empty())
+      config.set_plan(Plan::from_file(path));
     if (Request(options).has_budget() == config.plan().has_value())
       fail("mixed_precision needs either a plan or a budget, such as max_size=80MB");
     if (quantizer != nullptr) return config;

@@ -9,6 +9,7 @@
 
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
+#include "torchsmash/smash/gatekeeper.h"
 
 namespace torchsmash {
 namespace {
@@ -186,7 +187,7 @@ std::ostream& operator<<(std::ostream& out, const SmashReport& report) {
     out << fmt::format("Plan: predicted loss {:.3g} ({}, {})\n", search->chosen.loss,
                        search->distance, search->sensitivity);
     if (search->milliseconds) out << fmt::format("Latency: {:.3g} ms\n", *search->milliseconds);
-    if (!search->quality.is_null()) out << "Held out: " << search->quality.dump() << '\n';
+    if (!search->quality.is_null()) out << "Held out: " << quality_text(search->quality) << '\n';
   }
   for (const std::string& warning : report.warnings) out << "Warning: " << warning << '\n';
   return out;

@@ -2,11 +2,11 @@
 
 #include <set>
 
-#include "torchsmash/evaluation/agent.h"
 #include "torchsmash/fail.h"
 #include "torchsmash/mixed_precision/solver.h"
-#include "torchsmash/model/widened.h"
+
 #include "torchsmash/smash/costs.h"
+#include "torchsmash/smash/gatekeeper.h"
 #include "torchsmash/smash/survey.h"
 
 namespace torchsmash {
@@ -20,56 +20,6 @@ struct Build {
   double weights = 0;
   double milliseconds = 0;  ///< Only under a latency budget.
   double unseen_bytes = 0;  ///< The part of a forecast's `file_bytes` that `staged` lacks.
-};
-
-/// Tells whether weights keep a metric within its allowed loss.
-class Gatekeeper {
- public:
-  Gatekeeper(const Model& model, const QualityGate& gate, const DataModule& data)
-      : model_(model), inputs_(data.batch(0).inputs), agent_(Task(gate.metric, data)) {
-    const Widened widened(model_, inputs_);
-    Evaluation first = agent_.evaluate(model_);
-    if (first.metrics.empty())
-      first = agent_.evaluate(model_);  // A pairwise metric, against itself.
-    if (first.metrics.size() != 1) fail("max_drop takes one metric, not {:?}", gate.metric);
-    original_ = first.metrics[0];
-    if (std::isinf(original_.value))
-      fail("the original's {} is infinite, so max_drop cannot use it", original_.name);
-    if (gate.is_relative && original_.value == 0)
-      fail("the original's {0} is 0, so give max_drop as a plain amount, as in {0}=0.05",
-           original_.name);
-    allowed_ = gate.is_relative ? gate.drop * std::abs(original_.value) : gate.drop;
-  }
-
-  /// Null if the model no longer runs, or gives NaN.
-  nlohmann::json score(const Staged& staged) {
-    const Widened widened(model_, inputs_);
-    const Rehearsal rehearsal(staged);
-    try {
-      const MetricResult result = agent_.evaluate(model_).metrics.at(0);
-      const double drop = (original_.higher_is_better ? 1 : -1) * (original_.value - result.value);
-      return {{"metric", result.name},
-              {"original", original_.value},
-              {"value", result.value},
-              {"drop", drop},
-              {"allowed", allowed_},
-              {"stderr", result.standard_error ? nlohmann::json(*result.standard_error) : nullptr}};
-    } catch (const Error& error) {
-      if (error.kind() != Error::Kind::kBadInput) throw;
-      return nullptr;
-    }
-  }
-
-  bool passes(const nlohmann::json& quality) const {
-    return !quality.is_null() && quality["drop"].get<double>() <= allowed_ + 1e-12;
-  }
-
- private:
-  const Model& model_;
-  std::vector<at::Tensor> inputs_;
-  EvaluationAgent agent_;
-  MetricResult original_;
-  double allowed_ = 0;
 };
 
 class Search {
@@ -106,27 +56,51 @@ class Search {
  private:
   double least_bytes() const { return problem_.sum(problem_.least(&Cost::bytes), &Cost::bytes); }
 
-  [[noreturn]] void refuse_size(double least, bool is_exact) const {
-    const double tensors = least_bytes();
+  [[noreturn]] void refuse_size(const Build& least, bool is_exact) const {
     fail_budget(
         "max_size of {:.0f} bytes cannot be met: the least is {}{:.0f} bytes, of which {:.0f} are "
         "not tensors; the largest are {}",
-        request_.file_bytes, is_exact ? "" : "about ", least, least - tensors,
-        problem_.largest_shares(problem_.least(&Cost::bytes), &Cost::bytes));
+        request_.file_bytes, is_exact ? "" : "about ", least.file_bytes,
+        least.file_bytes - least.weights, problem_.largest_shares(least.choice, &Cost::bytes));
   }
 
   void check_reachable(bool knows_times) {
     Limits limits = request_.limits;
     if (!knows_times) limits.milliseconds = INFINITY;
-    problem_.check_reachable(limits);
+    check_solvable(problem_, limits);
     if (knows_times || std::isinf(request_.file_bytes)) return;
-    const auto least = static_cast<double>(
-        inputs_.file_bytes(survey_.sketch(survey_.plan_of(problem_.least(&Cost::bytes)))));
-    overhead_.file = least - least_bytes();
+    const Build smallest = smallest_file();
+    const double least = smallest.file_bytes;
+    smallest_file_ = survey_.plan_of(smallest.choice);
+    learn_overhead(smallest);
     // Calibration leaves other notes in the file than a sketch does.
     const double doubt =
         survey_.is_sketch_exact() ? 0 : 32 * static_cast<double>(problem_.layers.size());
-    if (least - doubt > request_.file_bytes) refuse_size(least, doubt == 0);
+    if (least - doubt > request_.file_bytes)
+      refuse_size(smallest, doubt == 0 && survey_.is_small());
+  }
+
+  /// Formats differ in the header and the code that they need, so this is not always the plan with
+  /// the smallest tensors.
+  Build smallest_file() const {
+    constexpr double kMostSaving = 4096;
+    Build best = forecast(problem_.least(&Cost::bytes), nullptr);
+    const Choice start = best.choice;
+    int trials = survey_.is_small() ? 100 : 0;
+    for (size_t i = 0; i < start.size(); ++i) {
+      const std::vector<Cost>& options = problem_.layers[i];
+      for (size_t option = 0; option < options.size() && trials > 0; ++option) {
+        if (option == start[i] || options[option].bytes > options[start[i]].bytes + kMostSaving ||
+            options[option].input_bits != options[start[i]].input_bits)
+          continue;
+        --trials;
+        Choice changed = best.choice;
+        changed[i] = option;
+        if (Build other = forecast(changed, &best); other.file_bytes < best.file_bytes)
+          best = std::move(other);
+      }
+    }
+    return best;
   }
 
   /// The budgets, less what the last build had on top of the problem's own sums.
@@ -214,8 +188,7 @@ class Search {
       Build built = build(*choice);
       learn_overhead(built);
       if (fits(built)) return built;
-      if (built.file_bytes > request_.file_bytes && is_last_resort)
-        refuse_size(built.file_bytes, true);
+      if (built.file_bytes > request_.file_bytes && is_last_resort) refuse_size(built, true);
       if (is_last_resort) break;
       if (foreseen && built.file_bytes > request_.file_bytes)
         doubt_ += built.file_bytes - foreseen->file_bytes + 16 * (tries + 1);
@@ -231,12 +204,17 @@ class Search {
 
   /// Within the budgets that are not on bytes of weights.
   Choice smallest_choice() const {
+    Limits others = request_.limits;
+    others.milliseconds /= overhead_.slowness;
+    if (const std::optional<Choice> known = survey_.choice_of(smallest_file_);
+        known && problem_.fits(*known, others))
+      return *known;
     Problem by_size = problem_;
     for (std::vector<Cost>& options : by_size.layers) {
       const double least = std::ranges::min(options, {}, &Cost::bytes).bytes;
       for (Cost& cost : options) cost.loss = cost.bytes - least + cost.loss / (1 + cost.loss) / 2;
     }
-    Limits others = request_.limits;
+    others = request_.limits;
     others.weights = INFINITY;
     const std::optional<Choice> choice = solve(by_size, others);
     if (!choice) fail_budget("each budget can be met alone, but no plan meets them all");
@@ -297,7 +275,7 @@ class Search {
     if (low == least) attempt(least);
     if (!best && !attempt(INFINITY))
       fail_budget("max_drop cannot be met: even the best plan within the budgets gives {}",
-                  report_.quality.is_null() ? "NaN" : report_.quality.dump());
+                  report_.quality.is_null() ? "NaN" : quality_text(report_.quality));
     return *std::move(best);
   }
 
@@ -332,6 +310,7 @@ class Search {
   DataModule data_;
   Survey survey_;
   const Problem& problem_;
+  Plan smallest_file_;  ///< Empty without a budget for the file.
   Overhead overhead_;
   double doubt_ = 0;  ///< What a real file may have on top of a forecast.
   SearchReport report_;

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "torchsmash/evaluation/timing.h"
 #include "torchsmash/fail.h"
 #include "torchsmash/mixed_precision/choice_json.h"
 #include "torchsmash/mixed_precision/judge.h"
@@ -52,7 +53,8 @@ double bytes_with(int64_t rows, const PackedWeight& thin) {
   CompressedWeight weight = thin.unpack();
   const int64_t all = weight.bytes();
   weight.codebook = weight.input_scales = weight.input_thresholds = at::Tensor();
-  return static_cast<double>(all + weight.bytes() * (rows - weight.rows()) / weight.rows());
+  const int64_t added = weight.bytes() * (rows - weight.rows()) / weight.rows();
+  return static_cast<double>(all + added);
 }
 
 CallTrace trace_of(const SearchInputs& inputs, const DataModule& data) {
@@ -161,6 +163,18 @@ Plan Survey::plan_of(const Choice& choice) const {
   return plan;
 }
 
+std::optional<Choice> Survey::choice_of(const Plan& plan) const {
+  Choice choice(known_.size());
+  for (size_t i = 0; i < known_.size(); ++i) {
+    if (known_[i].empty()) continue;
+    if (!plan.layers.contains(problem_.names[i])) return std::nullopt;
+    choice[i] = std::ranges::find(known_[i], plan.layers.at(problem_.names[i]), &Known::choice) -
+                known_[i].begin();
+    if (choice[i] == known_[i].size()) return std::nullopt;
+  }
+  return choice;
+}
+
 double Survey::milliseconds(const Staged& staged) const {
   const DataModule first({data_.batch(0)});
   const Widened widened(inputs_.model, first.batch(0).inputs);
@@ -172,6 +186,7 @@ double Survey::milliseconds(const Staged& staged) const {
 void Survey::add_option(size_t layer, const Known& known, const Cost& cost) {
   if (std::ranges::count(known_[layer], known.choice, &Known::choice) > 0) return;
   if (known_[layer].empty()) problem_.layers[layer].clear();
+  problem_.is_searched[layer] = true;
   known_[layer].push_back(known);
   problem_.layers[layer].push_back(cost);
 }
@@ -224,9 +239,11 @@ void Survey::price(const LayerChoice& format) {
   ++priced_;
 }
 
+bool Survey::is_small() const { return inputs_.blank.report.bytes() <= 4 << 20; }
+
 void Survey::price_smallest() {
   const std::vector<LayerChoice>& formats = candidates_.formats();
-  while (priced_ < formats.size() && formats[priced_].bits == formats[0].bits)
+  while (priced_ < formats.size() && (is_small() || formats[priced_].bits == formats[0].bits))
     price(formats[priced_]);
 }
 
@@ -316,6 +333,30 @@ std::vector<std::string> Survey::drop_unscored() {
   return warnings;
 }
 
+// A weight that the data never reaches would otherwise get the fewest bits, at any budget.
+void Survey::guess_unseen(std::vector<std::string>& warnings) {
+  std::vector<double> rates;
+  std::vector<size_t> unseen;
+  for (size_t i = 0; i < known_.size(); ++i) {
+    double loss = 0;
+    double error = 0;
+    for (size_t option = 0; option < known_[i].size(); ++option) {
+      loss += problem_.layers[i][option].loss;
+      error += known_[i][option].squared_error;
+    }
+    if (error > 0) loss > 0 ? rates.push_back(loss / error) : unseen.push_back(i);
+  }
+  const double rate = rates.empty() ? 1 : quantile(rates, 0.5);
+  for (const size_t i : unseen) {
+    for (size_t option = 0; option < known_[i].size(); ++option)
+      problem_.layers[i][option].loss = rate * known_[i][option].squared_error;
+    warnings.push_back(fmt::format(
+        "'{}' has no effect on the output for this data, so it counts as a typical layer",
+        problem_.names[i]));
+    if (inputs_.config.strict()) fail("{}, which strict does not allow", warnings.back());
+  }
+}
+
 std::vector<std::string> Survey::complete(SearchReport& report) {
   while (priced_ < candidates_.formats().size()) price(candidates_.formats()[priced_]);
   const nlohmann::json options = inputs_.config.get(MixedPrecision::kName);
@@ -345,7 +386,9 @@ std::vector<std::string> Survey::complete(SearchReport& report) {
     if (inputs_.progress && measures_all)
       inputs_.progress({"Measuring candidates", static_cast<int64_t>(i + 1), std::ssize(all)});
   }
-  return drop_unscored();
+  std::vector<std::string> warnings = drop_unscored();
+  guess_unseen(warnings);
+  return warnings;
 }
 
 }  // namespace torchsmash

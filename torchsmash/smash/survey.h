@@ -15,14 +15,20 @@ class Survey {
   Survey(const SearchInputs& inputs, const Request& request, DataModule data);
 
   /// Adds the costs of the formats with the fewest bits, which hold the least of everything but
-  /// time.
+  /// time. For a small model it adds all.
   void price_smallest();
 
   /// Adds the others' costs, and then all losses. Returns warnings.
   std::vector<std::string> complete(SearchReport& report);
 
+  /// Whether sketches take next to no time.
+  bool is_small() const;
+
   const Problem& problem() const { return problem_; }
   Plan plan_of(const Choice& choice) const;
+
+  /// Nothing if it has an option that is not, or no longer, a candidate.
+  std::optional<Choice> choice_of(const Plan& plan) const;
 
   /// The plan through algorithms that need no data.
   Staged sketch(const Plan& plan) const;
@@ -54,6 +60,7 @@ class Survey {
   void measure(const LayerChoice& anchor, bool stands_for_others, const DataModule& calibration,
                const std::vector<Batch>& batches, const SmashConfig::Distance& distance);
   std::vector<std::string> drop_unscored();
+  void guess_unseen(std::vector<std::string>& warnings);
 
   const SearchInputs& inputs_;
   bool times_layers_;
