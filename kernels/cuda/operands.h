@@ -1,0 +1,24 @@
+// What the instructions take, on a GPU and on the host model.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "kernels/cuda/kernels.h"
+
+namespace torchsmash::kernels::cuda {
+
+/// Registers that one instruction loads or stores.
+template <int kCount>
+struct alignas(4 * kCount) Words : std::array<uint32_t, kCount> {};
+
+using Sums = std::array<float, 4>;
+
+struct Grid {
+  int blocks = 1;
+  int blocks_y = 1;
+  int threads = 256;
+  int shared_bytes = 0;
+};
+
+}  // namespace torchsmash::kernels::cuda
