@@ -11,9 +11,10 @@ CONFIGURE := cmake -G Ninja -S . --log-level=WARNING -DCMAKE_PREFIX_PATH=$(BUILD
   -DCMAKE_COMPILE_WARNING_AS_ERROR=ON -DTORCHSMASH_TESTS=ON
 BUILD := cmake --build build --parallel $(JOBS)
 BENCHMARKS ?= $(addsuffix _benchmark,matmul model memory pruning checkpoint solver)
-SOURCES = $(shell find benchmarks cmake examples kernels tests torchsmash -name '*.h' -o -name '*.cpp')
+SOURCES = $(shell find benchmarks cmake examples kernels tests torchsmash -name '*.h' -o -name '*.cpp' \
+  -o -name '*.cu')
 
-.PHONY: all demo test lint format bench with-benchmarks clean
+.PHONY: all demo test lint format bench with-benchmarks gpu-kit clean
 
 all: build/build.ninja
 	$(BUILD) --target torchsmash_cli
@@ -43,6 +44,9 @@ lint: with-benchmarks $(CHECK_ENV)/.ready
 with-benchmarks: build/build.ninja $(DEPS)/ggml/.ready
 	$(CONFIGURE) -B build -DTORCHSMASH_BENCHMARKS=ON -Dggml_ROOT=$(DEPS)/ggml
 
+gpu-kit: $(BUILD_ENV)/.ready $(DEPS)/sanitizer/.ready
+	cmake/gpu_kit.sh $(BUILD_ENV) $(DEPS)/sanitizer $(DEPS)/gpu-kit
+
 format: $(CHECK_ENV)/.ready
 	@$(CHECK_ENV)/bin/clang-format -i $(SOURCES)
 	$(CHECK_ENV)/bin/ruff format
@@ -53,7 +57,8 @@ clean:
 build/build.ninja: $(BUILD_ENV)/.ready
 	$(CONFIGURE) -B build
 
-$(BUILD_ENV)/.ready $(CHECK_ENV)/.ready: $(DEPS)/%/.ready: cmake/environments/%.txt
+$(BUILD_ENV)/.ready $(CHECK_ENV)/.ready $(DEPS)/sanitizer/.ready: \
+  $(DEPS)/%/.ready: cmake/environments/%.txt
 	cmake/environments/create.sh $< $(@D)
 	touch $@
 

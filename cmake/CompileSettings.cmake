@@ -5,8 +5,9 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 # -fPIC for programs too, so that all targets can share one precompiled header. Without fused
 # multiply-add unless the code asks for it, codes and values are the same on every machine.
-add_compile_options(-fPIC -ffp-contract=off)
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-fPIC;-ffp-contract=off>")
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
 
 # Gives a target that includes LibTorch the precompiled header.
 function(torchsmash_use_libtorch target)

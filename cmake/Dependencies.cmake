@@ -2,7 +2,9 @@ find_package(Torch 2.10 REQUIRED)
 find_package(fmt 10 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(hwy 1.3 REQUIRED)
-find_package(highs 1.7 REQUIRED)
+if(NOT TORCHSMASH_RUNTIME_ONLY)
+  find_package(highs 1.7 REQUIRED)
+endif()
 # at::parallel_for is inline, and runs on one thread unless its caller is built with OpenMP.
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 

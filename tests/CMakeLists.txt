@@ -10,6 +10,11 @@ endfunction()
 
 torchsmash_test(kernel_tests SOURCES kernels/matmul_test.cpp LIBRARIES torchsmash_kernels)
 
+add_subdirectory(cuda)
+if(TORCHSMASH_RUNTIME_ONLY)
+  return()
+endif()
+
 torchsmash_test(library_tests
   SOURCES
     algorithms/algorithms_test.cpp

@@ -11,6 +11,7 @@ add_library(torchsmash_runtime SHARED
   io/text.cpp
   io/torch_archive.cpp
   io/weight_entry.cpp
+  runtime/cuda_graphs.cpp
   runtime/module_file.cpp
   runtime/module_tensors.cpp
   runtime/serialization.cpp
@@ -25,6 +26,8 @@ add_library(torchsmash_runtime SHARED
   script/weight_op.cpp
   weights/bitmask.cpp
   weights/compressed_weight.cpp
+  weights/cuda_backend.cpp
+  weights/cuda_weight.cpp
   weights/dispatch.cpp
   weights/dispatch_attention.cpp
   weights/dispatch_layers.cpp
@@ -58,6 +61,21 @@ target_link_options(torchsmash_runtime INTERFACE $<$<PLATFORM_ID:Linux>:LINKER:-
 # The export macro is unused, and would set this target's precompiled header apart.
 set_target_properties(torchsmash_runtime PROPERTIES DEFINE_SYMBOL "")
 torchsmash_use_libtorch(torchsmash_runtime)
+
+if(TORCHSMASH_HAS_NVCC)
+  # It compiles against any LibTorch, but links only with one that has CUDA.
+  add_library(torchsmash_cuda_libtorch OBJECT weights/cuda_libtorch.cpp)
+  target_link_libraries(torchsmash_cuda_libtorch PRIVATE torch fmt::fmt torchsmash_cuda_kernels)
+  if(TORCHSMASH_RUNS_CUDA)
+    target_link_libraries(torchsmash_runtime PRIVATE torchsmash_cuda_libtorch torchsmash_cuda_kernels)
+  else()
+    target_compile_definitions(torchsmash_cuda_libtorch PRIVATE C10_CUDA_NO_CMAKE_CONFIGURE_FILE)
+  endif()
+endif()
+
+if(TORCHSMASH_RUNTIME_ONLY)
+  return()
+endif()
 
 add_library(torchsmash STATIC
   algorithms/activation_sparsity.cpp

@@ -47,13 +47,17 @@ jit::Module freeze(const jit::Module& copy, const nlohmann::json& /*options*/) {
 
 }  // namespace
 
-nlohmann::json Compile::to_json() const { return nlohmann::json::object(); }
+nlohmann::json Compile::to_json() const {
+  return cuda_graph ? nlohmann::json{{"cuda_graph", true}} : nlohmann::json::object();
+}
 
 Algorithm compile_algorithm() {
-  return {.name = Compile::kName,
-          .summary = "Freezes TorchScript, folds batch norms, and drops dropout.",
-          .stage = Stage::kRewrite,
-          .rewrite = freeze};
+  return {
+      .name = Compile::kName,
+      .summary = "Freezes TorchScript, folds batch norms, and drops dropout.",
+      .stage = Stage::kRewrite,
+      .options = {{"cuda_graph", false, "the returned model replays a CUDA graph for each shape"}},
+      .rewrite = freeze};
 }
 
 }  // namespace torchsmash

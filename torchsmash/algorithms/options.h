@@ -19,6 +19,8 @@ namespace torchsmash {
 struct Compile {
   static constexpr const char* kName = "compile";
 
+  bool cuda_graph = false;  ///< The model that `smash` returns has `use_cuda_graphs` on.
+
   nlohmann::json to_json() const;
 };
 

@@ -32,8 +32,7 @@ constexpr int64_t kRecordedBytes = int64_t{1} << 30U;
 
 /// Nothing unless the use multiplies the layer's whole rows.
 std::optional<LayerCall> call_of(const Layer& layer, const WeightUse& use) {
-  if (use.output_axis != layer.usage.output_axis || !use.input.defined() || !use.input.is_cpu())
-    return std::nullopt;
+  if (use.output_axis != layer.usage.output_axis || !use.input.defined()) return std::nullopt;
   if (use.kind == WeightUse::Kind::kProduct && use.fusable) return LayerCall{use.input};
   // Each row of a grouped transposed convolution spans several outputs.
   if (use.geometry == nullptr || (use.geometry->transposed && use.geometry->groups > 1))

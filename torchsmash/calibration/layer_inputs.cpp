@@ -81,9 +81,9 @@ LayerInputs::LayerInputs(const std::vector<LayerCall>& calls, std::vector<int64_
   }
 }
 
-LayerInputs LayerInputs::through(InputTransform transform) const {
+LayerInputs LayerInputs::through(const InputTransform& transform) const {
   LayerInputs result = *this;
-  result.transform_ = std::move(transform);
+  result.transform_ = transform.to(empty() ? at::kCPU : calls_[0].input.device());
   result.known_ = std::make_shared<Statistics>();
   return result;
 }
@@ -108,7 +108,7 @@ at::Tensor LayerInputs::transformed(const at::Tensor& input) const {
 }
 
 void LayerInputs::for_each_vector(const std::function<void(const at::Tensor&)>& visit) const {
-  for (const LayerCall& call : calls_) visit(transformed(call.input).flatten(0, -2));
+  for (const LayerCall& call : calls_) visit(transformed(call.input).flatten(0, -2).cpu());
 }
 
 void LayerInputs::for_each_patch(bool with_reference, const Visit& visit) const {
@@ -139,8 +139,9 @@ const LayerInputs::Moments& LayerInputs::moments() const {
   at::Tensor peak = at::zeros({});
 
   for_each_patch(/*with_reference=*/true, [&](const at::Tensor& x, const at::Tensor& reference) {
-    sums = sums + at::stack({x.sum(1), x.square().sum(1), reference.sum(1)}).to(at::kDouble);
-    peak = at::maximum(peak, at::maximum(x.amax(1), -x.amin(1)));
+    sums =
+        sums + at::stack({x.sum(1), x.square().sum(1), reference.sum(1)}).to(at::kCPU, at::kDouble);
+    peak = at::maximum(peak, at::maximum(x.amax(1), -x.amin(1)).cpu());
   });
   const at::Tensor means = (sums / patches()).to(at::kFloat);
   known_->moments = {means[0], means[1], peak, means[2]};
@@ -153,7 +154,7 @@ const at::Tensor& LayerInputs::hessian() const {
 
   for_each_patch(/*with_reference=*/false, [&](const at::Tensor& x, const at::Tensor&) {
     const int64_t columns = x.size(2);
-    if (!sum.defined()) sum = at::zeros({x.size(0), columns, columns}, at::kFloat);
+    if (!sum.defined()) sum = x.new_zeros({x.size(0), columns, columns});
     // It is symmetric, so only the bands from the diagonal on are summed.
     constexpr int64_t kBand = 192;
     for (int64_t first = 0; first < columns; first += kBand) {
@@ -162,7 +163,7 @@ const at::Tensor& LayerInputs::hessian() const {
     }
   });
 
-  return known_->hessian = sum.triu_().add_(sum.triu(1).mT()).div_(patches());
+  return known_->hessian = sum.triu_().add_(sum.triu(1).mT()).div_(patches()).cpu();
 }
 
 const at::Tensor& LayerInputs::drift() const {
@@ -170,10 +171,10 @@ const at::Tensor& LayerInputs::drift() const {
   at::Tensor sum;
 
   for_each_patch(/*with_reference=*/true, [&](const at::Tensor& x, const at::Tensor& reference) {
-    if (!sum.defined()) sum = at::zeros({x.size(0), x.size(2), x.size(2)}, at::kFloat);
+    if (!sum.defined()) sum = x.new_zeros({x.size(0), x.size(2), x.size(2)});
     add_products(sum, (reference - x).mT(), x);
   });
-  return known_->drift = sum.div_(patches());
+  return known_->drift = sum.div_(patches()).cpu();
 }
 
 }  // namespace torchsmash

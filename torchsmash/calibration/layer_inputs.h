@@ -23,7 +23,8 @@ struct LayerCall {
 ///
 /// A patch is what one output is made from: a value for each column of the weight's matrix.
 /// Statistics have a first axis for the groups of a convolution, each of which has its own rows of
-/// that matrix. Other layers have one group.
+/// that matrix. Other layers have one group. They are summed on the inputs' device, and returned on
+/// the CPU.
 class LayerInputs {
  public:
   /// Float32 [groups, columns].
@@ -38,7 +39,7 @@ class LayerInputs {
   LayerInputs(const std::vector<LayerCall>& calls, std::vector<int64_t> kernel);
 
   /// The same inputs after `transform`, in place of any earlier one.
-  LayerInputs through(InputTransform transform) const;
+  LayerInputs through(const InputTransform& transform) const;
 
   bool empty() const { return calls_.empty(); }
   int64_t patches() const;

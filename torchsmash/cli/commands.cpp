@@ -5,6 +5,7 @@
 
 #include <iostream>
 
+#include "torchsmash/cli/inputs.h"
 #include "torchsmash/evaluation/metric_table.h"
 #include "torchsmash/evaluation/result_text.h"
 #include "torchsmash/fail.h"
@@ -78,8 +79,7 @@ void run_inspect(const std::string& model, const Common& common) {
 }
 
 void run_generate(const GenerateArguments& arguments, const Common& common) {
-  const hub::LanguageModel model =
-      hub::load_language_model(arguments.model, {.progress = common.progress});
+  const hub::LanguageModel model = open_language_model(arguments.model, common);
   hub::GenerateOptions options{arguments.max_tokens, arguments.temperature, arguments.seed};
   if (!common.json) {
     options.on_text = [prompt = arguments.prompt](std::string_view text) mutable {

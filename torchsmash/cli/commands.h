@@ -16,6 +16,7 @@ struct Common {
   bool json = false;
   ProgressCallback progress;
   std::vector<std::string> libraries = {};  ///< Those that were loaded.
+  std::string device = "cpu";
 };
 
 struct DataArguments {

@@ -6,6 +6,7 @@
 #include "torchsmash/io/model_file.h"
 #include "torchsmash/io/text.h"
 #include "torchsmash/io/torch_archive.h"
+#include "torchsmash/script/constants.h"
 #include "torchsmash/smash/algorithm_table.h"
 #include "torchsmash/smash/recipe.h"
 
@@ -55,6 +56,8 @@ Smashed smash_file(const SmashArguments& arguments, const SmashConfig& config,
                    const Common& common) {
   if (arguments.data.path)
     fail("'{}' has tensors but no architecture, so it cannot run on --data", arguments.model);
+  if (!chosen_device(common).is_cpu())
+    fail("'{}' has tensors but no architecture, so nothing would run on --device", arguments.model);
   const SmashReport report =
       arguments.dry_run
           ? preview_checkpoint(arguments.model, config, common.progress)
@@ -77,6 +80,8 @@ Smashed smash_model(const Model& model, const SmashArguments& arguments, const S
   const int64_t original_bytes = model.disk_bytes();
   if (arguments.dry_run) return {preview(model, config, common.progress), original_bytes};
   const SmashedModel smashed = smash(model, config, common.progress);
+  // So that the file's code names no GPU.
+  if (model.is_script() && !chosen_device(common).is_cpu()) place_on(model.script(), at::kCPU);
   smashed.save(arguments.output, flavor);
   return {smashed.report(), original_bytes, smashed.config()};
 }
@@ -89,7 +94,7 @@ Smashed smash_script(const SmashArguments& arguments, SmashConfig config, const 
     fail_unknown("flavor", flavor, {"portable", "runtime"});
   if (is_searched && config["mixed_precision.flavor"].get<std::string>() != flavor)
     config.set("mixed_precision.flavor", flavor);
-  Model model = Model::from_torchscript(arguments.model, arguments.method);
+  Model model = open_model(arguments.model, arguments.method, common).model;
   if (arguments.data.path || calibrated_step(config) != nullptr)
     config.add_data(*read_samples(arguments.data, {model}, common, kCalibrationSamples));
   if (arguments.data.processor) {
@@ -134,8 +139,7 @@ DataModule calibration_text(const SmashArguments& arguments, const hub::Language
 
 Smashed smash_language_model(const SmashArguments& arguments, SmashConfig config,
                              const Common& common) {
-  const hub::LanguageModel model = hub::load_language_model(
-      arguments.model, {.dtype = std::nullopt, .progress = common.progress});
+  const hub::LanguageModel model = open_language_model(arguments.model, common, std::nullopt);
   if (arguments.data.path || calibrated_step(config) != nullptr) {
     const std::optional<DataModule> tensors = read_samples(arguments.data, {model, model}, common);
     config.add_data(tensors ? *tensors : calibration_text(arguments, model, common));

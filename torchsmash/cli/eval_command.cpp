@@ -80,7 +80,8 @@ Metrics make_metrics(const std::vector<std::string>& requests, const EvalArgumen
       fail("{} compares later models with the first, so it needs two or more, or call_type=single",
            metric->info().name);
     const auto* measured = dynamic_cast<const BenchMetric*>(metric.get());
-    if (measured != nullptr && measured->kind() == "inference_memory")
+    if (measured != nullptr && measured->kind() == "inference_memory" &&
+        chosen_device(common).is_cpu())
       metric = std::make_shared<FreshMemory>(metric->info(), arguments.method, common.libraries);
   }
   return metrics;

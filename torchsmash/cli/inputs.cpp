@@ -1,13 +1,16 @@
 #include "torchsmash/cli/inputs.h"
 
+#include <charconv>
 #include <iostream>
 
 #include "torchsmash/fail.h"
 #include "torchsmash/hub/data/sources.h"
 #include "torchsmash/hub/repository.h"
 #include "torchsmash/io/files.h"
+#include "torchsmash/io/text.h"
 #include "torchsmash/io/torch_archive.h"
 #include "torchsmash/report/summary.h"
+#include "torchsmash/weights/cuda_backend.h"
 
 namespace torchsmash::cli {
 namespace {
@@ -28,10 +31,32 @@ hub::DataOptions options_of(const DataArguments& arguments, const Opened& opened
 
 }  // namespace
 
+at::Device chosen_device(const Common& common) {
+  const std::string name = normalized(common.device);
+  if (name == "cpu") return at::kCPU;
+  c10::DeviceIndex index = 0;
+  const char* const end = name.data() + name.size();
+  if (name != "cuda" &&
+      (!name.starts_with("cuda:") ||
+       std::from_chars(name.data() + 5, end, index) != std::from_chars_result{end} || index < 0))
+    fail("--device must be cpu, cuda or cuda:N, not {:?}", common.device);
+  const at::Device device(at::kCUDA, index);
+  check_device(device);
+  return device;
+}
+
+hub::LanguageModel open_language_model(const std::string& source, const Common& common,
+                                       std::optional<at::ScalarType> type) {
+  const at::Device device = chosen_device(common);
+  return hub::load_language_model(source,
+                                  {.dtype = type, .progress = common.progress, .device = device});
+}
+
 Opened open_model(const std::string& source, const std::string& method, const Common& common) {
-  if (is_torchscript(source)) return {Model::from_torchscript(source, method)};
+  if (is_torchscript(source))
+    return {Model::from_torchscript(source, method, chosen_device(common))};
   if (!method.empty()) fail("--method is for TorchScript, which '{}' is not", source);
-  const hub::LanguageModel model = hub::load_language_model(source, {.progress = common.progress});
+  const hub::LanguageModel model = open_language_model(source, common);
   return {model, model};
 }
 

@@ -14,6 +14,13 @@ struct Opened {
   std::optional<hub::LanguageModel> language_model;
 };
 
+/// That of `--device`. Throws unless it is there.
+at::Device chosen_device(const Common& common);
+
+/// On that device.
+hub::LanguageModel open_language_model(const std::string& source, const Common& common,
+                                       std::optional<at::ScalarType> type = at::kFloat);
+
 /// TorchScript, or a language model in float32.
 Opened open_model(const std::string& source, const std::string& method, const Common& common);
 

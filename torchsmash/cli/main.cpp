@@ -15,6 +15,7 @@ namespace {
 constexpr int kBudgetMissed = 1;
 constexpr int kBadInput = 2;
 constexpr int kSystemFailure = 3;
+constexpr std::array kRunningCommands = {"smash", "eval", "collect", "generate"};
 constexpr const char* kModelHelp = "A Hugging Face id or folder, or a file written by smash";
 constexpr const char* kRunnableHelp =
     "A Hugging Face id or folder, TorchScript, or a file written by smash";
@@ -176,6 +177,8 @@ int run(int argc, char** argv) {
   for (CLI::App* command : app.get_subcommands({})) {
     if (!command->get_group().empty()) names.push_back(command->get_name());
     command->add_flag("--json", common.json, "Print the result as JSON");
+    if (std::ranges::count(kRunningCommands, command->get_name()) > 0)
+      command->add_option("--device", common.device, "cpu, cuda or cuda:N")->capture_default_str();
     command
         ->add_option_function<int>("--threads", set_threads, "CPU threads; by default one a core")
         ->check(CLI::Range(1, 1024, ""));

@@ -83,7 +83,7 @@ void wait_for(const at::Tensor& tensor) {
 }
 
 TimedWork forward_work(const Model& model, const InferenceScope& scope, const DataModule& data) {
-  const std::vector<at::Tensor> inputs = data.batch(0).inputs;
+  const std::vector<at::Tensor> inputs = scope.placed(data.batch(0).inputs);
   const auto run = [&, copies = DataModule({{inputs}})] {
     const std::vector<at::Tensor> arguments = copies.batch(0).inputs;
     const Stopwatch watch;

@@ -4,6 +4,20 @@
 
 namespace torchsmash::hub {
 
+namespace {
+
+/// That of the first parameter, which is found without listing them all.
+std::optional<at::Device> first_device(const torch::nn::Module& module) {
+  for (const at::Tensor& parameter : module.parameters(/*recurse=*/false))
+    return parameter.device();
+  for (const auto& child : module.children()) {
+    if (const auto device = first_device(*child)) return device;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
 KvCache::Layer::Layer(const Layer& other)
     : keys(other.keys.defined() ? other.keys.clone() : other.keys),
       values(other.values.defined() ? other.values.clone() : other.values) {}
@@ -39,7 +53,7 @@ at::Tensor CausalLm::checked_states(const at::Tensor& ids, KvCache* cache) {
     fail("token ids run from {} to {}, but the vocabulary has {}", least.item<int64_t>(),
          most.item<int64_t>(), vocabulary_size_);
   }
-  at::Tensor result = states(ids, cache);
+  at::Tensor result = states(ids.to(first_device(*this).value_or(ids.device())), cache);
   if (cache != nullptr) cache->length_ = length;  // Last, so that an error leaves the cache valid.
   return result;
 }

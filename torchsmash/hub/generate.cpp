@@ -22,7 +22,7 @@ class Decoder {
   /// The tokens [batch, 1] that follow `ids`.
   at::Tensor next(const at::Tensor& ids) {
     const c10::InferenceMode inference;
-    const at::Tensor logits = model_.network().next_logits(ids, cache_).to(at::kFloat);
+    const at::Tensor logits = model_.network().next_logits(ids, cache_).to(at::kCPU, at::kFloat);
     const auto [best, likeliest] = logits.max(-1, /*keepdim=*/true);
     if (!std::isfinite(best.sum().item<double>()))
       fail("{} returns NaN or infinity", model_.name());

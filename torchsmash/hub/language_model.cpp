@@ -10,6 +10,7 @@
 #include "torchsmash/io/torch_archive.h"
 #include "torchsmash/runtime/counted_call.h"
 #include "torchsmash/stopwatch.h"
+#include "torchsmash/weights/cuda_backend.h"
 
 namespace torchsmash::hub {
 namespace {
@@ -83,6 +84,7 @@ LanguageModel load_language_model(const std::string& source, const LoadOptions& 
   if (options.dtype && !at::isFloatingType(*options.dtype)) {
     fail("a language model cannot compute in {}", c10::toString(*options.dtype));
   }
+  check_device(options.device);
   CountedCall counted("load");
   // The small files come first, so that an unsupported model is refused before a long download.
   ModelSource parts(source, options.progress);
@@ -102,6 +104,7 @@ LanguageModel load_language_model(const std::string& source, const LoadOptions& 
   const std::vector<ModelFile>& files = parts.weights();
   const Stopwatch loading;  // After any download.
   load_weights(model.module(), files, options.dtype, source);
+  if (!options.device.is_cpu()) model.module().to(options.device);
   model.module().eval();
   int64_t file_bytes = 0;
   for (const ModelFile& file : files) file_bytes += file.size();

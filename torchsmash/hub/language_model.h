@@ -17,6 +17,7 @@ struct LoadOptions {
   /// uncompressed are saved at their original size.
   std::optional<at::ScalarType> dtype = at::kFloat;
   ProgressCallback progress = {};
+  at::Device device = at::kCPU;
 };
 
 /// A network with its tokenizer. As a `Model` it carries both descriptions into a saved file.

@@ -190,7 +190,7 @@ CallTrace trace_call(const Model& model, const std::vector<Layer>& layers,
     if (layers[i].usage.role == Role::kOther) continue;
     for (const at::Tensor& holder : layers[i].holders) observers.emplace_back(holder, observe);
   }
-  const std::vector<at::Tensor> arguments = copies.batch(0).inputs;
+  const std::vector<at::Tensor> arguments = scope.placed(copies.batch(0).inputs);
   for (size_t i = 0; i < arguments.size(); ++i) flow.add_input(arguments[i], i);
   c10::IValue output;
   watch_ops([&] { output = scope.run(arguments); }, is_one_step,

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "torchsmash/evaluation/bench.h"
 #include "torchsmash/evaluation/timing.h"
 #include "torchsmash/fail.h"
 #include "torchsmash/stopwatch.h"
@@ -14,7 +15,7 @@ double time_use(const Layer& layer, const LayerUse& use) {
   const at::Tensor& weight = layer.tensor();
   const at::Tensor x = at::linspace(-1, 1, c10::multiply_integers(use.input_shape))
                            .view(use.input_shape)
-                           .to(weight.scalar_type());
+                           .to(weight.device(), weight.scalar_type());
   const auto run = [&] {
     if (const auto& g = use.geometry) {
       at::convolution(x, weight, {}, g->stride, g->padding, g->dilation, g->transposed,
@@ -24,6 +25,7 @@ double time_use(const Layer& layer, const LayerUse& use) {
       if (rows.size(1) == x.size(-1))
         at::linear(x, rows.size(0) == use.outputs ? rows : rows.slice(0, 0, use.outputs));
     }
+    wait_for(x);
   };
   return median_milliseconds(run, 20);
 }

@@ -6,6 +6,7 @@ namespace torchsmash {
 
 Draft::Draft(const Model& original, const std::function<jit::Module(jit::Module)>& rewrite)
     : original_(original), model_(original) {
+  model_.use_cuda_graphs(false);  // A replay would pass the observers by.
   if (!original.is_script()) return;
   jit::Module copy = copy_structure(original.script());
   if (rewrite) copy = copy_structure(rewrite(copy));

@@ -60,7 +60,12 @@ at::Tensor select_output(const Model& model, const c10::IValue& output) {
   fail_unknown("output", wanted, paths);
 }
 
-InferenceScope::InferenceScope(const Model& model) : model_(model) {
+at::Device device_of(const Model& model) {
+  const std::vector<ModuleTensor> tensors = tensors_of(model);
+  return tensors.empty() ? at::kCPU : tensors[0].tensor().device();
+}
+
+InferenceScope::InferenceScope(const Model& model) : model_(model), device_(device_of(model)) {
   for (const ModuleTensor& entry : tensors_of(model)) {
     const at::Tensor& tensor = entry.tensor();
     if (!entry.is_parameter && tensor.layout() == at::kStrided && !is_packed(tensor))
@@ -100,9 +105,16 @@ InferenceScope::~InferenceScope() {
   generator.set_state(random_state_);
 }
 
+std::vector<at::Tensor> InferenceScope::placed(std::vector<at::Tensor> inputs) const {
+  for (at::Tensor& input : inputs) {
+    if (!device_.is_cpu() && input.defined() && input.is_cpu()) input = input.to(device_);
+  }
+  return inputs;
+}
+
 c10::IValue InferenceScope::run(const std::vector<at::Tensor>& inputs) const {
   try {
-    return model_.forward(inputs);
+    return model_.forward(placed(inputs));
   } catch (const Error&) {
     throw;
   } catch (const std::exception& error) {

@@ -18,17 +18,25 @@ class InferenceScope {
   InferenceScope& operator=(const InferenceScope&) = delete;
   ~InferenceScope();
 
-  /// The model's output. An error from LibTorch comes out as one line, with the inputs' shapes.
+  /// Moves those that are on the CPU to the model's device.
+  std::vector<at::Tensor> placed(std::vector<at::Tensor> inputs) const;
+
+  /// The model's output for the placed inputs. An error from LibTorch comes out as one line, with
+  /// the inputs' shapes.
   c10::IValue run(const std::vector<at::Tensor>& inputs) const;
 
  private:
   const Model& model_;
+  at::Device device_;
   std::vector<std::pair<torch::nn::Module*, bool>> modes_;
   std::vector<std::pair<torch::jit::Module, std::vector<c10::IValue>>> attributes_;
   std::vector<std::pair<at::Tensor, at::Tensor>> buffers_;  ///< Each with a copy.
   at::Tensor random_state_;
   at::NoGradGuard no_grad_;
 };
+
+/// That of its first tensor.
+at::Device device_of(const Model& model);
 
 /// The tensor in a model's output that `Model::selected_output` names.
 at::Tensor select_output(const Model& model, const c10::IValue& output);

@@ -3,6 +3,7 @@
 #include "torchsmash/fail.h"
 #include "torchsmash/model/layers.h"
 #include "torchsmash/runtime/counted_call.h"
+#include "torchsmash/runtime/cuda_graphs.h"
 #include "torchsmash/runtime/module_file.h"
 #include "torchsmash/runtime/script_file.h"
 
@@ -27,7 +28,11 @@ torch::nn::Module& Model::module() const {
 
 c10::IValue Model::forward(std::vector<at::Tensor> inputs) const {
   const CountedCall counted("call", attachments_);
-  return forward_(inputs);
+  return graphs_ == nullptr ? forward_(inputs) : graphs_->run(inputs);
+}
+
+void Model::use_cuda_graphs(bool use) {
+  graphs_ = use ? std::make_shared<CudaGraphs>(forward_, tensors_of(*this)) : nullptr;
 }
 
 bool Model::is_as_loaded() const {

@@ -16,6 +16,9 @@
 #include "torchsmash/attachments.h"
 
 namespace torchsmash {
+
+class CudaGraphs;
+
 namespace detail {
 
 [[noreturn]] void fail_to_call(size_t inputs);
@@ -104,7 +107,8 @@ class Model {
   Model(const torch::jit::Module& module, const std::string& method = "");
 
   /// Like `load_torchscript`, and keeps the file's extra files for `SmashedModel::save`.
-  static Model from_torchscript(const std::filesystem::path& path, const std::string& method = "");
+  static Model from_torchscript(const std::filesystem::path& path, const std::string& method = "",
+                                c10::Device device = c10::kCPU);
 
   bool is_script() const { return script_ != nullptr; }
 
@@ -133,6 +137,10 @@ class Model {
   c10::IValue forward(Inputs... inputs) const {
     return forward(std::vector<at::Tensor>{std::move(inputs)...});
   }
+
+  /// Makes `forward` replay a CUDA graph, which it captures for each new shape of inputs. The model
+  /// must then do the same work for all inputs of a shape, and gives no gradients.
+  void use_cuda_graphs(bool use = true);
 
   /// What reports call the model: by default the module's type.
   std::string name() const { return name_.empty() && !is_script() ? module_->name() : name_; }
@@ -176,6 +184,7 @@ class Model {
   std::shared_ptr<torch::nn::Module> module_;
   std::shared_ptr<Script> script_;
   std::function<c10::IValue(std::vector<at::Tensor>&)> forward_;
+  std::shared_ptr<CudaGraphs> graphs_;
   std::string name_;
   std::string selected_output_;
   std::vector<at::Tensor> example_inputs_;

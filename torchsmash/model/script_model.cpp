@@ -61,9 +61,10 @@ Model::Model(const jit::Module& module, const std::string& method)
   if (!method.empty()) find_method(module, method);
 }
 
-Model Model::from_torchscript(const std::filesystem::path& path, const std::string& method) {
+Model Model::from_torchscript(const std::filesystem::path& path, const std::string& method,
+                              c10::Device device) {
   const Stopwatch loading;
-  ScriptFile file = read_torchscript(path);
+  ScriptFile file = read_torchscript(path, device);
   Model model(file.module, method);
   model.name_ = path.string();
   model.attachments_ = attachments_in(file.extra_files);

@@ -7,6 +7,7 @@
 
 #include "torchsmash/fail.h"
 #include "torchsmash/runtime/module_tensors.h"
+#include "torchsmash/weights/cuda_backend.h"
 #include "torchsmash/weights/tensor_internals.h"
 #include "torchsmash/weights/virtual_weight.h"
 
@@ -39,10 +40,7 @@ void check_fit(const ModelFile& file, const std::string& stored, const ModuleTen
     fail("'{}' has type {} in {}, but {} in the model", entry.name(), c10::toString(type),
          file.name(), c10::toString(tensor.scalar_type()));
   }
-  if (file.is_compressed(stored) && !tensor.is_cpu()) {
-    fail("'{}' is on {}, but packed weights run on the CPU only", entry.name(),
-         tensor.device().str());
-  }
+  if (file.is_compressed(stored)) check_device(tensor.device());
 }
 
 void check_nothing_is_left(const ModelFile& file, const std::vector<ModuleTensor>& entries) {
@@ -70,7 +68,7 @@ void assign(const at::Tensor& holder, const at::Tensor& values) {
   const c10::InferenceMode as_created(holder.is_inference());
   const at::NoGradGuard no_grad;
   if (is_packed(holder) || at::has_internal_overlap(holder) == at::MemOverlap::Yes) {
-    set_values(holder, values.clone());
+    set_values(holder, values.to(holder.options(), /*non_blocking=*/false, /*copy=*/true));
     return;
   }
   holder.copy_(values);  // In place, so that strides, shared storage and any mask stay.
@@ -110,7 +108,9 @@ void load_into(torch::nn::Module& module, const ModelFile& file) {
     if (!file.is_compressed(stored[i])) {
       plain[i] = read_as(file, stored[i], entries[i].tensor().scalar_type());
     } else if (!packed.contains(stored[i])) {
-      packed[stored[i]] = std::make_shared<PackedWeight>(file.read_weight(stored[i]));
+      packed[stored[i]] =
+          PackedWeight::on(std::make_shared<PackedWeight>(file.read_weight(stored[i])),
+                           entries[i].tensor().device());
     }
   }
   for (size_t i = 0; i < entries.size(); ++i) {

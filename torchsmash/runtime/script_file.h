@@ -19,7 +19,7 @@ struct ScriptFile {
   std::vector<std::string> warnings;  ///< Of what a file saved from `module` would have otherwise.
 };
 
-ScriptFile read_torchscript(const std::filesystem::path& path);
+ScriptFile read_torchscript(const std::filesystem::path& path, c10::Device device = c10::kCPU);
 
 /// The size of the file that `save_torchscript` would write.
 int64_t torchscript_bytes(const torch::jit::Module& module,

@@ -10,6 +10,7 @@
 #include "torchsmash/runtime/script_file.h"
 #include "torchsmash/script/constants.h"
 #include "torchsmash/script/decoders.h"
+#include "torchsmash/weights/cuda_backend.h"
 
 namespace torchsmash {
 namespace {
@@ -42,7 +43,8 @@ Attachments attachments_in(const jit::ExtraFilesMap& extra_files) {
   }
 }
 
-ScriptFile read_torchscript(const std::filesystem::path& path) {
+ScriptFile read_torchscript(const std::filesystem::path& path, c10::Device device) {
+  check_device(device);
   constexpr std::string_view kExtra = "extra/";
   CountedCall counted("load");
   ScriptFile file;
@@ -65,12 +67,17 @@ ScriptFile read_torchscript(const std::filesystem::path& path) {
     fail("cannot load '{}': {}{}", path.string(), cause,
          lacks_library ? " (link the library that defines it, or pass --load-library)" : "");
   }
+  if (!device.is_cpu()) place_on(file.module, device);
   counted.describe(attachments_in(file.extra_files));
   return file;
 }
 
 jit::Module load_torchscript(const std::filesystem::path& path) {
   return read_torchscript(path).module;
+}
+
+jit::Module load_torchscript(const std::filesystem::path& path, c10::Device device) {
+  return read_torchscript(path, device).module;
 }
 
 jit::Module load_torchscript(const std::filesystem::path& path, jit::ExtraFilesMap& extra_files) {

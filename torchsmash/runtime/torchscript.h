@@ -18,6 +18,9 @@ enum class Flavor {
 /// Such a file is code: open only those that you trust.
 torch::jit::Module load_torchscript(const std::filesystem::path& path);
 
+/// On a GPU instead. Where a trace or other code names the CPU, it then names `device`.
+torch::jit::Module load_torchscript(const std::filesystem::path& path, c10::Device device);
+
 /// Also gives all of the archive's extra files.
 torch::jit::Module load_torchscript(const std::filesystem::path& path,
                                     torch::jit::ExtraFilesMap& extra_files);

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "torchsmash/fail.h"
+#include "torchsmash/script/slots.h"
 
 namespace torchsmash {
 namespace {
@@ -127,8 +128,42 @@ class Lifter {
   int unnamed_ = 0;
 };
 
-bool is_gpu(const std::optional<c10::IValue>& value) {
-  return value && value->isDevice() && !value->toDevice().is_cpu() && !value->toDevice().is_meta();
+bool is_other_than(c10::Device device, const std::optional<c10::IValue>& value) {
+  return value && value->isDevice() && value->toDevice().type() != device.type() &&
+         !value->toDevice().is_meta();
+}
+
+/// Replaces the other devices that graphs and attributes name. Returns whether there were any.
+bool name_only(c10::Device device, const jit::Module& root,
+               const std::vector<jit::GraphFunction*>& functions) {
+  bool found = false;
+  for (jit::GraphFunction* function : functions) {
+    function->clear_optimized_graphs();
+    jit::Graph& graph = *function->graph();
+    const auto replace = [&](jit::Node* node) {
+      const jit::WithInsertPoint here(node);
+      node->output()->replaceAllUsesWith(node->owningGraph()->insertConstant(device));
+      node->destroy();
+      found = true;
+    };
+    for (jit::Node* node : nodes_of(graph, c10::prim::Constant)) {
+      if (node->output()->type()->kind() == c10::DeviceObjType::Kind &&
+          is_other_than(device, jit::toIValue(node->output())))
+        replace(node);
+    }
+    for (jit::Node* node : nodes_of(graph, c10::aten::device)) {
+      const auto name = jit::constant_as<std::string>(node->input(0));
+      if (name && is_other_than(device, c10::IValue(c10::Device(*name)))) replace(node);
+    }
+  }
+  for (const jit::Module& module : root.modules()) {
+    for (size_t slot = 0; slot < module.type()->numAttributes(); ++slot) {
+      if (!is_other_than(device, module._ivalue()->getSlot(slot))) continue;
+      module._ivalue()->setSlot(slot, device);
+      found = true;
+    }
+  }
+  return found;
 }
 
 }  // namespace
@@ -149,36 +184,31 @@ void lift_constants(const jit::Module& root) {
 }
 
 bool name_only_cpu(const jit::Module& root) {
-  const c10::Device cpu = at::kCPU;
-  bool found = false;
+  std::vector<jit::GraphFunction*> functions;
   for (jit::Function* function : root._ivalue()->compilation_unit()->get_functions()) {
     function->ensure_defined();
-    jit::toGraphFunction(*function).clear_optimized_graphs();
-    jit::Graph& graph = *jit::toGraphFunction(*function).graph();
-    const auto replace = [&](jit::Node* node) {
-      const jit::WithInsertPoint here(node);
-      node->output()->replaceAllUsesWith(node->owningGraph()->insertConstant(cpu));
-      node->destroy();
-      found = true;
-    };
-    for (jit::Node* node : nodes_of(graph, c10::prim::Constant)) {
-      if (node->output()->type()->kind() == c10::DeviceObjType::Kind &&
-          is_gpu(jit::toIValue(node->output())))
-        replace(node);
-    }
-    for (jit::Node* node : nodes_of(graph, c10::aten::device)) {
-      const auto name = jit::constant_as<std::string>(node->input(0));
-      if (name && is_gpu(c10::IValue(c10::Device(*name)))) replace(node);
+    functions.push_back(&jit::toGraphFunction(*function));
+  }
+  return name_only(at::kCPU, root, functions);
+}
+
+void place_on(const jit::Module& root, c10::Device device) {
+  const at::NoGradGuard no_grad;
+  lift_constants(root);
+  for (const Slot& slot : slots_of(root)) slot.tensor.set_data(slot.tensor.to(device));
+  for (const ScriptClass& each : classes_of(root)) {
+    name_only(device, root, each.functions());
+    for (jit::GraphFunction* function : each.functions()) {
+      for (jit::Node* node : nodes_of(*function->graph(), c10::prim::Constant)) {
+        if (node->hasAttribute(c10::attr::value) &&
+            node->kindOf(c10::attr::value) == jit::AttributeKind::t &&
+            node->t(c10::attr::value).dim() > 0) {
+          node->t_(c10::attr::value, node->t(c10::attr::value).to(device));
+          node->output()->setType(c10::TensorType::get());
+        }
+      }
     }
   }
-  for (const jit::Module& module : root.modules()) {
-    for (size_t slot = 0; slot < module.type()->numAttributes(); ++slot) {
-      if (!is_gpu(module._ivalue()->getSlot(slot))) continue;
-      module._ivalue()->setSlot(slot, cpu);
-      found = true;
-    }
-  }
-  return found;
 }
 
 }  // namespace torchsmash

@@ -14,4 +14,8 @@ void lift_constants(const jit::Module& root);
 /// It changes all of the module's compilation unit, so the module must have just been loaded.
 bool name_only_cpu(const jit::Module& root);
 
+/// Moves all tensors, also those that graphs hold, and makes the code name `device` for any other.
+/// Methods that have run already do not follow.
+void place_on(const jit::Module& root, c10::Device device);
+
 }  // namespace torchsmash

@@ -40,9 +40,11 @@ Handle from_state(const State& state) {
 /// The weight in the type of `like`: packed, or with `as_dense` its values.
 at::Tensor read_weight(const std::optional<Handle>& weight, const at::Tensor& like, bool as_dense) {
   if (!weight) fail("a compressed weight is missing");
-  if (!like.is_cpu())
-    fail("packed weights run on the CPU only; a file of the portable flavor runs anywhere");
-  const std::shared_ptr<const PackedWeight>& packed = (*weight)->packed;
+  std::shared_ptr<const PackedWeight> packed = PackedWeight::on((*weight)->packed, like.device());
+  if (!like.is_cpu()) {
+    const std::scoped_lock lock((*weight)->mutex);
+    (*weight)->on_gpu = packed;
+  }
   if (as_dense) return read_dense(packed_tensor(packed, like.scalar_type()));
   // The JIT's fuser reads the memory of weights itself, but takes only contiguous ones.
   c10::DimVector strides = c10::contiguous_strides(packed->shape());
@@ -53,8 +55,8 @@ at::Tensor read_weight(const std::optional<Handle>& weight, const at::Tensor& li
 }  // namespace
 
 at::Tensor packed_tensor(const std::shared_ptr<const PackedWeight>& packed, at::ScalarType type) {
-  return make_virtual(at::empty({0}), packed->shape(), c10::contiguous_strides(packed->shape()),
-                      type, Source{.packed = packed});
+  return make_virtual(at::empty({0}, packed->device()), packed->shape(),
+                      c10::contiguous_strides(packed->shape()), type, Source{.packed = packed});
 }
 
 TORCH_LIBRARY(torchsmash, library) {

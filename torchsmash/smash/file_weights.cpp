@@ -19,7 +19,7 @@ WeightRows FileWeights::rows_of(const std::string& name, Role role) {
   if (file_.has_parts(name)) {
     rows.axes = file_.axes(name);
     rows.read = [this, name](int64_t begin, int64_t end) {
-      return packed(name).gather(at::arange(begin, end)).to(file_.tensor_type(name));
+      return packed(name).decode({begin, end}, file_.tensor_type(name));
     };
   } else {
     rows.axes =

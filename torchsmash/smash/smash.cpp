@@ -5,6 +5,7 @@
 #include "torchsmash/fail.h"
 #include "torchsmash/mixed_precision/request.h"
 #include "torchsmash/model/draft.h"
+#include "torchsmash/model/inference.h"
 #include "torchsmash/runtime/counted_call.h"
 #include "torchsmash/runtime/module_file.h"
 #include "torchsmash/runtime/script_file.h"
@@ -20,7 +21,14 @@
 namespace torchsmash {
 namespace {
 
+bool wants_cuda_graphs(const SmashConfig& config) {
+  return config.contains(Compile::kName) && config.get(Compile::kName).at("cuda_graph") == true;
+}
+
 Draft draft_of(const Model& model, const SmashConfig& config) {
+  if (wants_cuda_graphs(config) && !device_of(model).is_cuda())
+    fail("compile:cuda_graph=true needs the model on a GPU, and it is on {}",
+         device_of(model).str());
   const SmashConfig::Step* step = rewriting_step(config);
   if (step == nullptr) return Draft(model);
   const Algorithm& algorithm = find_algorithm(step->algorithm);
@@ -113,6 +121,7 @@ SmashedModel smash(const Model& model, const SmashConfig& config,
 
 SmashedModel::SmashedModel(const Model& model, SmashConfig config, SmashReport report)
     : Model(model), config_(std::move(config)), report_(std::move(report)) {
+  use_cuda_graphs(wants_cuda_graphs(config_));
   for (auto& [name, text] : attachments_of(config_, report_)) attach(name, std::move(text));
 }
 

@@ -32,7 +32,7 @@ WeightRows rows_of(const Layer& layer) {
                   .is_pruned = source != nullptr && (source->mask.defined() || is_packed(tensor))};
   // Calibration may widen the tensor for a while.
   rows.read = [tensor, axes = rows.axes, type = tensor.scalar_type()](int64_t begin, int64_t end) {
-    return to_matrix(dense(tensor).detach().to(type), axes).slice(0, begin, end);
+    return to_matrix(dense(tensor).detach().to(type), axes).slice(0, begin, end).cpu();
   };
   return rows;
 }
@@ -78,7 +78,8 @@ Staged stage(const Model& model, Staged staged, const SmashConfig& config, const
   const std::vector<Layer>& layers = staged.layers;
   const std::vector<WeightRows> weights = weights_of(staged);
   const auto pack_whole = [&](size_t i, int64_t, const CompressedWeight& whole) {
-    staged.packed[i] = std::make_shared<const PackedWeight>(whole);
+    staged.packed[i] =
+        PackedWeight::on(std::make_shared<PackedWeight>(whole), layers[i].tensor().device());
   };
   Compressor compressor(config, layers, weights, staged.report, pack_whole, progress);
   for (size_t i = 0; i < layers.size(); ++i) check_layer(layers[i], compressor.takes(i));
@@ -89,7 +90,10 @@ Staged stage(const Model& model, Staged staged, const SmashConfig& config, const
   for (size_t i = 0; i < layers.size(); ++i) {
     if (!compressor.is_compressed(i)) {
       staged.packed[i] = nullptr;
-    } else if (rewriting_step(config) == nullptr && shares_storage(layers[i])) {
+      continue;
+    }
+    describe_device(*staged.packed[i], staged.report.weights[i]);
+    if (rewriting_step(config) == nullptr && shares_storage(layers[i])) {
       // After a rewrite, what shares it is the module that is about to be replaced.
       append(staged.report.weights[i].remark,
              "a view or an autograd graph still holds its float values");

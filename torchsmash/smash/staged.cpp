@@ -3,6 +3,7 @@
 #include "torchsmash/fail.h"
 #include "torchsmash/smash/compressor.h"
 #include "torchsmash/smash/plan.h"
+#include "torchsmash/weights/cuda_backend.h"
 #include "torchsmash/weights/tensor_internals.h"
 #include "torchsmash/weights/virtual_weight.h"
 
@@ -25,6 +26,7 @@ Staged::Staged(const Model& model, std::vector<Layer> found)
     if (is_packed(tensor)) {
       if (!layers[i].usage.fusable) weight.kernel = kDenseKernel;
       describe(source_of(tensor)->packed->unpack(), weight);
+      describe_device(*source_of(tensor)->packed, weight);
       if (weight.algorithm.empty()) weight.skipped = "packed already";
       continue;
     }
@@ -53,13 +55,17 @@ void Staged::commit() const {
   }
 }
 
+void describe_device(const PackedWeight& packed, WeightReport& weight) {
+  if (packed.cuda() == nullptr) return;
+  weight.resident_bytes = packed.resident_bytes();
+  if (weight.kernel != kDenseKernel)
+    weight.kernel = packed.shape().size() > 2 ? "cuda/dequantize" : packed.cuda()->kernel();
+}
+
 void check_layer(const Layer& layer, bool is_compressed) {
   const at::Tensor& tensor = layer.tensor();
   if (!layer.is_parameter || !tensor.is_floating_point() || is_packed(tensor)) return;
-  if (is_compressed && !tensor.is_cpu()) {
-    fail("'{}' is on {}, but packed weights run on the CPU only", layer.name(),
-         tensor.device().str());
-  }
+  if (is_compressed) check_device(tensor.device());
   if (tensor.layout() == at::kStrided) check_values(layer.name(), dense(tensor), is_compressed);
 }
 

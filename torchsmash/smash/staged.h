@@ -28,4 +28,7 @@ struct Staged {
 /// Throws if a parameter is damaged, or if it is to be compressed and cannot be.
 void check_layer(const Layer& layer, bool is_compressed);
 
+/// Corrects the kernel and the memory in the report of a weight that is on a GPU.
+void describe_device(const PackedWeight& packed, WeightReport& weight);
+
 }  // namespace torchsmash

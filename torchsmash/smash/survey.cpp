@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "torchsmash/evaluation/bench.h"
 #include "torchsmash/evaluation/timing.h"
 #include "torchsmash/fail.h"
 #include "torchsmash/mixed_precision/choice_json.h"
@@ -180,7 +181,8 @@ double Survey::milliseconds(const Staged& staged) const {
   const Widened widened(inputs_.model, first.batch(0).inputs);
   const Rehearsal rehearsal(staged);
   const InferenceScope scope(inputs_.model);
-  return median_milliseconds([&] { scope.run(first.batch(0).inputs); }, 1000);
+  return median_milliseconds(
+      [&] { wait_for(select_output(inputs_.model, scope.run(first.batch(0).inputs))); }, 1000);
 }
 
 void Survey::add_option(size_t layer, const Known& known, const Cost& cost) {

@@ -9,6 +9,8 @@
 #include "torchsmash/io/text.h"
 #include "torchsmash/sparsity/blocks.h"
 #include "torchsmash/sparsity/cutoff.h"
+#include "torchsmash/weights/cuda_backend.h"
+#include "torchsmash/weights/cuda_weight.h"
 #include "torchsmash/weights/matrix.h"
 
 namespace torchsmash {
@@ -89,6 +91,9 @@ at::Tensor keep_of(const at::Tensor& scores, const Settings& settings) {
   Cutoff cutoff(settings.level, [&](const Cutoff::Visit& visit) { visit(means); });
   at::Tensor spared = fill_blocks(cutoff.keep(means), settings.block, scores.sizes());
   if (settings.zeros == settings.block[0] * settings.block[1]) return spared;
+  const bool is_2of4 =
+      settings.block == BlockShape{1, 4} && settings.zeros == 2 && scores.size(1) % 4 == 0;
+  if (is_2of4 && scores.is_cuda() && has_cuda_backend()) return spared | prune_2of4(scores).kept;
   return spared | ranks_in_blocks(scores, settings.block).ge(settings.zeros);
 }
 

@@ -31,7 +31,9 @@ std::shared_ptr<const PackedWeight> claim(const Tensor& weight, const WeightUse&
         "a trace would lose this layer's input range, thresholds or corrected bias; trace the "
         "model first, and then smash it");
   }
-  if (!use.fusable || !use.input.is_cpu() || is_tracing()) return nullptr;
+  if (!use.fusable || use.input.device() != packed->device() || is_tracing()) return nullptr;
+  // cuDNN on the dense values does less work than a copy of every patch would be.
+  if (use.kind == Kind::kConvolution && !use.input.is_cpu()) return nullptr;
   const bool suits = weight.dim() == 2 ? packed->axes()[0] == use.output_axis
                                        : packed->axes() == matrix_axes(weight.dim(), 0);
   if (!suits) return nullptr;
@@ -162,7 +164,7 @@ void convolution(const c10::OperatorHandle& op, Stack* stack) {
   }
   arguments[0] = x;
   arguments[1] =
-      use.stand_in == nullptr ? read_dense(w) : use.stand_in->dequantize().to(w.scalar_type());
+      use.stand_in == nullptr ? read_dense(w) : use.stand_in->dequantize(w.scalar_type());
   arguments[2] = bias;
   call_dense(op, stack);
 }
@@ -183,7 +185,7 @@ std::shared_ptr<const PackedWeight> claim_table(const c10::OperatorHandle& op, S
 }
 
 Tensor gather_like(const PackedWeight& table, const Tensor& indices, const c10::IValue& weight) {
-  return table.gather(indices.to(at::kLong).contiguous()).to(weight.toTensor().scalar_type());
+  return table.gather(indices, weight.toTensor().scalar_type());
 }
 
 void embedding(const c10::OperatorHandle& op, Stack* stack) {

@@ -91,12 +91,8 @@ at::Tensor convert_packed(const c10::OperatorHandle& op, Stack* stack, const at:
   if (!converted.is_floating_point()) {
     return read_dense(self, op.schema().name()).to(converted.options());
   }
-  if (!converted.is_cpu()) {
-    fail("a packed weight runs on the CPU only; call torchsmash::unpack before moving it to {}",
-         converted.device().str());
-  }
-  return make_virtual(self, self.sizes(), self.strides(), converted.scalar_type(),
-                      *source_of(self));
+  return make_virtual(converted.device() == self.device() ? self : converted, self.sizes(),
+                      self.strides(), converted.scalar_type(), *source_of(self));
 }
 
 at::Tensor convert_stored(const c10::OperatorHandle& op, Stack* stack, const at::Tensor& self) {

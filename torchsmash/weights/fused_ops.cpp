@@ -9,17 +9,6 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-at::Tensor as_contiguous_float(const at::Tensor& tensor) {
-  if (!tensor.defined()) return tensor;
-  return (tensor.scalar_type() == at::kFloat ? tensor : tensor.to(at::kFloat)).contiguous();
-}
-
-at::Tensor multiply(const PackedWeight& weight, Range rows, const at::Tensor& x,
-                    const at::Tensor& bias) {
-  const at::Tensor y = weight.multiply(as_contiguous_float(x), rows, as_contiguous_float(bias));
-  return x.scalar_type() == at::kFloat ? y : y.to(x.scalar_type());
-}
-
 struct SavedWeight : torch::CustomClassHolder {
   SavedWeight(std::shared_ptr<const PackedWeight> packed, Range range)
       : weight(std::move(packed)), rows(range) {}
@@ -32,14 +21,13 @@ struct PackedProduct : torch::autograd::Function<PackedProduct> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x,
                             const c10::intrusive_ptr<SavedWeight>& saved) {
     context->saved_data["weight"] = c10::IValue::make_capsule(saved);
-    return multiply(*saved->weight, saved->rows, x, {});
+    return saved->weight->multiply(x, saved->rows, {});
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
     const auto capsule = context->saved_data["weight"].toCapsule();
     const auto& saved = static_cast<const SavedWeight&>(*capsule);
-    const at::Tensor values = saved.weight->gather(at::arange(saved.rows.begin, saved.rows.end));
-    return {gradients[0].matmul(values.to(gradients[0].scalar_type())), {}};
+    return {gradients[0].matmul(saved.weight->decode(saved.rows, gradients[0].scalar_type())), {}};
   }
 };
 
@@ -49,7 +37,7 @@ at::Tensor fused_linear(const std::shared_ptr<const PackedWeight>& weight, Range
                         const at::Tensor& x, const at::Tensor& bias) {
   const bool needs_gradient =
       at::GradMode::is_enabled() && (x.requires_grad() || (bias.defined() && bias.requires_grad()));
-  if (!needs_gradient) return multiply(*weight, rows, x, bias);
+  if (!needs_gradient) return weight->multiply(x, rows, bias);
   const at::Tensor y = PackedProduct::apply(x, c10::make_intrusive<SavedWeight>(weight, rows));
   return bias.defined() ? y + bias : y;
 }
@@ -77,7 +65,7 @@ void prepare_dense_convolution(const PackedWeight& weight, at::Tensor& x, at::Te
   if (const InputTransform& transform = weight.transform(); !transform.is_linear()) {
     const at::Tensor plain = x.detach();
     const at::Tensor changed =
-        transform.unmix(transform.apply(as_contiguous_float(plain.movedim(1, -1))));
+        transform.unmix(transform.apply(plain.movedim(1, -1).to(at::kFloat).contiguous()));
     const at::Tensor filtered = at::empty_like(plain).copy_(changed.movedim(-1, 1));
     x = x.requires_grad() ? filtered + (x - plain) : filtered;
   }

@@ -43,8 +43,22 @@ void rotate(std::span<T> values, int64_t block) {
   }
 }
 
-at::Tensor rotated(const at::Tensor& x, int64_t block) {
+/// Sylvester's matrix is a Kronecker product of smaller ones, each the corner of any larger.
+at::Tensor rotated_by_products(const at::Tensor& x, int64_t block, const at::Tensor& signs) {
+  int64_t done = signs.size(0);
+  const at::Tensor matrix = signs.to(x.scalar_type());
+  at::Tensor result = x.reshape({-1, done}).mm(matrix);
+  for (int64_t size = 0; done < block; done *= size) {
+    size = std::min(block / done, signs.size(0));
+    result = matrix.slice(0, 0, size).slice(1, 0, size).matmul(result.reshape({-1, size, done}));
+  }
+  return result.reshape(x.sizes()) / std::sqrt(static_cast<double>(block));
+}
+
+at::Tensor rotated(const at::Tensor& x, const InputTransform& transform) {
+  const int64_t block = transform.rotation;
   if (block == 0) return x;
+  if (!x.is_cpu()) return rotated_by_products(x, block, transform.signs);
   at::Tensor result = x.clone(at::MemoryFormat::Contiguous);
   AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), "rotated", [&] {
     auto* const values = result.data_ptr<scalar_t>();
@@ -86,6 +100,18 @@ void round_to_range(std::span<float> values, const InputRange& range) {
     value = (std::clamp(value * inverse, low, high) + kRounder - kRounder) * step;
 }
 
+/// `InputTransform::apply` in LibTorch's own ops, for a GPU.
+at::Tensor applied_by_ops(const InputTransform& transform, at::Tensor x) {
+  if (const at::Tensor& least = transform.thresholds; least.defined()) {
+    const at::Tensor sets = x.unflatten(-1, {-1, least.size(0)});
+    x = sets.masked_fill(sets.abs().lt(least), 0).flatten(-2);
+  }
+  x = transform.mix(x);
+  const auto [bits, step, zero_point] = transform.range;
+  if (bits == 0) return x;
+  return (x * (1 / step)).clamp_(-zero_point, (1 << bits) - 1 - zero_point).round_().mul_(step);
+}
+
 at::Tensor contiguous_as(const at::Tensor& part, at::ScalarType type) {
   return part.defined() ? part.to(type).clone(at::MemoryFormat::Contiguous) : part;
 }
@@ -104,12 +130,25 @@ void InputTransform::store_in(CompressedWeight& weight) const {
   weight.input_range = range;
 }
 
+InputTransform InputTransform::to(at::Device device) const {
+  const auto moved = [&](const at::Tensor& part) {
+    return part.defined() ? part.to(device) : part;
+  };
+  InputTransform result = {moved(thresholds), moved(scales), rotation, range};
+  if (rotation > 0 && !device.is_cpu()) {
+    const int64_t size = std::min<int64_t>(rotation, 128);
+    result.signs = rotated(at::eye(size, at::kFloat), {.rotation = size}).sign().to(device);
+  }
+  return result;
+}
+
 at::Tensor InputTransform::apply(const at::Tensor& x) const {
   const int64_t width = x.size(-1);
   for (const at::Tensor* part : {&thresholds, &scales}) {
     if (part->defined() && width % part->size(0) != 0)
       fail("the layer was calibrated for {} input channels, and gets {}", part->size(0), width);
   }
+  if (!x.is_cpu()) return applied_by_ops(*this, x.detach());
   at::Tensor result = at::detail::empty_cpu(x.sizes(), at::kFloat);
   const float* const from = x.const_data_ptr<float>();
   auto* const to = result.data_ptr<float>();
@@ -128,19 +167,19 @@ at::Tensor InputTransform::apply(const at::Tensor& x) const {
 }
 
 at::Tensor InputTransform::mix(const at::Tensor& x) const {
-  return rotated(scaled(x, scales, /*divides=*/false), rotation);
+  return rotated(scaled(x, scales, /*divides=*/false), *this);
 }
 
 at::Tensor InputTransform::unmix(const at::Tensor& x) const {
-  return scaled(rotated(x, rotation), scales, /*divides=*/true);
+  return scaled(rotated(x, *this), scales, /*divides=*/true);
 }
 
 at::Tensor InputTransform::fold(const at::Tensor& matrix) const {
-  return scaled(rotated(matrix, rotation), scales, /*divides=*/false);
+  return scaled(rotated(matrix, *this), scales, /*divides=*/false);
 }
 
 at::Tensor InputTransform::unfold(const at::Tensor& matrix) const {
-  return rotated(scaled(matrix, scales, /*divides=*/true), rotation);
+  return rotated(scaled(matrix, scales, /*divides=*/true), *this);
 }
 
 }  // namespace torchsmash

@@ -7,10 +7,12 @@
 namespace torchsmash {
 
 /// The parts of a `CompressedWeight` that change a layer's inputs. Every tensor that this takes has
-/// whole sets of channels along its last axis, and is on the CPU.
+/// whole sets of channels along its last axis, and is on the same device.
 struct InputTransform {
   static InputTransform of(const CompressedWeight& weight);
   void store_in(CompressedWeight& weight) const;
+
+  InputTransform to(at::Device device) const;
 
   /// Whether a dense weight can stand for all of it.
   bool is_linear() const { return !thresholds.defined() && range.bits == 0; }
@@ -31,6 +33,7 @@ struct InputTransform {
   at::Tensor scales;  ///< float32, with values that f16 holds.
   int64_t rotation = 0;
   InputRange range;
+  at::Tensor signs = {};  ///< Only on a GPU: a Hadamard matrix, with which it rotates.
 };
 
 }  // namespace torchsmash

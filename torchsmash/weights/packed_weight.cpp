@@ -5,6 +5,8 @@
 #include <ATen/Parallel.h>
 
 #include <cstdlib>
+#include <mutex>
+#include <unordered_map>
 
 #include "torchsmash/fail.h"
 #include "torchsmash/weights/matrix.h"
@@ -30,6 +32,15 @@ bool rounds_activations(const PanelLayout& layout, Activations activations) {
 
 /// A code of a fixed range fits a signed byte once this is taken from its level.
 int shift_of(const InputRange& range) { return (1 << (range.bits - 1)) - range.zero_point; }
+
+at::Tensor as_contiguous_float(const at::Tensor& tensor) {
+  if (!tensor.defined()) return tensor;
+  return (tensor.scalar_type() == at::kFloat ? tensor : tensor.to(at::kFloat)).contiguous();
+}
+
+at::Tensor as_type(const at::Tensor& tensor, at::ScalarType type) {
+  return tensor.scalar_type() == type ? tensor : tensor.to(type);
+}
 
 /// Room for rounded activations, kept from call to call.
 std::byte* scratch(int64_t bytes) {
@@ -80,6 +91,13 @@ int64_t resident_bytes_of(const CompressedWeight& weight) {
   return bytes;
 }
 
+/// What a weight shares with its copies on other devices.
+struct PackedWeight::Family {
+  Calls calls;
+  std::mutex mutex;
+  std::unordered_map<at::Device, std::weak_ptr<const PackedWeight>> members;
+};
+
 PackedWeight::PackedWeight(const CompressedWeight& weight)
     : shape_(weight.shape),
       axes_(weight.axes),
@@ -95,11 +113,30 @@ PackedWeight::PackedWeight(const CompressedWeight& weight)
                                                 : at::Tensor()),
       resident_bytes_(resident_bytes_of(weight)),
       is_only_pruned_(torchsmash::is_only_pruned(weight)),
-      has_only_thresholds_(torchsmash::has_only_thresholds(weight)) {
+      has_only_thresholds_(torchsmash::has_only_thresholds(weight)),
+      family_(std::make_shared<Family>()) {
   panels_.data = memory_.get();
   to_panels(weight, panels_);
   constant_outputs_ = constant_outputs();
 }
+
+std::shared_ptr<const PackedWeight> PackedWeight::on(
+    const std::shared_ptr<const PackedWeight>& weight, at::Device device) {
+  if (weight->device() == device) return weight;
+  Family& family = *weight->family_;
+  const std::scoped_lock lock(family.mutex);
+  family.members[weight->device()] = weight;
+  if (auto known = family.members[device].lock()) return known;
+  const c10::InferenceMode for_any_mode(false);
+  auto copy = std::make_shared<PackedWeight>(*weight);
+  copy->cuda_ = device.is_cpu() ? nullptr : std::make_shared<CudaWeight>(weight->unpack(), device);
+  copy->transform_ = weight->transform_.to(device);
+  if (weight->output_bias_.defined()) copy->output_bias_ = weight->output_bias_.to(device);
+  family.members[device] = copy;
+  return copy;
+}
+
+PackedWeight::Calls& PackedWeight::calls() const { return family_->calls; }
 
 // The int8 kernel reads the levels of a fixed range shifted, which takes the same from each output
 // whatever the input is.
@@ -117,12 +154,32 @@ CompressedWeight PackedWeight::unpack() const {
   CompressedWeight weight = from_panels(
       panels_, {.shape = shape_, .axes = axes_, .bits = bits_, .activations = activations_},
       encoding_);
-  transform_.store_in(weight);
-  if (output_bias_.defined()) weight.output_bias = output_bias_.clone();
+  transform_.to(at::kCPU).store_in(weight);
+  if (output_bias_.defined()) weight.output_bias = output_bias_.cpu().clone();
   return weight;
 }
 
 at::Tensor PackedWeight::multiply(const at::Tensor& x, Range rows, const at::Tensor& bias) const {
+  if (cuda_ != nullptr) return multiply_on_gpu(x, rows, bias);
+  return as_type(multiply_on_cpu(as_contiguous_float(x), rows, as_contiguous_float(bias)),
+                 x.scalar_type());
+}
+
+at::Tensor PackedWeight::multiply_on_gpu(const at::Tensor& x, Range rows,
+                                         const at::Tensor& bias) const {
+  const at::NoGradGuard no_grad;
+  at::Tensor biases = bias;
+  if (output_bias_.defined()) {
+    biases = output_bias_.slice(0, rows.begin, rows.end);
+    if (bias.defined()) biases = biases + bias;
+  }
+  if (transform_.is_identity() || x.numel() == 0) return cuda_->multiply(x, rows, biases);
+  return cuda_->multiply(as_type(transform_.apply(as_contiguous_float(x)), x.scalar_type()), rows,
+                         biases);
+}
+
+at::Tensor PackedWeight::multiply_on_cpu(const at::Tensor& x, Range rows,
+                                         const at::Tensor& bias) const {
   at::DimVector sizes(x.sizes());
   sizes.back() = rows.end - rows.begin;
   at::Tensor y = at::detail::empty_cpu(sizes, at::kFloat);
@@ -194,11 +251,18 @@ void PackedWeight::multiply_across_panels(const float* x, int64_t count,
   at::parallel_for(out.rows.begin / kPanelRows, divide_up(out.rows.end, kPanelRows), grain, run);
 }
 
-at::Tensor PackedWeight::gather(const at::Tensor& indices) const {
+at::ScalarType PackedWeight::type_to_fold_in(at::ScalarType type) const {
+  return transform_.is_identity() ? type : at::kFloat;
+}
+
+at::Tensor PackedWeight::gather(const at::Tensor& indices, at::ScalarType type) const {
+  const at::Tensor longs = indices.to(device(), at::kLong).contiguous();
+  if (cuda_ != nullptr)
+    return as_type(transform_.fold(cuda_->gather(longs, type_to_fold_in(type))), type);
   at::DimVector sizes(indices.sizes());
   sizes.push_back(columns());
   at::Tensor values = at::detail::empty_cpu(sizes, at::kFloat);
-  const int64_t* const wanted = indices.const_data_ptr<int64_t>();
+  const int64_t* const wanted = longs.const_data_ptr<int64_t>();
   auto* const out = values.data_ptr<float>();
   at::parallel_for(0, indices.numel(), divide_up(kGrain, columns()), [&](int64_t i, int64_t end) {
     for (; i < end; ++i) {
@@ -207,11 +271,16 @@ at::Tensor PackedWeight::gather(const at::Tensor& indices) const {
       dequantize_row(panels_, wanted[i], out + i * columns());
     }
   });
-  return transform_.fold(values);
+  return as_type(transform_.fold(values), type);
 }
 
-at::Tensor PackedWeight::dequantize() const {
-  return from_matrix(gather(at::arange(rows())), shape_, axes_);
+at::Tensor PackedWeight::decode(Range rows, at::ScalarType type) const {
+  if (cuda_ == nullptr) return gather(at::arange(rows.begin, rows.end), type);
+  return as_type(transform_.fold(cuda_->decode(rows, type_to_fold_in(type))), type);
+}
+
+at::Tensor PackedWeight::dequantize(at::ScalarType type) const {
+  return from_matrix(decode({0, rows()}, type), shape_, axes_);
 }
 
 }  // namespace torchsmash

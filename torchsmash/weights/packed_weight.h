@@ -9,6 +9,7 @@
 
 #include "kernels/cpu/matmul.h"
 #include "torchsmash/weights/compressed_weight.h"
+#include "torchsmash/weights/cuda_weight.h"
 #include "torchsmash/weights/input_transform.h"
 #include "torchsmash/weights/sparse_encoding.h"
 
@@ -31,11 +32,21 @@ bool has_only_thresholds(const CompressedWeight& weight);
 /// The memory that `weight` takes once it is packed.
 int64_t resident_bytes_of(const CompressedWeight& weight);
 
-/// A `CompressedWeight` in the layout of the CPU kernels, which is its only copy in memory.
+/// A `CompressedWeight` in the layout of the CPU kernels, which is its only copy in the host's
+/// memory. One that is on a GPU has that layout too, from which it is saved and moved.
 /// It never changes, so any number of tensors and threads may share it.
 class PackedWeight {
  public:
   explicit PackedWeight(const CompressedWeight& weight);
+
+  /// The same weight on `device`. All that ask for it there share one copy, while any holds it.
+  static std::shared_ptr<const PackedWeight> on(const std::shared_ptr<const PackedWeight>& weight,
+                                                at::Device device);
+
+  at::Device device() const { return cuda_ == nullptr ? at::kCPU : cuda_->device(); }
+
+  /// Null on the CPU.
+  const CudaWeight* cuda() const { return cuda_.get(); }
 
   /// The weight that this was made from, less any zeros that its bitmask stored.
   CompressedWeight unpack() const;
@@ -46,7 +57,7 @@ class PackedWeight {
   int64_t columns() const { return panels_.layout.columns; }
   int bits() const { return bits_; }
   bool rounds_inputs() const { return rounds_activations_; }
-  int64_t resident_bytes() const { return resident_bytes_; }
+  int64_t resident_bytes() const { return cuda_ == nullptr ? resident_bytes_ : cuda_->bytes(); }
   const InputTransform& transform() const { return transform_; }
   const at::Tensor& output_bias() const { return output_bias_; }
 
@@ -56,25 +67,30 @@ class PackedWeight {
   bool is_only_pruned() const { return is_only_pruned_; }
   bool has_only_thresholds() const { return has_only_thresholds_; }
 
-  /// `x W[rows]^T + bias` for contiguous float32 `x` [..., columns], with the transform and the
+  /// `x W[rows]^T + bias` for floats `x` [..., columns], in their type, with the transform and the
   /// output bias. `bias` may be undefined. Autograd does not see it.
   at::Tensor multiply(const at::Tensor& x, Range rows, const at::Tensor& bias) const;
 
-  /// The rows that the contiguous int64 `indices` name, as float32 [..., columns], with the
-  /// transform folded in.
-  at::Tensor gather(const at::Tensor& indices) const;
+  /// The rows that the integers `indices` name, as [..., columns], with the transform folded in.
+  at::Tensor gather(const at::Tensor& indices, at::ScalarType type) const;
+  at::Tensor decode(Range rows, at::ScalarType type) const;
 
   /// All of them, in `shape()`.
-  at::Tensor dequantize() const;
+  at::Tensor dequantize(at::ScalarType type = at::kFloat) const;
 
   /// How the weight has been read, for the report.
   struct Calls {
     std::atomic<int64_t> fused = 0;
     std::atomic<int64_t> dense = 0;
   };
-  Calls& calls() const { return calls_; }
+  Calls& calls() const;
 
  private:
+  struct Family;
+
+  at::Tensor multiply_on_cpu(const at::Tensor& x, Range rows, const at::Tensor& bias) const;
+  at::Tensor multiply_on_gpu(const at::Tensor& x, Range rows, const at::Tensor& bias) const;
+  at::ScalarType type_to_fold_in(at::ScalarType type) const;
   at::Tensor constant_outputs() const;
   void multiply_on_this_thread(const float* x, int64_t count, kernels::Output out) const;
   void multiply_across_panels(const float* x, int64_t count, const kernels::Output& out) const;
@@ -94,7 +110,8 @@ class PackedWeight {
   int64_t resident_bytes_;
   bool is_only_pruned_;
   bool has_only_thresholds_;
-  mutable Calls calls_;
+  std::shared_ptr<const CudaWeight> cuda_;
+  std::shared_ptr<Family> family_;
 };
 
 }  // namespace torchsmash

@@ -45,6 +45,9 @@ class StoredRows {
   /// The bytes that `values` must have.
   int64_t value_bytes() const { return starts_.back(); }
 
+  /// Of each row in `values`, in bytes, and then the end.
+  const std::vector<int64_t>& starts() const { return starts_; }
+
   /// Sets `kept` alone.
   void read_kept(int64_t index, Row& row) const;
 
@@ -57,7 +60,7 @@ class StoredRows {
   CompressedWeight weight_;
   int64_t columns_;
   uint8_t zero_code_ = 0;
-  std::vector<int64_t> starts_;  ///< Of each row in `values`, in bytes, and then the end.
+  std::vector<int64_t> starts_;
 };
 
 }  // namespace torchsmash

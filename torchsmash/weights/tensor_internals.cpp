@@ -75,6 +75,8 @@ void set_values(const at::Tensor& weight, const at::Tensor& values) {
 
 at::Tensor make_virtual(const at::Tensor& like, at::IntArrayRef sizes, at::IntArrayRef strides,
                         at::ScalarType type, Payload payload) {
+  if (auto* source = std::get_if<Source>(&payload); source != nullptr && source->packed != nullptr)
+    source->packed = PackedWeight::on(source->packed, like.device());
   const c10::InferenceMode mode = mode_of(like);
   auto impl = c10::make_intrusive<TensorImpl>(like.key_set().add(kVirtualKey),
                                               c10::scalarTypeToTypeMeta(type), like.device());

@@ -69,7 +69,7 @@ class TrialPacking {
 /// Makes `weight`, in place, an ordinary tensor with the storage of `values`.
 void set_values(const at::Tensor& weight, const at::Tensor& values);
 
-/// A new tensor without storage, on the device of `like`.
+/// A new tensor without storage, on the device of `like`, to which a packed source is brought.
 at::Tensor make_virtual(const at::Tensor& like, at::IntArrayRef sizes, at::IntArrayRef strides,
                         at::ScalarType type, Payload payload);
 

@@ -19,7 +19,7 @@ Source current_source(const at::Tensor& weight) {
 
 at::Tensor read(const at::Tensor& weight, const Source& source) {
   if (const PackedWeight* packed = source.packed.get()) {
-    return packed->dequantize().to(weight.scalar_type()).contiguous(weight.suggest_memory_format());
+    return packed->dequantize(weight.scalar_type()).contiguous(weight.suggest_memory_format());
   }
   at::Tensor stored = stored_values(weight);
   if (!source.mask.defined()) return stored;
@@ -34,7 +34,7 @@ at::Tensor read(const MatrixView& view) {
   };
   at::Tensor values;
   if (source != nullptr && source->packed != nullptr && source->packed->axes()[0] == 0) {
-    values = source->packed->gather(at::arange(view.ranges[0].begin, view.ranges[0].end));
+    values = source->packed->decode(view.ranges[0], view.weight.scalar_type());
   } else {
     values = cut(dense(view.weight), 0);
   }
@@ -65,8 +65,8 @@ void unmask(const at::Tensor& weight) {
 
 void pack(const at::Tensor& weight, const CompressedWeight& compressed) {
   const Source before = current_source(weight);
-  if (!weight.is_cpu() || !weight.is_floating_point()) {
-    fail("only a floating-point weight on the CPU can be packed, not {}", weight.toString());
+  if (!weight.is_floating_point()) {
+    fail("only a floating-point weight can be packed, not {}", weight.toString());
   }
   if (weight.sizes() != compressed.shape) {
     fail("the compressed weight has shape {}, but the tensor has {}", compressed.shape,

@@ -15,7 +15,8 @@ MetricResult measure(const Model& model, const DataModule& data, const json& opt
   constexpr double kStretchMs = 300;  // NVML's counter moves only every 100 ms.
   constexpr double kJoulesInKwh = 3.6e6;
   const EnergyMeter meter(options.at("powercap").get<std::string>(),
-                          options.at("watts").get<double>(), data.batch(0).inputs[0].is_cuda());
+                          options.at("watts").get<double>(),
+                          device_of(model).is_cuda() || data.batch(0).inputs[0].is_cuda());
   const InferenceScope scope(model);
   const TimedWork work = forward_work(model, scope, data);
   for (int i = 0; i < 3; ++i) work.run();

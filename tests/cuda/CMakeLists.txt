@@ -1,0 +1,32 @@
+torchsmash_test(cuda_kernel_tests
+  SOURCES host_model_test.cpp kernels_test.cpp model_device.cpp
+  LIBRARIES torchsmash_cuda_model)
+target_compile_definitions(cuda_kernel_tests PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
+if(TORCHSMASH_HAS_NVCC)
+  target_sources(cuda_kernel_tests PRIVATE gpu_device.cu)
+  target_compile_definitions(cuda_kernel_tests PRIVATE TORCHSMASH_HAS_NVCC)
+  target_link_libraries(cuda_kernel_tests PRIVATE torchsmash_cuda_kernels)
+endif()
+
+torchsmash_test(cuda_module_tests SOURCES module_test.cpp LIBRARIES torchsmash::runtime)
+torchsmash_use_libtorch(cuda_module_tests)
+if(NOT TORCHSMASH_RUNTIME_ONLY)
+  target_sources(cuda_module_tests PRIVATE smash_test.cpp)
+  target_link_libraries(cuda_module_tests PRIVATE torchsmash::torchsmash)
+endif()
+
+if(NOT TARGET torch_cuda)
+  # The Python tests load it into the program too.
+  add_library(simulated_gpu SHARED simulated_gpu.cpp)
+  set_target_properties(simulated_gpu PROPERTIES DEFINE_SYMBOL "")
+  target_link_libraries(simulated_gpu PUBLIC torchsmash::runtime PRIVATE torchsmash_cuda_model)
+  torchsmash_use_libtorch(simulated_gpu)
+  target_link_libraries(cuda_module_tests PRIVATE simulated_gpu)
+endif()
+
+add_executable(cuda_benchmark ${PROJECT_SOURCE_DIR}/benchmarks/cuda_benchmark.cpp)
+target_link_libraries(cuda_benchmark PRIVATE torchsmash::runtime)
+torchsmash_use_libtorch(cuda_benchmark)
+
+# One target, so that all of it builds in parallel.
+add_custom_target(gpu_check DEPENDS cuda_benchmark cuda_kernel_tests cuda_module_tests)

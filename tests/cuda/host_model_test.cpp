@@ -1,0 +1,175 @@
+// The host model against worked examples and against a GPU, and the faults that it must find.
+#include "kernels/cuda/host_model/host_model.h"
+
+#include <gmock/gmock.h>
+
+#include <fstream>
+#include <iterator>
+#include <random>
+
+#include "kernels/cuda/host_model/instructions.h"
+#include "tests/cuda/device.h"
+
+namespace torchsmash::kernels::cuda::testing {
+namespace {
+
+namespace model = host_model;
+using ::testing::HasSubstr;
+
+/// Empty if two warps run `body` without one.
+std::string fault_in(const std::function<void(int thread)>& body) {
+  try {
+    model::run_grid(model_device().target, {.threads = 64, .shared_bytes = 1024},
+                    [&] { body(model::thread_x()); });
+  } catch (const model::Fault& fault) {
+    return fault.what();
+  }
+  return "";
+}
+
+TEST(HostModel, RoundsHalvesAsTheStandardDoes) {
+  for (const Type type : {Type::kF16, Type::kBf16}) {
+    for (uint32_t bits = 0; bits + 1 < (type == Type::kF16 ? 0x7C00U : 0x7F80U); ++bits) {
+      const double low = model::from_half(bits, type);
+      ASSERT_EQ(model::to_half(-low, type), bits | 0x8000U);
+      ASSERT_EQ(model::to_half((low + model::from_half(bits + 1, type)) / 2, type),
+                bits + bits % 2);
+    }
+  }
+  EXPECT_EQ(model::from_half(0x6408, Type::kF16), 1032);
+  EXPECT_EQ(model::from_half(0x0001, Type::kF16), 0x1p-24);
+  EXPECT_EQ(model::from_half(0x4308, Type::kBf16), 136);
+  EXPECT_EQ(model::to_half(65520, Type::kF16), 0x7C00);
+}
+
+// With A all ones and B[k][n] = 2^(k % 16) where n = k / 16, two sums spell out a row's columns.
+TEST(HostModel, PlacesSparseValuesAsInAWorkedExample) {
+  const auto as_bits = [](std::initializer_list<int> columns) {
+    std::array<float, 2> halves = {};
+    for (const int k : columns) halves.at(k / 16) += static_cast<float>(1 << (k % 16));
+    return halves;
+  };
+  const auto upper = as_bits({0, 1, 4, 6, 9, 10, 12, 15, 17, 19, 22, 23, 24, 25, 29, 30});
+  const auto lower = as_bits({2, 3, 5, 7, 8, 11, 13, 14, 16, 18, 20, 21, 24, 27, 29, 31});
+  for (const int selector : {0, 1}) {
+    EXPECT_EQ("", fault_in([&](int lane) {
+                Words<4> b;
+                for (int r = 0; r < 4; ++r) {
+                  const int k = 2 * (lane % 4) + 8 * r;
+                  const float first = lane / 4 == k / 16 ? static_cast<float>(1 << (k % 16)) : 0;
+                  b[r] = model::make_pair<Type::kF16>(first, 2 * first);
+                }
+                const uint32_t places = lane == 2 * selector       ? 0x9CDEC984
+                                        : lane == 2 * selector + 1 ? 0xDC4894ED
+                                                                   : 0x44444444;
+                Sums d = {};
+                model::mma({Type::kF16,
+                            d,
+                            {{0x3C003C00, 0x3C003C00, 0x3C003C00, 0x3C003C00}},
+                            b,
+                            places,
+                            selector});
+                if (lane == 0) {
+                  EXPECT_EQ(d, (Sums{upper[0], upper[1], lower[0], lower[1]}));
+                }
+              }));
+  }
+}
+
+TEST(HostModel, FindsWhatIsUndefinedOnAGpu) {
+  Arena arena(model_device());
+  const std::byte* const data = arena.scratch(1024);
+  const auto sparse = [](uint32_t places) {
+    Sums d = {};
+    model::mma_sparse<Type::kF16, 0>(d, {}, {}, places);
+  };
+  EXPECT_EQ(fault_in([&](int) { sparse(0x44444444); }), "");
+  for (const uint32_t places : {0x44444440U, 0x44414444U, 0x54444444U})
+    EXPECT_THAT(fault_in([&](int) { sparse(places); }), HasSubstr("illegal metadata"));
+  EXPECT_THAT(fault_in([&](int i) { i == 5 ? void() : sparse(0x44444444); }),
+              HasSubstr("lane is missing"));
+  EXPECT_THAT(fault_in([&](int i) { i < 32 ? void() : model::barrier(); }),
+              HasSubstr("thread is missing"));
+  EXPECT_THAT(fault_in([&](int) { model::load<Words<4>>(data + 8); }), HasSubstr("misaligned"));
+  EXPECT_THAT(fault_in([&](int) { model::load<uint8_t>(data + 1024); }), HasSubstr("out of range"));
+  EXPECT_THAT(fault_in([&](int) { model::load<uint8_t>(&data); }), HasSubstr("out of range"));
+  EXPECT_THAT(fault_in([&](int i) { model::copy_async(16 * i + 4, data); }),
+              HasSubstr("misaligned"));
+  EXPECT_THAT(fault_in([&](int i) { model::load_matrices(8 * i); }),
+              HasSubstr("before it is written"));
+  EXPECT_THAT(fault_in([&](int) { model::load_matrices(8); }), HasSubstr("misaligned"));
+  EXPECT_THAT(fault_in([&](int i) { model::store_shared(32 * i, i); }), HasSubstr("out of range"));
+  EXPECT_THAT(fault_in([&](int i) { model::store_shared(0, i); }), HasSubstr("race"));
+
+  const auto reading_a_copy = [&](bool commits, size_t pending, bool has_barrier) {
+    return fault_in([&](int i) {
+      model::copy_async(16 * i, data);
+      if (commits) model::commit_copies();
+      model::land_copies(pending);
+      if (has_barrier) model::barrier();
+      model::load_shared<float>(0);
+    });
+  };
+  EXPECT_EQ(reading_a_copy(true, 0, true), "");
+  EXPECT_THAT(reading_a_copy(false, 0, true), HasSubstr("before its asynchronous copy lands"));
+  EXPECT_THAT(reading_a_copy(true, 1, true), HasSubstr("before its asynchronous copy lands"));
+  EXPECT_THAT(reading_a_copy(true, 0, false), HasSubstr("race"));
+}
+
+using Registers = std::vector<uint32_t>;
+
+Registers probe_on(const Device& device, const Registers& inputs) {
+  Arena arena(device);
+  uint32_t* const outputs = arena.upload(Registers(kLanes * kProbeOutputs));
+  device.probe(device.target, arena.upload(inputs), outputs);
+  return arena.download<uint32_t>(outputs, kLanes * kProbeOutputs);
+}
+
+void expect_as_on_the_model(const Registers& inputs, const Registers& outputs) {
+  const Registers modelled = probe_on(model_device(), inputs);
+  for (size_t i = 0; i < modelled.size(); ++i)
+    ASSERT_EQ(outputs.at(i), modelled[i])
+        << "lane " << i / kProbeOutputs << ", result " << i % kProbeOutputs;
+}
+
+Registers random_inputs(unsigned seed) {
+  Registers inputs(kLanes * kProbeInputs);
+  std::ranges::generate(inputs, std::mt19937(seed));
+  return inputs;
+}
+
+TEST(HostModel, RunsTheProbeOfAllInstructions) {
+  const Registers inputs = random_inputs(0);
+  const Registers outputs = probe_on(model_device(), inputs);
+  // Lane 5 of ldmatrix gets word 1 of the row that lane 1 names, which lane 7 has copied.
+  EXPECT_EQ(outputs[5 * kProbeOutputs + 7], inputs[7 * kProbeInputs + 1]);
+}
+
+// With TORCHSMASH_RECORD, it writes the GPU's registers to that file, for the next test.
+TEST(HostModel, EqualsTheGpuInEachInstruction) {
+  std::string reason;
+  const Device* gpu = gpu_device(reason);
+  if (gpu == nullptr) GTEST_SKIP() << reason;
+  if (const char* path = std::getenv("TORCHSMASH_RECORD")) {
+    std::ofstream file(path);
+    for (const Registers& registers : {random_inputs(0), probe_on(*gpu, random_inputs(0))}) {
+      for (size_t i = 0; i < registers.size(); ++i)
+        file << std::hex << registers[i] << (i % 16 == 15 ? '\n' : ' ');
+    }
+    EXPECT_TRUE(file.flush()) << "cannot write " << path;
+  }
+  for (unsigned seed = 0; seed < 20 && !HasFailure(); ++seed)
+    expect_as_on_the_model(random_inputs(seed), probe_on(*gpu, random_inputs(seed)));
+}
+
+TEST(HostModel, EqualsWhatAGpuHasRecorded) {
+  std::ifstream file(FIXTURES "/cuda_instructions.txt");
+  if (!file) GTEST_SKIP() << "no GPU has recorded tests/fixtures/cuda_instructions.txt yet";
+  const Registers all(std::istream_iterator<uint32_t>(file >> std::hex), {});
+  ASSERT_EQ(all.size(), kLanes * (kProbeInputs + kProbeOutputs));
+  const auto middle = all.begin() + kLanes * kProbeInputs;
+  expect_as_on_the_model({all.begin(), middle}, {middle, all.end()});
+}
+
+}  // namespace
+}  // namespace torchsmash::kernels::cuda::testing

@@ -1,0 +1,192 @@
+// Packed modules on a GPU, which is simulated if LibTorch has no CUDA. It needs only the runtime.
+#include <gmock/gmock.h>
+#include <torch/nn/modules/conv.h>
+#include <torch/nn/modules/embedding.h>
+#include <torch/nn/modules/linear.h>
+
+#include "tests/support/expect.h"
+#include "torchsmash/runtime.h"
+#include "torchsmash/runtime/cuda_graphs.h"
+#include "torchsmash/weights/bitmask.h"
+#include "torchsmash/weights/cuda_backend.h"
+#include "torchsmash/weights/matrix.h"
+#include "torchsmash/weights/rounding.h"
+#include "torchsmash/weights/tensor_internals.h"
+
+namespace torchsmash::testing {
+namespace {
+
+namespace nn = torch::nn;
+using at::Tensor;
+using ::testing::HasSubstr;
+
+class OnGpu : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    try {
+      check_device(gpu);
+    } catch (const Error& error) {
+      GTEST_SKIP() << error.what();
+    }
+    at::manual_seed(1);
+  }
+
+  const at::Device gpu{at::kCUDA, 0};
+  const at::NoGradGuard no_grad;
+};
+
+double error_between(const Tensor& actual, const Tensor& expected) {
+  EXPECT_EQ(actual.sizes(), expected.sizes());
+  return ((actual.cpu().to(at::kDouble) - expected).abs().max() / expected.abs().max())
+      .item<double>();
+}
+
+CompressedWeight rounded(const Tensor& weight, const CodeFormat& format = {}) {
+  return round_to_nearest(weight.detach(), matrix_axes(weight.dim(), 0), format);
+}
+
+const PackedWeight& packed_of(const Tensor& weight) { return *source_of(weight)->packed; }
+
+struct Tiny : nn::Module {
+  Tiny()
+      : table(register_module("table", nn::Embedding(50, 64))),
+        conv(register_module("conv", nn::Conv1d(64, 64, 1))),
+        wide(register_module("wide", nn::Linear(64, 1100))),
+        back(register_module("back", nn::Linear(1100, 64))) {}
+
+  Tensor forward(const Tensor& ids) {
+    const Tensor x = conv(table(ids).mT()).mT();
+    return at::linear(back(wide(x).relu()), table->weight);
+  }
+
+  void compress() {
+    for (const Tensor& weight : {table->weight, conv->weight, wide->weight, back->weight})
+      pack(weight, rounded(weight.cpu(), {.bits = weight.is_same(table->weight) ? 8 : 4}));
+  }
+
+  nn::Embedding table;
+  nn::Conv1d conv;
+  nn::Linear wide, back;
+};
+
+TEST_F(OnGpu, AModuleMovesRunsAndIsSavedPacked) {
+  Tiny net;
+  net.compress();
+  const Tensor ids = at::randint(50, {2, 5}, at::kLong);
+  const Tensor expected = net.forward(ids);
+  net.to(gpu);
+  EXPECT_EQ(packed_of(net.back->weight).cuda()->kernel(), "cuda/mma_w4");
+  EXPECT_LT(packed_of(net.back->weight).resident_bytes(), 64 * 1100 * 5 / 8);
+  const Tensor output = net.forward(ids.to(gpu));
+  EXPECT_LT(error_between(output, expected), 0.02);
+  EXPECT_EQ(packed_of(net.back->weight).calls().dense + packed_of(net.table->weight).calls().dense,
+            0);
+
+  const TemporaryFolder folder;
+  save(net, folder / "net");
+  Tiny loaded;
+  loaded.to(gpu);
+  load(loaded, folder / "net");
+  EXPECT_TRUE(packed_of(loaded.back->weight).device().is_cuda());
+  EXPECT_TRUE(loaded.forward(ids.to(gpu)).equal(output));
+  loaded.to(at::kHalf);
+  EXPECT_LT(error_between(loaded.forward(ids.to(gpu)), expected), 0.02);
+  unpack(loaded);
+  EXPECT_LT(error_between(loaded.forward(ids.to(gpu)), expected), 0.02);
+
+  const std::weak_ptr<const PackedWeight> copy = source_of(net.back->weight)->packed;
+  EXPECT_EQ(source_of(net.back->weight.cpu().to(gpu))->packed, copy.lock());
+  EXPECT_ANY_THROW(net.forward(ids).cpu().add(net.wide(at::ones({1, 64}))));
+  net.to(at::kCPU);
+  EXPECT_TRUE(copy.expired());
+  EXPECT_TRUE(net.forward(ids).equal(expected));
+  EXPECT_THAT(error_of([&] { net.wide->weight.to(at::kMeta); }), HasSubstr("not on meta"));
+}
+
+TEST_F(OnGpu, ProductsMatchTheCpuInEveryFormatAndType) {
+  const Tensor values = at::randn({37, 268});
+  const Tensor kept = to_bitmask(prune_2of4(values.to(gpu)).kept);
+  const Encoding two_of_four = {Encoding::Kind::kNm, {2, 4}};
+  const std::vector<std::pair<CompressedWeight, std::string>> weights = {
+      {rounded(values, {Grid::kZeroPoint, 3, 64}), "cuda/mma_w4"},
+      {rounded(values, {Grid::kSymmetric, 5, 268}), "cuda/mma_w8"},
+      {encode(rounded(values), kept, two_of_four), "cuda/mma_w4_sparse"},
+      {encode(float_weight(values.to(at::kHalf)), kept, two_of_four), "cuda/mma_w16_sparse"},
+      {encode(rounded(values, {Grid::kNf4}), to_bitmask(values.gt(0)), {Encoding::Kind::kBitmask}),
+       "cuda/dequantize"}};
+  for (const auto& [compressed, kernel] : weights) {
+    const Tensor exact = compressed.dequantize().to(at::kDouble);
+    for (const auto& [type, bound] : {std::pair(at::kHalf, 3e-3),
+                                      {at::kBFloat16, 2e-2},
+                                      {at::kFloat, 2e-2},
+                                      {at::kDouble, 1e-6}}) {
+      const Tensor weight = values.to(gpu, type);
+      pack(weight, compressed);
+      EXPECT_EQ(packed_of(weight).cuda()->kernel(), kernel);
+      for (const int64_t inputs : {3, 65}) {
+        const Tensor x = at::randn({inputs, 268}).to(type);
+        const Tensor bias = at::randn({30}).to(type);
+        EXPECT_LT(error_between(
+                      at::linear(x.to(gpu), weight.slice(0, 5, 35), bias.to(gpu)),
+                      at::linear(x.to(at::kDouble), exact.slice(0, 5, 35), bias.to(at::kDouble))),
+                  bound)
+            << kernel << ' ' << type << ' ' << inputs;
+      }
+      EXPECT_EQ(at::linear(at::empty({0, 268}, weight.options()), weight).size(1), 37);
+    }
+  }
+}
+
+TEST_F(OnGpu, InputTransformsMatchTheCpuAndInputsNeedNoAlignment) {
+  for (const int64_t rotation : {8, 512}) {
+    CompressedWeight compressed = rounded(at::randn({20, 512}));
+    compressed.activations = Activations::kFloat;
+    compressed.input_thresholds = at::rand({512});
+    compressed.input_scales = (at::rand({512}) + 0.5).to(at::kHalf);
+    compressed.rotation = rotation;
+    compressed.input_range = {8, 0.02F, 100};
+    compressed.output_bias = at::randn({20});
+    const Tensor weight = at::empty({20, 512});
+    pack(weight, compressed);
+    const Tensor x = at::randn({4, 512});
+    EXPECT_LT(error_between(at::linear(x.to(gpu), weight.to(gpu)), at::linear(x, weight)), 2e-3);
+    EXPECT_LT(error_between(dense(weight.to(gpu)), compressed.dequantize()), 1e-5);
+    EXPECT_TRUE(packed_of(weight.to(gpu)).unpack().dequantize().equal(compressed.dequantize()));
+  }
+  const Tensor weight = at::empty({20, 64}, at::device(gpu).dtype(at::kHalf));
+  pack(weight, rounded(at::randn({20, 64})));
+  const Tensor shifted = at::randn({65}).to(gpu, at::kHalf).slice(0, 1);
+  EXPECT_TRUE(at::linear(shifted, weight).equal(at::linear(shifted.clone(), weight)));
+}
+
+TEST_F(OnGpu, PruningThereGivesAWeightThatCanBeStored) {
+  const Tensor values = at::randn({9, 70}).to(at::kHalf);
+  const Pruned2of4 pruned = prune_2of4(values.to(gpu));
+  const CompressedWeight weight{.shape = {9, 70},
+                                .axes = {0, 1},
+                                .values = pruned.values.cpu().flatten(),
+                                .positions = pruned.positions.cpu(),
+                                .pattern = {2, 4}};
+  EXPECT_TRUE(weight.dequantize().equal((values * pruned.kept.cpu()).to(at::kFloat)));
+  EXPECT_EQ(pruned.kept.sum().item<int64_t>(), 9 * 36);
+}
+
+TEST_F(OnGpu, ACudaGraphGivesWhatTheModuleDoes) {
+  Tiny net;
+  net.to(gpu, at::kHalf);
+  CudaGraphs graphs([&](std::vector<Tensor>& inputs) { return net.forward(inputs[0]); },
+                    tensors_of(net));
+  std::vector<std::pair<Tensor, Tensor>> results;
+  for (const int64_t length : {3, 3, 4, 3, 3}) {
+    if (results.size() == 3) net.compress();
+    const Tensor ids = at::randint(50, {1, length}, at::kLong).to(gpu);
+    results.emplace_back(graphs.run({ids}).toTensor(), net.forward(ids));
+  }
+  for (const auto& [replayed, direct] : results)
+    EXPECT_LT(error_between(replayed, direct.cpu()), 2e-3);
+  EXPECT_THAT(error_of([&] { graphs.run({at::zeros({1, 3}, at::kLong)}); }),
+              HasSubstr("inputs on a GPU"));
+}
+
+}  // namespace
+}  // namespace torchsmash::testing

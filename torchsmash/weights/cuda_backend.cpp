@@ -1,0 +1,36 @@
+#include "torchsmash/weights/cuda_backend.h"
+
+#include "torchsmash/fail.h"
+
+namespace torchsmash {
+namespace {
+
+const CudaBackend* installed = nullptr;
+
+}  // namespace
+
+void install(const CudaBackend& backend) { installed = &backend; }
+
+bool has_cuda_backend() { return installed != nullptr; }
+
+void check_device(c10::Device device) {
+  if (!device.is_cpu()) cuda_backend(device);
+}
+
+const CudaBackend& cuda_backend(c10::Device device) {
+  if (!device.is_cuda())
+    fail(
+        "packed weights run on the CPU and on CUDA, not on {}; torchsmash::unpack makes them plain",
+        device.str());
+  if (installed == nullptr)
+    fail(
+        "{} needs a torchsmash that is built with nvcc, against a LibTorch with CUDA, and this one "
+        "is not",
+        device.str());
+  if (const int count = installed->device_count(); std::max<int>(device.index(), 0) >= count)
+    fail_system("there is no {}: LibTorch finds {} GPU{}", device.str(), count,
+                count == 1 ? "" : "s");
+  return *installed;
+}
+
+}  // namespace torchsmash

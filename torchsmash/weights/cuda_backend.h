@@ -1,0 +1,34 @@
+// All that the library needs of a GPU, besides LibTorch's tensors.
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <functional>
+
+#include "kernels/cuda/kernels.h"
+
+namespace torchsmash {
+
+struct CudaBackend {
+  const kernels::cuda::Kernels& kernels;
+  int (*device_count)();
+
+  /// LibTorch's current device and stream.
+  kernels::cuda::Target (*current_target)();
+
+  /// Runs `work` a few times, records it as a CUDA graph, and returns what replays that.
+  std::function<void()> (*capture)(const std::function<void()>& work);
+};
+
+/// Called while a program starts: by cuda_libtorch.cpp, or by the tests' simulated GPU.
+void install(const CudaBackend& backend);
+
+bool has_cuda_backend();
+
+/// Throws, with the reason, unless packed weights can run on `device`.
+void check_device(c10::Device device);
+
+/// The same, for a device that is not the CPU.
+const CudaBackend& cuda_backend(c10::Device device);
+
+}  // namespace torchsmash
