@@ -3,12 +3,13 @@ DEPS := $(CURDIR)/.deps
 BUILD_ENV := $(DEPS)/build
 CHECK_ENV := $(DEPS)/check
 JOBS ?= $(shell nproc)
+CUDA ?= AUTO
 export PATH := $(BUILD_ENV)/bin:$(PATH)
 
 CONFIGURE := cmake -G Ninja -S . --log-level=WARNING -DCMAKE_PREFIX_PATH=$(BUILD_ENV) \
   -DCMAKE_C_COMPILER=$(BUILD_ENV)/bin/clang -DCMAKE_CXX_COMPILER=$(BUILD_ENV)/bin/clang++ \
   -DCMAKE_LINKER_TYPE=MOLD -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" \
-  -DCMAKE_COMPILE_WARNING_AS_ERROR=ON -DTORCHSMASH_TESTS=ON
+  -DCMAKE_COMPILE_WARNING_AS_ERROR=ON -DTORCHSMASH_TESTS=ON -DTORCHSMASH_CUDA=$(CUDA)
 BUILD := cmake --build build --parallel $(JOBS)
 BENCHMARKS ?= $(addsuffix _benchmark,matmul model memory pruning checkpoint solver)
 SOURCES = $(shell find benchmarks cmake examples kernels tests torchsmash -name '*.h' -o -name '*.cpp' \

@@ -2,6 +2,7 @@
 //
 // Each contender is a CUDA graph of products with several copies of the weight in turn, which
 // together are far larger than the L2 cache. Contenders take turns, and times are medians.
+// The 2:4 peer is cuSPARSELt with its default algorithm.
 #include <ATen/ATen.h>
 #include <fmt/format.h>
 
@@ -21,10 +22,12 @@ namespace {
 using namespace torchsmash;
 using at::Tensor;
 
-constexpr int kCopies = 8;
 constexpr int kReplays = 20;
 constexpr int kRounds = 9;
 const at::Device kGpu(at::kCUDA, 0);
+
+/// They take 200 MB in the smallest format.
+int64_t copies_for(int64_t size) { return 8 * (8192 / size) * (8192 / size); }
 
 using Layer = std::function<Tensor(const Tensor&)>;
 
@@ -79,7 +82,8 @@ std::vector<Contender> contenders_for(int64_t size) {
 }
 
 std::function<void()> graph_of(Contender& contender, int64_t inputs, int64_t size) {
-  while (contender.copies.size() < kCopies) contender.copies.push_back(contender.make_copy());
+  while (std::ssize(contender.copies) < copies_for(size))
+    contender.copies.push_back(contender.make_copy());
   const int64_t padded =
       (inputs + contender.input_multiple - 1) / contender.input_multiple * contender.input_multiple;
   const Tensor x = at::randn({padded, size}).to(kGpu, contender.type);
@@ -120,7 +124,8 @@ void print_row(std::vector<Contender>& contenders, int64_t inputs, int64_t size)
       if (!graphs[i]) continue;
       const Stopwatch watch;
       graphs[i]();
-      times[i].push_back(1000 * watch.milliseconds() / (kCopies * kReplays));
+      times[i].push_back(1000 * watch.milliseconds() /
+                         static_cast<double>(copies_for(size) * kReplays));
       gains[i].push_back(times[0].back() / times[i].back());
     }
   }

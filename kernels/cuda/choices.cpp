@@ -33,11 +33,20 @@ std::optional<TileLayout> tile_layout_for(const StoredWeight& weight) {
 }
 
 int splits_for(const Target& target, const Product& product) {
-  constexpr int kLeastSteps = 2;
+  // In steps, and guessed: what a block takes to start and end, and what the sum over splits takes.
+  constexpr int kOverhead = 2;
   const BlockShape block(product.inputs);
   const int steps = ceil_div(product.weight.layout.tiles_across(), block.across);
-  const int idle = target.processors / block.blocks(product.begin, product.end);
-  return std::max(1, std::min(idle, steps / kLeastSteps));
+  const int blocks = block.blocks(product.begin, product.end);
+  const auto time_with = [&](int splits) {
+    const int waves = ceil_div(blocks * splits, target.processors);
+    return waves * (ceil_div(steps, splits) + kOverhead) + (splits > 1 ? kOverhead : 0);
+  };
+  int best = 1;
+  for (int splits = 2; splits <= std::min(steps, 16); ++splits) {
+    if (time_with(splits) < time_with(best)) best = splits;
+  }
+  return best;
 }
 
 }  // namespace torchsmash::kernels::cuda

@@ -101,7 +101,7 @@ const Kernels& model_kernels();
 /// Nothing if no fused kernel takes the weight. It reads none of its memory.
 std::optional<TileLayout> tile_layout_for(const StoredWeight& weight);
 
-/// As many as keep all processors busy.
+/// The number that should take the least time, with one block at a time on each processor.
 int splits_for(const Target& target, const Product& product);
 
 }  // namespace torchsmash::kernels::cuda

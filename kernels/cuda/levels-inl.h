@@ -1,7 +1,8 @@
 // Turns codes into pairs of half floats, in registers.
 //
 // A code that is put into the low bits of 1024 in f16, or of 128 in bf16, adds to that number
-// exactly. The zero is taken off before the scale is applied, so a weight is rounded only once.
+// exactly. The zero is taken off before the scale is applied, which loses nothing. For bf16, the
+// f16 scale and offset are rounded too.
 #pragma once
 
 #include "kernels/cuda/floats-inl.h"

@@ -151,8 +151,9 @@ TORCHSMASH_DEVICE void mma_sparse(Sums& d, const Words<4>& a, const Words<4>& b,
 }
 
 inline void check(cudaError_t status) {
-  if (status != cudaSuccess)
-    throw std::runtime_error(std::string("a CUDA launch failed: ") + cudaGetErrorString(status));
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // LibTorch's next launch would report it again.
+  throw std::runtime_error(std::string("a CUDA launch failed: ") + cudaGetErrorString(status));
 }
 
 template <typename... Arguments>

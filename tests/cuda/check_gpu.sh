@@ -9,7 +9,9 @@ cd "$(dirname "$0")/../.."
 kit=$PWD/.deps/gpu-kit
 bin=build-gpu/bin
 
-torch=$("${PYTHON:-python3}" -c 'import torch; print(torch.utils.cmake_prefix_path)')
+torch=$("${PYTHON:-python3}" -c 'import torch
+assert torch.version.cuda, "this PyTorch has no CUDA"
+print(torch.utils.cmake_prefix_path)')
 # The kit's libraries need its libstdc++, which may be newer than the system's.
 cmake -S . -B build-gpu --log-level=WARNING -DCMAKE_PREFIX_PATH="$torch;$kit" \
   -DCMAKE_CXX_FLAGS_RELEASE="-O1 -DNDEBUG" -DTORCH_CUDA_ARCH_LIST="8.0" \
@@ -18,24 +20,27 @@ cmake -S . -B build-gpu --log-level=WARNING -DCMAKE_PREFIX_PATH="$torch;$kit" \
 cmake --build build-gpu --parallel "$(nproc)" --target gpu_check
 echo "Built after $SECONDS s"
 
+unset TORCH_ALLOW_TF32_CUBLAS_OVERRIDE
 export PATH=$PATH:$kit/compute-sanitizer
 
 # Each step runs even if one before it fails, as time on a GPU is scarce.
 failed=()
 step() {
-  local name=$1
-  shift
+  local name=$1 seconds=$2
+  shift 2
   echo "== $name"
-  if ! "$@" 2>&1 | tee "$out/$name.txt" || grep -q SKIPPED "$out/$name.txt"; then failed+=("$name"); fi
+  if ! timeout "$seconds" "$@" 2>&1 | tee "$out/$name.txt" || grep -q SKIPPED "$out/$name.txt"; then
+    failed+=("$name")
+  fi
 }
-step device nvidia-smi --query-gpu=name,driver_version --format=csv
-step instructions env TORCHSMASH_RECORD="$out/cuda_instructions.txt" \
+step device 10 nvidia-smi --query-gpu=name,driver_version --format=csv
+step instructions 20 env TORCHSMASH_RECORD="$out/cuda_instructions.txt" \
   $bin/cuda_kernel_tests --gtest_filter='*EqualsTheGpu*'
-step kernels $bin/cuda_kernel_tests --gtest_filter='*/Gpu'
-step module $bin/cuda_module_tests
-step speed $bin/cuda_benchmark
+step kernels 30 $bin/cuda_kernel_tests --gtest_filter='*/Gpu'
+step module 40 $bin/cuda_module_tests
+step speed 120 $bin/cuda_benchmark
 for tool in memcheck racecheck synccheck; do
-  step $tool timeout 60 compute-sanitizer --tool $tool --error-exitcode 1 \
+  step $tool 40 compute-sanitizer --tool $tool --error-exitcode 1 \
     $bin/cuda_kernel_tests --gtest_filter='*/Gpu'
 done
 

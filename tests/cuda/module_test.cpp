@@ -3,6 +3,7 @@
 #include <torch/nn/modules/conv.h>
 #include <torch/nn/modules/embedding.h>
 #include <torch/nn/modules/linear.h>
+#include <torch/nn/modules/rnn.h>
 
 #include "tests/support/expect.h"
 #include "torchsmash/runtime.h"
@@ -96,7 +97,8 @@ TEST_F(OnGpu, AModuleMovesRunsAndIsSavedPacked) {
 
   const std::weak_ptr<const PackedWeight> copy = source_of(net.back->weight)->packed;
   EXPECT_EQ(source_of(net.back->weight.cpu().to(gpu))->packed, copy.lock());
-  EXPECT_ANY_THROW(net.forward(ids).cpu().add(net.wide(at::ones({1, 64}))));
+  EXPECT_THAT([&] { net.wide(at::ones({1, 64})); },
+              ::testing::ThrowsMessage<c10::Error>(HasSubstr("device")));
   net.to(at::kCPU);
   EXPECT_TRUE(copy.expired());
   EXPECT_TRUE(net.forward(ids).equal(expected));
@@ -157,6 +159,35 @@ TEST_F(OnGpu, InputTransformsMatchTheCpuAndInputsNeedNoAlignment) {
   pack(weight, rounded(at::randn({20, 64})));
   const Tensor shifted = at::randn({65}).to(gpu, at::kHalf).slice(0, 1);
   EXPECT_TRUE(at::linear(shifted, weight).equal(at::linear(shifted.clone(), weight)));
+}
+
+TEST_F(OnGpu, RecurrentLayersMoveAndKeepTheirCorrections) {
+  const Tensor x = at::randn({3, 2, 32});
+  const auto check = [&](auto layer) {
+    for (const Tensor& weight : layer->parameters()) {
+      if (weight.dim() < 2) continue;
+      CompressedWeight compressed = rounded(weight);
+      compressed.output_bias = at::randn({weight.size(0)});
+      pack(weight, compressed);
+    }
+    const Tensor expected = std::get<0>(layer->forward(x));
+    layer->to(gpu);
+    EXPECT_LT(error_between(std::get<0>(layer->forward(x.to(gpu))), expected), 0.02);
+  };
+  check(nn::LSTM(32, 32));
+  check(nn::GRU(32, 32));
+  check(nn::RNN(32, 32));
+}
+
+TEST_F(OnGpu, BagsMatchTheCpus) {
+  const Tensor ids = at::tensor({3, 1, 3, 7, 7, 0}, at::kLong).view({2, 3});
+  for (const std::optional<int64_t> padding : {std::optional<int64_t>(), {-1}}) {
+    nn::EmbeddingBag bag(nn::EmbeddingBagOptions(8, 40).mode(torch::kMean).padding_idx(padding));
+    pack(bag->weight, rounded(at::randn({8, 40})));
+    const Tensor expected = bag(ids);
+    bag->to(gpu);
+    EXPECT_LT(error_between(bag(ids.to(gpu)), expected), 1e-5);
+  }
 }
 
 TEST_F(OnGpu, PruningThereGivesAWeightThatCanBeStored) {

@@ -165,7 +165,9 @@ TEST_F(Layers, RecurrentNetworks) {
           {output.flatten(), std::get<0>(state).flatten(), std::get<1>(state).flatten()});
     });
   }
-  nn::GRU gru(8, 12);
+  nn::RNN relu(nn::RNNOptions(8, 12).nonlinearity(torch::kReLU).bias(false));
+  expect_fused(relu->parameters(), [&] { return std::get<1>(relu(x)); });
+  nn::GRU gru(nn::GRUOptions(8, 12).num_layers(2).bidirectional(true).batch_first(true));
   expect_fused(gru->parameters(), [&] { return std::get<0>(gru(x)); });
   nn::RNN rnn(8, 12);
   expect_fused(rnn->parameters(), [&] { return std::get<0>(rnn(x)); });

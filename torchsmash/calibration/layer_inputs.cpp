@@ -53,6 +53,7 @@ at::Tensor by_group(const at::Tensor& lines, at::IntArrayRef kernel, int64_t gro
 }  // namespace
 
 void add_products(const at::Tensor& sum, const at::Tensor& a, const at::Tensor& b, double factor) {
+  const at::NoTF32Guard full_precision;
   if (sum.size(0) == 1) {
     sum[0].addmm_(a[0], b[0], 1, factor);
   } else {

@@ -104,6 +104,9 @@ Smashed smash_script(const SmashArguments& arguments, SmashConfig config, const 
   }
   Smashed smashed = smash_model(model, arguments, config,
                                 flavor == "runtime" ? Flavor::kRuntime : Flavor::kPortable, common);
+  if (config.contains(Compile::kName) && config["compile.cuda_graph"].get<bool>())
+    smashed.report.warnings.emplace_back(
+        "a file does not keep cuda_graph; call Model::use_cuda_graphs after loading it");
   if (flavor == "portable" && !smashed.report.format().empty()) {
     smashed.report.warnings.emplace_back(
         "in stock LibTorch or Python a portable file is smaller but slower, as each call decodes "

@@ -28,7 +28,10 @@ torch::nn::Module& Model::module() const {
 
 c10::IValue Model::forward(std::vector<at::Tensor> inputs) const {
   const CountedCall counted("call", attachments_);
-  return graphs_ == nullptr ? forward_(inputs) : graphs_->run(inputs);
+  if (graphs_ == nullptr) return forward_(inputs);
+  if (is_script() ? script().hasattr("training") && script().is_training() : module_->is_training())
+    fail("{} replays CUDA graphs, which need it in eval mode", name());
+  return graphs_->run(inputs);
 }
 
 void Model::use_cuda_graphs(bool use) {

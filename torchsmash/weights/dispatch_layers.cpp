@@ -212,15 +212,29 @@ void embedding_bag(const c10::OperatorHandle& op, Stack* stack) {
   const Tensor indices = arguments[1].toTensor();
   const auto table = claim_table(op, stack, indices);
   if (table == nullptr) return call_dense(op, stack);
-  const auto [used, positions] = at::_unique(indices, /*sorted=*/true, /*return_inverse=*/true);
-  if (arguments.size() > kPaddingArgument && !arguments[kPaddingArgument].isNone()) {
-    const int64_t padding = c10::maybe_wrap_dim(arguments[kPaddingArgument].toInt(), table->rows());
-    const Tensor found = used.eq(padding).nonzero();
-    arguments[kPaddingArgument] =
-        found.numel() == 0 ? c10::IValue() : c10::IValue(found.item<int64_t>());
+  const bool has_padding =
+      arguments.size() > kPaddingArgument && !arguments[kPaddingArgument].isNone();
+  const int64_t padding =
+      has_padding ? c10::maybe_wrap_dim(arguments[kPaddingArgument].toInt(), table->rows()) : -1;
+  if (indices.is_cpu()) {
+    const auto [used, positions] = at::_unique(indices, /*sorted=*/true, /*return_inverse=*/true);
+    if (has_padding) {
+      const Tensor found = used.eq(padding).nonzero();
+      arguments[kPaddingArgument] =
+          found.numel() == 0 ? c10::IValue() : c10::IValue(found.item<int64_t>());
+    }
+    arguments[0] = gather_like(*table, used, arguments[0]);
+    arguments[1] = positions.to(indices.scalar_type());
+  } else {
+    // Looking for repeats would wait for the GPU. Each index gets a row, and padding one more.
+    const int64_t count = indices.numel();
+    if (has_padding) arguments[kPaddingArgument] = count;
+    arguments[0] =
+        gather_like(*table, at::constant_pad_nd(indices.flatten(), {0, 1}), arguments[0]);
+    arguments[1] = at::arange(count, indices.options())
+                       .view(indices.sizes())
+                       .masked_fill_(indices.eq(padding), count);
   }
-  arguments[0] = gather_like(*table, used, arguments[0]);
-  arguments[1] = positions.to(indices.scalar_type());
   call_dense(op, stack);
 }
 

@@ -45,6 +45,7 @@ void rotate(std::span<T> values, int64_t block) {
 
 /// Sylvester's matrix is a Kronecker product of smaller ones, each the corner of any larger.
 at::Tensor rotated_by_products(const at::Tensor& x, int64_t block, const at::Tensor& signs) {
+  const at::NoTF32Guard full_precision;
   int64_t done = signs.size(0);
   const at::Tensor matrix = signs.to(x.scalar_type());
   at::Tensor result = x.reshape({-1, done}).mm(matrix);
