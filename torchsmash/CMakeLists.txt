@@ -162,6 +162,7 @@ add_library(torchsmash STATIC
   smash/costs.cpp
   smash/export_float.cpp
   smash/file_weights.cpp
+  smash/fitter.cpp
   smash/gatekeeper.cpp
   smash/plan.cpp
   smash/planned_jobs.cpp

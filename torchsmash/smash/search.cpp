@@ -1,45 +1,29 @@
 #include "torchsmash/smash/search.h"
 
-#include <set>
-
 #include "torchsmash/fail.h"
 #include "torchsmash/mixed_precision/solver.h"
-
-#include "torchsmash/smash/costs.h"
+#include "torchsmash/smash/fitter.h"
 #include "torchsmash/smash/gatekeeper.h"
-#include "torchsmash/smash/survey.h"
 
 namespace torchsmash {
 namespace {
 
-/// A plan that has been carried out, or for a forecast only sketched.
-struct Build {
-  Choice choice;
-  Staged staged;
-  double file_bytes = 0;
-  double weights = 0;
-  double milliseconds = 0;  ///< Only under a latency budget.
-  double unseen_bytes = 0;  ///< The part of a forecast's `file_bytes` that `staged` lacks.
-};
-
 class Search {
  public:
   Search(const SearchInputs& inputs, Request request, const DataModule& data)
-      : inputs_(inputs),
-        request_(std::move(request)),
+      : request_(std::move(request)),
         data_(data),
         survey_(inputs, request_, data),
-        problem_(survey_.problem()) {}
+        problem_(survey_.problem()),
+        fitter_(inputs, request_, data_, survey_) {}
 
   Staged run(Gatekeeper* gatekeeper) {
     survey_.price_smallest();
-    check_reachable(/*knows_times=*/false);
+    fitter_.check_reachable(/*knows_times=*/false);
     const std::vector<std::string> warnings = survey_.complete(report_);
-    check_reachable(/*knows_times=*/true);
-    // The digits of each weight's error are in the file, and their number varies.
-    if (!survey_.is_sketch_exact()) doubt_ = 8 + std::ceil(std::sqrt(problem_.layers.size()));
-    Build best =
-        gatekeeper == nullptr ? upgraded(fit(INFINITY)) : smallest_that_passes(*gatekeeper);
+    fitter_.check_reachable(/*knows_times=*/true);
+    Build best = gatekeeper == nullptr ? fitter_.upgraded(fitter_.fit(INFINITY))
+                                       : smallest_that_passes(*gatekeeper);
     report_.chosen = {best.file_bytes, problem_.sum(best.choice, &Cost::loss)};
     report_.utilization = problem_.utilization(best.choice);
     report_.utilization.total +=
@@ -56,204 +40,12 @@ class Search {
  private:
   double least_bytes() const { return problem_.sum(problem_.least(&Cost::bytes), &Cost::bytes); }
 
-  [[noreturn]] void refuse_size(const Build& least, bool is_exact) const {
-    fail_budget(
-        "max_size of {:.0f} bytes cannot be met: the least is {}{:.0f} bytes, of which {:.0f} are "
-        "not tensors; the largest are {}",
-        request_.file_bytes, is_exact ? "" : "about ", least.file_bytes,
-        least.file_bytes - least.weights, problem_.largest_shares(least.choice, &Cost::bytes));
-  }
-
-  void check_reachable(bool knows_times) {
-    Limits limits = request_.limits;
-    if (!knows_times) limits.milliseconds = INFINITY;
-    check_solvable(problem_, limits);
-    if (knows_times || std::isinf(request_.file_bytes)) return;
-    const Build smallest = smallest_file();
-    const double least = smallest.file_bytes;
-    smallest_file_ = survey_.plan_of(smallest.choice);
-    learn_overhead(smallest);
-    // Calibration leaves other notes in the file than a sketch does.
-    const double doubt =
-        survey_.is_sketch_exact() ? 0 : 32 * static_cast<double>(problem_.layers.size());
-    if (least - doubt > request_.file_bytes)
-      refuse_size(smallest, doubt == 0 && survey_.is_small());
-  }
-
-  /// Formats differ in the header and the code that they need, so this is not always the plan with
-  /// the smallest tensors.
-  Build smallest_file() const {
-    constexpr double kMostSaving = 4096;
-    Build best = forecast(problem_.least(&Cost::bytes), nullptr);
-    const Choice start = best.choice;
-    int trials = survey_.is_small() ? 100 : 0;
-    for (size_t i = 0; i < start.size(); ++i) {
-      const std::vector<Cost>& options = problem_.layers[i];
-      for (size_t option = 0; option < options.size() && trials > 0; ++option) {
-        if (option == start[i] || options[option].bytes > options[start[i]].bytes + kMostSaving ||
-            options[option].input_bits != options[start[i]].input_bits)
-          continue;
-        --trials;
-        Choice changed = best.choice;
-        changed[i] = option;
-        if (Build other = forecast(changed, &best); other.file_bytes < best.file_bytes)
-          best = std::move(other);
-      }
-    }
-    return best;
-  }
-
-  /// The budgets, less what the last build had on top of the problem's own sums.
-  Limits limits(double most_weights) const {
-    Limits result = request_.limits;
-    result.weights = std::min(
-        {most_weights, result.weights - overhead_.weights, request_.file_bytes - overhead_.file});
-    result.total -= overhead_.weights;
-    result.milliseconds /= overhead_.slowness;
-    return result;
-  }
-
-  /// A build can take minutes, so a file's size is first found with sketches: of the layers in
-  /// which `choice` differs from `base`, or without one of all.
-  Build forecast(const Choice& choice, const Build* base) const {
-    Build result = base != nullptr ? *base
-                                   : Build{.staged = survey_.sketch(survey_.plan_of(choice)),
-                                           .unseen_bytes = doubt_};
-    std::vector<size_t> changed;
-    for (size_t i = 0; i < choice.size(); ++i) {
-      if (base == nullptr || base->choice[i] != choice[i]) changed.push_back(i);
-    }
-    if (base != nullptr) survey_.sketch_into(result.staged, choice, changed);
-    survey_.borrow_notes(result.staged, choice, changed);
-    result.choice = choice;
-    result.weights = problem_.sum(choice, &Cost::bytes) + overhead_.weights;
-    result.file_bytes =
-        static_cast<double>(inputs_.file_bytes(result.staged)) + result.unseen_bytes;
-    return result;
-  }
-
-  Build build(const Choice& choice) const {
-    const SmashConfig config = SmashConfig(inputs_.config).set_plan(survey_.plan_of(choice));
-    Build result{choice, stage(inputs_.model, inputs_.blank, config, data_, Purpose::kResult,
-                               inputs_.progress)};
-    result.file_bytes = static_cast<double>(inputs_.file_bytes(result.staged));
-    result.weights = static_cast<double>(result.staged.report.bytes());
-    if (std::isfinite(request_.limits.milliseconds))
-      result.milliseconds = survey_.milliseconds(result.staged);
-    return result;
-  }
-
-  bool fits(const Build& built) const {
-    const Limits& most = request_.limits;
-    return built.file_bytes <= request_.file_bytes && built.weights <= most.weights &&
-           built.milliseconds <= most.milliseconds &&
-           built.weights + problem_.utilization(built.choice).peak_activations <= most.total;
-  }
-
-  void learn_overhead(const Build& built) {
-    const double predicted = problem_.sum(built.choice, &Cost::bytes);
-    overhead_.file = built.file_bytes - predicted;
-    overhead_.weights = built.weights - predicted;
-    if (built.milliseconds > request_.limits.milliseconds)
-      overhead_.slowness =
-          1.02 * built.milliseconds / problem_.sum(built.choice, &Cost::milliseconds);
-  }
-
-  /// Solves until a forecast is within the budgets. Nothing if no plan is.
-  std::optional<Build> foresee(double most_weights) {
-    std::optional<Build> foreseen;
-    for (int tries = 0; tries < kMostTries; ++tries) {
-      const std::optional<Choice> choice = solve(problem_, limits(most_weights));
-      if (!choice) return std::nullopt;
-      foreseen = forecast(*choice, foreseen ? &*foreseen : nullptr);
-      learn_overhead(*foreseen);
-      // The first overhead was that of another plan.
-      if (tries > 0 && fits(*foreseen))
-        return std::isinf(most_weights) ? topped_up(*foreseen, {}) : foreseen;
-      overhead_.file += 16 * tries * tries;
-    }
-    return std::nullopt;
-  }
-
-  /// Solves and builds until the real thing is within the budgets.
-  Build fit(double most_weights) {
-    for (int tries = 0; tries < kMostTries; ++tries) {
-      const bool is_size_at_stake = std::isfinite(request_.file_bytes) &&
-                                    most_weights + overhead_.file >= 0.99 * request_.file_bytes;
-      const std::optional<Build> foreseen = is_size_at_stake ? foresee(most_weights) : std::nullopt;
-      std::optional<Choice> choice =
-          foreseen ? foreseen->choice : solve(problem_, limits(most_weights));
-      const bool is_last_resort = !choice;
-      if (is_last_resort) choice = smallest_choice();
-      Build built = build(*choice);
-      learn_overhead(built);
-      if (fits(built)) return built;
-      if (built.file_bytes > request_.file_bytes && is_last_resort) refuse_size(built, true);
-      if (is_last_resort) break;
-      if (foreseen && built.file_bytes > request_.file_bytes)
-        doubt_ += built.file_bytes - foreseen->file_bytes + 16 * (tries + 1);
-      overhead_.file += 16 * tries * tries;
-    }
-    fail_budget(
-        "each budget can be met alone, but no plan that was built meets them all{}",
-        overhead_.slowness > 1
-            ? fmt::format("; the model runs {:.2f} times as long as its kernels' times suggest",
-                          overhead_.slowness)
-            : "");
-  }
-
-  /// Within the budgets that are not on bytes of weights.
-  Choice smallest_choice() const {
-    Limits others = request_.limits;
-    others.milliseconds /= overhead_.slowness;
-    if (const std::optional<Choice> known = survey_.choice_of(smallest_file_);
-        known && problem_.fits(*known, others))
-      return *known;
-    Problem by_size = problem_;
-    for (std::vector<Cost>& options : by_size.layers) {
-      const double least = std::ranges::min(options, {}, &Cost::bytes).bytes;
-      for (Cost& cost : options) cost.loss = cost.bytes - least + cost.loss / (1 + cost.loss) / 2;
-    }
-    others = request_.limits;
-    others.weights = INFINITY;
-    const std::optional<Choice> choice = solve(by_size, others);
-    if (!choice) fail_budget("each budget can be met alone, but no plan meets them all");
-    return *choice;
-  }
-
-  /// A forecast with upgrades of single layers, as long as one helps, fits and is not `refused`.
-  Build topped_up(Build best, std::set<Choice> refused) {
-    for (int misses = 0; misses < kMostTries;) {
-      learn_overhead(best);
-      const std::vector<Choice> choices = upgrades(problem_, limits(INFINITY), best.choice);
-      const auto next = std::ranges::find_if(
-          choices, [&](const Choice& choice) { return refused.insert(choice).second; });
-      if (next == choices.end()) break;
-      Build foreseen = forecast(*next, &best);
-      misses += fits(foreseen) ? 0 : 1;
-      if (fits(foreseen)) best = std::move(foreseen);
-    }
-    return best;
-  }
-
-  /// Uses any room that the real file has left.
-  Build upgraded(Build best) {
-    std::set<Choice> refused;
-    for (int tries = 0; tries < kMostTries && std::isinf(request_.limits.milliseconds); ++tries) {
-      const Choice better = topped_up(best, refused).choice;
-      if (better == best.choice) break;
-      refused.insert(better);
-      if (Build built = build(better); fits(built)) best = std::move(built);
-    }
-    return best;
-  }
-
   /// Bisects the size. Only a build that has passed is ever returned.
   Build smallest_that_passes(Gatekeeper& gatekeeper) {
     constexpr double kPrecision = 1.02;
     std::optional<Build> best;
     const auto attempt = [&](double most_weights) {
-      Build built = fit(most_weights);
+      Build built = fitter_.fit(most_weights);
       const nlohmann::json quality = gatekeeper.score(built.staged);
       const bool passes = gatekeeper.passes(quality);
       if (passes || !best) report_.quality = quality;
@@ -262,8 +54,8 @@ class Search {
     };
     const double least = least_bytes();
     double low = least;
-    double high =
-        std::min(limits(INFINITY).weights, problem_.sum(problem_.least(&Cost::loss), &Cost::bytes));
+    double high = std::min(fitter_.limits(INFINITY).weights,
+                           problem_.sum(problem_.least(&Cost::loss), &Cost::bytes));
     while (high > kPrecision * low) {
       const double middle = std::sqrt(low * high);
       if (attempt(middle)) {
@@ -297,22 +89,11 @@ class Search {
     }
   }
 
-  static constexpr int kMostTries = 12;
-
-  struct Overhead {
-    double file = 0;
-    double weights = 0;
-    double slowness = 1;
-  };
-
-  const SearchInputs& inputs_;
   Request request_;
   DataModule data_;
   Survey survey_;
   const Problem& problem_;
-  Plan smallest_file_;  ///< Empty without a budget for the file.
-  Overhead overhead_;
-  double doubt_ = 0;  ///< What a real file may have on top of a forecast.
+  Fitter fitter_;
   SearchReport report_;
 };
 
