@@ -91,8 +91,10 @@ int main() {
       widest =
           std::max(widest, problem.sum(choice, &Cost::loss) / lower_bound(problem, limits) - 1);
     }
-    std::cout << fmt::format("{}: at most {:.1f} s, and {:.3f}% above a lower bound\n", budgets,
-                             slowest, 100 * widest)
-              << std::flush;
+    // That bound knows nothing of activations.
+    const std::string gap = budgets.ends_with("total")
+                                ? ""
+                                : fmt::format(", and {:.3f}% above a lower bound", 100 * widest);
+    std::cout << fmt::format("{}: at most {:.1f} s{}\n", budgets, slowest, gap) << std::flush;
   }
 }
