@@ -16,7 +16,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 
-
 # The name of a type, an alias, a function or a constant that starts at a line's first column.
 DEFINITION = re.compile(
     r"^(?:(?:class|struct|enum class|using) (\w+)\b(?!::)"

@@ -92,7 +92,7 @@ TEST(HostModel, FindsWhatIsUndefinedOnAGpu) {
               HasSubstr("thread is missing"));
   EXPECT_THAT(fault_in([&](int) { model::load<Words<4>>(data + 8); }), HasSubstr("misaligned"));
   EXPECT_THAT(fault_in([&](int) { model::load<uint8_t>(data + 1024); }), HasSubstr("out of range"));
-  EXPECT_THAT(fault_in([&](int) { model::load<uint8_t>(&data); }), HasSubstr("out of range"));
+  EXPECT_THAT(fault_in([&](int) { model::load<uint8_t>(&arena); }), HasSubstr("out of range"));
   EXPECT_THAT(fault_in([&](int i) { model::copy_async(16 * i + 4, data); }),
               HasSubstr("misaligned"));
   EXPECT_THAT(fault_in([&](int i) { model::load_matrices(8 * i); }),

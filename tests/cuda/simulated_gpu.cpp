@@ -56,7 +56,7 @@ at::Tensor shaped_like(const at::Tensor& like, c10::Storage storage) {
 
 c10::Storage uploaded(const c10::Storage& host) {
   static auto* const allocator = new DeviceAllocator;
-  c10::Storage storage({}, host.nbytes(), allocator, /*resizable=*/true);
+  c10::Storage storage({}, host.sym_nbytes(), allocator, /*resizable=*/true);
   if (host.nbytes() > 0)
     std::memcpy(host_model::on_host(storage.data(), host.nbytes()), host.data(), host.nbytes());
   return storage;

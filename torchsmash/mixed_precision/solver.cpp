@@ -29,13 +29,13 @@ class Program {
  public:
   HighsInt add_variable(double cost, bool is_binary) {
     costs_.push_back(cost);
-    most_.push_back(is_binary ? 1 : INFINITY);
+    most_.push_back(is_binary ? 1 : HUGE_VAL);
     kinds_.push_back(is_binary ? kHighsVarTypeInteger : kHighsVarTypeContinuous);
     return static_cast<HighsInt>(costs_.size() - 1);
   }
 
   /// Each variable may occur once.
-  void require(const Sum& sum, double most, double least = -INFINITY) {
+  void require(const Sum& sum, double most, double least = -HUGE_VAL) {
     if (std::isinf(most)) return;
     // Bytes and BOPS are huge, and the solver's tolerances are absolute.
     double scale = 0;

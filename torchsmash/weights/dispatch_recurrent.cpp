@@ -39,19 +39,19 @@ void packed_sequence(const c10::OperatorHandle& op, Stack* stack) {
   call_dense(op, stack);
 }
 
-enum class Cell { kLstm, kGru, kTanh, kRelu };
+enum class Recurrence { kLstm, kGru, kTanh, kRelu };
 
 /// The next hidden state. Only an LSTM has a `cell`, which this advances.
-Tensor advance(Cell kind, const Tensor& from_input, const Tensor& from_state, const Tensor& hidden,
-               Tensor& cell) {
-  if (kind == Cell::kGru) {
+Tensor advance(Recurrence kind, const Tensor& from_input, const Tensor& from_state,
+               const Tensor& hidden, Tensor& cell) {
+  if (kind == Recurrence::kGru) {
     const std::vector<Tensor> x = from_input.chunk(3, -1);
     const std::vector<Tensor> h = from_state.chunk(3, -1);
     const Tensor fresh = (x[2] + (x[0] + h[0]).sigmoid() * h[2]).tanh();
     return fresh + (x[1] + h[1]).sigmoid() * (hidden - fresh);
   }
   const Tensor sum = from_input + from_state;
-  if (kind != Cell::kLstm) return kind == Cell::kTanh ? sum.tanh() : sum.relu();
+  if (kind != Recurrence::kLstm) return kind == Recurrence::kTanh ? sum.tanh() : sum.relu();
   const std::vector<Tensor> gates = sum.chunk(4, -1);
   cell = gates[1].sigmoid() * cell + gates[0].sigmoid() * gates[2].tanh();
   return gates[3].sigmoid() * cell.tanh();
@@ -59,8 +59,8 @@ Tensor advance(Cell kind, const Tensor& from_input, const Tensor& from_state, co
 
 /// One layer in one direction, over `x` [time, batch, features]. Advances `hidden` and `cell`.
 /// `weights` are those of input and state, then their biases if any, then a projection if any.
-Tensor run_pass(Cell kind, const Tensor& x, at::TensorList weights, bool backward, Tensor& hidden,
-                Tensor& cell) {
+Tensor run_pass(Recurrence kind, const Tensor& x, at::TensorList weights, bool backward,
+                Tensor& hidden, Tensor& cell) {
   const bool has_biases = weights.size() >= 4;
   const Tensor from_input = at::linear(x, weights[0], has_biases ? weights[2] : Tensor());
   std::vector<Tensor> outputs(x.size(0));
@@ -76,14 +76,14 @@ Tensor run_pass(Cell kind, const Tensor& x, at::TensorList weights, bool backwar
 }
 
 /// LibTorch's own layers hand the weights to oneDNN or cuDNN whole.
-template <Cell kKind>
+template <Recurrence kKind>
 void whole_sequence(const c10::OperatorHandle& op, Stack* stack) {
   // input, states, weights, has_biases, num_layers, dropout, train, bidirectional, batch_first
   const auto arguments = arguments_of(op, stack);
   Tensor x = arguments[0].toTensor();
   if (!runs_by_steps(arguments) || x.dim() != 3 || x.numel() == 0) return call_dense(op, stack);
   const std::vector<Tensor> weights = arguments[2].toTensorVector();
-  constexpr bool kHasCell = kKind == Cell::kLstm;
+  constexpr bool kHasCell = kKind == Recurrence::kLstm;
   std::vector<Tensor> hidden =
       (kHasCell ? arguments[1].toTensorVector().at(0) : arguments[1].toTensor()).unbind();
   std::vector<Tensor> cell = kHasCell ? arguments[1].toTensorVector().at(1).unbind() : hidden;
@@ -120,12 +120,14 @@ bool cudnn_is_acceptable(const Tensor& tensor) {
 
 TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
   using torch::CppFunction;
-  library.impl("lstm.input", CppFunction::makeFromBoxedFunction<&whole_sequence<Cell::kLstm>>());
-  library.impl("gru.input", CppFunction::makeFromBoxedFunction<&whole_sequence<Cell::kGru>>());
+  library.impl("lstm.input",
+               CppFunction::makeFromBoxedFunction<&whole_sequence<Recurrence::kLstm>>());
+  library.impl("gru.input",
+               CppFunction::makeFromBoxedFunction<&whole_sequence<Recurrence::kGru>>());
   library.impl("rnn_tanh.input",
-               CppFunction::makeFromBoxedFunction<&whole_sequence<Cell::kTanh>>());
+               CppFunction::makeFromBoxedFunction<&whole_sequence<Recurrence::kTanh>>());
   library.impl("rnn_relu.input",
-               CppFunction::makeFromBoxedFunction<&whole_sequence<Cell::kRelu>>());
+               CppFunction::makeFromBoxedFunction<&whole_sequence<Recurrence::kRelu>>());
   library.impl("cudnn_is_acceptable", &torchsmash::cudnn_is_acceptable);
   for (const char* name : {"lstm.data", "gru.data", "rnn_tanh.data", "rnn_relu.data"}) {
     library.impl(name, CppFunction::makeFromBoxedFunction<&packed_sequence>());
