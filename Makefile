@@ -11,11 +11,11 @@ CONFIGURE := cmake -G Ninja -S . --log-level=WARNING -DCMAKE_PREFIX_PATH=$(BUILD
   -DCMAKE_LINKER_TYPE=MOLD -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" \
   -DCMAKE_COMPILE_WARNING_AS_ERROR=ON -DTORCHSMASH_TESTS=ON -DTORCHSMASH_CUDA=$(CUDA)
 BUILD := cmake --build build --parallel $(JOBS)
-BENCHMARKS ?= $(addsuffix _benchmark,matmul model memory pruning checkpoint solver)
+BENCHMARKS ?= $(addsuffix _benchmark,model memory pruning checkpoint solver)
 SOURCES = $(shell find benchmarks cmake examples kernels tests torchsmash -name '*.h' -o -name '*.cpp' \
   -o -name '*.cu')
 
-.PHONY: all demo test lint format bench with-benchmarks gpu-kit clean
+.PHONY: all demo test lint format bench bench-more with-benchmarks gpu-kit clean
 
 all: build/build.ninja
 	$(BUILD) --target torchsmash_cli
@@ -29,7 +29,11 @@ test: build/build.ninja $(CHECK_ENV)/.ready
 	ctest --test-dir build --output-on-failure --parallel $(JOBS)
 	$(CHECK_ENV)/bin/python -m pytest
 
-bench: with-benchmarks
+bench: with-benchmarks $(DEPS)/bench/.ready $(DEPS)/llama.cpp/.ready
+	$(BUILD) --target contender run_script torchsmash_cli
+	$(DEPS)/bench/bin/python benchmarks/speed.py $(ONLY)
+
+bench-more: with-benchmarks
 	$(BUILD) --target $(BENCHMARKS) script_benchmark
 	@set -e; for name in $(BENCHMARKS); do build/bin/$$name; done
 
@@ -58,7 +62,7 @@ clean:
 build/build.ninja: $(BUILD_ENV)/.ready
 	$(CONFIGURE) -B build
 
-$(BUILD_ENV)/.ready $(CHECK_ENV)/.ready $(DEPS)/sanitizer/.ready: \
+$(BUILD_ENV)/.ready $(CHECK_ENV)/.ready $(DEPS)/bench/.ready $(DEPS)/sanitizer/.ready: \
   $(DEPS)/%/.ready: cmake/environments/%.txt
 	cmake/environments/create.sh $< $(@D)
 	touch $@

@@ -1,8 +1,8 @@
 find_package(ggml REQUIRED)
 
-add_executable(matmul_benchmark matmul_benchmark.cpp)
-target_link_libraries(matmul_benchmark PRIVATE torchsmash::runtime ggml::ggml)
-torchsmash_use_libtorch(matmul_benchmark)
+add_executable(contender contender.cpp)
+target_link_libraries(contender PRIVATE torchsmash::hub ggml::ggml)
+torchsmash_use_libtorch(contender)
 
 foreach(name checkpoint_benchmark memory_benchmark model_benchmark pruning_benchmark
   script_benchmark solver_benchmark)

@@ -26,6 +26,8 @@ add_library(torchsmash_runtime SHARED
   script/weight_op.cpp
   weights/bitmask.cpp
   weights/compressed_weight.cpp
+  weights/cpu_convolution.cpp
+  weights/cpu_product.cpp
   weights/cuda_backend.cpp
   weights/cuda_weight.cpp
   weights/dispatch.cpp
@@ -33,6 +35,7 @@ add_library(torchsmash_runtime SHARED
   weights/dispatch_layers.cpp
   weights/dispatch_recurrent.cpp
   weights/dispatch_views.cpp
+  weights/fused_bags.cpp
   weights/fused_ops.cpp
   weights/input_transform.cpp
   weights/packed_weight.cpp
@@ -80,6 +83,7 @@ endif()
 add_library(torchsmash STATIC
   algorithms/activation_sparsity.cpp
   algorithms/awq.cpp
+  algorithms/channels_last.cpp
   algorithms/code_writer.cpp
   algorithms/compile.cpp
   algorithms/error_feedback.cpp
@@ -255,6 +259,7 @@ add_library(torchsmash_hub STATIC
   hub/data/whisper_processor.cpp
   hub/generate.cpp
   hub/gpt2.cpp
+  hub/layer_steps.cpp
   hub/language_model.cpp
   hub/llama.cpp)
 add_library(torchsmash::hub ALIAS torchsmash_hub)

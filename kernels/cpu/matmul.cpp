@@ -2,6 +2,7 @@
 #include "kernels/cpu/matmul.h"
 
 #include <cmath>
+#include <utility>
 
 // Targets that would only repeat another's code, and those whose vectors have no fixed size.
 #define HWY_DISABLED_TARGETS                                                                \
@@ -14,8 +15,12 @@
 
 #include <hwy/highway.h>
 
+#include "kernels/cpu/activations-inl.h"
+#include "kernels/cpu/depthwise-inl.h"
 #include "kernels/cpu/matmul_float-inl.h"
 #include "kernels/cpu/matmul_int8-inl.h"
+#include "kernels/cpu/transformer-inl.h"
+#include "kernels/cpu/transpose-inl.h"
 
 namespace torchsmash::kernels::HWY_NAMESPACE {
 
@@ -29,6 +34,12 @@ constexpr KernelSet kKernels = {
     .encode_activations = encode_activations,
     .matmul_int8 = matmul_int8,
     .matmul_float = matmul_float,
+    .depthwise = depthwise,
+    .transpose = transpose,
+    .rms_norm = rms_norm,
+    .rotate_pairs = rotate_pairs,
+    .silu_product = silu_product,
+    .attend = attend,
 };
 
 }  // namespace torchsmash::kernels::HWY_NAMESPACE
@@ -36,8 +47,18 @@ constexpr KernelSet kKernels = {
 #if HWY_ONCE
 namespace torchsmash::kernels {
 
+void pad_activations(const PanelLayout& layout, const float* x, float* padded) {
+  const int64_t piece =
+      layout.group_size % layout.block() == 0 ? layout.columns : layout.group_size;
+  for (int64_t first = 0; first < layout.columns; first += piece) {
+    const int64_t length = std::min(piece, layout.columns - first);
+    padded = std::fill_n(std::copy_n(x + first, length, padded),
+                         round_up(length, layout.block()) - length, 0.0F);
+  }
+}
+
 bool supports_int8(const PanelLayout& layout) {
-  if (layout.masked) return false;
+  if (layout.is_masked()) return false;
   if (layout.levels != Levels::kTable) return layout.has_codes();
   return std::ranges::all_of(layout.table, [](float level) {
     return level == std::trunc(level) && level >= -128 && level <= 127;

@@ -12,21 +12,48 @@
 
 namespace torchsmash::kernels {
 
-/// Inputs taken through all panels before the next ones, so that they stay in the L2 cache.
-inline constexpr int64_t kInputsPerPass = 64;
+/// The most inputs of one call. All are taken through each panel, so they should fit the L2 cache.
+inline constexpr int64_t kInputsPerPass = 128;
 
 /// A block of activations rounded to 8 bits. With `peak` the block's largest magnitude,
 /// `codes[i]` is `x[i] * (127 / peak)` rounded half to even, and `scale` is `peak / 127`.
+///
+/// Integer sums start from the bits of 1.5 * 2^23. Read as a float, the result is that number plus
+/// the sum, and one fused multiply-add both converts and scales it. For that to be exact, `scale`
+/// lacks its last two bits, and `peak` must be below 1e33.
 template <int Block>
 struct RoundedBlock {
   std::array<int8_t, Block> codes;
-  float scale;  ///< Not finite if any activation is not, which carries over to the outputs.
-  float sum;    ///< Of the rounded values. Zero points and offsets multiply this alone.
+  int32_t start;  ///< Those bits, less the sum of `codes` times the weight's code of zero.
+  float scale;    ///< Not finite if any activation is not, which carries over to the outputs.
+  float undo;     ///< -1.5 * 2^23 * scale.
+  float sum;      ///< Of the rounded values. Zero points and offsets multiply this alone.
 };
 
+constexpr int64_t rounded_block_bytes(const PanelLayout& layout) { return layout.block() + 16; }
 constexpr int64_t rounded_row_bytes(const PanelLayout& layout) {
-  return layout.padded_columns() / layout.block() * (layout.block() + 8);
+  return layout.blocks() * rounded_block_bytes(layout);
 }
+
+/// One line more than it takes keeps neighbouring inputs out of the same set of a cache.
+constexpr int64_t padded_row_floats(const PanelLayout& layout) {
+  return layout.padded_columns() + kLineLanes;
+}
+
+/// Copies an input of `layout.columns` floats to `padded_row_floats(layout)`, with zeros where the
+/// weight's groups have padding.
+void pad_activations(const PanelLayout& layout, const float* x, float* padded);
+
+/// The most padded columns of a depthwise convolution's weight.
+inline constexpr int64_t kMostTaps = 128;
+
+/// Where the inputs of a convolution lie: those of tap t of position p at `x + starts[p] +
+/// taps[t]`.
+struct Windows {
+  const float* x = nullptr;
+  std::span<const int64_t> starts;
+  std::span<const int64_t> taps;
+};
 
 /// The part of the product that one call computes.
 struct Output {
@@ -34,6 +61,14 @@ struct Output {
   const float* bias = nullptr;  ///< For `rows.begin` onwards, or null.
   float* y = nullptr;           ///< Where the first input's result for `rows.begin` goes.
   int64_t stride = 0;           ///< From one input's results to the next one's.
+};
+
+/// The keys and values that one head attends to, each as [length][size].
+struct Memory {
+  const float* keys = nullptr;
+  const float* values = nullptr;
+  int64_t length = 0;
+  int64_t size = 0;
 };
 
 /// The kernels of one instruction set.
@@ -52,8 +87,28 @@ struct KernelSet {
   void (*matmul_int8)(const Panels& weight, const std::byte* rounded, int64_t count,
                       const Output& out);
 
-  /// Multiplies `count` consecutive float inputs, for any layout.
+  /// Multiplies `count` consecutive padded inputs, for any layout.
   void (*matmul_float)(const Panels& weight, const float* x, int64_t count, const Output& out);
+
+  /// Multiplies row r, which has a column for each tap, with channel r of each window. It
+  /// reads whole panels of channels, so the image needs `kPanelRows` floats to spare at its end.
+  void (*depthwise)(const Panels& weight, const Windows& windows, const Output& out);
+
+  /// Copies the given rows and columns of `from`, whose rows are `from_stride` apart, transposed.
+  void (*transpose)(const float* from, int64_t from_stride, int64_t rows, int64_t columns,
+                    float* to, int64_t to_stride);
+
+  /// `y = x / sqrt(mean(x^2) + epsilon) * weight`.
+  void (*rms_norm)(std::span<const float> x, const float* weight, float epsilon, float* y);
+
+  /// Turns each pair of `x[i]` and `x[i + x.size() / 2]` by its angle, in place.
+  void (*rotate_pairs)(std::span<float> x, const float* cosines, const float* sines);
+
+  /// `x = silu(x) * other`, in place.
+  void (*silu_product)(std::span<float> x, const float* other);
+
+  /// `y = softmax(keys query / sqrt(size))^T values`. `scores` is scratch for `memory.length`.
+  void (*attend)(const float* query, const Memory& memory, float* scores, float* y);
 };
 
 /// Whether every level is an integer that fits a byte, and there is no mask.

@@ -9,72 +9,66 @@
 namespace torchsmash::kernels {
 namespace {
 
-constexpr int64_t kQuadBytes = 4 * kPanelRows;
+struct Block {
+  int64_t index = 0;
+  int64_t group = 0;
+  int64_t column = 0;  ///< Its first, not counting any padding before it.
+  int64_t count = 0;   ///< Its columns that are no padding.
+};
 
-/// Calls `visit(step, column, count)` for each step of the row's panel that holds real columns.
 template <typename Visit>
-void for_each_step(const Panels& panels, int64_t row, const Visit& visit) {
-  const PanelLayout& layout = panels.layout;
-  const int64_t step_bytes = layout.step_bytes();
-  const int64_t group_bytes = layout.padded_group() / kStepColumns * step_bytes;
-  std::byte* const panel = panels.data + row / kPanelRows * layout.panel_bytes();
-  for (int64_t group = 0, groups = layout.groups(); group < groups; ++group) {
-    std::byte* step = panel + group * group_bytes;
-    const int64_t end = group * layout.group_size + layout.group_length(group);
-    for (int64_t column = group * layout.group_size; column < end; column += kStepColumns) {
-      visit(step, column, std::min(kStepColumns, end - column));
-      step += step_bytes;
+void for_each_block(const PanelLayout& layout, const Visit& visit) {
+  const int64_t size = layout.block();
+  for (Block block; block.column < layout.columns; ++block.group) {
+    const int64_t end = block.column + layout.group_length(block.group);
+    for (; block.column < end; block.column += block.count, ++block.index) {
+      block.count = std::min(size, end - block.column);
+      visit(block);
     }
   }
 }
 
-/// Calls `visit(column, cell)` for each kept cell in a row of a squeezed matrix.
+/// Calls `visit(column, mask)` with the mask of each column in a row's panel.
 template <typename Visit>
-void for_each_kept(const Panels& panels, int64_t row, const Visit& visit) {
-  const uint32_t* const masks = panels.masks(row / kPanelRows);
-  const uint32_t bit = 1U << (row % kPanelRows);
-  const int64_t size = panels.layout.float_bytes();
-  std::byte* cells = panels.data + panels.index()[row / kPanelRows] * size;
-  for (int64_t column = 0, columns = panels.layout.columns; column < columns; ++column) {
-    const uint32_t mask = masks[column];
-    if ((mask & bit) != 0) visit(column, cells + std::popcount(mask & (bit - 1)) * size);
-    cells += std::popcount(mask) * size;
-  }
+void for_each_mask(const Panels& panels, int64_t row, const Visit& visit) {
+  uint32_t* const masks = panels.masks(row / kPanelRows);
+  const int64_t size = panels.layout.block();
+  for_each_block(panels.layout, [&](const Block& block) {
+    for (int64_t i = 0; i < block.count; ++i)
+      visit(block.column + i, masks[block.index * size + i]);
+  });
 }
 
-using StepCodes = std::array<uint8_t, kStepColumns>;
+/// Calls `visit(column, cell)` for each float that a row holds.
+template <typename Visit>
+void for_each_float(const Panels& panels, int64_t row, const Visit& visit) {
+  const PanelLayout& layout = panels.layout;
+  const int64_t size = layout.float_bytes();
+  if (layout.is_squeezed()) {
+    const uint32_t bit = 1U << (row % kPanelRows);
+    std::byte* cells = panels.data + panels.index()[row / kPanelRows] * size;
+    for_each_mask(panels, row, [&](int64_t column, uint32_t mask) {
+      if ((mask & bit) != 0) visit(column, cells + std::popcount(mask & (bit - 1)) * size);
+      cells += std::popcount(mask) * size;
+    });
+    return;
+  }
+  const int64_t stride = layout.is_by_column() ? layout.column_bytes() : kPanelRows * size;
+  const int64_t first = layout.is_by_column()
+                            ? row * size
+                            : row / kPanelRows * layout.panel_bytes() + row % kPanelRows * size;
+  std::byte* const cells = panels.data + first;
+  for (int64_t column = 0, columns = layout.columns; column < columns; ++column)
+    visit(column, cells + column * stride);
+}
 
-void store_codes(Cell cell, const StepCodes& codes, int64_t lane, std::byte* step) {
-  std::array<uint32_t, 2> quads = {};
-  std::memcpy(quads.data(), codes.data(), sizeof(quads));
-  if (cell == Cell::kNibble) {
-    quads[0] |= quads[1] << 4U;
+void copy_float(void* to, const void* from, int64_t size) {
+  // A size that the compiler knows makes each a single move.
+  if (size == 4) {
+    std::memcpy(to, from, 4);
   } else {
-    std::memcpy(step + kQuadBytes + 4 * lane, &quads[1], 4);
+    std::memcpy(to, from, 2);
   }
-  std::memcpy(step + 4 * lane, quads.data(), 4);
-}
-
-StepCodes load_codes(Cell cell, const std::byte* step, int64_t lane) {
-  std::array<uint32_t, 2> quads = {};
-  std::memcpy(quads.data(), step + 4 * lane, 4);
-  if (cell == Cell::kNibble) {
-    quads = {quads[0] & 0x0F0F0F0FU, (quads[0] >> 4U) & 0x0F0F0F0FU};
-  } else {
-    std::memcpy(&quads[1], step + kQuadBytes + 4 * lane, 4);
-  }
-  StepCodes codes = {};
-  std::memcpy(codes.data(), quads.data(), sizeof(quads));
-  return codes;
-}
-
-uint16_t& half_cell(std::byte* step, int64_t column, int64_t lane) {
-  return reinterpret_cast<uint16_t*>(step)[column * kPanelRows + lane];
-}
-
-float load_group(const PanelLayout& layout, const std::byte* array, int64_t index) {
-  if (layout.float32_scales) return reinterpret_cast<const float*>(array)[index];
-  return hwy::F32FromF16Mem(array + 2 * index);
 }
 
 float load_float(Cell type, const void* cell) {
@@ -82,36 +76,150 @@ float load_float(Cell type, const void* cell) {
   return type == Cell::kFloat16 ? hwy::F32FromF16Mem(cell) : hwy::F32FromBF16Mem(cell);
 }
 
-void dequantize_floats(const Panels& panels, int64_t row, float* values) {
-  const Cell type = panels.layout.cell;
-  if (panels.layout.is_squeezed()) {
-    std::fill_n(values, panels.layout.columns, 0.0F);
-    for_each_kept(panels, row, [&](int64_t column, const std::byte* cell) {
-      values[column] = load_float(type, cell);
-    });
-    return;
-  }
-  for_each_step(panels, row, [&](std::byte* step, int64_t column, int64_t count) {
-    for (int64_t i = 0; i < count; ++i) {
-      values[column + i] = load_float(type, &half_cell(step, i, row % kPanelRows));
-    }
-  });
+float load_group(const PanelLayout& layout, const std::byte* array, int64_t index) {
+  if (layout.float32_scales) return reinterpret_cast<const float*>(array)[index];
+  return hwy::F32FromF16Mem(array + 2 * index);
 }
+
+using BlockCodes = std::array<uint8_t, kLongBlock>;
+
+constexpr uint32_t low_bits_of_bytes(int bits) { return ((1U << bits) - 1) * 0x01010101U; }
+
+/// Writes `quads` times four codes as streams of bits. `words` is a row's lane of the first word.
+void store_streams(const BlockCodes& codes, int quads, int bits, uint32_t* words) {
+  const auto values = std::bit_cast<std::array<uint32_t, kLongBlock / 4>>(codes);
+  for (int quad = 0; quad < quads; ++quad) {
+    uint32_t* const word = words + quad * bits / 8 * kPanelRows;
+    const int room = 8 - quad * bits % 8;
+    word[0] |= (values[quad] & low_bits_of_bytes(room)) << (8 - room);
+    if (room < bits) word[kPanelRows] |= (values[quad] >> room) & low_bits_of_bytes(bits - room);
+  }
+}
+
+BlockCodes load_streams(int quads, int bits, const uint32_t* words) {
+  std::array<uint32_t, kLongBlock / 4> values = {};
+  for (int quad = 0; quad < quads; ++quad) {
+    const uint32_t* const word = words + quad * bits / 8 * kPanelRows;
+    const int room = 8 - quad * bits % 8;
+    values[quad] = (word[0] >> (8 - room)) & low_bits_of_bytes(std::min(room, bits));
+    if (room < bits) values[quad] |= (word[kPanelRows] & low_bits_of_bytes(bits - room)) << room;
+  }
+  return std::bit_cast<BlockCodes>(values);
+}
+
+/// The codes of one row, a block at a time.
+class RowCodes {
+ public:
+  RowCodes(const Panels& panels, int64_t row)
+      : layout_(panels.layout),
+        shifts_(panels.shifts()),
+        scale_index_(layout_.scale_index(row)),
+        size_(layout_.block()) {
+    if (layout_.is_by_column()) {
+      const int64_t line_rows = 8 * kLineBytes / layout_.bits;
+      const int64_t bit = row % line_rows / kLineLanes * layout_.bits;
+      first_ = panels.data + row / line_rows * kLineBytes + row % kLineLanes * 4 + bit / 8;
+      first_bit_ = static_cast<int>(bit % 8);
+      stride_ = layout_.column_bytes();
+    } else {
+      first_ = panels.data + row / kPanelRows * layout_.panel_bytes() + row % kPanelRows * 4;
+      stride_ = layout_.block_bytes();
+    }
+  }
+
+  void store(const Block& block, const uint8_t* from) const {
+    BlockCodes codes = {};
+    std::copy_n(from, block.count, codes.begin());
+    if (layout_.order == Order::kTwoOfFour) return store_pairs(block, codes);
+    if (!layout_.is_by_column()) return store_streams(codes, size_ / 4, layout_.bits, words(block));
+    for (int64_t i = 0; i < block.count; ++i) cell(block, i) |= codes[i] << first_bit_;
+  }
+
+  BlockCodes load(const Block& block) const {
+    if (layout_.order == Order::kTwoOfFour) return load_pairs(block);
+    if (!layout_.is_by_column()) return load_streams(size_ / 4, layout_.bits, words(block));
+    BlockCodes codes = {};
+    for (int64_t i = 0; i < block.count; ++i)
+      codes[i] = (cell(block, i) >> first_bit_) & ((1U << layout_.bits) - 1);
+    return codes;
+  }
+
+  /// The block's center, zero point or offset.
+  float shift(const Block& block) const {
+    if (!layout_.has_shifts()) return static_cast<float>(layout_.center);
+    return load_group(layout_, shifts_, scale_index(block));
+  }
+
+  int64_t scale_index(const Block& block) const {
+    return scale_index_ + block.group * layout_.scale_stride();
+  }
+
+ private:
+  static constexpr int kRuns = kLongBlock / 4;
+  static constexpr int slot(int run, int which) { return run / 4 * 8 + which * 4 + run % 4; }
+
+  uint32_t* words(const Block& block) const {
+    return reinterpret_cast<uint32_t*>(first_ + block.index * stride_);
+  }
+  uint32_t* places_of(const Block& block) const {
+    return words(block) + layout_.bits / 2 * kPanelRows;
+  }
+  uint8_t& cell(const Block& block, int64_t column) const {
+    return *reinterpret_cast<uint8_t*>(first_ + (block.index * size_ + column) * stride_);
+  }
+
+  void store_pairs(const Block& block, BlockCodes codes) const {
+    const auto zero = static_cast<uint8_t>(shift(block));
+    std::fill(codes.begin() + block.count, codes.end(), zero);
+    BlockCodes kept = {};
+    BlockCodes places = {};
+    for (int run = 0; run < kRuns; ++run) {
+      unsigned used = 0;
+      for (int place = 0; place < 4; ++place)
+        used |= (codes[4 * run + place] != zero ? 1U : 0U) << place;
+      while (std::popcount(used) < 2) used |= used + 1;
+      for (int which = 0; which < 2; ++which, used &= used - 1) {
+        places[slot(run, which)] = std::countr_zero(used);
+        kept[slot(run, which)] = codes[4 * run + std::countr_zero(used)];
+      }
+    }
+    store_streams(kept, 4, layout_.bits, words(block));
+    store_streams(places, 4, 2, places_of(block));
+  }
+
+  BlockCodes load_pairs(const Block& block) const {
+    const BlockCodes kept = load_streams(4, layout_.bits, words(block));
+    const BlockCodes places = load_streams(4, 2, places_of(block));
+    BlockCodes codes = {};
+    codes.fill(static_cast<uint8_t>(shift(block)));
+    for (int run = 0; run < kRuns; ++run) {
+      for (int which = 0; which < 2; ++which)
+        codes[4 * run + places[slot(run, which)]] = kept[slot(run, which)];
+    }
+    return codes;
+  }
+
+  const PanelLayout& layout_;
+  const std::byte* shifts_;
+  int64_t scale_index_;
+  int size_;
+  std::byte* first_ = nullptr;
+  int first_bit_ = 0;
+  int64_t stride_ = 0;  ///< From column to column, or from block to block.
+};
 
 }  // namespace
 
 void pack_mask(const Panels& panels, int64_t row, const uint8_t* kept) {
-  uint32_t* const masks = panels.masks(row / kPanelRows);
-  for (int64_t column = 0, columns = panels.layout.columns; column < columns; ++column) {
-    masks[column] |= uint32_t{kept[column]} << (row % kPanelRows);
-  }
+  for_each_mask(panels, row, [&](int64_t column, uint32_t& mask) {
+    mask |= uint32_t{kept[column]} << (row % kPanelRows);
+  });
 }
 
 void unpack_mask(const Panels& panels, int64_t row, uint8_t* kept) {
-  const uint32_t* const masks = panels.masks(row / kPanelRows);
-  for (int64_t column = 0, columns = panels.layout.columns; column < columns; ++column) {
-    kept[column] = (masks[column] >> (row % kPanelRows)) & 1U;
-  }
+  for_each_mask(panels, row, [&](int64_t column, uint32_t mask) {
+    kept[column] = (mask >> (row % kPanelRows)) & 1U;
+  });
 }
 
 void build_index(const Panels& panels) {
@@ -125,105 +233,83 @@ void build_index(const Panels& panels) {
 }
 
 void pack_row(const Panels& panels, int64_t row, const void* cells) {
-  const PanelLayout& layout = panels.layout;
-  if (layout.is_squeezed()) {
-    const int64_t size = layout.float_bytes();
-    for_each_kept(panels, row, [&](int64_t column, std::byte* cell) {
-      std::memcpy(cell, static_cast<const std::byte*>(cells) + column * size, size);
-    });
+  const auto* const from = static_cast<const uint8_t*>(cells);
+  if (panels.layout.has_codes()) {
+    const RowCodes codes(panels, row);
+    for_each_block(panels.layout,
+                   [&](const Block& block) { codes.store(block, from + block.column); });
     return;
   }
-  const int64_t lane = row % kPanelRows;
-  const auto store = [&](std::byte* step, int64_t column, int64_t count) {
-    if (layout.has_codes()) {
-      StepCodes codes = {};
-      std::copy_n(static_cast<const uint8_t*>(cells) + column, count, codes.begin());
-      store_codes(layout.cell, codes, lane, step);
-      return;
-    }
-    for (int64_t i = 0; i < count; ++i) {
-      half_cell(step, i, lane) = static_cast<const uint16_t*>(cells)[column + i];
-    }
-  };
-  for_each_step(panels, row, store);
+  const int64_t size = panels.layout.float_bytes();
+  for_each_float(panels, row, [&](int64_t column, std::byte* cell) {
+    copy_float(cell, from + column * size, size);
+  });
 }
 
 void unpack_row(const Panels& panels, int64_t row, void* cells) {
-  const PanelLayout& layout = panels.layout;
-  if (layout.is_squeezed()) {
-    const int64_t size = layout.float_bytes();
-    std::memset(cells, 0, layout.columns * size);
-    for_each_kept(panels, row, [&](int64_t column, const std::byte* cell) {
-      std::memcpy(static_cast<std::byte*>(cells) + column * size, cell, size);
+  auto* const to = static_cast<uint8_t*>(cells);
+  if (panels.layout.has_codes()) {
+    const RowCodes codes(panels, row);
+    for_each_block(panels.layout, [&](const Block& block) {
+      std::copy_n(codes.load(block).begin(), block.count, to + block.column);
     });
     return;
   }
-  const int64_t lane = row % kPanelRows;
-  const auto load = [&](std::byte* step, int64_t column, int64_t count) {
-    if (layout.has_codes()) {
-      const StepCodes codes = load_codes(layout.cell, step, lane);
-      std::copy_n(codes.begin(), count, static_cast<uint8_t*>(cells) + column);
-      return;
-    }
-    for (int64_t i = 0; i < count; ++i) {
-      static_cast<uint16_t*>(cells)[column + i] = half_cell(step, i, lane);
-    }
-  };
-  for_each_step(panels, row, load);
+  const int64_t size = panels.layout.float_bytes();
+  std::memset(cells, 0, panels.layout.columns * size);
+  for_each_float(panels, row, [&](int64_t column, const std::byte* cell) {
+    copy_float(to + column * size, cell, size);
+  });
 }
 
 void pack_groups(const PanelLayout& layout, int64_t row, const float* values, std::byte* array) {
-  const int64_t first = layout.scale_index(row, 0);
-  for (int64_t group = 0, groups = layout.groups(); group < groups; ++group) {
-    const int64_t index = first + group * kPanelRows;
+  int64_t index = layout.scale_index(row);
+  for (const float value : std::span(values, layout.groups())) {
     if (layout.float32_scales) {
-      reinterpret_cast<float*>(array)[index] = values[group];
+      reinterpret_cast<float*>(array)[index] = value;
     } else {
-      reinterpret_cast<hwy::float16_t*>(array)[index] = hwy::F16FromF32(values[group]);
+      reinterpret_cast<hwy::float16_t*>(array)[index] = hwy::F16FromF32(value);
     }
+    index += layout.scale_stride();
   }
 }
 
 void unpack_groups(const PanelLayout& layout, int64_t row, const std::byte* array, float* values) {
-  const int64_t first = layout.scale_index(row, 0);
-  for (int64_t group = 0, groups = layout.groups(); group < groups; ++group) {
-    values[group] = load_group(layout, array, first + group * kPanelRows);
+  int64_t index = layout.scale_index(row);
+  for (float& value : std::span(values, layout.groups())) {
+    value = load_group(layout, array, index);
+    index += layout.scale_stride();
   }
 }
 
 void dequantize_row(const Panels& panels, int64_t row, float* values) {
   const PanelLayout& layout = panels.layout;
   if (!layout.has_codes()) {
-    dequantize_floats(panels, row, values);
+    if (layout.is_squeezed()) std::fill_n(values, layout.columns, 0.0F);
+    for_each_float(panels, row, [&](int64_t column, const std::byte* cell) {
+      values[column] = load_float(layout.cell, cell);
+    });
     return;
   }
+  const RowCodes stored(panels, row);
   const std::byte* const scales = panels.scales();
-  const std::byte* const shifts = panels.shifts();
-  int64_t index = layout.scale_index(row, 0);
-  int64_t group_end = 0;
-  float scale = 0;
-  float shift = layout.center;
-  const auto decode = [&](std::byte* step, int64_t column, int64_t count) {
-    if (column == group_end) {
-      scale = load_group(layout, scales, index);
-      if (layout.has_shifts()) shift = load_group(layout, shifts, index);
-      index += kPanelRows;
-      group_end += layout.group_size;
-    }
-    const StepCodes codes = load_codes(layout.cell, step, row % kPanelRows);
-    for (int64_t i = 0; i < count; ++i) {
-      const auto code = static_cast<float>(codes[i]);
-      values[column + i] = layout.levels == Levels::kTable    ? scale * layout.table[codes[i]]
-                           : layout.levels == Levels::kOffset ? scale * code + shift
-                                                              : scale * (code - shift);
-    }
-  };
-  for_each_step(panels, row, decode);
-  if (!layout.masked) return;
-  const uint32_t* const masks = panels.masks(row / kPanelRows);
-  for (int64_t column = 0; column < layout.columns; ++column) {
-    if (((masks[column] >> (row % kPanelRows)) & 1U) == 0) values[column] = 0;
-  }
+  for_each_block(layout, [&](const Block& block) {
+    const float scale = load_group(layout, scales, stored.scale_index(block));
+    const float shift = stored.shift(block);
+    const BlockCodes codes = stored.load(block);
+    const auto decode = [&](const auto& value_of) {
+      std::transform(codes.begin(), codes.begin() + block.count, values + block.column, value_of);
+    };
+    if (layout.levels == Levels::kTable)
+      return decode([&](uint8_t code) { return scale * layout.table[code]; });
+    if (layout.levels == Levels::kOffset)
+      return decode([=](float code) { return scale * code + shift; });
+    decode([=](float code) { return scale * (code - shift); });
+  });
+  if (!layout.is_masked()) return;
+  for_each_mask(panels, row, [&](int64_t column, uint32_t mask) {
+    if (((mask >> (row % kPanelRows)) & 1U) == 0) values[column] = 0;
+  });
 }
 
 }  // namespace torchsmash::kernels

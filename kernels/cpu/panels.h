@@ -4,15 +4,11 @@
 // needs no horizontal sums: activations are broadcast, and each lane adds up one output. The
 // layout is the same for every instruction set; narrower vectors take a panel in several parts.
 //
-// Within a panel, cells come in steps of 8 columns:
-//   nibbles  [32 rows][4 bytes]            byte i holds column i (low) and column 4 + i (high)
-//   bytes    [2 halves][32 rows][4 bytes]  half h, byte i holds column 4h + i
-//   16-bit   [8 columns][32 rows]
-// Scales and shifts lie apart, as [panel][group][32 rows], which keeps the cells aligned.
-//
-// A masked matrix also has a 32-bit word for each [panel][column], whose bits are the rows that are
-// kept. Its codes stay where they are. Its floats are squeezed: only the kept ones are held, column
-// after column, and an index says where each panel starts.
+// Within a panel, codes come in blocks of 32 or 8 columns, made of words of [32 rows][4 bytes].
+// Byte i of a row, through the block's words, is one stream of bits: the codes of the columns i,
+// 4 + i, 8 + i and so on, from the lowest bit. So shifts and masks give a "quad": the codes of four
+// neighbouring columns in each 32-bit lane. Floats are [column][32 rows]. Scales and shifts lie
+// apart, as [panel][group][32 rows], which keeps the cells aligned. `Order` lists the variants.
 #pragma once
 
 #include <algorithm>
@@ -23,21 +19,41 @@
 namespace torchsmash::kernels {
 
 inline constexpr int64_t kPanelRows = 32;
-inline constexpr int64_t kStepColumns = 8;
+inline constexpr int64_t kWordBytes = 4 * kPanelRows;
+inline constexpr int64_t kLineBytes = 64;
+inline constexpr int64_t kLineLanes = kLineBytes / 4;
 inline constexpr int kLongBlock = 32;
 inline constexpr int kShortBlock = 8;
 
 constexpr int64_t divide_up(int64_t value, int64_t unit) { return (value + unit - 1) / unit; }
 constexpr int64_t round_up(int64_t value, int64_t unit) { return divide_up(value, unit) * unit; }
 
-enum class Cell { kNibble, kByte, kFloat16, kBFloat16, kFloat32 };
+enum class Cell { kCode, kFloat16, kBFloat16, kFloat32 };
+
+enum class Order {
+  kDense,
+
+  /// With a 32-bit word for each [panel][column], whose bits are the rows that are kept. Codes stay
+  /// where they are. Floats are squeezed: only the kept ones are held, column after column, and an
+  /// index says where each panel starts.
+  kMasked,
+
+  /// Long blocks of 4 or 8 bits, of which at most two in each run of four differ from the code of
+  /// zero. Byte i streams two codes of run i and two of run 4 + i. A last word has their places.
+  kTwoOfFour,
+
+  /// Each column lies in one piece, so that a product can leave it unread. Codes have 4 or 8 bits,
+  /// and fill lines of 16 lanes of 32 bits: row r of a line is field r / 16 of lane r % 16. Scales
+  /// and shifts are [group][rows].
+  kByColumn,
+};
 
 /// How a code becomes a value.
 enum class Levels {
   kCentered,   ///< scale * (code - center)
   kZeroPoint,  ///< scale * (code - shift)
   kOffset,     ///< scale * code + shift
-  kTable,      ///< scale * table[code]; nibbles only
+  kTable,      ///< scale * table[code]; 4 bits only
 };
 
 struct Range {
@@ -46,30 +62,38 @@ struct Range {
 };
 
 struct PanelLayout {
-  Cell cell = Cell::kNibble;
+  Cell cell = Cell::kCode;
+  int bits = 4;  ///< Of a code: 2 to 8 in long blocks, 4 or 8 in short ones.
+  Order order = Order::kDense;
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t group_size = 0;  ///< From 1 to `columns`; equal to it for floats.
   Levels levels = Levels::kCentered;
   bool float32_scales = false;  ///< Scales and shifts are f16 otherwise.
-  float center = 0;
+  int center = 0;
   std::array<float, 16> table = {};
-  bool masked = false;  ///< `Cell::kFloat32` needs it.
-  int64_t kept = 0;     ///< If squeezed, at least the number of kept cells.
+  int64_t kept = 0;  ///< If squeezed, at least the number of kept cells.
 
-  constexpr bool has_codes() const { return cell == Cell::kNibble || cell == Cell::kByte; }
-  constexpr bool is_squeezed() const { return masked && !has_codes(); }
+  constexpr bool has_codes() const { return cell == Cell::kCode; }
+  constexpr bool is_masked() const { return order == Order::kMasked; }
+  constexpr bool is_squeezed() const { return is_masked() && !has_codes(); }
+  constexpr bool is_by_column() const { return order == Order::kByColumn; }
   constexpr int64_t float_bytes() const { return cell == Cell::kFloat32 ? 4 : 2; }
+  constexpr int64_t cell_bits() const { return has_codes() ? bits : 8 * float_bytes(); }
   constexpr bool has_shifts() const {
     return levels == Levels::kZeroPoint || levels == Levels::kOffset;
   }
   constexpr int64_t panels() const { return divide_up(rows, kPanelRows); }
+  constexpr int64_t padded_rows() const {
+    return round_up(rows, is_by_column() ? 2 * kLineBytes : kPanelRows);
+  }
   constexpr int64_t groups() const { return divide_up(columns, group_size); }
 
   /// Columns that share an activation scale. Each group is padded to whole blocks, so the long
   /// block, which is faster, is used only where it adds at most a quarter.
   constexpr int block() const {
-    return 4 * round_up(group_size, kLongBlock) <= 5 * group_size ? kLongBlock : kShortBlock;
+    return has_codes() && 4 * round_up(group_size, kLongBlock) <= 5 * group_size ? kLongBlock
+                                                                                 : kShortBlock;
   }
   constexpr int64_t padded_group() const { return round_up(group_size, block()); }
   constexpr int64_t group_length(int64_t group) const {
@@ -78,31 +102,42 @@ struct PanelLayout {
   constexpr int64_t padded_columns() const {
     return (groups() - 1) * padded_group() + round_up(group_length(groups() - 1), block());
   }
+  constexpr int64_t blocks() const { return padded_columns() / block(); }
 
-  constexpr int64_t step_bytes() const {
-    const int bits = cell == Cell::kNibble ? 4 : cell == Cell::kByte ? 8 : 16;
-    return kPanelRows * kStepColumns * bits / 8;
+  /// Of one panel.
+  constexpr int64_t block_bytes() const {
+    if (order == Order::kTwoOfFour) return (bits / 2 + 1) * kWordBytes;
+    return kPanelRows * block() * cell_bits() / 8;
   }
-  constexpr int64_t panel_bytes() const { return padded_columns() / kStepColumns * step_bytes(); }
+  constexpr int64_t panel_bytes() const { return blocks() * block_bytes(); }
+
+  /// For `Order::kByColumn`. An odd number of lines spreads the columns over the sets of a cache.
+  constexpr int64_t column_bytes() const { return (padded_rows() * cell_bits() / 8) | kLineBytes; }
+
   constexpr int64_t cell_bytes() const {
+    if (is_by_column()) return padded_columns() * column_bytes();
     // A vector that starts at the last squeezed cell must still lie within the memory.
-    return is_squeezed() ? round_up(kept * float_bytes(), 64) + 64 : panels() * panel_bytes();
+    return is_squeezed() ? round_up(kept * float_bytes(), kLineBytes) + kLineBytes
+                         : panels() * panel_bytes();
   }
   constexpr int64_t scale_bytes() const {
-    return has_codes() ? panels() * groups() * kPanelRows * (float32_scales ? 4 : 2) : 0;
+    return has_codes() ? padded_rows() * groups() * (float32_scales ? 4 : 2) : 0;
   }
   constexpr int64_t mask_offset() const {
     return cell_bytes() + scale_bytes() * (has_shifts() ? 2 : 1);
   }
   constexpr int64_t index_offset() const {
-    return mask_offset() + (masked ? round_up(panels() * columns * 4, 8) : 0);
+    return mask_offset() + (is_masked() ? panels() * padded_columns() * 4 : 0);
   }
   constexpr int64_t total_bytes() const {
     return index_offset() + (is_squeezed() ? panels() * 8 : 0);
   }
-  constexpr int64_t scale_index(int64_t row, int64_t group) const {
-    return (row / kPanelRows * groups() + group) * kPanelRows + row % kPanelRows;
+
+  /// Of a row's first scale, and from there to that of its next group.
+  constexpr int64_t scale_index(int64_t row) const {
+    return is_by_column() ? row : row / kPanelRows * groups() * kPanelRows + row % kPanelRows;
   }
+  constexpr int64_t scale_stride() const { return is_by_column() ? padded_rows() : kPanelRows; }
 };
 
 static_assert(PanelLayout{.rows = 8, .columns = 576, .group_size = 128}.padded_columns() == 576);
@@ -117,7 +152,8 @@ struct Panels {
   std::byte* scales() const { return data + layout.cell_bytes(); }
   std::byte* shifts() const { return scales() + layout.scale_bytes(); }
   uint32_t* masks(int64_t panel) const {
-    return reinterpret_cast<uint32_t*>(data + layout.mask_offset()) + panel * layout.columns;
+    return reinterpret_cast<uint32_t*>(data + layout.mask_offset()) +
+           panel * layout.padded_columns();
   }
   int64_t* index() const { return reinterpret_cast<int64_t*>(data + layout.index_offset()); }
 };
@@ -131,7 +167,8 @@ void unpack_mask(const Panels& panels, int64_t row, uint8_t* kept);
 /// A squeezed matrix needs this after all its masks, and before its rows.
 void build_index(const Panels& panels);
 
-/// Stores one row: `columns` codes of a byte each, or floats. Threads may pack other rows.
+/// Stores one row: `columns` codes of a byte each, or floats. Its shifts must be stored already.
+/// Threads may pack other panels.
 void pack_row(const Panels& panels, int64_t row, const void* cells);
 
 /// The inverse of `pack_row`.

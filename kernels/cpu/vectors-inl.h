@@ -1,4 +1,4 @@
-// What the int8 and float kernels share. Highway includes this once for each instruction set.
+// What all kernels share. Highway includes each *-inl.h once for each instruction set.
 #if defined(TORCHSMASH_VECTORS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TORCHSMASH_VECTORS_INL_H
 #undef TORCHSMASH_VECTORS_INL_H
@@ -6,6 +6,7 @@
 #define TORCHSMASH_VECTORS_INL_H
 #endif
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include "kernels/cpu/matmul.h"
@@ -22,73 +23,204 @@ constexpr hn::Repartition<uint8_t, decltype(kF32)> kU8;
 using Floats = hn::Vec<decltype(kF32)>;
 using Ints = hn::Vec<decltype(kI32)>;
 using Bytes = hn::Vec<decltype(kU8)>;
+using SignedBytes = hn::Vec<decltype(kI8)>;
 
 constexpr int kLanes = hn::MaxLanes(kF32);
 constexpr int kPanelVectors = kPanelRows / kLanes;
 
-template <typename Half>
-HWY_INLINE Floats load_halves(const std::byte* from) {
-  const hn::Rebind<Half, decltype(kF32)> halves;
-  return hn::PromoteTo(kF32, hn::LoadU(halves, reinterpret_cast<const Half*>(from)));
+/// The values of one column of a panel, or one input's totals.
+using PanelColumn = std::array<float, kPanelRows>;
+
+template <typename Stored>
+HWY_INLINE Floats load_floats(const std::byte* from) {
+  const hn::Rebind<Stored, decltype(kF32)> stored;
+  const auto cells = hn::LoadU(stored, reinterpret_cast<const Stored*>(from));
+  if constexpr (sizeof(Stored) == 4) {
+    return cells;
+  } else {
+    return hn::PromoteTo(kF32, cells);
+  }
 }
 
-/// A group's values for one vector of rows are `scale * level + offset`.
-struct Affine {
-  Floats scale;
-  Floats offset;
-};
+HWY_INLINE Bytes load_bytes(const std::byte* from) {
+  return hn::Load(kU8, reinterpret_cast<const uint8_t*>(from));
+}
 
-/// Reads scales and shifts, with all that does not change taken out of the inner loops.
+/// Calls `visit.operator()<Stored>()` with the type of a layout's floats.
+template <typename Visit>
+void with_float_type(Cell cell, const Visit& visit) {
+  if (cell == Cell::kFloat16) return visit.template operator()<hwy::float16_t>();
+  if (cell == Cell::kBFloat16) return visit.template operator()<hwy::bfloat16_t>();
+  visit.template operator()<float>();
+}
+
+/// Asks for a line to be brought into the L2 cache. The address need not be valid.
+HWY_INLINE void prefetch_far(const std::byte* line) { __builtin_prefetch(line, 0, 2); }
+
+constexpr int64_t kPrefetchBytes = 4096;
+
+/// Asks for the lines that a kernel which streams its weight will read soon after these.
+HWY_INLINE void prefetch_stream(const std::byte* cells, int64_t bytes) {
+  HWY_UNROLL(16)
+  for (int64_t line = 0; line < bytes; line += kLineBytes)
+    prefetch_far(cells + kPrefetchBytes + line);
+}
+
+/// Walks the scales and shifts of a panel, a block at a time.
 class GroupReader {
  public:
-  /// `center` is the code of zero where the layout has no shifts.
-  GroupReader(const Panels& weight, float center)
-      : scales_(weight.scales()),
+  explicit GroupReader(const Panels& weight)
+      : layout_(&weight.layout),
+        scales_(weight.scales()),
         shifts_(weight.layout.has_shifts() ? weight.shifts() : nullptr),
-        center_(center),
-        float32_(weight.layout.float32_scales),
-        offsets_(weight.layout.levels == Levels::kOffset) {}
+        stride_(weight.layout.scale_stride()),
+        panel_stride_(weight.layout.scale_index(kPanelRows)),
+        blocks_per_group_(weight.layout.padded_group() / weight.layout.block()),
+        float32_(weight.layout.float32_scales) {}
 
-  HWY_INLINE Affine read(int64_t index) const {
-    const Floats scale = load(scales_, index);
-    if (HWY_LIKELY(shifts_ == nullptr)) return {scale, hn::Mul(scale, hn::Set(kF32, -center_))};
-    const Floats shift = load(shifts_, index);
-    return {scale, offsets_ ? shift : hn::Neg(hn::Mul(scale, shift))};
+  HWY_INLINE void start(int64_t panel) {
+    index_ = panel * panel_stride_;
+    left_ = blocks_per_group_;
+  }
+
+  HWY_INLINE void next_block() {
+    if (--left_ > 0) return;
+    left_ = blocks_per_group_;
+    index_ += stride_;
+    const int64_t ahead = (float32_ ? 4 : 2) * (index_ + 8 * stride_);
+    prefetch_far(scales_ + ahead);
+    if (has_shifts()) prefetch_far(shifts_ + ahead);
+  }
+
+  HWY_INLINE bool has_shifts() const { return shifts_ != nullptr; }
+
+  /// These take a row counted from the start of the panel.
+  HWY_INLINE Floats scale(int64_t row) const { return load(scales_, row); }
+  HWY_INLINE Floats shift(int64_t row) const { return load(shifts_, row); }
+
+  /// A value is `scale * code + offset`. Needs `has_shifts()`.
+  HWY_INLINE Floats offset(int64_t row) const {
+    return layout_->levels == Levels::kOffset ? shift(row)
+                                              : hn::Neg(hn::Mul(scale(row), shift(row)));
+  }
+
+  HWY_INLINE Ints code_of_zero(int64_t row) const {
+    return has_shifts() ? hn::ConvertInRangeTo(kI32, shift(row)) : hn::Set(kI32, layout_->center);
   }
 
  private:
-  HWY_INLINE Floats load(const std::byte* array, int64_t index) const {
-    if (HWY_LIKELY(!float32_)) return load_halves<hwy::float16_t>(array + 2 * index);
-    return hn::LoadU(kF32, reinterpret_cast<const float*>(array) + index);
+  HWY_INLINE Floats load(const std::byte* array, int64_t row) const {
+    if (HWY_LIKELY(!float32_)) return load_floats<hwy::float16_t>(array + 2 * (index_ + row));
+    return load_floats<float>(array + 4 * (index_ + row));
   }
 
+  const PanelLayout* layout_;
   const std::byte* scales_;
   const std::byte* shifts_;
-  float center_;
+  int64_t stride_;
+  int64_t panel_stride_;
+  int64_t blocks_per_group_;
   bool float32_;
-  bool offsets_;
+  int64_t index_ = 0;
+  int64_t left_ = 0;
 };
 
-HWY_NOINLINE inline void store_edge(const float* totals, int64_t row, const Output& out, float* y) {
-  const int64_t end = std::min(row + kLanes, out.rows.end);
-  for (int64_t r = std::max(row, out.rows.begin); r < end; ++r) {
-    const int64_t at = r - out.rows.begin;
-    y[at] = totals[r - row] + (out.bias == nullptr ? 0.0F : out.bias[at]);
-  }
+/// The panels that hold the rows of `out`.
+HWY_INLINE Range panels_of(const Output& out) {
+  return {out.rows.begin / kPanelRows, divide_up(out.rows.end, kPanelRows)};
 }
 
-/// Stores one input's totals for the weight rows from `row` on, as far as `out` asks for them.
-HWY_INLINE void store_totals(Floats totals, int64_t input, int64_t row, const Output& out) {
-  float* const y = out.y + input * out.stride;
-  if (HWY_LIKELY(row >= out.rows.begin && row + kLanes <= out.rows.end)) {
-    const int64_t at = row - out.rows.begin;
-    if (out.bias != nullptr) totals = hn::Add(totals, hn::LoadU(kF32, out.bias + at));
-    hn::StoreU(totals, kF32, y + at);
-    return;
+/// One panel's share of an `Output`, of which only a part may be asked for.
+class PanelOutput {
+ public:
+  PanelOutput(const Output& out, int64_t panel)
+      : out_(out),
+        first_(panel * kPanelRows - out.rows.begin),
+        lanes_{std::max<int64_t>(0, -first_),
+               std::min(kPanelRows, out.rows.end - panel * kPanelRows)} {}
+
+  HWY_INLINE bool is_whole() const { return lanes_.end - lanes_.begin == kPanelRows; }
+
+  /// Where the results of `input` go. Needs `is_whole()`.
+  HWY_INLINE float* y(int64_t input) const { return out_.y + input * out_.stride + first_; }
+  HWY_INLINE int64_t stride() const { return out_.stride; }
+
+  HWY_INLINE PanelColumn bias() const {
+    PanelColumn values = {};
+    if (out_.bias == nullptr) return values;
+    copy(out_.bias + (first_ + lanes_.begin), values.data() + lanes_.begin);
+    return values;
   }
-  HWY_ALIGN float lanes[kLanes];
-  hn::Store(totals, kF32, lanes);
-  store_edge(lanes, row, out, y);
+
+  HWY_INLINE void store(int64_t input, const PanelColumn& totals) const {
+    copy(totals.data() + lanes_.begin, out_.y + input * out_.stride + (first_ + lanes_.begin));
+  }
+
+ private:
+  HWY_INLINE void copy(const float* from, float* to) const {
+    if (HWY_LIKELY(is_whole())) return hwy::CopyBytes<sizeof(PanelColumn)>(from, to);
+    std::copy_n(from, lanes_.end - lanes_.begin, to);
+  }
+
+  const Output& out_;
+  int64_t first_;  ///< The panel's first row, counted from `out.rows.begin`.
+  Range lanes_;
+};
+
+/// The totals of several inputs for one panel, which a kernel reads, adds to, and writes elsewhere.
+struct Totals {
+  const float* from = nullptr;
+  int64_t from_stride = 0;
+  float* to = nullptr;
+  int64_t to_stride = 0;
+
+  HWY_INLINE Totals at(int64_t input, int64_t lane) const {
+    return {from + input * from_stride + lane, from_stride, to + input * to_stride + lane,
+            to_stride};
+  }
+};
+
+/// Takes one panel's products with `count` inputs from the bias to the output. `add(first, blocks,
+/// totals)` must add those of a stretch of blocks, which has at most `stretch`.
+template <typename Add>
+HWY_INLINE void sum_stretches(const PanelOutput& out, int64_t count, int64_t blocks,
+                              int64_t stretch, const Add& add) {
+  HWY_ALIGN PanelColumn partial[kInputsPerPass];
+  HWY_ALIGN const PanelColumn bias = out.bias();
+  Totals totals = {bias.data(), 0, partial[0].data(), kPanelRows};
+  for (int64_t first = 0; first < blocks; first += stretch) {
+    if (first + stretch >= blocks && out.is_whole()) {
+      totals.to = out.y(0);
+      totals.to_stride = out.stride();
+    }
+    add(first, std::min(stretch, blocks - first), totals);
+    totals.from = partial[0].data();
+    totals.from_stride = kPanelRows;
+  }
+  for (int64_t i = 0; i < count && !out.is_whole(); ++i) out.store(i, partial[i]);
+}
+
+/// Calls `visit.operator()<count>()`, for a count from 1 to `Most`.
+template <int Most, typename Visit>
+HWY_INLINE void with_count(int64_t count, const Visit& visit) {
+  if constexpr (Most > 1) {
+    if (count < Most) return with_count<Most - 1>(count, visit);
+  }
+  visit.template operator()<Most>();
+}
+
+/// Splits `count` inputs into the fewest teams of at most `Most`, whose sizes differ by one at
+/// most, and calls `visit.operator()<size>(first)` for each.
+template <int Most, typename Visit>
+HWY_INLINE void for_each_team(int64_t count, const Visit& visit) {
+  const int64_t teams = divide_up(count, Most);
+  const int64_t small = count / teams;
+  const int64_t large_teams = count % teams;
+  for (int64_t team = 0, first = 0; team < teams; ++team) {
+    const int64_t size = small + (team < large_teams ? 1 : 0);
+    with_count<Most>(size, [&]<int Size>() HWY_ATTR { visit.template operator()<Size>(first); });
+    first += size;
+  }
 }
 
 }  // namespace torchsmash::kernels::HWY_NAMESPACE

@@ -22,7 +22,7 @@ class Matrix {
         values(layout.rows * layout.columns),
         sizes(values.size()) {
     std::vector<uint8_t> kept(values.size(), 1);
-    if (layout.masked) fill_masks(kept, random);
+    if (layout.is_masked()) fill_masks(kept, random);
     for (int64_t row = 0; row < layout.rows; ++row) {
       if (layout.has_codes()) {
         fill_codes(row, random, extreme);
@@ -50,7 +50,7 @@ class Matrix {
 
   void fill_codes(int64_t row, std::mt19937& random, bool extreme) {
     const PanelLayout& layout = panels.layout;
-    const unsigned count = layout.cell == Cell::kNibble ? 16 : 256;
+    const unsigned count = 1U << layout.bits;
     // Multiples of 1/1024 below 1 are exact in f16.
     const auto fraction = [&] {
       return static_cast<float>(random() % 2047) / 1024 - 1023.0F / 1024;
@@ -62,8 +62,17 @@ class Matrix {
       shift = layout.levels == Levels::kOffset ? fraction() : static_cast<float>(random() % count);
     }
     std::vector<uint8_t> codes(layout.columns);
+    unsigned pruned = 0;
     for (int64_t c = 0; c < layout.columns; ++c) {
-      const uint8_t code = codes[c] = extreme ? count - 1 : random() % count;
+      codes[c] = extreme ? count - 1 : random() % count;
+      if (layout.order == Order::kTwoOfFour) {
+        const int64_t place = c % layout.group_size % 4;
+        while (place == 0 && std::popcount(pruned = random() % 16) < 2) continue;
+        const auto zero =
+            layout.has_shifts() ? static_cast<int>(shifts[c / layout.group_size]) : layout.center;
+        if ((pruned >> place & 1U) != 0) codes[c] = zero;
+      }
+      const uint8_t code = codes[c];
       const double scale = scales[c / layout.group_size];
       const double shift = shifts[c / layout.group_size];
       const bool is_table = layout.levels == Levels::kTable;
@@ -76,9 +85,9 @@ class Matrix {
       const double largest = is_table && supports_int8(layout) ? level + 256 : std::abs(level);
       sizes[row * layout.columns + c] = std::abs(scale) * largest + std::abs(offset);
     }
-    pack_row(panels, row, codes.data());
     pack_groups(layout, row, scales.data(), panels.scales());
     if (layout.has_shifts()) pack_groups(layout, row, shifts.data(), panels.shifts());
+    pack_row(panels, row, codes.data());
     std::vector<uint8_t> again(layout.columns);
     unpack_row(panels, row, again.data());
     EXPECT_EQ(again, codes);
@@ -124,8 +133,9 @@ std::vector<double> rounded_values(const PanelLayout& layout, const std::vector<
                             layout.group_size - column % layout.group_size});
     float peak = 0;
     for (int64_t i = begin; i < end; ++i) peak = std::max(peak, std::abs(x[i]));
+    const auto scale = std::bit_cast<float>(std::bit_cast<uint32_t>(peak / 127) & ~3U);
     for (int64_t i = begin; i < end && peak > 0; ++i) {
-      rounded[i] = double{std::nearbyint(x[i] * (127 / peak))} * (peak / 127);
+      rounded[i] = double{std::nearbyint(x[i] * (127 / peak))} * scale;
     }
   }
   return rounded;
@@ -135,7 +145,12 @@ void multiply(const KernelSet& set, bool int8, const Panels& weight, const std::
               const Output& out) {
   const PanelLayout& layout = weight.layout;
   const int64_t count = std::ssize(x) / layout.columns;
-  if (!int8) return set.matmul_float(weight, x.data(), count, out);
+  if (!int8) {
+    std::vector<float> padded(count * padded_row_floats(layout), NAN);
+    for (int64_t i = 0; i < count; ++i)
+      pad_activations(layout, &x[i * layout.columns], &padded[i * padded_row_floats(layout)]);
+    return set.matmul_float(weight, padded.data(), count, out);
+  }
   std::vector<std::byte> rounded(count * rounded_row_bytes(layout));
   for (int64_t i = 0; i < count; ++i) {
     set.round_activations(layout, &x[i * layout.columns], &rounded[i * rounded_row_bytes(layout)]);
@@ -201,12 +216,16 @@ struct Format {
 void PrintTo(const Format& format, std::ostream* out) { *out << format.name; }
 
 constexpr Format kFormats[] = {
-    {"Nibbles", {.cell = Cell::kNibble, .center = 8}},
-    {"NibblesWithZeroPoints", {.cell = Cell::kNibble, .levels = Levels::kZeroPoint}},
-    {"NibblesWithOffsets", {.cell = Cell::kNibble, .levels = Levels::kOffset}},
-    {"Bytes", {.cell = Cell::kByte, .center = 128}},
-    {"BytesWithWideScales",
-     {.cell = Cell::kByte, .levels = Levels::kZeroPoint, .float32_scales = true}},
+    {"Bits2", {.bits = 2, .center = 2}},
+    {"Bits3", {.bits = 3, .levels = Levels::kZeroPoint}},
+    {"Bits4", {.center = 8}},
+    {"Bits4WithZeroPoints", {.levels = Levels::kZeroPoint}},
+    {"Bits4WithOffsets", {.levels = Levels::kOffset}},
+    {"Bits5", {.bits = 5, .center = 16}},
+    {"Bits6", {.bits = 6, .center = 32}},
+    {"Bits7", {.bits = 7, .center = 64}},
+    {"Bits8", {.bits = 8, .center = 128}},
+    {"Bits8WithWideScales", {.bits = 8, .levels = Levels::kZeroPoint, .float32_scales = true}},
     {"IntegerTable",
      {.levels = Levels::kTable,
       .table = {-128, -100, -81, -60, -47, -30, -22, -9, 0, 11, 24, 37, 55, 70, 99, 127}}},
@@ -216,11 +235,22 @@ constexpr Format kFormats[] = {
                 1}}},
     {"Float16", {.cell = Cell::kFloat16}},
     {"BFloat16", {.cell = Cell::kBFloat16}},
-    {"MaskedNibbles", {.cell = Cell::kNibble, .levels = Levels::kOffset, .masked = true}},
-    {"MaskedBytes", {.cell = Cell::kByte, .levels = Levels::kOffset, .masked = true}},
-    {"SqueezedFloat16", {.cell = Cell::kFloat16, .masked = true}},
-    {"SqueezedBFloat16", {.cell = Cell::kBFloat16, .masked = true}},
-    {"SqueezedFloat32", {.cell = Cell::kFloat32, .masked = true}},
+    {"Float32", {.cell = Cell::kFloat32}},
+    {"MaskedBits3", {.bits = 3, .order = Order::kMasked, .levels = Levels::kOffset}},
+    {"MaskedBits8", {.bits = 8, .order = Order::kMasked, .levels = Levels::kOffset}},
+    {"MaskedTable", {.order = Order::kMasked, .levels = Levels::kTable, .table = {-3, 1, .5F, 7}}},
+    {"SqueezedFloat16", {.cell = Cell::kFloat16, .order = Order::kMasked}},
+    {"SqueezedBFloat16", {.cell = Cell::kBFloat16, .order = Order::kMasked}},
+    {"SqueezedFloat32", {.cell = Cell::kFloat32, .order = Order::kMasked}},
+    {"PairsOfBits4", {.order = Order::kTwoOfFour, .center = 8}},
+    {"PairsOfBits4WithZeroPoints", {.order = Order::kTwoOfFour, .levels = Levels::kZeroPoint}},
+    {"PairsOfBits8", {.bits = 8, .order = Order::kTwoOfFour, .center = 128}},
+    {"ColumnsOfBits4", {.order = Order::kByColumn, .center = 8}},
+    {"ColumnsOfBits8", {.bits = 8, .order = Order::kByColumn, .levels = Levels::kZeroPoint}},
+    {"ColumnsOfTable",
+     {.order = Order::kByColumn, .levels = Levels::kTable, .table = {-128, 5, 0, 127, -9}}},
+    {"ColumnsOfFloat16", {.cell = Cell::kFloat16, .order = Order::kByColumn}},
+    {"ColumnsOfFloat32", {.cell = Cell::kFloat32, .order = Order::kByColumn}},
 };
 
 class MatmulTest : public ::testing::TestWithParam<Format> {
@@ -231,6 +261,10 @@ class MatmulTest : public ::testing::TestWithParam<Format> {
     layout.columns = columns;
     layout.kept = rows * columns;
     layout.group_size = layout.has_codes() ? std::min(group_size, columns) : columns;
+    if (layout.block() == kShortBlock) {
+      layout.bits = layout.bits <= 4 ? 4 : 8;
+      if (layout.order == Order::kTwoOfFour) layout.order = Order::kDense;
+    }
     return layout;
   }
 
@@ -242,18 +276,19 @@ TEST_P(MatmulTest, MatchesDoublePrecisionOnRaggedShapes) {
   const auto one_of = [&](std::initializer_list<int64_t> values) {
     return values.begin()[random() % values.size()];
   };
-  for (int trial = 0; trial < 150 && !HasFatalFailure(); ++trial) {
+  for (int trial = 0; trial < 100 && !HasFatalFailure(); ++trial) {
     const int64_t rows = one_of({1, 3, 15, 16, 17, 32, 33, 70});
-    const int64_t columns = one_of({1, 3, 8, 9, 27, 31, 32, 33, 64, 129, 200, 576});
+    const int64_t columns = one_of({1, 3, 8, 9, 27, 31, 32, 33, 64, 129, 200, 576, 1100});
     const Matrix matrix(shaped(rows, columns, one_of({1, 7, 8, 16, 32, 32, 48, 64, 100, 128, 999})),
                         random);
-    const int64_t count = one_of({1, 2, 3, 4, 5, 7, 8, 9, 13, 67});
+    const int64_t count = one_of({1, 1, 1, 2, 3, 4, 5, 6, 7, 8, 13, 67});
     Range range = {0, rows};
     if (trial % 2 == 1) {
       range.begin = static_cast<int64_t>(random() % rows);
       range.end -= static_cast<int64_t>(random() % (rows - range.begin));
     }
-    const std::vector<float> x = normal(count * columns, random);
+    std::vector<float> x = normal(count * columns, random);
+    for (float& value : x) value = random() % 4 < trial % 5U ? 0 : value;
     check_all_kernels(matrix, x, range, normal(trial % 3 == 0 ? 0 : rows, random));
   }
 }
@@ -261,7 +296,43 @@ TEST_P(MatmulTest, MatchesDoublePrecisionOnRaggedShapes) {
 TEST_P(MatmulTest, TheLargestCodesAndActivationsDoNotSaturate) {
   const Matrix matrix(shaped(32, 256, 128), random, /*extreme=*/true);
   for (const float value : {1.0F, -1.0F, 0.0F}) {
-    check_all_kernels(matrix, std::vector<float>(5 * 256, value), {0, 32}, {});
+    for (const size_t count : {1, 5})
+      check_all_kernels(matrix, std::vector<float>(count * 256, value), {0, 32}, {});
+  }
+}
+
+TEST_P(MatmulTest, TakesTallWeightsAndAWholePassOfInputs) {
+  const Matrix tall(shaped(4300, 40, 32), random);
+  check_all_kernels(tall, normal(40, random), {97, 4299}, normal(4300, random));
+  const Matrix matrix(shaped(40, 64, 32), random);
+  check_all_kernels(matrix, normal(kInputsPerPass * 64, random), {0, 40}, normal(40, random));
+}
+
+TEST_P(MatmulTest, DepthwiseMatchesDoublePrecision) {
+  constexpr int64_t kChannels = 70;
+  const std::vector<int64_t> starts = {0, kChannels, 3 * kChannels, 4 * kChannels, 7 * kChannels};
+  for (const auto& [columns, group_size] : {std::pair{9, 9}, {25, 7}, {49, 32}}) {
+    const Matrix matrix(shaped(kChannels, columns, group_size), random);
+    std::vector<int64_t> taps(columns);
+    for (int64_t& tap : taps) tap = kChannels * static_cast<int64_t>(random() % 10);
+    const std::vector<float> x = normal(17 * kChannels + kPanelRows, random);
+    const std::vector<float> bias = normal(kChannels, random);
+    for (const KernelSet& set : supported_kernel_sets()) {
+      std::vector<float> y(starts.size() * kChannels);
+      set.depthwise(matrix.panels, {x.data(), starts, taps},
+                    {{0, kChannels}, bias.data(), y.data(), kChannels});
+      for (size_t i = 0; i < y.size(); ++i) {
+        const size_t channel = i % kChannels;
+        double exact = bias[channel];
+        double size = std::abs(exact);
+        for (int tap = 0; tap < columns; ++tap) {
+          const double input = x[starts[i / kChannels] + taps[tap] + channel];
+          exact += input * matrix.values[channel * columns + tap];
+          size += std::abs(input) * matrix.sizes[channel * columns + tap];
+        }
+        ASSERT_NEAR(y[i], exact, (columns + 4) * 0x1p-24 * size) << set.name << ", output " << i;
+      }
+    }
   }
 }
 
@@ -274,6 +345,10 @@ TEST_P(MatmulTest, ANanActivationReachesOnlyItsOwnOutputs) {
     multiply(set, supports_int8(matrix.panels.layout), matrix.panels, x,
              {{0, 5}, nullptr, y.data(), 5});
     for (int i = 0; i < 10; ++i) EXPECT_EQ(std::isnan(y[i]), i < 5) << set.name;
+    y.assign(5, 0);
+    multiply(set, supports_int8(matrix.panels.layout), matrix.panels, {x.begin(), x.begin() + 70},
+             {{0, 5}, nullptr, y.data(), 5});
+    for (const float value : y) EXPECT_TRUE(std::isnan(value)) << set.name;
   }
 }
 

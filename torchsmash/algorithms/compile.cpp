@@ -4,6 +4,7 @@
 #include <map>
 
 #include "torchsmash/algorithms/algorithm.h"
+#include "torchsmash/algorithms/channels_last.h"
 #include "torchsmash/algorithms/options.h"
 #include "torchsmash/fail.h"
 #include "torchsmash/script/slots.h"
@@ -34,6 +35,7 @@ jit::Module freeze(const jit::Module& copy, const nlohmann::json& /*options*/) {
     for (const jit::Method& method : frozen.get_methods()) {
       std::shared_ptr<jit::Graph> graph = method.graph();
       jit::OptimizeFrozenGraph(graph);
+      keep_channels_last(graph);
     }
     for (const Slot& slot : slots_of(frozen)) {
       const auto found = hidden.find(slot.tensor.unsafeGetTensorImpl());

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "torchsmash/fail.h"
+#include "torchsmash/hub/layer_steps.h"
 
 namespace torchsmash::hub {
 namespace {
@@ -27,19 +28,32 @@ at::Tensor append(at::Tensor& store, int64_t start, const at::Tensor& fresh) {
   return store.slice(kTokenAxis, 0, length);
 }
 
+/// Whether `store_token` can put `token` at `position`.
+bool has_room(const at::Tensor& store, int64_t position, const at::Tensor& token) {
+  return position > 0 && store.defined() && takes_fused_steps(store) && takes_fused_steps(token) &&
+         store.size(0) == token.size(0) && store.size(1) == token.size(2) &&
+         store.size(kTokenAxis) > position && store.size(3) == token.size(3);
+}
+
 }  // namespace
 
 at::Tensor Attention::attend(const at::Tensor& queries, const at::Tensor& keys,
                              const at::Tensor& values) {
   const int64_t batch = queries.size(0);
   const int64_t tokens = queries.size(1);
+  if (cache_ != nullptr && cache_->layers_.size() == layer_) cache_->layers_.emplace_back();
+  KvCache::Layer* const stored = cache_ == nullptr ? nullptr : &cache_->layers_[layer_++];
+  if (stored != nullptr && tokens == 1 && takes_fused_steps(queries) &&
+      has_room(stored->keys, start(), keys) && has_room(stored->values, start(), values)) {
+    store_token(keys, start(), stored->keys);
+    store_token(values, start(), stored->values);
+    return attend_token(queries, stored->keys, stored->values, start() + 1);
+  }
   at::Tensor k = keys.transpose(1, 2);
   at::Tensor v = values.transpose(1, 2);
-  if (cache_ != nullptr) {
-    if (cache_->layers_.size() == layer_) cache_->layers_.emplace_back();
-    KvCache::Layer& stored = cache_->layers_[layer_++];
-    k = append(stored.keys, start(), k);
-    v = append(stored.values, start(), v);
+  if (stored != nullptr) {
+    k = append(stored->keys, start(), k);
+    v = append(stored->values, start(), v);
   }
   if (tokens == 1) {
     // One token sees every key, so the heads that share keys can pose as a sequence of queries.

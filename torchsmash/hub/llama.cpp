@@ -9,6 +9,7 @@
 #include "torchsmash/fail.h"
 #include "torchsmash/hub/architecture.h"
 #include "torchsmash/hub/attention.h"
+#include "torchsmash/hub/layer_steps.h"
 
 namespace torchsmash::hub {
 namespace {
@@ -77,30 +78,36 @@ class Rotation {
   Rotation(const at::Tensor& frequencies, int64_t start, const at::Tensor& states) {
     const at::Tensor positions = at::arange(start, start + states.size(1), at::kFloat);
     const at::Tensor angles = positions.view({-1, 1, 1, 1}) * frequencies;
-    const at::Tensor sin = angles.sin();
+    sin_ = angles.sin();
     cos_ = angles.cos().to(states.options());
-    signed_sin_ = at::cat({-sin, sin}, -2).to(states.options());
+    signed_sin_ = at::cat({-sin_, sin_}, -2).to(states.options());
   }
 
-  /// `x` is [batch, tokens, heads, head size].
+  /// `x` is [batch, tokens, heads, head size], and may be changed.
   at::Tensor operator()(const at::Tensor& x) const {
+    if (takes_fused_steps(x)) {
+      fused_rotation(x, cos_, sin_);
+      return x;
+    }
     const at::Tensor halves = x.view({x.size(0), x.size(1), x.size(2), 2, -1});
     return (halves * cos_).addcmul_(halves.flip(-2), signed_sin_).view(x.sizes());
   }
 
  private:
   at::Tensor cos_;
+  at::Tensor sin_;
   at::Tensor signed_sin_;
 };
 
-/// On the CPU `at::rms_norm` is a long chain of small ops, which took a fifth of a small model's
-/// decode step.
+/// On the CPU `at::rms_norm` is a long chain of small ops.
 struct RmsNorm : nn::Module {
   explicit RmsNorm(const LlamaConfig& config)
       : weight(register_parameter("weight", at::empty({config.width}))),
         epsilon(at::full({}, config.epsilon, at::kFloat)) {}
 
   at::Tensor forward(const at::Tensor& x) const {
+    if (takes_fused_steps(x) && takes_fused_steps(weight))
+      return fused_rms_norm(x, weight, *epsilon.const_data_ptr<float>());
     if (!x.is_cpu()) return at::rms_norm(x, x.size(-1), weight, epsilon.item<double>());
     const at::Tensor wide = x.element_size() < 4 ? x.to(at::kFloat) : x;
     const at::Tensor length = at::linalg_vector_norm(wide, 2, -1, /*keepdim=*/true);
@@ -150,7 +157,11 @@ class Block : public nn::Module {
     const at::Tensor x =
         apply(output_, attention.attend(rotate(queries), rotate(keys), values)).add_(input);
     normed = mlp_norm_->forward(x);
-    return apply(down_, at::silu(apply(gate_, normed)).mul_(apply(up_, normed))).add_(x);
+    const at::Tensor gate = apply(gate_, normed);
+    if (!takes_fused_steps(gate))
+      return apply(down_, at::silu(gate).mul_(apply(up_, normed))).add_(x);
+    fused_silu_product(gate, apply(up_, normed));
+    return apply(down_, gate).add_(x);
   }
 
  private:

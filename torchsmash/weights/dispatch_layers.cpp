@@ -4,7 +4,9 @@
 #include <torch/library.h>
 
 #include "torchsmash/fail.h"
+#include "torchsmash/weights/cpu_convolution.h"
 #include "torchsmash/weights/dispatch.h"
+#include "torchsmash/weights/fused_bags.h"
 #include "torchsmash/weights/fused_ops.h"
 #include "torchsmash/weights/matrix.h"
 #include "torchsmash/weights/virtual_weight.h"
@@ -129,6 +131,16 @@ Tensor linear(const Tensor& input, const Tensor& w, const std::optional<Tensor>&
   return at::linear(x, values, bias);
 }
 
+/// Whether the kernel fits into the padded input.
+bool has_outputs(const Tensor& x, const Tensor& w, const ConvolutionGeometry& geometry) {
+  for (int64_t axis = 0; axis + 2 < w.dim(); ++axis) {
+    if ((w.size(2 + axis) - 1) * geometry.dilation[axis] >=
+        x.size(2 + axis) + 2 * geometry.padding[axis])
+      return false;
+  }
+  return true;
+}
+
 /// `convolution` and `_convolution`, which start with the same nine arguments.
 void convolution(const c10::OperatorHandle& op, Stack* stack) {
   const auto arguments = arguments_of(op, stack);
@@ -149,14 +161,16 @@ void convolution(const c10::OperatorHandle& op, Stack* stack) {
   };
   const ConvolutionGeometry geometry = {per_axis(3, 1), per_axis(4, 0), per_axis(5, 1), groups,
                                         transposed};
-  const bool fusable = is_valid && !transposed && groups == 1 && is_row_bias(bias, w.size(0), x);
+  const bool fusable = is_valid && !transposed && has_outputs(x, w, geometry) &&
+                       w.size(0) % groups == 0 && suits_cpu_kernels(w.sizes(), groups) &&
+                       (groups == 1 || !needs_gradient(x, bias)) && is_row_bias(bias, w.size(0), x);
   const WeightUse use{Kind::kConvolution, name,    x,
                       transposed ? 1 : 0, fusable, is_valid ? &geometry : nullptr};
   if (const auto packed = claim(w, use)) {
     const at::MemoryFormat format = x.suggest_memory_format() == at::MemoryFormat::Contiguous
                                         ? w.suggest_memory_format()
                                         : x.suggest_memory_format();
-    return return_value(op, stack, fused_convolution(packed, x, bias, geometry).contiguous(format));
+    return return_value(op, stack, fused_convolution(packed, x, bias, geometry, format));
   }
   if (const auto packed = packed_for(w, use);
       packed != nullptr && is_valid && packed->axes()[0] == use.output_axis) {
@@ -205,7 +219,7 @@ void index_select(const c10::OperatorHandle& op, Stack* stack) {
   return_value(op, stack, gather_like(*table, indices, arguments[0]));
 }
 
-/// Decodes only the rows in use, and lets LibTorch reduce the bags over that small table.
+/// What `fused_bags` does not take, LibTorch reduces over a table of only the rows in use.
 void embedding_bag(const c10::OperatorHandle& op, Stack* stack) {
   constexpr size_t kPaddingArgument = 8;
   const auto arguments = arguments_of(op, stack);
@@ -216,6 +230,24 @@ void embedding_bag(const c10::OperatorHandle& op, Stack* stack) {
       arguments.size() > kPaddingArgument && !arguments[kPaddingArgument].isNone();
   const int64_t padding =
       has_padding ? c10::maybe_wrap_dim(arguments[kPaddingArgument].toInt(), table->rows()) : -1;
+  constexpr int64_t kSum = 0;
+  constexpr int64_t kMean = 1;
+  if (const int64_t mode = arguments[4].toInt(); mode == kSum || mode == kMean) {
+    const Bags bags = {.indices = indices,
+                       .offsets = arguments[2].toTensor(),
+                       .weights = arguments[6].isNone()
+                                      ? Tensor()
+                                      : read_dense(arguments[6].toTensor(), op.schema().name()),
+                       .includes_last_offset = arguments[7].toBool(),
+                       .takes_mean = mode == kMean,
+                       .padding = padding};
+    if (const auto results = fused_bags(*table, bags, arguments[0].toTensor().scalar_type());
+        !results.empty()) {
+      torch::jit::drop(stack, arguments.size());
+      stack->insert(stack->end(), results.begin(), results.end());
+      return;
+    }
+  }
   if (indices.is_cpu()) {
     const auto [used, positions] = at::_unique(indices, /*sorted=*/true, /*return_inverse=*/true);
     if (has_padding) {

@@ -31,19 +31,9 @@ struct PackedProduct : torch::autograd::Function<PackedProduct> {
   }
 };
 
-}  // namespace
-
-at::Tensor fused_linear(const std::shared_ptr<const PackedWeight>& weight, Range rows,
-                        const at::Tensor& x, const at::Tensor& bias) {
-  const bool needs_gradient =
-      at::GradMode::is_enabled() && (x.requires_grad() || (bias.defined() && bias.requires_grad()));
-  if (!needs_gradient) return weight->multiply(x, rows, bias);
-  const at::Tensor y = PackedProduct::apply(x, c10::make_intrusive<SavedWeight>(weight, rows));
-  return bias.defined() ? y + bias : y;
-}
-
-at::Tensor fused_convolution(const std::shared_ptr<const PackedWeight>& weight, const at::Tensor& x,
-                             const at::Tensor& bias, const ConvolutionGeometry& geometry) {
+/// An ungrouped convolution as products with its patches, which autograd can follow.
+at::Tensor convolve_patches(const std::shared_ptr<const PackedWeight>& weight, const at::Tensor& x,
+                            const at::Tensor& bias, const ConvolutionGeometry& geometry) {
   const at::Tensor patches = patches_of(x, at::IntArrayRef(weight->shape()).slice(2), geometry);
   // Patches repeat each input many times, so they are copied a part at a time: some samples, or
   // some lines of one large sample.
@@ -59,6 +49,28 @@ at::Tensor fused_convolution(const std::shared_ptr<const PackedWeight>& weight, 
   };
   const auto of_samples = [&](const at::Tensor& samples) { return in_parts(samples, 1, of_lines); };
   return in_parts(patches, 0, of_samples).movedim(-1, 1);
+}
+
+}  // namespace
+
+bool needs_gradient(const at::Tensor& x, const at::Tensor& bias) {
+  return at::GradMode::is_enabled() &&
+         (x.requires_grad() || (bias.defined() && bias.requires_grad()));
+}
+
+at::Tensor fused_linear(const std::shared_ptr<const PackedWeight>& weight, Range rows,
+                        const at::Tensor& x, const at::Tensor& bias) {
+  if (!needs_gradient(x, bias)) return weight->multiply(x, rows, bias);
+  const at::Tensor y = PackedProduct::apply(x, c10::make_intrusive<SavedWeight>(weight, rows));
+  return bias.defined() ? y + bias : y;
+}
+
+at::Tensor fused_convolution(const std::shared_ptr<const PackedWeight>& weight, const at::Tensor& x,
+                             const at::Tensor& bias, const ConvolutionGeometry& geometry,
+                             at::MemoryFormat format) {
+  if (needs_gradient(x, bias))
+    return convolve_patches(weight, x, bias, geometry).contiguous(format);
+  return weight->convolve(x, bias, geometry, format != at::MemoryFormat::Contiguous);
 }
 
 void prepare_dense_convolution(const PackedWeight& weight, at::Tensor& x, at::Tensor& bias) {

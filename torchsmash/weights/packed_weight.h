@@ -7,18 +7,14 @@
 #include <string>
 #include <vector>
 
-#include "kernels/cpu/matmul.h"
 #include "torchsmash/weights/compressed_weight.h"
+#include "torchsmash/weights/cpu_product.h"
 #include "torchsmash/weights/cuda_weight.h"
 #include "torchsmash/weights/input_transform.h"
+#include "torchsmash/weights/patches.h"
 #include "torchsmash/weights/sparse_encoding.h"
 
 namespace torchsmash {
-
-using kernels::Range;
-
-/// The fastest kernels that this CPU runs, or those that `TORCHSMASH_ISA` names.
-const kernels::KernelSet& active_kernels();
 
 /// The kernel that will run `weight`: instruction set, activations and cells, as in "avx2/int8_w4".
 std::string kernel_for(const CompressedWeight& weight);
@@ -53,10 +49,10 @@ class PackedWeight {
 
   const std::vector<int64_t>& shape() const { return shape_; }
   const std::vector<int64_t>& axes() const { return axes_; }
-  int64_t rows() const { return panels_.layout.rows; }
-  int64_t columns() const { return panels_.layout.columns; }
+  int64_t rows() const { return layout().rows; }
+  int64_t columns() const { return layout().columns; }
   int bits() const { return bits_; }
-  bool rounds_inputs() const { return rounds_activations_; }
+  bool rounds_inputs() const { return product_.rounds_inputs(); }
   int64_t resident_bytes() const { return cuda_ == nullptr ? resident_bytes_ : cuda_->bytes(); }
   const InputTransform& transform() const { return transform_; }
   const at::Tensor& output_bias() const { return output_bias_; }
@@ -70,6 +66,14 @@ class PackedWeight {
   /// `x W[rows]^T + bias` for floats `x` [..., columns], in their type, with the transform and the
   /// output bias. `bias` may be undefined. Autograd does not see it.
   at::Tensor multiply(const at::Tensor& x, Range rows, const at::Tensor& bias) const;
+
+  /// The same for a convolution of a batch on the CPU, which is not transposed. The axes must be
+  /// `matrix_axes(rank, 0)`. The result is channels-last, or else contiguous.
+  at::Tensor convolve(const at::Tensor& x, const at::Tensor& bias,
+                      const ConvolutionGeometry& geometry, bool channels_last) const;
+
+  /// One row on the CPU, without the transform.
+  void read_row(int64_t index, float* values) const;
 
   /// The rows that the integers `indices` name, as [..., columns], with the transform folded in.
   at::Tensor gather(const at::Tensor& indices, at::ScalarType type) const;
@@ -88,25 +92,23 @@ class PackedWeight {
  private:
   struct Family;
 
+  PackedWeight(const CompressedWeight& weight, const kernels::PanelLayout& layout);
+
   at::Tensor multiply_on_cpu(const at::Tensor& x, Range rows, const at::Tensor& bias) const;
   at::Tensor multiply_on_gpu(const at::Tensor& x, Range rows, const at::Tensor& bias) const;
   at::ScalarType type_to_fold_in(at::ScalarType type) const;
-  at::Tensor constant_outputs() const;
-  void multiply_on_this_thread(const float* x, int64_t count, kernels::Output out) const;
-  void multiply_across_panels(const float* x, int64_t count, const kernels::Output& out) const;
+  const kernels::PanelLayout& layout() const { return product_.panels().layout; }
 
   std::vector<int64_t> shape_;
   std::vector<int64_t> axes_;
   int bits_;
   Activations activations_;
   Encoding encoding_;
-  kernels::Panels panels_;
   std::shared_ptr<std::byte> memory_;
-  bool rounds_activations_;
-  const kernels::KernelSet& kernels_;
+  CpuProduct product_;
   InputTransform transform_;
   at::Tensor output_bias_;
-  at::Tensor constant_outputs_;  ///< For each row, if defined.
+  at::Tensor constant_outputs_;  ///< The output bias and what `product_` leaves out, if any.
   int64_t resident_bytes_;
   bool is_only_pruned_;
   bool has_only_thresholds_;

@@ -12,6 +12,7 @@ namespace {
 using kernels::Cell;
 using kernels::kPanelRows;
 using kernels::Levels;
+using kernels::Order;
 using kernels::PanelLayout;
 
 /// Calls `visit(index, row, floats)` for each row, with scratch that has a float for each group.
@@ -52,23 +53,46 @@ void allocate_parts(const PanelLayout& layout, CompressedWeight& weight) {
   }
 }
 
+/// Whether thresholds leave zeros in what the kernel reads, and the columns are long enough for
+/// the memory to gain from skipping them.
+bool skips_inputs(const CompressedWeight& weight) {
+  constexpr int64_t kLeastColumnBytes = 512;
+  if (!weight.input_thresholds.defined() || weight.rotation != 0 || is_sparse(weight) ||
+      weight.shape.size() != 2)
+    return false;
+  const bool has_kernel =
+      !has_codes(weight) || (weight.bits % 4 == 0 && weight.activations == Activations::kInt8 &&
+                             weight.input_range.bits == 0 && !weight.codebook.defined());
+  return has_kernel && weight.rows() * weight.bits / 8 >= kLeastColumnBytes;
+}
+
+/// Whether `Order::kTwoOfFour` can hold the codes, and in fewer bytes.
+bool holds_as_pairs(const CompressedWeight& weight, const PanelLayout& layout) {
+  const auto [kept, run] = weight.pattern;
+  return weight.positions.defined() && kept <= std::min(2, run / 2) &&
+         (weight.bits == 4 || weight.bits > 5) && layout.levels != Levels::kTable &&
+         layout.block() == kernels::kLongBlock &&
+         (layout.groups() == 1 || layout.group_size % 4 == 0);
+}
+
 }  // namespace
 
 PanelLayout layout_of(const CompressedWeight& weight) {
   PanelLayout layout{.rows = weight.rows(), .columns = weight.columns()};
+  if (skips_inputs(weight)) layout.order = Order::kByColumn;
   if (!has_codes(weight)) {
     layout.cell = weight.bits == 32                          ? Cell::kFloat32
                   : weight.values.scalar_type() == at::kHalf ? Cell::kFloat16
                                                              : Cell::kBFloat16;
     layout.group_size = layout.columns;
-    layout.masked = is_sparse(weight) || weight.bits == 32;
+    if (is_sparse(weight)) layout.order = Order::kMasked;
     layout.kept = weight.values.numel();
     return layout;
   }
-  layout.cell = weight.bits <= 4 ? Cell::kNibble : Cell::kByte;
+
   layout.group_size = weight.group_size;
   layout.float32_scales = weight.scales.scalar_type() == at::kFloat;
-  layout.masked = is_sparse(weight) && !has_zero_level(weight);
+
   if (weight.zero_points.defined()) {
     layout.levels = Levels::kZeroPoint;
   } else if (weight.offsets.defined()) {
@@ -77,15 +101,23 @@ PanelLayout layout_of(const CompressedWeight& weight) {
     layout.levels = Levels::kTable;
     std::copy_n(weight.codebook.contiguous().const_data_ptr<float>(), 16, layout.table.begin());
   } else {
-    layout.center = static_cast<float>(1 << (weight.bits - 1));
+    layout.center = 1 << (weight.bits - 1);
   }
+  if (is_sparse(weight) && !has_zero_level(weight)) {
+    layout.order = Order::kMasked;
+  } else if (holds_as_pairs(weight, layout)) {
+    layout.order = Order::kTwoOfFour;
+  }
+  const bool takes_any_width =
+      layout.block() == kernels::kLongBlock && layout.order != Order::kTwoOfFour;
+  layout.bits = takes_any_width ? weight.bits : weight.bits <= 4 ? 4 : 8;
   return layout;
 }
 
 void to_panels(const CompressedWeight& weight, const kernels::Panels& panels) {
   const PanelLayout& layout = panels.layout;
   const StoredRows stored(weight);
-  if (layout.masked) {
+  if (layout.is_masked()) {
     for_each_row(layout, weight, [&](int64_t index, Row& row, std::vector<float>&) {
       stored.read_kept(index, row);
       pack_mask(panels, index, row.kept.data());
@@ -96,7 +128,6 @@ void to_panels(const CompressedWeight& weight, const kernels::Panels& panels) {
   const at::Tensor offsets = contiguous_or_undefined(weight.offsets, at::kFloat);
   for_each_row(layout, weight, [&](int64_t index, Row& row, std::vector<float>& floats) {
     stored.read(index, row);
-    pack_row(panels, index, row.cells.data());
     if (scales.defined()) pack_groups(layout, index, row_of<float>(scales, index), panels.scales());
     if (offsets.defined())
       pack_groups(layout, index, row_of<float>(offsets, index), panels.shifts());
@@ -104,6 +135,7 @@ void to_panels(const CompressedWeight& weight, const kernels::Panels& panels) {
       std::ranges::copy(row.zeros, floats.begin());
       pack_groups(layout, index, floats.data(), panels.shifts());
     }
+    pack_row(panels, index, row.cells.data());
   });
 }
 
@@ -115,7 +147,7 @@ CompressedWeight from_panels(const kernels::Panels& panels, CompressedWeight wei
   const at::Tensor kept =
       at::empty({is_dense ? 0 : layout.rows, packed_bytes(layout.columns, 1)}, at::kByte);
   for_each_row(layout, weight, [&](int64_t index, Row& row, std::vector<float>& floats) {
-    if (layout.masked) unpack_mask(panels, index, row.kept.data());
+    if (layout.is_masked()) unpack_mask(panels, index, row.kept.data());
     if (!is_dense) pack_bits(row.kept, 1, row_of<uint8_t>(kept, index));
     if (!layout.has_codes())
       return unpack_row(panels, index, row_of<uint8_t>(weight.values, index));

@@ -1,0 +1,133 @@
+"""ONNX Runtime as a contender."""
+
+import itertools
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from onnxruntime import quantization
+from racing import THREADS, Contender
+
+BLOCK = 32
+
+
+def session_of(model: bytes | Path, threads: int) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    # Its threads spin within a call, as by default, but not into the next contender's turn.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def layer_graph(bits: int, rows: int, columns: int, count: int) -> bytes:
+    """Products of one input with `count` random weights, with activations rounded to 8 bits."""
+    random = np.random.default_rng()
+    nodes, weights, outputs = [], [], []
+    for i in range(count):
+        blocks = (rows, columns // BLOCK)
+        codes = random.integers(256, size=(*blocks, BLOCK * bits // 8), dtype=np.uint8)
+        weights.append(onnx.numpy_helper.from_array(codes, f"w{i}"))
+        weights.append(onnx.numpy_helper.from_array(random.random(blocks, np.float32), f"s{i}"))
+        nodes.append(
+            onnx.helper.make_node(
+                "MatMulNBits",
+                ["x", f"w{i}", f"s{i}"],
+                [f"y{i}"],
+                domain="com.microsoft",
+                K=columns,
+                N=rows,
+                bits=bits,
+                block_size=BLOCK,
+                accuracy_level=4,
+            )
+        )
+        outputs.append(matrix(f"y{i}", rows))
+    graph = onnx.helper.make_graph(nodes, "layers", [matrix("x", columns)], outputs, weights)
+    opsets = [onnx.helper.make_opsetid("", 21), onnx.helper.make_opsetid("com.microsoft", 1)]
+    return bytes(
+        onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
+    )
+
+
+def matrix(name: str, width: int) -> Any:
+    return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["inputs", width])
+
+
+def layers(
+    bits: int, rows: int, columns: int, layers_in_turn: int, bytes_in_turn: int
+) -> Contender:
+    graph = layer_graph(bits, rows, columns, layers_in_turn)
+    copies = bytes_in_turn // len(graph) + 1
+    sessions = {n: itertools.cycle([session_of(graph, n) for _ in range(copies)]) for n in THREADS}
+
+    def seconds_a_layer(threads: int, inputs: int) -> float:
+        session = next(sessions[threads])
+        binding = session.io_binding()
+        x = np.random.default_rng().standard_normal((inputs, columns), np.float32)
+        binding.bind_cpu_input("x", x)
+        # Written once already, which takes the page faults out of the timing.
+        outputs = np.ones((layers_in_turn, inputs, rows), np.float32)
+        for i, y in enumerate(outputs):
+            binding.bind_output(f"y{i}", "cpu", 0, np.float32, y.shape, y.ctypes.data)
+        start = time.perf_counter()
+        session.run_with_iobinding(binding)
+        return (time.perf_counter() - start) / layers_in_turn
+
+    def turn(threads: int, inputs: int) -> float:
+        seconds_a_layer(threads, 1)
+        return float(
+            np.mean([seconds_a_layer(threads, inputs) for _ in range(4 if inputs == 1 else 1)])
+        )
+
+    return Contender(turn)
+
+
+def feed(inputs: list[torch.Tensor], sample: int) -> dict[str, Any]:
+    return {f"x{i}": tensor[sample : sample + 1].numpy() for i, tensor in enumerate(inputs)}
+
+
+def quantize(script: Path, samples: list[torch.Tensor], is_static: bool) -> Path:
+    """The int8 model that its guide advises: static for a CNN, dynamic for a transformer."""
+    exact, ready, result = (
+        script.with_suffix(f".{step}.onnx") for step in ("f32", "ready", "int8")
+    )
+    if result.exists():
+        return result
+    names = list(feed(samples, 0))
+    example = tuple(tensor[:1] for tensor in samples)
+    torch.onnx.export(torch.jit.load(script), example, exact, input_names=names, dynamo=False)
+    quantization.quant_pre_process(exact, ready, skip_symbolic_shape=True)
+    if not is_static:
+        quantization.quantize_dynamic(ready, result, ["MatMul", "Gemm"], per_channel=True)
+        return result
+    feeds = (feed(samples, i) for i in range(len(samples[0])))
+    reader = type("Reader", (), {"get_next": lambda _: next(feeds, None)})()
+    unsigned = quantization.QuantType.QUInt8
+    quantization.quantize_static(ready, result, reader, per_channel=True, activation_type=unsigned)
+    return result
+
+
+def outputs_of(model: Path, inputs: list[torch.Tensor]) -> torch.Tensor:
+    session = session_of(model, max(THREADS))
+    results = [session.run(None, feed(inputs, i))[0] for i in range(len(inputs[0]))]
+    return torch.from_numpy(np.concatenate(results))
+
+
+def whole_model(model: Path, inputs: list[torch.Tensor]) -> Contender:
+    sessions = {threads: session_of(model, threads) for threads in THREADS}
+    first = feed(inputs, 0)
+
+    def turn(threads: int, _inputs: int) -> float:
+        calls = 3
+        sessions[threads].run(None, first)
+        start = time.perf_counter()
+        for _ in range(calls):
+            sessions[threads].run(None, first)
+        return (time.perf_counter() - start) / calls
+
+    return Contender(turn)

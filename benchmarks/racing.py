@@ -1,0 +1,102 @@
+"""Contenders that take turns, so that noise hits them alike."""
+
+import json
+import signal
+import statistics
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from program import PROGRAM
+
+THREADS = (1, 2)
+ROUNDS = 3
+
+
+@dataclass
+class Contender:
+    turn: Callable[[int, int], float]  # From the threads and the inputs to the seconds of a call.
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+@contextmanager
+def native(**spec: object) -> Iterator[Contender]:
+    """A process of `contender`. It is stopped between turns, as its idle threads would spin."""
+    command = [str(PROGRAM.with_name("contender")), json.dumps(spec)]
+    job = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def answer() -> Any:
+        assert job.stdout is not None
+        if not (line := job.stdout.readline()):
+            raise SystemExit(f"the contender {spec} failed")
+        job.send_signal(signal.SIGSTOP)
+        return json.loads(line)
+
+    def turn(threads: int, inputs: int) -> float:
+        job.send_signal(signal.SIGCONT)
+        print(threads, inputs, file=job.stdin, flush=True)
+        return float(answer())
+
+    try:
+        yield Contender(turn, answer())
+    finally:
+        job.kill()
+        job.wait()
+
+
+@dataclass
+class Race:
+    seconds: dict[str, list[float]]  # Of each contender, in each round.
+
+    def median(self, name: str) -> float:
+        return statistics.median(self.seconds[name])
+
+    def gain_over(self, name: str) -> float:
+        pairs = zip(self.seconds[name], self.seconds["ours"], strict=True)
+        return statistics.median(theirs / ours for theirs, ours in pairs)
+
+    def fastest(self, peers: tuple[str, ...]) -> str:
+        """Of the contenders whose names start with one of `peers`."""
+        return min((name for name in self.seconds if name.startswith(peers)), key=self.gain_over)
+
+
+def race(contenders: dict[str, Contender], threads: int, inputs: int, warm_ups: int = 1) -> Race:
+    entered = {name: c for name, c in contenders.items() if c.facts.get("available", True)}
+    seconds: dict[str, list[float]] = {name: [] for name in entered}
+    for _ in range(warm_ups + ROUNDS):
+        for name, contender in entered.items():
+            seconds[name].append(contender.turn(threads, inputs))
+    return Race({name: times[warm_ups:] for name, times in seconds.items()})
+
+
+@dataclass
+class Result:
+    """One cell of the table."""
+
+    work: str
+    peer: str
+    target: float | None  # None for a peer that is only shown beside the others.
+    size: str
+    threads: int
+    our_seconds: float
+    their_seconds: float
+    gain: float
+    fastest: str
+
+
+def result_of(
+    race: Race, work: str, peers: tuple[str, ...], target: float | None, size: str, threads: int
+) -> Result:
+    best = race.fastest(peers)
+    times = race.median("ours"), race.median(best)
+    result = Result(
+        work, ", ".join(peers), target, size, threads, *times, race.gain_over(best), best
+    )
+    print(
+        f"{work} | {size} | {threads} threads | {1000 * times[0]:.3f} ms |",
+        f"{best} {1000 * times[1]:.3f} ms | {result.gain:.2f}x",
+        flush=True,
+    )
+    return result

@@ -1,0 +1,145 @@
+// Exact sums of unsigned codes times signed activations, four to a 32-bit lane.
+#if defined(TORCHSMASH_DOT_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TORCHSMASH_DOT_INL_H
+#undef TORCHSMASH_DOT_INL_H
+#else
+#define TORCHSMASH_DOT_INL_H
+#endif
+
+#include "kernels/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace torchsmash::kernels::HWY_NAMESPACE {
+
+/// The bits of 1.5 * 2^23; see `RoundedBlock`.
+constexpr int32_t kStartBits = 0x4B400000;
+
+/// Makes the levels of a table unsigned.
+constexpr int kTableCenter = 128;
+
+/// Stops the compiler from regrouping a chain of additions, which would spill registers.
+template <typename Vector>
+HWY_INLINE void pin([[maybe_unused]] Vector& vector) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm("" : "+v"(vector.raw));
+#endif
+}
+
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+
+/// The width of code for which `Dot` is compiled, to serve `bits`.
+constexpr int dot_bits(int bits) { return bits <= 4 ? 4 : bits <= 6 ? 6 : 8; }
+
+/// For x86 without VNNI, whose byte multiply gives 16-bit sums of pairs. Those of 4-bit codes last
+/// a whole block, as 8 quads x 2 x 15 x 128 < 32767, and those of 6-bit codes two quads. A full
+/// byte would saturate them, so it goes in as two nibbles.
+template <int Bits>
+class Dot {
+ public:
+  static constexpr int kBias = 0;
+  static constexpr int kRegisters = Bits == 4 ? 1 : 2;
+
+  HWY_INLINE void start(const int32_t* value) { start_ = value; }
+
+  /// `quad` counts the calls, from 0 to at most 7.
+  HWY_INLINE void add(int quad, Bytes codes, SignedBytes x) {
+    const auto pairs =
+        hn::SatWidenMulPairwiseAdd(kI16, Bits == 8 ? hn::And(codes, hn::Set(kU8, 15)) : codes, x);
+    low_ = quad == 0 || (Bits == 6 && quad % 2 == 0) ? pairs : hn::Add(low_, pairs);
+    pin(low_);
+    if constexpr (Bits == 8) {
+      const auto upper = hn::SatWidenMulPairwiseAdd(kI16, hn::ShiftRight<4>(codes), x);
+      high_ = quad == 0 ? upper : hn::Add(high_, upper);
+      pin(high_);
+    } else if (Bits == 6 && quad % 2 == 1) {
+      wide_ = quad == 1 ? widened(low_, 1) : hn::Add(wide_, widened(low_, 1));
+      pin(wide_);
+    }
+  }
+
+  /// After an even number of quads.
+  HWY_INLINE Ints total() const {
+    const Ints sum = hn::Add(Bits == 6 ? wide_ : widened(low_, 1), hn::Set(kI32, *start_));
+    return Bits == 8 ? hn::Add(sum, widened(high_, 16)) : sum;
+  }
+
+ private:
+  using Shorts = hn::Vec<decltype(kI16)>;
+
+  HWY_INLINE static Ints widened(Shorts sums, int16_t factor) {
+    return hn::WidenMulPairwiseAdd(kI32, sums, hn::Set(kI16, factor));
+  }
+
+  const int32_t* start_ = nullptr;
+  Shorts low_;
+  Shorts high_;
+  Ints wide_;
+};
+
+#else
+
+constexpr int dot_bits(int bits) { return HWY_ARCH_ARM && bits < 8 ? 7 : 8; }
+
+/// One instruction for each quad with VNNI or NEON's dot products.
+template <int Bits>
+class Dot {
+ public:
+  /// What is taken from each code, since NEON multiplies signed bytes only by signed ones.
+  static constexpr int kBias = HWY_ARCH_ARM && Bits == 8 ? 128 : 0;
+  static constexpr int kRegisters = 1;
+
+  HWY_INLINE void start(const int32_t* value) { sum_ = hn::Set(kI32, *value); }
+
+  HWY_INLINE void add(int /*quad*/, Bytes codes, SignedBytes x) {
+    if constexpr (HWY_ARCH_ARM) {
+      sum_ = hn::SumOfMulQuadAccumulate(kI32, hn::BitCast(kI8, hn::Xor(codes, hn::Set(kU8, kBias))),
+                                        x, sum_);
+    } else {
+      sum_ = hn::SumOfMulQuadAccumulate(kI32, codes, x, sum_);
+    }
+    pin(sum_);
+  }
+
+  HWY_INLINE Ints total() const { return sum_; }
+
+ private:
+  Ints sum_;
+};
+
+#endif
+
+/// The width of what a layout's codes give to `Dot`.
+constexpr int level_bits(const PanelLayout& layout) {
+  return layout.levels == Levels::kTable ? 8 : layout.bits;
+}
+
+/// What each product must be lessened by, in activations, beside any zero point or offset.
+constexpr int center_for_dot(const PanelLayout& layout) {
+  const int center = layout.levels == Levels::kTable ? kTableCenter : layout.center;
+  return center - (level_bits(layout) == 8 ? Dot<8>::kBias : 0);
+}
+
+/// The four activations from `codes` on, in every lane.
+HWY_INLINE SignedBytes broadcast_quad(const int8_t* codes) {
+  int32_t quad = 0;
+  hwy::CopyBytes<4>(codes, &quad);
+  return hn::BitCast(kI8, hn::Set(kI32, quad));
+}
+
+/// `total` plus a block's integer sums, which began at `x.start`, times both scales.
+template <int Block>
+HWY_INLINE Floats add_scaled(Ints sums, const RoundedBlock<Block>& x, Floats scale, Floats total) {
+#if HWY_NATIVE_FMA
+  const Floats dot =
+      hn::MulAdd(hn::BitCast(kF32, sums), hn::Set(kF32, x.scale), hn::Set(kF32, x.undo));
+#else
+  const Floats dot = hn::Mul(hn::ConvertTo(kF32, hn::Sub(sums, hn::Set(kI32, kStartBits))),
+                             hn::Set(kF32, x.scale));
+#endif
+  return hn::MulAdd(dot, scale, total);
+}
+
+}  // namespace torchsmash::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,166 @@
+// Products of one input with a weight in `Order::kByColumn`, which read no column whose input is
+// zero.
+#if defined(TORCHSMASH_SKIPPING_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TORCHSMASH_SKIPPING_INL_H
+#undef TORCHSMASH_SKIPPING_INL_H
+#else
+#define TORCHSMASH_SKIPPING_INL_H
+#endif
+
+#include "kernels/cpu/codes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace torchsmash::kernels::HWY_NAMESPACE {
+
+/// The totals of many rows, so that a kernel reads a long piece of each column.
+class Slab {
+ public:
+  static constexpr int64_t kPanels = 128;
+
+  /// Calls `add(slab)` for slabs that cover the rows of `out`, and stores their totals.
+  template <typename Add>
+  static void for_each(const Output& out, const Add& add) {
+    constexpr int64_t kLinePanels = 2 * kLineBytes / kPanelRows;
+    const Range wanted = panels_of(out);
+    const int64_t end = round_up(wanted.end, kLinePanels);
+    Slab slab;
+    for (slab.panel_ = wanted.begin / kLinePanels * kLinePanels; slab.panel_ < end;
+         slab.panel_ += kPanels) {
+      slab.panels_ = std::min(kPanels, end - slab.panel_);
+      std::fill_n(slab.totals_, slab.panels_, PanelColumn{});
+      const Range used = {std::max(slab.panel_, wanted.begin),
+                          std::min(slab.panel_ + kPanels, wanted.end)};
+      for (int64_t p = used.begin; p < used.end; ++p)
+        slab.totals_[p - slab.panel_] = PanelOutput(out, p).bias();
+      add(slab);
+      for (int64_t p = used.begin; p < used.end; ++p)
+        PanelOutput(out, p).store(0, slab.totals_[p - slab.panel_]);
+    }
+  }
+
+  int64_t panel() const { return panel_; }
+  int64_t rows() const { return panels_ * kPanelRows; }
+  float* totals() { return totals_[0].data(); }
+
+ private:
+  Slab() = default;
+
+  int64_t panel_ = 0;
+  int64_t panels_ = 0;
+  alignas(kLineBytes) PanelColumn totals_[kPanels];
+};
+
+/// Up to `Most` columns whose inputs are not zero.
+template <typename Input, int Most>
+struct ActiveColumns {
+  std::array<const std::byte*, Most> cells = {};
+  std::array<Input, Most> inputs = {};
+  int count = 0;
+
+  /// Without a branch, which would be mispredicted.
+  HWY_INLINE void offer(const std::byte* column, Input input) {
+    cells[count] = column;
+    inputs[count] = input;
+    count += input != 0 ? 1 : 0;
+  }
+};
+
+template <typename Stored>
+void skip_floats(const Panels& weight, const float* x, const Output& out) {
+  constexpr int kTogether = 8;
+  constexpr int64_t kLineRows = kLineBytes / sizeof(Stored);
+  const int64_t columns = weight.layout.columns;
+  const int64_t column_bytes = weight.layout.column_bytes();
+  Slab::for_each(out, [&](Slab& slab) HWY_ATTR {
+    const std::byte* const first = weight.data + slab.panel() * kPanelRows * sizeof(Stored);
+    int64_t column = 0;
+    const auto find = [&]() HWY_ATTR {
+      ActiveColumns<float, kTogether> found;
+      found.cells.fill(first);
+      for (; column < columns && found.count < kTogether; ++column)
+        found.offer(first + column * column_bytes, x[column]);
+      return found;
+    };
+    for (auto active = find(), next = find(); active.count > 0; active = next, next = find()) {
+      for (int64_t row = 0; row < slab.rows(); row += kLanes) {
+        Floats total = hn::Load(kF32, slab.totals() + row);
+        HWY_UNROLL(8) for (int i = 0; i < kTogether; ++i) {
+          if (row % kLineRows == 0) prefetch_far(next.cells[i] + row * sizeof(Stored));
+          total = hn::MulAdd(load_floats<Stored>(active.cells[i] + row * sizeof(Stored)),
+                             hn::Set(kF32, active.inputs[i]), total);
+        }
+        hn::Store(total, kF32, slab.totals() + row);
+      }
+    }
+  });
+}
+
+/// Adds the products of a block's active columns with one vector of their lines, from `offset` on.
+/// An activation that is alone in its quad picks one field from each lane.
+template <int Bits, int Block>
+HWY_INLINE void add_fields(const ActiveColumns<int8_t, Block>& active,
+                           const std::array<std::array<int8_t, 8>, Block>& quads, int64_t offset,
+                           Ints* sums) {
+  constexpr int kFields = 32 / Bits;
+  static constexpr int32_t kNothing = 0;
+  for (int first = 0; first < active.count; first += 2) {
+    HWY_UNROLL(8) for (int field = 0; field < kFields; ++field) {
+      Dot<dot_bits(Bits)> pair;
+      pair.start(&kNothing);
+      HWY_UNROLL(2) for (int i = 0; i < 2; ++i) {
+        const Bytes codes = load_quad<Bits>(active.cells[first + i] + offset, field % (8 / Bits));
+        pair.add(i, codes, broadcast_quad(&quads[first + i][3 - field * Bits / 8]));
+      }
+      sums[field] = hn::Add(sums[field], pair.total());
+    }
+  }
+}
+
+template <int Bits, int Block>
+void skip_codes(const Panels& weight, const RoundedBlock<Block>* x, const Output& out) {
+  constexpr int kFields = 32 / Bits;
+  const int64_t blocks = weight.layout.blocks();
+  const int64_t column_bytes = weight.layout.column_bytes();
+  Slab::for_each(out, [&](Slab& slab) HWY_ATTR {
+    const std::byte* const first = weight.data + slab.panel() * kPanelRows * Bits / 8;
+    const auto find = [&](int64_t block) HWY_ATTR {
+      ActiveColumns<int8_t, Block> found;
+      for (int i = 0; i < Block && block < blocks; ++i)
+        found.offer(first + (block * Block + i) * column_bytes, x[block].codes[i]);
+      if (found.count % 2 == 1) {  // They are taken in pairs.
+        found.cells[found.count] = found.cells[0];
+        found.inputs[found.count++] = 0;
+      }
+      return found;
+    };
+    GroupReader groups(weight);
+    groups.start(slab.panel());
+    auto next = find(0);
+    for (int64_t block = 0; block < blocks; ++block, groups.next_block()) {
+      const auto active = std::exchange(next, find(block + 1));
+      std::array<std::array<int8_t, 8>, Block> quads = {};
+      for (int i = 0; i < active.count; ++i) quads[i][3] = active.inputs[i];
+      for (int64_t line = 0; line < slab.rows() * Bits / 8; line += kLineBytes) {
+        for (int i = 0; i < next.count; ++i) prefetch_far(next.cells[i] + line);
+        for (int lane = 0; lane < kLineLanes; lane += kLanes) {
+          Ints sums[kFields];
+          HWY_UNROLL(8) for (Ints& sum : sums) sum = hn::Set(kI32, x[block].start);
+          add_fields<Bits, Block>(active, quads, line + 4 * lane, sums);
+          HWY_UNROLL(8) for (int field = 0; field < kFields; ++field) {
+            const int64_t row = line * 8 / Bits + field * kLineLanes + lane;
+            Floats total = add_scaled(sums[field], x[block], groups.scale(row),
+                                      hn::Load(kF32, slab.totals() + row));
+            if (groups.has_shifts())
+              total = hn::MulAdd(groups.offset(row), hn::Set(kF32, x[block].sum), total);
+            hn::Store(total, kF32, slab.totals() + row);
+          }
+        }
+      }
+    }
+  });
+}
+
+}  // namespace torchsmash::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

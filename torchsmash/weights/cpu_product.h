@@ -1,0 +1,50 @@
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+
+#include "kernels/cpu/matmul.h"
+#include "torchsmash/weights/compressed_weight.h"
+
+namespace torchsmash {
+
+using kernels::Range;
+
+/// The fastest kernels that this CPU runs, or those that `TORCHSMASH_ISA` names.
+const kernels::KernelSet& active_kernels();
+
+/// Runs the CPU kernels of one packed matrix on LibTorch's threads.
+class CpuProduct {
+ public:
+  /// With a fixed `range`, inputs must be on its levels already.
+  CpuProduct(const kernels::Panels& panels, Activations activations, const InputRange& range);
+
+  static bool rounds_inputs(const kernels::PanelLayout& layout, Activations activations);
+  bool rounds_inputs() const { return rounds_inputs_; }
+  const kernels::Panels& panels() const { return panels_; }
+
+  /// The size of an input in the form that the kernel reads.
+  int64_t input_bytes() const { return input_bytes_; }
+  void prepare(const float* x, std::byte* prepared) const;
+
+  /// Rounds any number of whole blocks as `prepare` would. Needs `rounds_inputs()`.
+  void round_blocks(std::span<const float> x, std::byte* rounded) const;
+
+  /// What `run` leaves out of each row's output, whatever the input is. Mostly it is undefined.
+  at::Tensor missing_outputs() const;
+
+  /// Writes the given inputs, prepared, one after the other. Any thread may ask for any input.
+  using Fill = c10::function_ref<void(Range inputs, std::byte* prepared)>;
+  void run(int64_t count, Fill fill, const kernels::Output& out) const;
+
+ private:
+  void round(const kernels::PanelLayout& layout, const float* x, std::byte* rounded) const;
+  void run_on_this_thread(Range inputs, Fill fill, kernels::Output out) const;
+
+  const kernels::KernelSet& kernels_;
+  kernels::Panels panels_;
+  bool rounds_inputs_;
+  InputRange range_;
+  int64_t input_bytes_;
+};
+
+}  // namespace torchsmash
