@@ -125,7 +125,7 @@ Contender layer_contender(const json& spec) {
 
 /// Only reads memory, in several streams to keep most requests in flight. A call is one byte.
 Contender reader(const json& spec) {
-  constexpr int64_t kStreams = 4;
+  constexpr int64_t kStreams = 8;
   constexpr int64_t kPiece = 1 << 20;
   const int64_t pieces = spec.at("bytes_in_turn").get<int64_t>() / kPiece;
   const std::shared_ptr<std::byte> memory = allocate_weight(pieces * kPiece);
@@ -136,7 +136,7 @@ Contender reader(const json& spec) {
       for (int64_t line = 0; line < kPiece / kStreams; line += kernels::kLineBytes) {
         for (int64_t stream = 0; stream < kStreams; ++stream) {
           const std::byte* const at = piece + stream * kPiece / kStreams + line;
-          __builtin_prefetch(at + 2048, 0, 2);
+          __builtin_prefetch(at + 1024);
           [[maybe_unused]] const std::byte value = *static_cast<const volatile std::byte*>(at);
         }
       }

@@ -105,9 +105,7 @@ class TileReader {
     const std::byte* cells = cells_;
     const int64_t step = step_;
     for (int64_t block = 0; block < blocks; ++block, cells += step, groups.next_block()) {
-      if (Kind != Order::kByColumn)
-        prefetch_stream(cells,
-                        Kind == Order::kDense ? Bits * Block * 4 : (Bits / 2 + 1) * kWordBytes);
+      groups.prefetch(0, CodeTile::kBlocks);
       HWY_UNROLL(2) for (int lane = 0; lane < kPanelRows; lane += kLanes) {
         hn::Store(groups.scale(lane), kF32, tile.scales[block].data() + lane);
         if (groups.has_shifts())

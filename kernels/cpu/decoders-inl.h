@@ -1,6 +1,7 @@
 // Decoders turn a panel into floats, a stretch of blocks at a time. Each has `start(panel)` and
 // `decode(blocks, take)`, which calls `take(step, column, v, values)` for each vector of each
 // column. `step` is the first of 8 columns in the stretch; the other two are known when compiling.
+// For one input, `kCopies` of it read a panel each.
 #if defined(TORCHSMASH_DECODERS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TORCHSMASH_DECODERS_INL_H
 #undef TORCHSMASH_DECODERS_INL_H
@@ -62,6 +63,8 @@ HWY_INLINE Floats expand(Floats cells, uint32_t mask, int lane) {
 template <typename Stored>
 class FloatDecoder {
  public:
+  static constexpr int kCopies = kStreams;
+
   explicit FloatDecoder(const Panels& weight)
       : data_(weight.data),
         by_column_(weight.layout.is_by_column()),
@@ -100,6 +103,8 @@ class FloatDecoder {
 template <typename Stored>
 class SqueezedDecoder {
  public:
+  static constexpr int kCopies = kStreams;
+
   explicit SqueezedDecoder(const Panels& weight) : weight_(weight) {}
 
   HWY_INLINE void start(int64_t panel) {
@@ -113,10 +118,10 @@ class SqueezedDecoder {
     const std::byte* cells = cells_;
     const uint32_t* masks = masks_;
     for (int64_t step = 0; step < blocks * kShortBlock; step += kShortBlock) {
-      prefetch_stream(reinterpret_cast<const std::byte*>(masks), 1);
+      hwy::Prefetch(masks + 4 * kLineLanes);
       HWY_UNROLL(8) for (int column = 0; column < kShortBlock; ++column) {
         const uint32_t mask = *masks++;
-        prefetch_stream(cells, 1);
+        if (sizeof(Stored) == 4 || column % 2 == 0) prefetch_stream(cells, 1);
         HWY_UNROLL(8) for (int v = 0; v < kPanelVectors; ++v) {
           const size_t before = hwy::PopCount(mask & ((1U << (kLanes * v)) - 1));
           take(step, column, v,
@@ -138,6 +143,8 @@ class SqueezedDecoder {
 template <bool Table, bool Masked>
 class CodeDecoder {
  public:
+  static constexpr int kCopies = 1;  // It is bound by its arithmetic.
+
   explicit CodeDecoder(const Panels& weight)
       : weight_(weight), reader_(weight), size_(weight.layout.block()) {}
 
@@ -154,7 +161,10 @@ class CodeDecoder {
     const PanelLayout& layout = weight_.layout;
     for (int64_t block = 0, step = 0; block < blocks; ++block) {
       const int64_t own = block % kAtOnce;
-      if (own == 0) reader_.read(std::min(kAtOnce, blocks - block), tile_);
+      if (own == 0) {
+        prefetch_stream(reader_.cells() + kPrefetchBytes, kAtOnce * layout.block_bytes());
+        reader_.read(std::min(kAtOnce, blocks - block), tile_);
+      }
       for (int64_t quad = own * size_ / 4; quad < (own + 1) * size_ / 4;
            quad += 2, step += kShortBlock) {
         HWY_UNROLL(8) for (int v = 0; v < kPanelVectors; ++v) {

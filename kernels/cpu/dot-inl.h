@@ -39,9 +39,12 @@ class Dot {
   static constexpr int kBias = 0;
   static constexpr int kRegisters = Bits == 4 ? 1 : 2;
 
-  HWY_INLINE void start(const int32_t* value) { start_ = value; }
+  HWY_INLINE void start(const int32_t* value) {
+    start_ = value;
+    low_ = high_ = hn::Zero(kI16);
+  }
 
-  /// `quad` counts the calls, from 0 to at most 7.
+  /// At most eight calls. `quad` must count them for 6 bits; otherwise 0 only saves an addition.
   HWY_INLINE void add(int quad, Bytes codes, SignedBytes x) {
     const auto pairs =
         hn::SatWidenMulPairwiseAdd(kI16, Bits == 8 ? hn::And(codes, hn::Set(kU8, 15)) : codes, x);
@@ -57,7 +60,7 @@ class Dot {
     }
   }
 
-  /// After an even number of quads.
+  /// For 6 bits, after an even number of quads.
   HWY_INLINE Ints total() const {
     const Ints sum = hn::Add(Bits == 6 ? wide_ : widened(low_, 1), hn::Set(kI32, *start_));
     return Bits == 8 ? hn::Add(sum, widened(high_, 16)) : sum;

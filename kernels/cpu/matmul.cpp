@@ -2,6 +2,7 @@
 #include "kernels/cpu/matmul.h"
 
 #include <cmath>
+#include <optional>
 #include <utility>
 
 // Targets that would only repeat another's code, and those whose vectors have no fixed size.

@@ -61,7 +61,17 @@ struct Output {
   const float* bias = nullptr;  ///< For `rows.begin` onwards, or null.
   float* y = nullptr;           ///< Where the first input's result for `rows.begin` goes.
   int64_t stride = 0;           ///< From one input's results to the next one's.
+
+  /// If `skips_columns`, only this share of the columns counts, so that threads can split them.
+  int part = 0;
+  int parts = 1;
 };
+
+/// Whether a product leaves the columns unread whose input is zero.
+constexpr bool skips_columns(const PanelLayout& layout, bool rounds_inputs, int64_t count) {
+  return count == 1 && layout.is_by_column() && layout.levels != Levels::kTable &&
+         rounds_inputs == layout.has_codes();
+}
 
 /// The keys and values that one head attends to, each as [length][size].
 struct Memory {

@@ -17,29 +17,37 @@ namespace torchsmash::kernels::HWY_NAMESPACE {
 
 template <typename Decoder>
 HWY_NOINLINE void stream_floats(const Panels& weight, const float* x, const Output& out) {
-  // Eight sums cover the latency of a fused multiply-add on two ports.
-  constexpr int kWays = std::max(1, 8 / kPanelVectors);
+  // Four sums keep a fused multiply-add's latency below that of decoding.
+  constexpr int kWays = std::max(1, 4 / kPanelVectors);
+  const int64_t size = weight.layout.block();
   const int64_t blocks = weight.layout.blocks();
-  Decoder decoder(weight);
-  for (auto [panel, end] = panels_of(out); panel < end; ++panel) {
+  const int64_t stretch = (Decoder::kCopies == 1 ? 256 : 16) / size;
+  std::optional<Decoder> decoders[Decoder::kCopies];
+  const auto add = [](Decoder& decoder, int64_t length, const float* inputs,
+                      PanelColumn& totals) HWY_ATTR {
     Floats sums[kWays][kPanelVectors];
     HWY_UNROLL(4) for (auto& way : sums) {
       HWY_UNROLL(8) for (Floats& sum : way) sum = hn::Zero(kF32);
     }
-    decoder.start(panel);
-    decoder.decode(blocks, [&](int64_t step, int column, int v, Floats values) HWY_ATTR {
+    decoder.decode(length, [&](int64_t step, int column, int v, Floats values) HWY_ATTR {
       Floats& sum = sums[column % kWays][v];
-      sum = hn::MulAdd(values, hn::Set(kF32, x[step + column]), sum);
+      sum = hn::MulAdd(values, hn::Set(kF32, inputs[step + column]), sum);
     });
-    const PanelOutput output(out, panel);
-    HWY_ALIGN PanelColumn results = output.bias();
     HWY_UNROLL(8) for (int v = 0; v < kPanelVectors; ++v) {
-      Floats total = hn::Load(kF32, &results[kLanes * v]);
+      Floats total = hn::Load(kF32, &totals[kLanes * v]);
       HWY_UNROLL(4) for (const auto& way : sums) total = hn::Add(total, way[v]);
-      hn::Store(total, kF32, &results[kLanes * v]);
+      hn::Store(total, kF32, &totals[kLanes * v]);
     }
-    output.store(0, results);
-  }
+  };
+  for (auto& decoder : decoders) decoder.emplace(weight);
+  sum_streams<Decoder::kCopies>(
+      out, [&](int64_t panel, int64_t gap, int64_t count, PanelColumn* totals) HWY_ATTR {
+        for (int64_t i = 0; i < count; ++i) decoders[i]->start(panel + i * gap);
+        for (int64_t first = 0; first < blocks; first += stretch) {
+          for (int64_t i = 0; i < count; ++i)
+            add(*decoders[i], std::min(stretch, blocks - first), x + first * size, totals[i]);
+        }
+      });
 }
 
 /// The products of decoded columns with the inputs.
@@ -116,7 +124,7 @@ void multiply_decoded(const Panels& weight, const float* x, int64_t count, const
 
 inline void matmul_float(const Panels& weight, const float* x, int64_t count, const Output& out) {
   const PanelLayout& layout = weight.layout;
-  if (count == 1 && layout.is_by_column() && !layout.has_codes()) {
+  if (skips_columns(layout, false, count)) {
     return with_float_type(
         layout.cell, [&]<typename Stored>() HWY_ATTR { skip_floats<Stored>(weight, x, out); });
   }

@@ -56,35 +56,33 @@ void stream_codes(const Panels& weight, const RoundedBlock<Block>* x, const Outp
   const Bytes table = table_bytes(weight.layout);
   const int64_t blocks = weight.layout.blocks();
   GroupReader groups(weight);
-  for (auto [panel, end] = panels_of(out); panel < end; ++panel) {
-    const PanelOutput output(out, panel);
-    HWY_ALIGN PanelColumn results = output.bias();
-    Floats totals[kPanelVectors];
-    HWY_UNROLL(8)
-    for (int v = 0; v < kPanelVectors; ++v) totals[v] = hn::Load(kF32, &results[kLanes * v]);
-    const std::byte* cells = weight.data + panel * blocks * kBlockBytes;
-    groups.start(panel);
-    for (const RoundedBlock<Block>& block : std::span(x, blocks)) {
-      prefetch_stream(cells, kBlockBytes);
-      HWY_UNROLL(8) for (int v = 0; v < kPanelVectors; ++v) {
-        const int lane = kLanes * v;
-        Ints sums;
-        if constexpr (Pairs) {
-          sums = pair_sums<Bits>(cells + 4 * lane, block, groups.code_of_zero(lane));
-        } else {
-          sums = dense_sums<Bits, Block, Table>(cells + 4 * lane, block, table);
+  sum_streams<kStreams>(
+      out, [&](int64_t panel, int64_t gap, int64_t count, PanelColumn* totals) HWY_ATTR {
+        groups.start(panel);
+        for (int64_t block = 0; block < blocks; ++block, groups.next_block()) {
+          const RoundedBlock<Block>& input = x[block];
+          for (int64_t stream = 0; stream < count; ++stream) {
+            const std::byte* const cells =
+                weight.data + ((panel + stream * gap) * blocks + block) * kBlockBytes;
+            prefetch_stream(cells, kBlockBytes);
+            groups.prefetch(groups.skip(stream * gap), 4);
+            HWY_UNROLL(8) for (int lane = 0; lane < kPanelRows; lane += kLanes) {
+              const int64_t row = groups.skip(stream * gap) + lane;
+              Ints sums;
+              if constexpr (Pairs) {
+                sums = pair_sums<Bits>(cells + 4 * lane, input, groups.code_of_zero(row));
+              } else {
+                sums = dense_sums<Bits, Block, Table>(cells + 4 * lane, input, table);
+              }
+              Floats total =
+                  add_scaled(sums, input, groups.scale(row), hn::Load(kF32, &totals[stream][lane]));
+              if (!Pairs && groups.has_shifts())
+                total = hn::MulAdd(groups.offset(row), hn::Set(kF32, input.sum), total);
+              hn::Store(total, kF32, &totals[stream][lane]);
+            }
+          }
         }
-        totals[v] = add_scaled(sums, block, groups.scale(lane), totals[v]);
-        if (!Pairs && groups.has_shifts())
-          totals[v] = hn::MulAdd(groups.offset(lane), hn::Set(kF32, block.sum), totals[v]);
-      }
-      cells += kBlockBytes;
-      groups.next_block();
-    }
-    HWY_UNROLL(8)
-    for (int v = 0; v < kPanelVectors; ++v) hn::Store(totals[v], kF32, &results[kLanes * v]);
-    output.store(0, results);
-  }
+      });
 }
 
 inline void multiply_one(const Panels& weight, const std::byte* rounded, const Output& out) {
@@ -121,42 +119,49 @@ struct TileProduct {
   /// Fetching the next stretch is spread over this one's arithmetic: so many lines for each block.
   int64_t lines;
   const std::byte* ahead;
+  const std::byte* ahead_end;
 
   template <int Inputs>
   HWY_NOINLINE void add(const RoundedBlock<Block>* x, int64_t lane, const Totals& place) {
     Floats totals[Inputs][kVectors];
+    const RoundedBlock<Block>* inputs[Inputs];
     HWY_UNROLL(8) for (int i = 0; i < Inputs; ++i) {
+      inputs[i] = x + i * stride;
       HWY_UNROLL(2)
-      for (int v = 0; v < kVectors; ++v)
-        totals[i][v] = hn::LoadU(kF32, place.at(i, kLanes * v).from);
+      for (int v = 0; v < kVectors; ++v) totals[i][v] =
+          hn::LoadU(kF32, place.at(i, kLanes * v).from);
+    }
+    for (int64_t block = 0; has_offsets && block < blocks; ++block) {
+      HWY_UNROLL(8) for (int i = 0; i < Inputs; ++i) {
+        HWY_UNROLL(2) for (int v = 0; v < kVectors; ++v) {
+          const Floats offset = hn::Load(kF32, &tile.offsets[block][lane + kLanes * v]);
+          totals[i][v] = hn::MulAdd(offset, hn::Set(kF32, inputs[i][block].sum), totals[i][v]);
+        }
+      }
     }
     const std::byte* next = ahead;
-    for (int64_t block = 0; block < blocks; ++block, ++x) {
-      for (int64_t line = 0; line < lines; ++line, next += kLineBytes) prefetch_far(next);
+    const int64_t fetched = next < ahead_end ? lines * kLineBytes : 0;
+    for (int64_t block = 0; block < blocks; ++block) {
+      HWY_UNROLL(1)
+      for (const std::byte* const end = next + fetched; next != end; next += kLineBytes)
+          prefetch_far(next);
       Dot<Bits> sums[Inputs][kVectors];
       HWY_UNROLL(8) for (int i = 0; i < Inputs; ++i) {
-        HWY_UNROLL(2) for (int v = 0; v < kVectors; ++v) sums[i][v].start(&x[i * stride].start);
+        HWY_UNROLL(2) for (int v = 0; v < kVectors; ++v) sums[i][v].start(&inputs[i][block].start);
       }
       HWY_UNROLL(8) for (int quad = 0; quad < Block / 4; ++quad) {
         const std::byte* const word = tile.quads[block * Block / 4 + quad] + 4 * lane;
         HWY_UNROLL(8) for (int i = 0; i < Inputs; ++i) {
-          const SignedBytes four = broadcast_quad(&x[i * stride].codes[4 * quad]);
+          const SignedBytes four = broadcast_quad(&inputs[i][block].codes[4 * quad]);
           HWY_UNROLL(2)
-          for (int v = 0; v < kVectors; ++v)
-            sums[i][v].add(quad, load_bytes(word + 4 * kLanes * v), four);
+          for (int v = 0; v < kVectors; ++v) sums[i][v].add(quad, load_bytes(word + 4 * kLanes * v),
+                                                            four);
         }
       }
       HWY_UNROLL(8) for (int i = 0; i < Inputs; ++i) {
         HWY_UNROLL(2) for (int v = 0; v < kVectors; ++v) {
           const Floats scale = hn::Load(kF32, &tile.scales[block][lane + kLanes * v]);
-          totals[i][v] = add_scaled(sums[i][v].total(), x[i * stride], scale, totals[i][v]);
-        }
-      }
-      if (!has_offsets) continue;
-      HWY_UNROLL(8) for (int i = 0; i < Inputs; ++i) {
-        HWY_UNROLL(2) for (int v = 0; v < kVectors; ++v) {
-          const Floats offset = hn::Load(kF32, &tile.offsets[block][lane + kLanes * v]);
-          totals[i][v] = hn::MulAdd(offset, hn::Set(kF32, x[i * stride].sum), totals[i][v]);
+          totals[i][v] = add_scaled(sums[i][v].total(), inputs[i][block], scale, totals[i][v]);
         }
       }
     }
@@ -189,7 +194,13 @@ void multiply_many(const Panels& weight, const std::byte* rounded, int64_t count
       for (int64_t i = 0; i < length * Block * kPanelRows; i += 4 * kLanes)
         hn::Store(hn::TableLookupBytes(table, hn::Load(kU8, codes + i)), kU8, codes + i);
     }
-    Product product = {tile, length, blocks, layout.has_shifts(), lines, reader.cells()};
+    Product product = {tile,
+                       length,
+                       blocks,
+                       layout.has_shifts(),
+                       lines,
+                       reader.cells(),
+                       reader.cells() + length * layout.block_bytes()};
     for_each_team<Product::kMostInputs>(count, [&]<int Inputs>(int64_t input) HWY_ATTR {
       for (int64_t lane = 0; lane < kPanelRows; lane += kWidth)
         product.template add<Inputs>(x + input * blocks + first, lane, totals.at(input, lane));
@@ -205,7 +216,7 @@ void multiply_many(const Panels& weight, const std::byte* rounded, int64_t count
 inline void matmul_int8(const Panels& weight, const std::byte* rounded, int64_t count,
                         const Output& out) {
   const PanelLayout& layout = weight.layout;
-  if (count == 1 && !(layout.is_by_column() && layout.levels == Levels::kTable))
+  if (layout.is_by_column() ? skips_columns(layout, true, count) : count == 1)
     return multiply_one(weight, rounded, out);
   with_count<7>(level_bits(layout) - 1, [&]<int Count>() HWY_ATTR {
     constexpr int kBits = dot_bits(Count + 1);

@@ -65,19 +65,23 @@ struct ActiveColumns {
   }
 };
 
+inline Range share_of(int64_t count, const Output& out) {
+  return {count * out.part / out.parts, count * (out.part + 1) / out.parts};
+}
+
 template <typename Stored>
 void skip_floats(const Panels& weight, const float* x, const Output& out) {
   constexpr int kTogether = 8;
   constexpr int64_t kLineRows = kLineBytes / sizeof(Stored);
-  const int64_t columns = weight.layout.columns;
+  const Range columns = share_of(weight.layout.columns, out);
   const int64_t column_bytes = weight.layout.column_bytes();
   Slab::for_each(out, [&](Slab& slab) HWY_ATTR {
     const std::byte* const first = weight.data + slab.panel() * kPanelRows * sizeof(Stored);
-    int64_t column = 0;
+    int64_t column = columns.begin;
     const auto find = [&]() HWY_ATTR {
       ActiveColumns<float, kTogether> found;
       found.cells.fill(first);
-      for (; column < columns && found.count < kTogether; ++column)
+      for (; column < columns.end && found.count < kTogether; ++column)
         found.offer(first + column * column_bytes, x[column]);
       return found;
     };
@@ -95,23 +99,46 @@ void skip_floats(const Panels& weight, const float* x, const Output& out) {
   });
 }
 
+/// The 4 x 4 bytes in each lane of four vectors, transposed.
+HWY_INLINE void transpose_bytes(const Bytes* in, Bytes* out) {
+  const auto left = [](auto vector, int bits) HWY_ATTR {
+    return hn::BitCast(hn::DFromV<decltype(vector)>(),
+                       hn::ShiftLeftSame(hn::BitCast(kI32, vector), bits));
+  };
+  const auto right = [](auto vector, int bits) HWY_ATTR {
+    return hn::BitCast(hn::DFromV<decltype(vector)>(),
+                       hn::ShiftRightSame(hn::BitCast(kI32, vector), bits));
+  };
+  HWY_UNROLL(2) for (int byte = 0; byte < 2; ++byte) {
+    const auto pair = [&](Bytes a, Bytes b) HWY_ATTR {
+      return hn::BitCast(kI16,
+                         byte == 0 ? hn::OddEven(left(b, 8), a) : hn::OddEven(b, right(a, 8)));
+    };
+    const auto low = pair(in[0], in[1]);
+    const auto high = pair(in[2], in[3]);
+    out[byte] = hn::BitCast(kU8, hn::OddEven(left(high, 16), low));
+    out[2 + byte] = hn::BitCast(kU8, hn::OddEven(high, right(low, 16)));
+  }
+}
+
 /// Adds the products of a block's active columns with one vector of their lines, from `offset` on.
-/// An activation that is alone in its quad picks one field from each lane.
 template <int Bits, int Block>
-HWY_INLINE void add_fields(const ActiveColumns<int8_t, Block>& active,
-                           const std::array<std::array<int8_t, 8>, Block>& quads, int64_t offset,
-                           Ints* sums) {
-  constexpr int kFields = 32 / Bits;
-  static constexpr int32_t kNothing = 0;
-  for (int first = 0; first < active.count; first += 2) {
-    HWY_UNROLL(8) for (int field = 0; field < kFields; ++field) {
-      Dot<dot_bits(Bits)> pair;
-      pair.start(&kNothing);
-      HWY_UNROLL(2) for (int i = 0; i < 2; ++i) {
-        const Bytes codes = load_quad<Bits>(active.cells[first + i] + offset, field % (8 / Bits));
-        pair.add(i, codes, broadcast_quad(&quads[first + i][3 - field * Bits / 8]));
+HWY_INLINE void add_fields(const ActiveColumns<int8_t, Block>& active, int64_t offset,
+                           Dot<dot_bits(Bits)>* sums) {
+  for (int first = 0; first < active.count; first += 4) {
+    Bytes columns[4];
+    Bytes quads[4];
+    HWY_UNROLL(4)
+    for (int i = 0; i < 4; ++i) columns[i] = load_bytes(active.cells[first + i] + offset);
+    transpose_bytes(columns, quads);
+    const SignedBytes four = broadcast_quad(&active.inputs[first]);
+    HWY_UNROLL(4) for (int byte = 0; byte < 4; ++byte) {
+      if constexpr (Bits == 8) {
+        sums[byte].add(1, quads[byte], four);
+      } else {
+        sums[2 * byte].add(1, hn::And(quads[byte], hn::Set(kU8, 15)), four);
+        sums[2 * byte + 1].add(1, hn::ShiftRight<4>(quads[byte]), four);
       }
-      sums[field] = hn::Add(sums[field], pair.total());
     }
   }
 }
@@ -119,36 +146,37 @@ HWY_INLINE void add_fields(const ActiveColumns<int8_t, Block>& active,
 template <int Bits, int Block>
 void skip_codes(const Panels& weight, const RoundedBlock<Block>* x, const Output& out) {
   constexpr int kFields = 32 / Bits;
-  const int64_t blocks = weight.layout.blocks();
+  const Range blocks = share_of(weight.layout.blocks(), out);
   const int64_t column_bytes = weight.layout.column_bytes();
   Slab::for_each(out, [&](Slab& slab) HWY_ATTR {
     const std::byte* const first = weight.data + slab.panel() * kPanelRows * Bits / 8;
     const auto find = [&](int64_t block) HWY_ATTR {
       ActiveColumns<int8_t, Block> found;
-      for (int i = 0; i < Block && block < blocks; ++i)
+      for (int i = 0; i < Block && block < blocks.end; ++i)
         found.offer(first + (block * Block + i) * column_bytes, x[block].codes[i]);
-      if (found.count % 2 == 1) {  // They are taken in pairs.
-        found.cells[found.count] = found.cells[0];
-        found.inputs[found.count++] = 0;
+      for (int i = found.count; i % 4 != 0; ++i) {  // They are taken four at a time.
+        found.cells[i] = found.cells[0];
+        found.inputs[i] = 0;
       }
       return found;
     };
     GroupReader groups(weight);
-    groups.start(slab.panel());
-    auto next = find(0);
-    for (int64_t block = 0; block < blocks; ++block, groups.next_block()) {
+    groups.start(slab.panel(), blocks.begin);
+    auto next = find(blocks.begin);
+    for (int64_t block = blocks.begin; block < blocks.end; ++block, groups.next_block()) {
       const auto active = std::exchange(next, find(block + 1));
-      std::array<std::array<int8_t, 8>, Block> quads = {};
-      for (int i = 0; i < active.count; ++i) quads[i][3] = active.inputs[i];
+
       for (int64_t line = 0; line < slab.rows() * Bits / 8; line += kLineBytes) {
         for (int i = 0; i < next.count; ++i) prefetch_far(next.cells[i] + line);
+        for (int row = 0; row < kFields * kLineLanes; row += kPanelRows)
+          groups.prefetch(line * 8 / Bits + row, 1);
         for (int lane = 0; lane < kLineLanes; lane += kLanes) {
-          Ints sums[kFields];
-          HWY_UNROLL(8) for (Ints& sum : sums) sum = hn::Set(kI32, x[block].start);
-          add_fields<Bits, Block>(active, quads, line + 4 * lane, sums);
+          Dot<dot_bits(Bits)> sums[kFields];
+          HWY_UNROLL(8) for (auto& sum : sums) sum.start(&x[block].start);
+          add_fields<Bits, Block>(active, line + 4 * lane, sums);
           HWY_UNROLL(8) for (int field = 0; field < kFields; ++field) {
             const int64_t row = line * 8 / Bits + field * kLineLanes + lane;
-            Floats total = add_scaled(sums[field], x[block], groups.scale(row),
+            Floats total = add_scaled(sums[field].total(), x[block], groups.scale(row),
                                       hn::Load(kF32, slab.totals() + row));
             if (groups.has_shifts())
               total = hn::MulAdd(groups.offset(row), hn::Set(kF32, x[block].sum), total);

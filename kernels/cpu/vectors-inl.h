@@ -57,13 +57,13 @@ void with_float_type(Cell cell, const Visit& visit) {
 /// Asks for a line to be brought into the L2 cache. The address need not be valid.
 HWY_INLINE void prefetch_far(const std::byte* line) { __builtin_prefetch(line, 0, 2); }
 
-constexpr int64_t kPrefetchBytes = 4096;
+constexpr int64_t kPrefetchBytes = 1024;
 
 /// Asks for the lines that a kernel which streams its weight will read soon after these.
 HWY_INLINE void prefetch_stream(const std::byte* cells, int64_t bytes) {
   HWY_UNROLL(16)
   for (int64_t line = 0; line < bytes; line += kLineBytes)
-    prefetch_far(cells + kPrefetchBytes + line);
+      hwy::Prefetch(cells + kPrefetchBytes + line);
 }
 
 /// Walks the scales and shifts of a panel, a block at a time.
@@ -78,19 +78,26 @@ class GroupReader {
         blocks_per_group_(weight.layout.padded_group() / weight.layout.block()),
         float32_(weight.layout.float32_scales) {}
 
-  HWY_INLINE void start(int64_t panel) {
-    index_ = panel * panel_stride_;
-    left_ = blocks_per_group_;
+  HWY_INLINE void start(int64_t panel, int64_t block = 0) {
+    index_ = panel * panel_stride_ + block / blocks_per_group_ * stride_;
+    left_ = blocks_per_group_ - block % blocks_per_group_;
   }
 
   HWY_INLINE void next_block() {
     if (--left_ > 0) return;
     left_ = blocks_per_group_;
     index_ += stride_;
-    const int64_t ahead = (float32_ ? 4 : 2) * (index_ + 8 * stride_);
-    prefetch_far(scales_ + ahead);
-    if (has_shifts()) prefetch_far(shifts_ + ahead);
   }
+
+  /// Asks for the scales and shifts that `row` has so many groups on.
+  HWY_INLINE void prefetch(int64_t row, int64_t groups) const {
+    const int64_t ahead = (float32_ ? 4 : 2) * (index_ + row + groups * stride_);
+    hwy::Prefetch(scales_ + ahead);
+    if (has_shifts()) hwy::Prefetch(shifts_ + ahead);
+  }
+
+  /// What to add to a row, to read that of the panel so many further on.
+  HWY_INLINE int64_t skip(int64_t panels) const { return panels * panel_stride_; }
 
   HWY_INLINE bool has_shifts() const { return shifts_ != nullptr; }
 
@@ -166,6 +173,25 @@ class PanelOutput {
   int64_t first_;  ///< The panel's first row, counted from `out.rows.begin`.
   Range lanes_;
 };
+
+/// A product with one input is bound by how many reads a core has in flight. Reading from so many
+/// places in turn gives it a quarter more than reading from one.
+constexpr int kStreams = 6;
+
+/// Calls `add(panel, gap, count, totals)` so as to cover the panels of `out`. It must add one
+/// input's products with `count` panels, which are `gap` apart, to their totals.
+template <int Streams, typename Add>
+HWY_INLINE void sum_streams(const Output& out, const Add& add) {
+  const auto [begin, end] = panels_of(out);
+  const int64_t gap = divide_up(end - begin, Streams);
+  for (int64_t panel = begin; panel < begin + gap; ++panel) {
+    const int64_t count = divide_up(end - panel, gap);
+    HWY_ALIGN PanelColumn totals[Streams];
+    for (int64_t i = 0; i < count; ++i) totals[i] = PanelOutput(out, panel + i * gap).bias();
+    add(panel, gap, count, totals);
+    for (int64_t i = 0; i < count; ++i) PanelOutput(out, panel + i * gap).store(0, totals[i]);
+  }
+}
 
 /// The totals of several inputs for one panel, which a kernel reads, adds to, and writes elsewhere.
 struct Totals {

@@ -145,6 +145,13 @@ void multiply(const KernelSet& set, bool int8, const Panels& weight, const std::
               const Output& out) {
   const PanelLayout& layout = weight.layout;
   const int64_t count = std::ssize(x) / layout.columns;
+  if (skips_columns(layout, int8, count) && out.parts == 1) {
+    std::vector<float> share(out.rows.end - out.rows.begin);
+    multiply(set, int8, weight, x, {out.rows, out.bias, out.y, out.stride, 0, 2});
+    multiply(set, int8, weight, x, {out.rows, nullptr, share.data(), out.stride, 1, 2});
+    std::transform(share.begin(), share.end(), out.y, out.y, std::plus());
+    return;
+  }
   if (!int8) {
     std::vector<float> padded(count * padded_row_floats(layout), NAN);
     for (int64_t i = 0; i < count; ++i)

@@ -106,14 +106,9 @@ class Gatherer {
     }
   }
 
-  bool is_one_run() const { return runs_.size() == 1; }
-
-  const std::byte* start(int64_t position, int64_t group) const {
-    return image_ + grid_.starts[position] * pixel_bytes_ + group * group_bytes_;
-  }
-
   void copy(int64_t position, int64_t group, std::byte* to) const {
-    const std::byte* const from = start(position, group);
+    const std::byte* const from =
+        image_ + grid_.starts[position] * pixel_bytes_ + group * group_bytes_;
     for (const Range& run : runs_) to = std::copy(from + run.begin, from + run.end, to);
   }
 
@@ -124,6 +119,28 @@ class Gatherer {
   int64_t group_bytes_;
   std::vector<Range> runs_;  ///< Of bytes that follow each other in the image.
 };
+
+/// Prepares windows of floats, a few at a time. If only their ends are padded, the zeros are put in
+/// here, so that all their blocks are rounded in one go.
+void prepare_windows(const CpuProduct& product, const Gatherer& windows, int64_t group,
+                     Range positions, std::byte* prepared) {
+  constexpr int64_t kAtOnce = 16;
+  const kernels::PanelLayout& layout = product.panels().layout;
+  const bool pads = product.rounds_padded_inputs();
+  const int64_t stride = pads ? layout.padded_columns() : layout.columns;
+  std::vector<float> floats(std::min(kAtOnce, positions.end - positions.begin) * stride);
+  for (int64_t first = positions.begin; first < positions.end; first += kAtOnce) {
+    const int64_t count = std::min(kAtOnce, positions.end - first);
+    for (int64_t i = 0; i < count; ++i)
+      windows.copy(first + i, group, reinterpret_cast<std::byte*>(&floats[i * stride]));
+    std::byte* const to = prepared + (first - positions.begin) * product.input_bytes();
+    if (pads) {
+      product.round_blocks(std::span(floats).first(count * stride), to);
+    } else {
+      product.prepare(floats.data(), count, to);
+    }
+  }
+}
 
 /// Each output is the product with its window. Where blocks of activations lie within pixels, the
 /// image is rounded once, and not once for each tap.
@@ -143,19 +160,17 @@ void multiply_windows(const CpuProduct& product, const at::Tensor& image, const 
                                                  : image;
   const Gatherer windows(source, grid, pixel_bytes, groups);
   const int64_t rows = layout.rows / groups;
+  const bool is_pointwise = groups == 1 && grid.taps.size() == 1 && !grid.has_padding() &&
+                            std::ssize(grid.starts) == grid.pixels;
   for (int64_t group = 0; group < groups; ++group) {
     const auto fill = [&](Range positions, std::byte* prepared) {
-      std::vector<float> window(rounds_pixels || windows.is_one_run() ? 0 : layout.columns);
-      for (int64_t i = positions.begin; i < positions.end; ++i, prepared += product.input_bytes()) {
-        if (rounds_pixels) {
-          windows.copy(i, group, prepared);
-        } else if (windows.is_one_run()) {
-          product.prepare(reinterpret_cast<const float*>(windows.start(i, group)), prepared);
-        } else {
-          windows.copy(i, group, reinterpret_cast<std::byte*>(window.data()));
-          product.prepare(window.data(), prepared);
-        }
-      }
+      const int64_t count = positions.end - positions.begin;
+      if (is_pointwise)
+        return product.prepare(image.const_data_ptr<float>() + positions.begin * channels, count,
+                               prepared);
+      if (!rounds_pixels) return prepare_windows(product, windows, group, positions, prepared);
+      for (int64_t i = 0; i < count; ++i)
+        windows.copy(positions.begin + i, group, prepared + i * product.input_bytes());
     };
     const int64_t first = group * rows;
     product.run(std::ssize(grid.starts), fill,

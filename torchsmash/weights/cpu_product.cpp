@@ -7,6 +7,7 @@
 
 #include "torchsmash/fail.h"
 #include "torchsmash/weights/matrix.h"
+#include "torchsmash/weights/schedule.h"
 
 namespace torchsmash {
 namespace {
@@ -23,14 +24,6 @@ std::byte* scratch(int64_t bytes) {
   thread_local std::vector<std::byte> buffer;
   if (std::ssize(buffer) < bytes) buffer.resize(bytes);
   return buffer.data();
-}
-
-/// Each pass reads the whole weight, so it takes as many inputs as stay in the L2 cache.
-int64_t inputs_per_pass(int64_t count, int64_t input_bytes) {
-  constexpr int64_t kCacheBytes = 640 << 10;
-  constexpr int64_t kFewest = 48;
-  const int64_t most = std::clamp(kCacheBytes / input_bytes, kFewest, kernels::kInputsPerPass);
-  return divide_up(count, divide_up(count, most));
 }
 
 }  // namespace
@@ -68,9 +61,17 @@ void CpuProduct::round(const PanelLayout& layout, const float* x, std::byte* rou
   kernels_.encode_activations(layout, x, range_.step, shift_of(range_), rounded);
 }
 
-void CpuProduct::prepare(const float* x, std::byte* prepared) const {
-  if (rounds_inputs_) return round(panels_.layout, x, prepared);
-  pad_activations(panels_.layout, x, reinterpret_cast<float*>(prepared));
+void CpuProduct::prepare(const float* x, int64_t count, std::byte* prepared) const {
+  const PanelLayout& layout = panels_.layout;
+  if (rounds_inputs_ && layout.padded_columns() == layout.columns)
+    return round_blocks(std::span(x, count * layout.columns), prepared);
+  for (; count > 0; --count, x += layout.columns, prepared += input_bytes_) {
+    if (rounds_inputs_) {
+      round(layout, x, prepared);
+    } else {
+      pad_activations(layout, x, reinterpret_cast<float*>(prepared));
+    }
+  }
 }
 
 void CpuProduct::round_blocks(std::span<const float> x, std::byte* rounded) const {
@@ -94,47 +95,48 @@ at::Tensor CpuProduct::missing_outputs() const {
   return outputs;
 }
 
+void CpuProduct::multiply(const std::byte* prepared, int64_t count,
+                          const kernels::Output& out) const {
+  if (rounds_inputs_) return kernels_.matmul_int8(panels_, prepared, count, out);
+  kernels_.matmul_float(panels_, reinterpret_cast<const float*>(prepared), count, out);
+}
+
 void CpuProduct::run(int64_t count, Fill fill, const kernels::Output& out) const {
-  const Range panels = {out.rows.begin / kPanelRows, divide_up(out.rows.end, kPanelRows)};
-  const int64_t columns = panels_.layout.columns;
-  const int64_t rows = out.rows.end - out.rows.begin;
-  // Threads that share the inputs each read the whole weight, and those that share the panels each
-  // prepare every input, which costs less than a second barrier. The smaller of the two is
-  // repeated.
-  constexpr int64_t kInputCost = 6;
-  if (count >= at::get_num_threads() && kInputCost * count > rows) {
-    at::parallel_for(0, count, divide_up(kGrain, rows * columns), [&](int64_t begin, int64_t end) {
-      run_on_this_thread({begin, end}, fill, out);
-    });
-    return;
-  }
-  const int64_t grain = divide_up(kGrain, kPanelRows * columns * count);
-  at::parallel_for(panels.begin, panels.end, grain, [&](int64_t begin, int64_t end) {
-    const Range own = {std::max(begin * kPanelRows, out.rows.begin),
-                       std::min(end * kPanelRows, out.rows.end)};
-    const int64_t skipped = own.begin - out.rows.begin;
-    run_on_this_thread({0, count}, fill,
-                       {.rows = own,
-                        .bias = out.bias == nullptr ? nullptr : out.bias + skipped,
-                        .y = out.y + skipped,
-                        .stride = out.stride});
+  if (skips_columns(panels_.layout, rounds_inputs_, count))
+    return run_in_shares_of_columns(fill, out);
+  Schedule schedule(count, input_bytes_,
+                    {out.rows.begin / kPanelRows, divide_up(out.rows.end, kPanelRows)},
+                    panels_.layout.columns);
+  at::parallel_for(0, schedule.threads(), 1, [&](int64_t thread, int64_t /*end*/) {
+    std::byte* const prepared = scratch(schedule.most_inputs() * input_bytes_);
+    const auto work = [&](Range inputs, Range panels) {
+      const Range rows = {std::max(panels.begin * kPanelRows, out.rows.begin),
+                          std::min(panels.end * kPanelRows, out.rows.end)};
+      const int64_t skipped = rows.begin - out.rows.begin;
+      multiply(prepared, inputs.end - inputs.begin,
+               {rows, out.bias == nullptr ? nullptr : out.bias + skipped,
+                out.y + inputs.begin * out.stride + skipped, out.stride});
+    };
+    schedule.serve(thread, [&](Range inputs) { fill(inputs, prepared); }, work);
   });
 }
 
-void CpuProduct::run_on_this_thread(Range inputs, Fill fill, kernels::Output out) const {
-  const int64_t pass = inputs_per_pass(inputs.end - inputs.begin, input_bytes_);
-  std::byte* const prepared = scratch(pass * input_bytes_);
-  out.y += inputs.begin * out.stride;
-  for (int64_t first = inputs.begin; first < inputs.end;
-       first += pass, out.y += pass * out.stride) {
-    const int64_t count = std::min(pass, inputs.end - first);
-    fill({first, first + count}, prepared);
-    if (rounds_inputs_) {
-      kernels_.matmul_int8(panels_, prepared, count, out);
-    } else {
-      kernels_.matmul_float(panels_, reinterpret_cast<const float*>(prepared), count, out);
+// Threads that split the rows would each read short pieces of the columns.
+void CpuProduct::run_in_shares_of_columns(Fill fill, const kernels::Output& out) const {
+  const int64_t rows = out.rows.end - out.rows.begin;
+  const int parts = at::get_num_threads();
+  std::vector<float> others((parts - 1) * rows);
+  at::parallel_for(0, parts, 1, [&](int64_t part, int64_t end) {
+    std::byte* const prepared = scratch(input_bytes_);
+    fill({0, 1}, prepared);
+    for (; part < end; ++part) {
+      multiply(prepared, 1,
+               {out.rows, part == 0 ? out.bias : nullptr,
+                part == 0 ? out.y : &others[(part - 1) * rows], 0, static_cast<int>(part), parts});
     }
-  }
+  });
+  for (int part = 1; part < parts; ++part)
+    std::transform(out.y, out.y + rows, &others[(part - 1) * rows], out.y, std::plus());
 }
 
 }  // namespace torchsmash

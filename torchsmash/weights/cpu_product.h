@@ -24,10 +24,18 @@ class CpuProduct {
 
   /// The size of an input in the form that the kernel reads.
   int64_t input_bytes() const { return input_bytes_; }
-  void prepare(const float* x, std::byte* prepared) const;
+
+  void prepare(const float* x, int64_t count, std::byte* prepared) const;
 
   /// Rounds any number of whole blocks as `prepare` would. Needs `rounds_inputs()`.
   void round_blocks(std::span<const float> x, std::byte* rounded) const;
+
+  /// Whether `round_blocks` prepares an input that has zeros after it, up to the padded columns.
+  bool rounds_padded_inputs() const {
+    const kernels::PanelLayout& layout = panels_.layout;
+    return rounds_inputs_ && range_.bits == 0 &&
+           (layout.groups() == 1 || layout.group_size % layout.block() == 0);
+  }
 
   /// What `run` leaves out of each row's output, whatever the input is. Mostly it is undefined.
   at::Tensor missing_outputs() const;
@@ -38,7 +46,8 @@ class CpuProduct {
 
  private:
   void round(const kernels::PanelLayout& layout, const float* x, std::byte* rounded) const;
-  void run_on_this_thread(Range inputs, Fill fill, kernels::Output out) const;
+  void multiply(const std::byte* prepared, int64_t count, const kernels::Output& out) const;
+  void run_in_shares_of_columns(Fill fill, const kernels::Output& out) const;
 
   const kernels::KernelSet& kernels_;
   kernels::Panels panels_;

@@ -162,8 +162,7 @@ at::Tensor PackedWeight::multiply_on_cpu(const at::Tensor& x, Range rows,
   const at::Tensor transformed = transform_.is_identity() ? x : transform_.apply(x);
   const float* const inputs = transformed.const_data_ptr<float>();
   const auto fill = [&](Range wanted, std::byte* prepared) {
-    for (int64_t i = wanted.begin; i < wanted.end; ++i, prepared += product_.input_bytes())
-      product_.prepare(inputs + i * columns(), prepared);
+    product_.prepare(inputs + wanted.begin * columns(), wanted.end - wanted.begin, prepared);
   };
   product_.run(x.numel() / columns(), fill,
                {rows, floats_or_null(bias), y.data_ptr<float>(), sizes.back()});
