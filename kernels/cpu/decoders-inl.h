@@ -140,6 +140,81 @@ class SqueezedDecoder {
   const uint32_t* masks_ = nullptr;
 };
 
+template <typename Stored>
+class PairDecoder {
+ public:
+  static constexpr int kCopies = kStreams;
+
+  explicit PairDecoder(const Panels& weight)
+      : data_(weight.data), panel_bytes_(weight.layout.panel_bytes()) {}
+
+  HWY_INLINE void start(int64_t panel) { cells_ = data_ + panel * panel_bytes_; }
+  HWY_INLINE const std::byte* cells() const { return cells_; }
+
+  template <typename Take>
+  HWY_INLINE void decode(int64_t blocks, const Take& take) {
+    for_each_run(blocks, [&](int64_t step, int half, int v, const Kept* kept) HWY_ATTR {
+      HWY_UNROLL(4) for (int place = 0; place < 4; ++place) {
+        const auto is_here = [&](int i) HWY_ATTR {
+          return hn::RebindMask(kF32, hn::Eq(kept[i].places, hn::Set(kI32, place)));
+        };
+        take(step, 4 * half + place, v,
+             hn::IfThenElse(is_here(0), kept[0].values,
+                            hn::IfThenElseZero(is_here(1), kept[1].values)));
+      }
+    });
+  }
+
+  /// Calls `take(way, v, values, activations)` for the kept cells alone.
+  template <typename Take>
+  HWY_INLINE void pair_up(int64_t blocks, const float* x, const Take& take) {
+    for_each_run(blocks, [&](int64_t step, int half, int v, const Kept* kept) HWY_ATTR {
+      const Floats run = hn::LoadDup128(kF32, x + step + 4 * half);
+      HWY_UNROLL(2)
+      for (int i = 0; i < 2; ++i)
+          take(i, v, kept[i].values,
+               hn::TableLookupLanes(run, hn::IndicesFromVec(kF32, kept[i].places)));
+    });
+  }
+
+ private:
+  static constexpr int64_t kColumnBytes = sizeof(Stored) * kPanelRows;
+
+  struct Kept {
+    Floats values;
+    Ints places;
+  };
+
+  template <typename Visit>
+  HWY_INLINE void for_each_run(int64_t blocks, const Visit& visit) {
+    const std::byte* cells = cells_;
+    for (int64_t step = 0; step < blocks * kLongBlock; cells += kWordBytes) {
+      const std::byte* const word = cells + kLongBlock / 2 * kColumnBytes;
+      prefetch_stream(word, kWordBytes);
+      for (int bit = 0; bit < 32; bit += 8, step += kShortBlock, cells += 4 * kColumnBytes) {
+        prefetch_stream(cells, 4 * kColumnBytes);
+        HWY_UNROLL(8) for (int v = 0; v < kPanelVectors; ++v) {
+          const Ints places =
+              hn::ShiftRightSame(hn::BitCast(kI32, load_bytes(word + 4 * kLanes * v)), bit);
+          const auto kept = [&](int i) HWY_ATTR {
+            return Kept{load_floats<Stored>(cells + i * kColumnBytes + sizeof(Stored) * kLanes * v),
+                        hn::And(hn::ShiftRightSame(places, 2 * i), hn::Set(kI32, 3))};
+          };
+          HWY_UNROLL(2) for (int half = 0; half < 2; ++half) {
+            const Kept run[2] = {kept(2 * half), kept(2 * half + 1)};
+            visit(step, half, v, run);
+          }
+        }
+      }
+    }
+    cells_ = cells;
+  }
+
+  const std::byte* data_;
+  int64_t panel_bytes_;
+  const std::byte* cells_ = nullptr;
+};
+
 template <bool Table, bool Masked>
 class CodeDecoder {
  public:
@@ -205,6 +280,8 @@ void with_decoder(const PanelLayout& layout, const Visit& visit) {
   if (!layout.has_codes()) {
     return with_float_type(layout.cell, [&]<typename Stored>() HWY_ATTR {
       if (layout.is_masked()) return visit.template operator()<SqueezedDecoder<Stored>>();
+      if (layout.order == Order::kTwoOfFour)
+        return visit.template operator()<PairDecoder<Stored>>();
       visit.template operator()<FloatDecoder<Stored>>();
     });
   }

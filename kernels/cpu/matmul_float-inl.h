@@ -21,7 +21,10 @@ HWY_NOINLINE void stream_floats(const Panels& weight, const float* x, const Outp
   constexpr int kWays = std::max(1, 4 / kPanelVectors);
   const int64_t size = weight.layout.block();
   const int64_t blocks = weight.layout.blocks();
-  const int64_t stretch = (Decoder::kCopies == 1 ? 256 : 16) / size;
+  const int64_t stretch = divide_up(Decoder::kCopies == 1                  ? 256
+                                    : weight.layout.order == Order::kDense ? 16
+                                                                           : 32,
+                                    size);
   std::optional<Decoder> decoders[Decoder::kCopies];
   const auto add = [](Decoder& decoder, int64_t length, const float* inputs,
                       PanelColumn& totals) HWY_ATTR {
@@ -29,10 +32,16 @@ HWY_NOINLINE void stream_floats(const Panels& weight, const float* x, const Outp
     HWY_UNROLL(4) for (auto& way : sums) {
       HWY_UNROLL(8) for (Floats& sum : way) sum = hn::Zero(kF32);
     }
-    decoder.decode(length, [&](int64_t step, int column, int v, Floats values) HWY_ATTR {
-      Floats& sum = sums[column % kWays][v];
-      sum = hn::MulAdd(values, hn::Set(kF32, inputs[step + column]), sum);
-    });
+    const auto take = [&](int way, int v, Floats values, Floats activations) HWY_ATTR {
+      sums[way % kWays][v] = hn::MulAdd(values, activations, sums[way % kWays][v]);
+    };
+    if constexpr (requires { decoder.pair_up(length, inputs, take); }) {
+      decoder.pair_up(length, inputs, take);
+    } else {
+      decoder.decode(length, [&](int64_t step, int column, int v, Floats values) HWY_ATTR {
+        take(column, v, values, hn::Set(kF32, inputs[step + column]));
+      });
+    }
     HWY_UNROLL(8) for (int v = 0; v < kPanelVectors; ++v) {
       Floats total = hn::Load(kF32, &totals[kLanes * v]);
       HWY_UNROLL(4) for (const auto& way : sums) total = hn::Add(total, way[v]);

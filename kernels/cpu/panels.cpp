@@ -39,6 +39,37 @@ void for_each_mask(const Panels& panels, int64_t row, const Visit& visit) {
   });
 }
 
+/// The bits of two places in a run of four, which include those of `used`.
+unsigned two_places(unsigned used) {
+  while (std::popcount(used) < 2) used |= used + 1;
+  return used;
+}
+
+/// The word of a row's places in a block of 2:4 floats.
+uint32_t& float_places(const Panels& panels, int64_t row, int64_t block) {
+  const PanelLayout& layout = panels.layout;
+  std::byte* const end =
+      panels.data + row / kPanelRows * layout.panel_bytes() + (block + 1) * layout.block_bytes();
+  return reinterpret_cast<uint32_t*>(end - kWordBytes)[row % kPanelRows];
+}
+
+void choose_float_places(const Panels& panels, int64_t row, const uint8_t* cells) {
+  const int64_t size = panels.layout.float_bytes();
+  for_each_block(panels.layout, [&](const Block& block) {
+    uint32_t nonzero = 0;
+    for (int64_t byte = 0; byte < block.count * size; ++byte)
+      nonzero |= (cells[block.column * size + byte] != 0 ? 1U : 0U) << (byte >> (size / 2));
+    uint32_t places = 0;
+    for (int run = 0; run < kLongBlock / 4; ++run) {
+      const unsigned used = two_places((nonzero >> (4 * run)) & 15U);
+      places |=
+          static_cast<uint32_t>(std::countr_zero(used) + 4 * std::countr_zero(used & (used - 1)))
+          << (4 * run);
+    }
+    float_places(panels, row, block.index) = places;
+  });
+}
+
 /// Calls `visit(column, cell)` for each float that a row holds.
 template <typename Visit>
 void for_each_float(const Panels& panels, int64_t row, const Visit& visit) {
@@ -50,6 +81,20 @@ void for_each_float(const Panels& panels, int64_t row, const Visit& visit) {
     for_each_mask(panels, row, [&](int64_t column, uint32_t mask) {
       if ((mask & bit) != 0) visit(column, cells + std::popcount(mask & (bit - 1)) * size);
       cells += std::popcount(mask) * size;
+    });
+    return;
+  }
+  if (layout.order == Order::kTwoOfFour) {
+    std::byte* const cells =
+        panels.data + row / kPanelRows * layout.panel_bytes() + row % kPanelRows * size;
+    for_each_block(layout, [&](const Block& block) {
+      const uint32_t places = float_places(panels, row, block.index);
+      for (int64_t i = 0; i < kLongBlock / 2; ++i) {
+        const int64_t column = i / 2 * 4 + ((places >> (2 * i)) & 3U);
+        if (column < block.count)
+          visit(block.column + column,
+                cells + block.index * layout.block_bytes() + i * kPanelRows * size);
+      }
     });
     return;
   }
@@ -177,7 +222,7 @@ class RowCodes {
       unsigned used = 0;
       for (int place = 0; place < 4; ++place)
         used |= (codes[4 * run + place] != zero ? 1U : 0U) << place;
-      while (std::popcount(used) < 2) used |= used + 1;
+      used = two_places(used);
       for (int which = 0; which < 2; ++which, used &= used - 1) {
         places[slot(run, which)] = std::countr_zero(used);
         kept[slot(run, which)] = codes[4 * run + std::countr_zero(used)];
@@ -240,6 +285,7 @@ void pack_row(const Panels& panels, int64_t row, const void* cells) {
                    [&](const Block& block) { codes.store(block, from + block.column); });
     return;
   }
+  if (panels.layout.order == Order::kTwoOfFour) choose_float_places(panels, row, from);
   const int64_t size = panels.layout.float_bytes();
   for_each_float(panels, row, [&](int64_t column, std::byte* cell) {
     copy_float(cell, from + column * size, size);
@@ -285,7 +331,7 @@ void unpack_groups(const PanelLayout& layout, int64_t row, const std::byte* arra
 void dequantize_row(const Panels& panels, int64_t row, float* values) {
   const PanelLayout& layout = panels.layout;
   if (!layout.has_codes()) {
-    if (layout.is_squeezed()) std::fill_n(values, layout.columns, 0.0F);
+    std::fill_n(values, layout.columns, 0.0F);
     for_each_float(panels, row, [&](int64_t column, const std::byte* cell) {
       values[column] = load_float(layout.cell, cell);
     });

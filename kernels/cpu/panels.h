@@ -38,8 +38,9 @@ enum class Order {
   /// index says where each panel starts.
   kMasked,
 
-  /// Long blocks of 4 or 8 bits, of which at most two in each run of four differ from the code of
-  /// zero. Byte i streams two codes of run i and two of run 4 + i. A last word has their places.
+  /// Long blocks that hold two cells of each run of four; the others are zero. Codes have 4 or 8
+  /// bits, and byte i streams two of run i and two of run 4 + i. Floats are [16][32 rows]. A last
+  /// word has their places, in two bits each and in the same order.
   kTwoOfFour,
 
   /// Each column lies in one piece, so that a product can leave it unread. Codes have 4 or 8 bits,
@@ -92,8 +93,8 @@ struct PanelLayout {
   /// Columns that share an activation scale. Each group is padded to whole blocks, so the long
   /// block, which is faster, is used only where it adds at most a quarter.
   constexpr int block() const {
-    return has_codes() && 4 * round_up(group_size, kLongBlock) <= 5 * group_size ? kLongBlock
-                                                                                 : kShortBlock;
+    const bool fits = 4 * round_up(group_size, kLongBlock) <= 5 * group_size;
+    return fits && (has_codes() || order == Order::kTwoOfFour) ? kLongBlock : kShortBlock;
   }
   constexpr int64_t padded_group() const { return round_up(group_size, block()); }
   constexpr int64_t group_length(int64_t group) const {
@@ -106,7 +107,7 @@ struct PanelLayout {
 
   /// Of one panel.
   constexpr int64_t block_bytes() const {
-    if (order == Order::kTwoOfFour) return (bits / 2 + 1) * kWordBytes;
+    if (order == Order::kTwoOfFour) return (cell_bits() / 2 + 1) * kWordBytes;
     return kPanelRows * block() * cell_bits() / 8;
   }
   constexpr int64_t panel_bytes() const { return blocks() * block_bytes(); }

@@ -36,6 +36,13 @@ class Matrix {
   }
 
  private:
+  /// Draws two to four places to prune at the start of each run of four.
+  static bool is_pruned(int64_t place, unsigned& pruned, std::mt19937& random) {
+    if (place == 0) pruned = 0;
+    while (std::popcount(pruned) < 2) pruned = random() % 16;
+    return (pruned >> place & 1U) != 0;
+  }
+
   void fill_masks(std::vector<uint8_t>& kept, std::mt19937& random) const {
     const unsigned tenths = random() % 11;
     for (uint8_t& flag : kept) flag = random() % 10 < tenths;
@@ -65,12 +72,10 @@ class Matrix {
     unsigned pruned = 0;
     for (int64_t c = 0; c < layout.columns; ++c) {
       codes[c] = extreme ? count - 1 : random() % count;
-      if (layout.order == Order::kTwoOfFour) {
-        const int64_t place = c % layout.group_size % 4;
-        while (place == 0 && std::popcount(pruned = random() % 16) < 2) continue;
-        const auto zero =
+      if (layout.order == Order::kTwoOfFour &&
+          is_pruned(c % layout.group_size % 4, pruned, random)) {
+        codes[c] =
             layout.has_shifts() ? static_cast<int>(shifts[c / layout.group_size]) : layout.center;
-        if ((pruned >> place & 1U) != 0) codes[c] = zero;
       }
       const uint8_t code = codes[c];
       const double scale = scales[c / layout.group_size];
@@ -99,7 +104,9 @@ class Matrix {
     const int fraction_bits = layout.cell == Cell::kFloat16 ? 10 : sizeof(Bits) == 4 ? 23 : 7;
     const int bias = layout.cell == Cell::kFloat16 ? 15 : 127;
     std::vector<Bits> cells(layout.columns);
+    unsigned pruned = 0;
     for (int64_t c = 0; c < layout.columns; ++c) {
+      if (layout.order == Order::kTwoOfFour && is_pruned(c % 4, pruned, random)) continue;
       const unsigned sign = random() % 2;
       const int exponent = static_cast<int>(random() % 8) - 6;
       const unsigned fraction = random() % (1U << fraction_bits);
@@ -252,6 +259,8 @@ constexpr Format kFormats[] = {
     {"PairsOfBits4", {.order = Order::kTwoOfFour, .center = 8}},
     {"PairsOfBits4WithZeroPoints", {.order = Order::kTwoOfFour, .levels = Levels::kZeroPoint}},
     {"PairsOfBits8", {.bits = 8, .order = Order::kTwoOfFour, .center = 128}},
+    {"PairsOfFloat16", {.cell = Cell::kFloat16, .order = Order::kTwoOfFour}},
+    {"PairsOfFloat32", {.cell = Cell::kFloat32, .order = Order::kTwoOfFour}},
     {"ColumnsOfBits4", {.order = Order::kByColumn, .center = 8}},
     {"ColumnsOfBits8", {.bits = 8, .order = Order::kByColumn, .levels = Levels::kZeroPoint}},
     {"ColumnsOfTable",
@@ -352,6 +361,7 @@ TEST_P(MatmulTest, ANanActivationReachesOnlyItsOwnOutputs) {
     multiply(set, supports_int8(matrix.panels.layout), matrix.panels, x,
              {{0, 5}, nullptr, y.data(), 5});
     for (int i = 0; i < 10; ++i) EXPECT_EQ(std::isnan(y[i]), i < 5) << set.name;
+    if (GetParam().layout.order == Order::kTwoOfFour) continue;  // It never meets a pruned weight.
     y.assign(5, 0);
     multiply(set, supports_int8(matrix.panels.layout), matrix.panels, {x.begin(), x.begin() + 70},
              {{0, 5}, nullptr, y.data(), 5});

@@ -66,12 +66,15 @@ bool skips_inputs(const CompressedWeight& weight) {
   return has_kernel && weight.rows() * weight.bits / 8 >= kLeastColumnBytes;
 }
 
-/// Whether `Order::kTwoOfFour` can hold the codes, and in fewer bytes.
-bool holds_as_pairs(const CompressedWeight& weight, const PanelLayout& layout) {
+/// Whether `Order::kTwoOfFour` can hold the weight, and in no more bytes.
+bool holds_as_pairs(const CompressedWeight& weight, PanelLayout layout) {
+  layout.order = Order::kTwoOfFour;
   const auto [kept, run] = weight.pattern;
-  return weight.positions.defined() && kept <= std::min(2, run / 2) &&
-         (weight.bits == 4 || weight.bits > 5) && layout.levels != Levels::kTable &&
-         layout.block() == kernels::kLongBlock &&
+  if (!weight.positions.defined() || kept > std::min(2, run / 2) ||
+      layout.block() != kernels::kLongBlock)
+    return false;
+  if (!layout.has_codes()) return 2 * kept == run;
+  return (weight.bits == 4 || weight.bits > 5) && layout.levels != Levels::kTable &&
          (layout.groups() == 1 || layout.group_size % 4 == 0);
 }
 
@@ -85,7 +88,8 @@ PanelLayout layout_of(const CompressedWeight& weight) {
                   : weight.values.scalar_type() == at::kHalf ? Cell::kFloat16
                                                              : Cell::kBFloat16;
     layout.group_size = layout.columns;
-    if (is_sparse(weight)) layout.order = Order::kMasked;
+    if (is_sparse(weight))
+      layout.order = holds_as_pairs(weight, layout) ? Order::kTwoOfFour : Order::kMasked;
     layout.kept = weight.values.numel();
     return layout;
   }

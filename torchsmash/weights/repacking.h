@@ -8,7 +8,7 @@
 namespace torchsmash {
 
 /// Unless they are 2:4, pruned codes become the code of zero, so that the dense kernels run them.
-/// Only floats, and codes with no level for zero, keep a mask.
+/// Only other floats, and codes with no level for zero, keep a mask.
 kernels::PanelLayout layout_of(const CompressedWeight& weight);
 
 /// Fills the zeroed memory of `panels`, whose layout is that of the valid `weight`.
