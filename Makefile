@@ -15,7 +15,7 @@ BENCHMARKS ?= $(addsuffix _benchmark,model memory pruning checkpoint solver)
 SOURCES = $(shell find benchmarks cmake examples kernels tests torchsmash -name '*.h' -o -name '*.cpp' \
   -o -name '*.cu')
 
-.PHONY: all demo test lint format bench bench-more with-benchmarks gpu-kit clean
+.PHONY: all demo test test-neon lint format bench bench-more with-benchmarks gpu-kit clean
 
 all: build/build.ninja
 	$(BUILD) --target torchsmash_cli
@@ -28,6 +28,9 @@ test: build/build.ninja $(CHECK_ENV)/.ready
 	$(BUILD)
 	ctest --test-dir build --output-on-failure --parallel $(JOBS)
 	$(CHECK_ENV)/bin/python -m pytest
+
+test-neon: $(BUILD_ENV)/.ready $(DEPS)/neon/.ready
+	tests/kernels/check_neon.sh $(DEPS)/neon $(BUILD_ENV)/include build/neon
 
 bench: with-benchmarks $(DEPS)/bench/.ready $(DEPS)/llama.cpp/.ready
 	$(BUILD) --target contender run_script torchsmash_cli
@@ -62,7 +65,8 @@ clean:
 build/build.ninja: $(BUILD_ENV)/.ready
 	$(CONFIGURE) -B build
 
-$(BUILD_ENV)/.ready $(CHECK_ENV)/.ready $(DEPS)/bench/.ready $(DEPS)/sanitizer/.ready: \
+$(BUILD_ENV)/.ready $(CHECK_ENV)/.ready $(DEPS)/bench/.ready $(DEPS)/neon/.ready \
+  $(DEPS)/sanitizer/.ready: \
   $(DEPS)/%/.ready: cmake/environments/%.txt
 	cmake/environments/create.sh $< $(@D)
 	touch $@

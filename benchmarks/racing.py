@@ -12,7 +12,7 @@ from typing import Any
 from program import PROGRAM
 
 THREADS = (1, 2)
-ROUNDS = 3
+ROUNDS = 9
 
 
 @dataclass

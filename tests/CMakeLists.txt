@@ -8,7 +8,8 @@ function(torchsmash_test name)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
 
-torchsmash_test(kernel_tests SOURCES kernels/matmul_test.cpp LIBRARIES torchsmash_kernels)
+torchsmash_test(kernel_tests SOURCES kernels/matmul_test.cpp kernels/steps_test.cpp
+  LIBRARIES torchsmash_kernels)
 
 add_subdirectory(cuda)
 if(TORCHSMASH_RUNTIME_ONLY)
@@ -40,6 +41,7 @@ torchsmash_test(library_tests
     sparsity/data_norm_sparsifier_test.cpp
     sparsity/data_scheduler_test.cpp
     sparsity/data_sparsifier_test.cpp
+    weights/cpu_kernels_test.cpp
     weights/input_transform_test.cpp
     weights/layers_test.cpp
     weights/sparse_encoding_test.cpp

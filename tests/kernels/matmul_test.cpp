@@ -392,6 +392,8 @@ TEST(KernelSets, CoverTheInstructionSetsOfThisCpu) {
   EXPECT_TRUE(has("portable"));
   EXPECT_EQ(has("avx2"), __builtin_cpu_supports("avx2") != 0);
   EXPECT_EQ(has("avx512"), __builtin_cpu_supports("avx512bw") != 0);
+#elif defined(TORCHSMASH_EXPECTS_NEON_DOT)
+  EXPECT_TRUE(has("neon-dot"));
 #else
   EXPECT_TRUE(has(supported_kernel_sets().front().name));
 #endif

@@ -31,7 +31,7 @@ TEST_F(Smash, TheUsersOwnForwardRunsThePackedWeights) {
   for (const char* name : {"first.weight", "rest.0.weight", "rest.2.weight"}) {
     EXPECT_EQ(report[name].role, Role::kLinear);
     EXPECT_EQ(report[name].fused_calls, 1);
-    EXPECT_THAT(report[name].kernel, HasSubstr("/f32_w4"));
+    EXPECT_THAT(report[name].kernel, HasSubstr("/f32_w2"));
   }
   EXPECT_EQ(report["first.bias"].skipped, "not a matrix");
   EXPECT_EQ(report["norm.running_mean"].skipped, "a buffer");
@@ -60,7 +60,9 @@ TEST_F(Smash, FindsRolesByModuleType) {
   struct Zoo : nn::Module {
     nn::Conv2d conv = register_module("conv", nn::Conv2d(3, 8, 3));
     nn::Conv2d grouped =
-        register_module("grouped", nn::Conv2d(nn::Conv2dOptions(8, 8, 3).groups(8)));
+        register_module("grouped", nn::Conv2d(nn::Conv2dOptions(8, 8, 3).groups(4)));
+    nn::Conv2d depthwise =
+        register_module("depthwise", nn::Conv2d(nn::Conv2dOptions(8, 8, 3).groups(8)));
     nn::ConvTranspose2d up = register_module("up", nn::ConvTranspose2d(8, 5, 2));
     nn::Embedding table = register_module("table", nn::Embedding(9, 16));
     nn::Embedding capped =
@@ -68,8 +70,9 @@ TEST_F(Smash, FindsRolesByModuleType) {
     nn::MultiheadAttention attention = register_module("attention", nn::MultiheadAttention(16, 2));
     nn::LSTM lstm = register_module("lstm", nn::LSTM(8, 8));
     nn::LayerNorm norm = register_module("norm", nn::LayerNorm(nn::LayerNormOptions({4, 4})));
-    Tensor forward(const Tensor& x) { return up(grouped(conv(x))); }
+    Tensor forward(const Tensor& x) { return up(depthwise(grouped(conv(x)))); }
   } zoo;
+  const at::NoGradGuard no_grad;
   const Tensor image = at::randn({1, 3, 9, 9});
   const Tensor before = zoo.forward(image);
   const SmashedModel smashed = smash(zoo);
@@ -77,6 +80,8 @@ TEST_F(Smash, FindsRolesByModuleType) {
   const SmashReport report = smashed.report();
   EXPECT_EQ(report["conv.weight"].role, Role::kConvolution);
   EXPECT_EQ(report["conv.weight"].fused_calls, 1);
+  EXPECT_EQ(report["depthwise.weight"].fused_calls, 1);
+  EXPECT_NE(report["depthwise.weight"].kernel, "dense");
   for (const char* name : {"grouped.weight", "up.weight"}) {
     EXPECT_EQ(report[name].kernel, "dense");
     EXPECT_EQ(report[name].dense_fallbacks, 1);

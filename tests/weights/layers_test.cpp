@@ -108,6 +108,19 @@ TEST_F(Layers, EmbeddingBags) {
   }
 }
 
+TEST_F(Layers, EmbeddingBagsWithWeightsAndALastOffset) {
+  const Tensor ids = at::randint(50, {3000}, at::kInt);
+  const Tensor offsets = at::tensor({0, 2, 2, 900, 3000}, at::kInt);
+  const Tensor weights = at::randn({3000});
+  nn::EmbeddingBag bag(nn::EmbeddingBagOptions(50, 37).mode(torch::kSum).include_last_offset(true));
+  expect_fused(bag->parameters(), [&] { return bag(ids, offsets, weights); });
+  const Tensor values = pack_at(bag->weight, 4);
+  bag(ids, offsets, weights.requires_grad_()).sum().backward();
+  EXPECT_TRUE(close(weights.grad(), values.sum(1).index_select(0, ids)));
+  EXPECT_THROW(bag(ids + 1, offsets), c10::IndexError);
+  EXPECT_THROW(bag(ids, offsets + 1), c10::Error);
+}
+
 TEST_F(Layers, Convolutions) {
   const Tensor image = at::randn({2, 3, 11, 9});
   for (const auto& options :

@@ -9,6 +9,7 @@
 #include "torchsmash/fail.h"
 #include "torchsmash/model/inference.h"
 #include "torchsmash/model/widened.h"
+#include "torchsmash/weights/cpu_convolution.h"
 #include "torchsmash/weights/matrix.h"
 #include "torchsmash/weights/observer.h"
 
@@ -26,8 +27,8 @@ bool is_any(const nn::Module& module) {
 }
 
 template <typename... Types>
-bool has_groups(const nn::Module& module) {
-  return (... || (module.as<Types>() != nullptr && module.as<Types>()->options.groups() > 1));
+int64_t groups_of(const nn::Module& module) {
+  return std::max({(module.as<Types>() == nullptr ? 1 : module.as<Types>()->options.groups())...});
 }
 
 template <typename... Types>
@@ -39,10 +40,13 @@ std::string why_not_compressed(const ModuleTensor& entry) {
   return entry.is_parameter ? never_compressed(entry.tensor()) : "a buffer";
 }
 
-std::optional<Usage> usage_by_type(const nn::Module& owner, int64_t rank) {
+std::optional<Usage> usage_by_type(const nn::Module& owner, at::IntArrayRef shape) {
   if (is_any<nn::Linear>(owner)) return Usage{Role::kLinear};
   if (is_any<nn::Conv1d, nn::Conv2d, nn::Conv3d>(owner)) {
-    return Usage{Role::kConvolution, 0, !has_groups<nn::Conv1d, nn::Conv2d, nn::Conv3d>(owner)};
+    const int64_t groups = groups_of<nn::Conv1d, nn::Conv2d, nn::Conv3d>(owner);
+    return Usage{.role = Role::kConvolution,
+                 .fusable = suits_cpu_kernels(shape, groups),
+                 .may_be_grouped = groups > 1};
   }
   if (is_any<nn::ConvTranspose1d, nn::ConvTranspose2d, nn::ConvTranspose3d>(owner)) {
     return Usage{Role::kConvolution, 1, false};
@@ -52,7 +56,7 @@ std::optional<Usage> usage_by_type(const nn::Module& owner, int64_t rank) {
   }
   if (is_any<nn::Embedding, nn::EmbeddingBag>(owner)) return Usage{Role::kEmbedding};
   if (is_any<nn::MultiheadAttention>(owner)) {
-    return rank == 2 ? Usage{Role::kAttention} : Usage::other("a bias");
+    return shape.size() == 2 ? Usage{Role::kAttention} : Usage::other("a bias");
   }
   if (is_any<nn::LSTM, nn::GRU, nn::RNN, nn::LSTMCell, nn::GRUCell, nn::RNNCell>(owner)) {
     return Usage{Role::kRecurrent};
@@ -77,6 +81,7 @@ struct Seen {
                         : use.kind == Kind::kLookup ? Role::kEmbedding
                                                     : Role::kConvolution;
       as_layer = Usage{role, use.output_axis, use.fusable};
+      as_layer->may_be_grouped = use.geometry != nullptr && use.geometry->groups > 1;
     } else if (as_layer->output_axis != use.output_axis) {
       as_layer->remark = "used along both axes; the second use reads it densely";
     } else if (as_layer->role == Role::kEmbedding && use.kind == Kind::kProduct) {
@@ -90,7 +95,7 @@ Usage decide(const Layer& layer, const Seen& seen, bool probed) {
     return Usage::other(reason);
   if (!seen.writing_op.empty())
     return Usage::other(fmt::format("{} writes to it or to a copy", seen.writing_op));
-  std::optional<Usage> typed = usage_by_type(*layer.owner, layer.tensor().dim());
+  std::optional<Usage> typed = usage_by_type(*layer.owner, layer.tensor().sizes());
   if (seen.as_layer) {
     Usage usage = *seen.as_layer;
     if (typed && (typed->role == Role::kAttention || typed->role == Role::kRecurrent)) {

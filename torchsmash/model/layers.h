@@ -24,6 +24,7 @@ struct Usage {
   bool fusable = true;  ///< Whether a kernel will take it once it is packed.
   std::string remark;   ///< For `kOther`, why it cannot be compressed; else what is in doubt.
   Head head = Head::kNo;
+  bool may_be_grouped = false;  ///< Then its input has several times the weight's channels.
 
   static Usage other(std::string reason) { return {.remark = std::move(reason)}; }
 

@@ -44,7 +44,8 @@ Usage usage_of(const Layer& layer, const GraphUses* uses) {
             .fusable = uses->fusable,
             .remark =
                 uses->has_both_axes ? "used along both axes; the second use reads it densely" : "",
-            .head = uses->is_head || is_named_as_head(layer) ? Head::kSeen : Head::kNo};
+            .head = uses->is_head || is_named_as_head(layer) ? Head::kSeen : Head::kNo,
+            .may_be_grouped = uses->is_grouped};
   }
   if (!uses->other_op.empty())
     return Usage::other(fmt::format("read by {}, not as a layer", uses->other_op));

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "torchsmash/script/slots.h"
+#include "torchsmash/weights/cpu_convolution.h"
 
 namespace torchsmash {
 namespace {
@@ -82,6 +83,7 @@ struct LayerUse {
   Layer layer;
   int64_t output_axis = 0;
   bool fusable = true;
+  int64_t groups = 1;
 };
 
 /// How `node` takes a weight as its input number `input`.
@@ -99,8 +101,9 @@ std::optional<LayerUse> layer_use(const jit::Node& node, std::string_view op, si
                                   "conv_transpose3d"})) {
     const bool transposed =
         op.starts_with("conv_transpose") || has_argument(node, "transposed", true);
-    return LayerUse{Layer::kConvolution, transposed ? 1 : 0,
-                    !transposed && has_argument(node, "groups", 1)};
+    const std::optional<c10::IValue> given = constant_argument(node, "groups");
+    const int64_t groups = given && given->isInt() ? given->toInt() : 0;
+    return LayerUse{Layer::kConvolution, transposed ? 1 : 0, !transposed && groups > 0, groups};
   }
   if (input >= 2 && is_among(op, {"lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell",
                                   "rnn_tanh_cell", "rnn_relu_cell"})) {
@@ -267,8 +270,12 @@ class Walker {
       const int64_t axis = view.reshaped     ? 0
                            : view.transposed ? 1 - use->output_axis
                                              : use->output_axis;
-      uses.merge(
-          {.layer = use->layer, .output_axis = axis, .fusable = use->fusable && !view.reshaped});
+      const bool fusable =
+          use->fusable && !view.reshaped && suits_cpu_kernels(view.weight->sizes(), use->groups);
+      uses.merge({.layer = use->layer,
+                  .output_axis = axis,
+                  .fusable = fusable,
+                  .is_grouped = use->groups > 1});
     } else if (is_among(op, {"add", "add_"})) {
       uses.is_added = true;
     } else {
@@ -286,6 +293,7 @@ class Walker {
 void GraphUses::merge(const GraphUses& later) {
   const bool are_both_layers = layer && later.layer;
   fusable = fusable && later.fusable;
+  is_grouped = is_grouped || later.is_grouped;
   has_both_axes =
       has_both_axes || later.has_both_axes || (are_both_layers && output_axis != later.output_axis);
   is_head = is_head || later.is_head || (layer == Layer::kLookup && later.layer == Layer::kLinear);

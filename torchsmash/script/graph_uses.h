@@ -15,6 +15,7 @@ struct GraphUses {
   std::optional<Layer> layer;  ///< Of the first use as a layer.
   int64_t output_axis = 0;
   bool fusable = true;         ///< Whether a kernel takes every use as a layer.
+  bool is_grouped = false;     ///< A convolution that reads it has groups.
   bool has_both_axes = false;  ///< Another use has its outputs along the other axis.
   bool is_head = false;        ///< It is both looked up and multiplied.
   bool is_added = false;       ///< As a table of positions is.

@@ -35,9 +35,9 @@ void read_file_of(Job& job, const std::vector<Layer>& layers,
   for (const WeightRows* weight : job.weights) {
     const size_t index = weight - weights.data();
     const int64_t count = job.collected[index].defined() ? job.collected[index].numel() : 1;
-    // The input of a grouped convolution has several times the weight's channels.
+    const Usage& usage = layers[index].usage;
     if (count == 1 || count == weight->channels() ||
-        (!layers[index].usage.fusable && count % weight->channels() == 0))
+        ((usage.may_be_grouped || !usage.fusable) && count % weight->channels() == 0))
       continue;
     fail("'{}' has {} values for '{}', which has {} input channels", path, count,
          layers[index].path(), weight->channels());

@@ -23,7 +23,9 @@ Usage usage_of(const ModelFile& file, const WeightReport& weight) {
     return Usage::other(std::move(reason));
   if (weight.name.ends_with("bias")) return {.remark = "a bias"};
   if (weight.role != Role::kOther)
-    return {.role = weight.role, .fusable = weight.kernel != kDenseKernel};
+    return {.role = weight.role,
+            .fusable = weight.kernel != kDenseKernel,
+            .may_be_grouped = weight.role == Role::kConvolution};
   if (!weight.skipped.empty()) return {.remark = weight.skipped};
   const bool is_table = weight.shape[0] == 1 && !weight.name.ends_with("weight");
   return {.role = is_table                   ? Role::kEmbedding
