@@ -39,10 +39,9 @@ class Dot {
   static constexpr int kBias = 0;
   static constexpr int kRegisters = Bits == 4 ? 1 : 2;
 
-  HWY_INLINE void start(const int32_t* value) {
-    start_ = value;
-    low_ = high_ = hn::Zero(kI16);
-  }
+  HWY_INLINE Dot() : low_(hn::Zero(kI16)), high_(low_), wide_(hn::Zero(kI32)) {}
+
+  HWY_INLINE void start(const int32_t* value) { start_ = value; }
 
   /// At most eight calls. `quad` must count them for 6 bits; otherwise 0 only saves an addition.
   HWY_INLINE void add(int quad, Bytes codes, SignedBytes x) {
@@ -90,6 +89,9 @@ class Dot {
   /// What is taken from each code, since NEON multiplies signed bytes only by signed ones.
   static constexpr int kBias = HWY_ARCH_ARM && Bits == 8 ? 128 : 0;
   static constexpr int kRegisters = 1;
+
+  // An implicit constructor would be compiled for no instruction set.
+  HWY_INLINE Dot() : sum_(hn::Zero(kI32)) {}
 
   HWY_INLINE void start(const int32_t* value) { sum_ = hn::Set(kI32, *value); }
 
