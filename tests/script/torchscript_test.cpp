@@ -155,30 +155,36 @@ def forward(self, x):
 }
 
 TEST_F(TorchScript, CompileKeepsImagesChannelsLastWhereNothingCanTell) {
-  const auto compiled_graph = [&](const std::string& ending, const std::vector<int64_t>& sizes) {
+  const auto compiled_graph = [&](const std::string& ending, const Tensor& image) {
     const jit::Module net =
         make_module({{"a", at::randn({8, 3, 3, 3})}, {"b", at::randn({8, 8, 1, 1})}}, R"(
 def forward(self, x):
   y = torch.relu_(torch.conv2d(x, self.a))
   z = torch.conv2d(y, self.b).add_(y)
 )" + ending);
-    x = at::randn(sizes);
+    x = image;
     const Tensor before = call(net, x);
     smash(net, SmashConfig().add(Compile{})).save(path);
     expect_steady(net, before);
     expect_steady(jit::load(path), before);
-    EXPECT_TRUE(call(net, x).is_contiguous());
+    EXPECT_EQ(call(net, x).strides(), before.strides());
     return net.get_method("forward").graph()->toString(false);
   };
   const auto is_changed = HasSubstr("aten::movedim");
-  EXPECT_THAT(compiled_graph("  return z.view(-1)\n", {2, 3, 7, 6}), is_changed);
-  EXPECT_THAT(compiled_graph("  return torch.cat([y, z], -3)\n", {3, 7, 6}), is_changed);
-  EXPECT_THAT(compiled_graph("  if bool(x.sum() < 1e9):\n    z = z.view(2, -1)\n  return z\n",
-                             {2, 3, 7, 6}),
+  const Tensor batch = at::randn({2, 3, 7, 6});
+  EXPECT_THAT(compiled_graph("  return z.permute(0, 2, 3, 1).view(2, -1)\n",
+                             batch.contiguous(at::MemoryFormat::ChannelsLast)),
               is_changed);
-  EXPECT_THAT(compiled_graph("  z.view(-1)[:9].zero_()\n  return z\n", {2, 3, 7, 6}),
+  EXPECT_THAT(compiled_graph("  return torch.ones([2, 5, 4, 8]).permute(0, 3, 1, 2) + z\n", batch),
+              is_changed);
+  EXPECT_THAT(compiled_graph("  return z.view(-1)\n", batch), is_changed);
+  EXPECT_THAT(compiled_graph("  return torch.cat([y, z], -3)\n", batch[0]), is_changed);
+  EXPECT_THAT(
+      compiled_graph("  if bool(x.sum() < 1e9):\n    z = z.view(2, -1)\n  return z\n", batch),
+      is_changed);
+  EXPECT_THAT(compiled_graph("  z.view(-1)[:9].zero_()\n  return z\n", batch),
               ::testing::Not(is_changed));
-  EXPECT_THAT(compiled_graph("  flat = z.view(-1)\n  z.mul_(2)\n  return flat\n", {2, 3, 7, 6}),
+  EXPECT_THAT(compiled_graph("  flat = z.view(-1)\n  z.mul_(2)\n  return flat\n", batch),
               ::testing::Not(is_changed));
 }
 
