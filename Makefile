@@ -11,7 +11,7 @@ CONFIGURE := cmake -G Ninja -S . --log-level=WARNING -DCMAKE_PREFIX_PATH=$(BUILD
   -DCMAKE_LINKER_TYPE=MOLD -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" \
   -DCMAKE_COMPILE_WARNING_AS_ERROR=ON -DTORCHSMASH_TESTS=ON -DTORCHSMASH_CUDA=$(CUDA)
 BUILD := cmake --build build --parallel $(JOBS)
-BENCHMARKS ?= $(addsuffix _benchmark,model memory pruning checkpoint solver)
+BENCHMARKS ?= $(addsuffix _benchmark,layer model memory pruning checkpoint solver)
 SOURCES = $(shell find benchmarks cmake examples kernels tests torchsmash -name '*.h' -o -name '*.cpp' \
   -o -name '*.cu')
 

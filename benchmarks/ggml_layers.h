@@ -55,6 +55,9 @@ class GgmlLayers {
     const ggml_backend_buffer_ptr buffer(
         ggml_backend_alloc_ctx_tensors(context.get(), backend_.get()));
     ggml_backend_buffer_clear(buffer.get(), 0);  // Takes the page faults out of the timing.
+    // One place for all results, as our layers reuse the memory of theirs.
+    for (int i = 0; i < ggml_graph_n_nodes(graph); ++i)
+      ggml_graph_node(graph, i)->data = output->data;
     ggml_backend_tensor_set(input, x.const_data_ptr(), 0, x.nbytes());
     const double seconds = seconds_of([&] { ggml_backend_graph_compute(backend_.get(), graph); });
     y = at::empty({x.size(0), layers_[0]->ne[1]});

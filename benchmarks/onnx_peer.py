@@ -1,7 +1,9 @@
 """ONNX Runtime as a contender."""
 
+import functools
 import itertools
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import onnx
 import onnxruntime
 import torch
 from onnxruntime import quantization
+from onnxruntime.transformers.optimizer import optimize_model
 from racing import THREADS, Contender
 
 BLOCK = 32
@@ -58,41 +61,47 @@ def matrix(name: str, width: int) -> Any:
     return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["inputs", width])
 
 
+def seconds_a_layer(session: Any, inputs: int, rows: int, columns: int) -> float:
+    binding = session.io_binding()
+    x = np.random.default_rng().standard_normal((inputs, columns), np.float32)
+    binding.bind_cpu_input("x", x)
+    # One place for all results, as our layers reuse the memory of theirs.
+    y = np.ones((inputs, rows), np.float32)
+    outputs = session.get_outputs()
+    for output in outputs:
+        binding.bind_output(output.name, "cpu", 0, np.float32, y.shape, y.ctypes.data)
+    start = time.perf_counter()
+    session.run_with_iobinding(binding)
+    return (time.perf_counter() - start) / len(outputs)
+
+
 def layers(
     bits: int, rows: int, columns: int, layers_in_turn: int, bytes_in_turn: int
 ) -> Contender:
-    graph = layer_graph(bits, rows, columns, layers_in_turn)
-    copies = bytes_in_turn // len(graph) + 1
-    sessions = {n: itertools.cycle([session_of(graph, n) for _ in range(copies)]) for n in THREADS}
+    @functools.lru_cache(maxsize=1)
+    def sessions_for(threads: int, inputs: int) -> Iterator[Any]:
+        """Warmed up. For one row a turn takes all layers, to hide the start of its threads."""
+        count = bytes_in_turn * 8 // (bits * rows * columns) + 1
+        size = count if inputs == 1 else layers_in_turn
+        graph = layer_graph(bits, rows, columns, size)
+        sessions = [session_of(graph, threads) for _ in range(-(-count // size))]
+        for session in sessions:
+            seconds_a_layer(session, inputs, rows, columns)
+        return itertools.cycle(sessions)
 
-    def seconds_a_layer(threads: int, inputs: int) -> float:
-        session = next(sessions[threads])
-        binding = session.io_binding()
-        x = np.random.default_rng().standard_normal((inputs, columns), np.float32)
-        binding.bind_cpu_input("x", x)
-        # Written once already, which takes the page faults out of the timing.
-        outputs = np.ones((layers_in_turn, inputs, rows), np.float32)
-        for i, y in enumerate(outputs):
-            binding.bind_output(f"y{i}", "cpu", 0, np.float32, y.shape, y.ctypes.data)
-        start = time.perf_counter()
-        session.run_with_iobinding(binding)
-        return (time.perf_counter() - start) / layers_in_turn
-
-    def turn(threads: int, inputs: int) -> float:
-        seconds_a_layer(threads, 1)
-        return float(
-            np.mean([seconds_a_layer(threads, inputs) for _ in range(4 if inputs == 1 else 1)])
+    return Contender(
+        lambda threads, inputs: seconds_a_layer(
+            next(sessions_for(threads, inputs)), inputs, rows, columns
         )
-
-    return Contender(turn)
+    )
 
 
 def feed(inputs: list[torch.Tensor], sample: int) -> dict[str, Any]:
     return {f"x{i}": tensor[sample : sample + 1].numpy() for i, tensor in enumerate(inputs)}
 
 
-def quantize(script: Path, samples: list[torch.Tensor], is_static: bool) -> Path:
-    """The int8 model that its guide advises: static for a CNN, dynamic for a transformer."""
+def quantize(script: Path, samples: list[torch.Tensor], transformer: str | None) -> Path:
+    """Static int8 for a CNN; for a type of transformer, its optimizer and then dynamic int8."""
     exact, ready, result = (
         script.with_suffix(f".{step}.onnx") for step in ("f32", "ready", "int8")
     )
@@ -101,10 +110,15 @@ def quantize(script: Path, samples: list[torch.Tensor], is_static: bool) -> Path
     names = list(feed(samples, 0))
     example = tuple(tensor[:1] for tensor in samples)
     torch.onnx.export(torch.jit.load(script), example, exact, input_names=names, dynamo=False)
-    quantization.quant_pre_process(exact, ready, skip_symbolic_shape=True)
-    if not is_static:
-        quantization.quantize_dynamic(ready, result, ["MatMul", "Gemm"], per_channel=True)
+    if transformer:
+        optimize_model(str(exact), transformer).save_model_to_file(str(ready))
+        options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+        products = ["MatMul", "Gemm", "Attention"]
+        quantization.quantize_dynamic(
+            ready, result, products, per_channel=True, extra_options=options
+        )
         return result
+    quantization.quant_pre_process(exact, ready, skip_symbolic_shape=True)
     feeds = (feed(samples, i) for i in range(len(samples[0])))
     reader = type("Reader", (), {"get_next": lambda _: next(feeds, None)})()
     unsigned = quantization.QuantType.QUInt8

@@ -16,7 +16,6 @@ import torch  # noqa: F401
 
 # isort: split
 import onnxruntime
-
 import speed_layers
 import speed_models
 import speed_report
@@ -34,9 +33,11 @@ def describe_machine() -> dict[str, str]:
     assert peer is not None
     facts = reader.facts
     return {
-        "CPU": f"{named[1] if named else platform.machine()}, {os.cpu_count()} cores; our kernels are `{facts['kernels']}`",
+        "CPU": f"{named[1] if named else platform.machine()}, {os.cpu_count()} cores; "
+        f"our kernels are `{facts['kernels']}`",
         "Read bandwidth": f"{speeds[0]:.1f} GB/s with 1 thread, and {speeds[1]:.1f} with 2",
-        "Versions": f"LibTorch {facts['libtorch']} with its FBGEMM; ONNX Runtime {onnxruntime.__version__}; "
+        "Versions": f"LibTorch {facts['libtorch']} with its FBGEMM; "
+        f"ONNX Runtime {onnxruntime.__version__}; "
         f"ggml {facts['ggml']} and llama.cpp from llama-cpp-python {peer[1]}",
     }
 

@@ -13,6 +13,9 @@ WEIGHTS_IN_TURN = 50_000_000
 BANDWIDTH = "read bandwidth"
 DENSE = "ours, dense"
 Q4_0 = ["rtn:format=q4_0"]
+Q8_0 = ["rtn:format=q8_0"]
+PEERS_AT_4 = ("ggml q4_0", "ONNX Runtime 4-bit")
+PEERS_AT_8 = ("ggml q8_0", "ONNX Runtime 8-bit")
 TWO_OF_FOUR = "magnitude:pattern=2:4"
 
 
@@ -27,23 +30,17 @@ class Work:
     skips_half: bool = False
 
 
-def works_at(bits: int, one_row: float, more_rows: float) -> Work:
-    peers = (f"ggml q{bits}_0", f"ONNX Runtime {bits}-bit")
-    targets = {1: one_row, 16: more_rows, 256: more_rows}
-    beside = {1: BANDWIDTH} if bits == 4 else dict.fromkeys(targets, "FBGEMM")
-    return Work(f"{bits}-bit", [f"rtn:format=q{bits}_0"], peers, targets, beside)
-
-
 WORKS = [
-    works_at(4, 1.5, 2),
-    works_at(8, 1.1, 1.4),
+    Work("4-bit", Q4_0, PEERS_AT_4, {1: 1.5, 16: 2, 256: 2}, {1: BANDWIDTH}),
+    Work("8-bit", Q8_0, (*PEERS_AT_8, "FBGEMM"), {1: 1.1}),
+    Work("8-bit", Q8_0, PEERS_AT_8, {16: 1.4, 256: 1.4}, {16: "FBGEMM", 256: "FBGEMM"}),
     Work("2-bit", ["rtn:bits=2,group_size=32"], ("ggml q2_K",), {1: 1.2}),
     Work("3-bit", ["rtn:bits=3,group_size=32"], ("ggml q3_K",), {1: 1.2}),
     Work("2:4 with 4 bits", [TWO_OF_FOUR, "rtn:group_size=32"], (DENSE,), {1: 1.15}, dense=Q4_0),
     Work("2:4 in f16", [TWO_OF_FOUR, "half"], ("float32",), {1: 3}),
     Work("90% sparse float32", ["magnitude:sparsity=0.9"], ("float32",), {1: 4}),
     Work("half the inputs zero, 4-bit", Q4_0, (DENSE,), {1: 1.3}, dense=Q4_0, skips_half=True),
-    Work("half the inputs zero, float32", [], ("float32",), {1: 1.3}, skips_half=True),
+    Work("half the inputs zero, float32", [], (DENSE,), {1: 1.3}, skips_half=True),
 ]
 
 

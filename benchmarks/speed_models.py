@@ -24,6 +24,7 @@ SCRIPTS = {
     "ResNet-18": "timm/resnet18.a1_in1k",
     "ResNet-50": "timm/resnet50.a1_in1k",
 }
+TRANSFORMERS = {"MiniLM": "bert", "ViT-B/16": "vit"}  # As ONNX Runtime's optimizer names them.
 
 
 @dataclass
@@ -81,7 +82,7 @@ def quality_of(outputs: torch.Tensor, exact: torch.Tensor) -> str:
 
 
 def measure_script(name: str, data: Path, work: Path, target: float) -> Measured:
-    is_cnn = name.startswith("ResNet")
+    is_cnn = name not in TRANSFORMERS
     source = work / f"{Path(SCRIPTS[name]).stem}.pt"
     inputs = data / "wikitext-2" / "wiki.test.raw" if name == "MiniLM" else data / "photos"
     samples = export(
@@ -100,7 +101,9 @@ def measure_script(name: str, data: Path, work: Path, target: float) -> Measured
         "-a",
         "rtn:bits=8",
     )
-    theirs = onnx_peer.quantize(source, [t[SCORED_SAMPLES:] for t in tensors.values()], is_cnn)
+    theirs = onnx_peer.quantize(
+        source, [t[SCORED_SAMPLES:] for t in tensors.values()], TRANSFORMERS.get(name)
+    )
 
     results = []
     peers = {"float, optimized" if is_cnn else "float, frozen": target, "ONNX Runtime int8": None}

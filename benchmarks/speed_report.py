@@ -109,8 +109,9 @@ def write(
         "# CPU speed",
         "`make bench` writes this page. [Benchmarks](benchmarks.md#cpu-speed) has its method.",
         "\n".join(f"- {name}: {value}" for name, value in machine.items()),
-        f"A gain is the peer's time over ours, as the median of {ROUNDS} rounds, with 1 thread and then with 2.\n"
-        "Those below our target are in *italics*. A row with no target is a further peer for the work above it.",
+        f"A gain is the peer's time over ours, as the median of {ROUNDS} rounds, with 1 thread "
+        "and then with 2.\nThose below our target are in *italics*. A row with no target is a "
+        "further peer for the work above it.",
         "![The gains in both tables](speed.svg)",
         "## Layers",
         f"Shapes are outputs × inputs. Times are for {MAIN_SHAPE} with 2 threads.",
