@@ -59,6 +59,7 @@ void run() {
                       Options(256, 256, 3).padding(1).groups(32), 28);
   compare_convolution("3 x 3 depthwise, 192 channels, 28 pixels",
                       Options(192, 192, 3).padding(1).groups(192), 28);
+  compare("linear, 64 to 100,000, 1 row", nn::Linear(64, 100'000), at::randn({1, 64}));
   compare("128 rows of a 30,000 x 384 table", nn::Embedding(30'000, 384),
           at::randint(30'000, {128}));
   compare("256 bags of 32, from 1,000,000 x 64", nn::EmbeddingBag(1'000'000, 64),

@@ -32,6 +32,17 @@ HWY_INLINE Bytes repeat_byte(Bytes quads, int byte) {
   return hn::TableLookupBytes(quads, hn::Add(lane_starts, hn::Set(kU8, byte)));
 }
 
+HWY_INLINE Floats look_up(const float* table, Ints codes) {
+#if HWY_MAX_BYTES >= 64
+  return hn::TableLookupLanes(hn::LoadU(kF32, table), hn::IndicesFromVec(kF32, codes));
+#elif HWY_MAX_BYTES == 32
+  return hn::TwoTablesLookupLanes(kF32, hn::LoadU(kF32, table), hn::LoadU(kF32, table + 8),
+                                  hn::IndicesFromVec(kF32, codes));
+#else
+  return hn::GatherIndex(kF32, table, codes);
+#endif
+}
+
 /// What the int8 kernels look a table's codes up in.
 inline Bytes table_bytes(const PanelLayout& layout) {
   alignas(16) uint8_t levels[16] = {};

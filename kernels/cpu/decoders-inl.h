@@ -14,17 +14,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace torchsmash::kernels::HWY_NAMESPACE {
 
-HWY_INLINE Floats look_up(const float* table, Ints codes) {
-#if HWY_MAX_BYTES >= 64
-  return hn::TableLookupLanes(hn::LoadU(kF32, table), hn::IndicesFromVec(kF32, codes));
-#elif HWY_MAX_BYTES == 32
-  return hn::TwoTablesLookupLanes(kF32, hn::LoadU(kF32, table), hn::LoadU(kF32, table + 8),
-                                  hn::IndicesFromVec(kF32, codes));
-#else
-  return hn::GatherIndex(kF32, table, codes);
-#endif
-}
-
 /// The lanes that are kept among the rows from `lane` on.
 HWY_INLINE hn::Mask<decltype(kF32)> kept_lanes(uint32_t mask, int lane) {
   const uint64_t bits = mask >> lane;
@@ -172,8 +161,8 @@ class PairDecoder {
       const Floats run = hn::LoadDup128(kF32, x + step + 4 * half);
       HWY_UNROLL(2)
       for (int i = 0; i < 2; ++i)
-          take(i, v, kept[i].values,
-               hn::TableLookupLanes(run, hn::IndicesFromVec(kF32, kept[i].places)));
+        take(i, v, kept[i].values,
+             hn::TableLookupLanes(run, hn::IndicesFromVec(kF32, kept[i].places)));
     });
   }
 

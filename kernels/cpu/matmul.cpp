@@ -36,6 +36,7 @@ constexpr KernelSet kKernels = {
     .matmul_int8 = matmul_int8,
     .matmul_float = matmul_float,
     .depthwise = depthwise,
+    .decode_rows = decode_rows,
     .transpose = transpose,
     .rms_norm = rms_norm,
     .rotate_pairs = rotate_pairs,

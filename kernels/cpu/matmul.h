@@ -102,7 +102,11 @@ struct KernelSet {
 
   /// Multiplies row r, which has a column for each tap, with channel r of each window. It
   /// reads whole panels of channels, so the image needs `kPanelRows` floats to spare at its end.
+  /// It takes no weight in `Order::kByRow`.
   void (*depthwise)(const Panels& weight, const Windows& windows, const Output& out);
+
+  /// Writes the values of the given rows one after the other, exactly as `dequantize_row` does.
+  void (*decode_rows)(const Panels& weight, std::span<const int64_t> rows, float* values);
 
   /// Copies the given rows and columns of `from`, whose rows are `from_stride` apart, transposed.
   void (*transpose)(const float* from, int64_t from_stride, int64_t rows, int64_t columns,

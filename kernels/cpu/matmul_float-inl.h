@@ -10,6 +10,7 @@
 #endif
 
 #include "kernels/cpu/decoders-inl.h"
+#include "kernels/cpu/rows-inl.h"
 #include "kernels/cpu/skipping-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -133,6 +134,11 @@ void multiply_decoded(const Panels& weight, const float* x, int64_t count, const
 
 inline void matmul_float(const Panels& weight, const float* x, int64_t count, const Output& out) {
   const PanelLayout& layout = weight.layout;
+  if (layout.is_by_row()) {
+    return for_each_dense_panel(weight, out, [&](const Panels& panel, const Output& part) HWY_ATTR {
+      matmul_float(panel, x, count, part);
+    });
+  }
   if (skips_columns(layout, false, count)) {
     return with_float_type(
         layout.cell, [&]<typename Stored>() HWY_ATTR { skip_floats<Stored>(weight, x, out); });

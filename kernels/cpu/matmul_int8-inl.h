@@ -11,6 +11,7 @@
 #endif
 
 #include "kernels/cpu/codes-inl.h"
+#include "kernels/cpu/rows-inl.h"
 #include "kernels/cpu/skipping-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -128,8 +129,8 @@ struct TileProduct {
     HWY_UNROLL(8) for (int i = 0; i < Inputs; ++i) {
       inputs[i] = x + i * stride;
       HWY_UNROLL(2)
-      for (int v = 0; v < kVectors; ++v) totals[i][v] =
-          hn::LoadU(kF32, place.at(i, kLanes * v).from);
+      for (int v = 0; v < kVectors; ++v)
+        totals[i][v] = hn::LoadU(kF32, place.at(i, kLanes * v).from);
     }
     for (int64_t block = 0; has_offsets && block < blocks; ++block) {
       HWY_UNROLL(8) for (int i = 0; i < Inputs; ++i) {
@@ -144,7 +145,7 @@ struct TileProduct {
     for (int64_t block = 0; block < blocks; ++block) {
       HWY_UNROLL(1)
       for (const std::byte* const end = next + fetched; next != end; next += kLineBytes)
-          prefetch_far(next);
+        prefetch_far(next);
       Dot<Bits> sums[Inputs][kVectors];
       HWY_UNROLL(8) for (int i = 0; i < Inputs; ++i) {
         HWY_UNROLL(2) for (int v = 0; v < kVectors; ++v) sums[i][v].start(&inputs[i][block].start);
@@ -154,8 +155,8 @@ struct TileProduct {
         HWY_UNROLL(8) for (int i = 0; i < Inputs; ++i) {
           const SignedBytes four = broadcast_quad(&inputs[i][block].codes[4 * quad]);
           HWY_UNROLL(2)
-          for (int v = 0; v < kVectors; ++v) sums[i][v].add(quad, load_bytes(word + 4 * kLanes * v),
-                                                            four);
+          for (int v = 0; v < kVectors; ++v)
+            sums[i][v].add(quad, load_bytes(word + 4 * kLanes * v), four);
         }
       }
       HWY_UNROLL(8) for (int i = 0; i < Inputs; ++i) {
@@ -216,6 +217,11 @@ void multiply_many(const Panels& weight, const std::byte* rounded, int64_t count
 inline void matmul_int8(const Panels& weight, const std::byte* rounded, int64_t count,
                         const Output& out) {
   const PanelLayout& layout = weight.layout;
+  if (layout.is_by_row()) {
+    return for_each_dense_panel(weight, out, [&](const Panels& panel, const Output& part) HWY_ATTR {
+      matmul_int8(panel, rounded, count, part);
+    });
+  }
   if (layout.is_by_column() ? skips_columns(layout, true, count) : count == 1)
     return multiply_one(weight, rounded, out);
   with_count<7>(level_bits(layout) - 1, [&]<int Count>() HWY_ATTR {

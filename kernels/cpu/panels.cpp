@@ -6,6 +6,8 @@
 #include <cstring>
 #include <span>
 
+#include "kernels/cpu/streams.h"
+
 namespace torchsmash::kernels {
 namespace {
 
@@ -98,8 +100,11 @@ void for_each_float(const Panels& panels, int64_t row, const Visit& visit) {
     });
     return;
   }
-  const int64_t stride = layout.is_by_column() ? layout.column_bytes() : kPanelRows * size;
-  const int64_t first = layout.is_by_column()
+  const int64_t stride = layout.is_by_row()      ? size
+                         : layout.is_by_column() ? layout.column_bytes()
+                                                 : kPanelRows * size;
+  const int64_t first = layout.is_by_row() ? row * layout.row_bytes()
+                        : layout.is_by_column()
                             ? row * size
                             : row / kPanelRows * layout.panel_bytes() + row % kPanelRows * size;
   std::byte* const cells = panels.data + first;
@@ -126,32 +131,6 @@ float load_group(const PanelLayout& layout, const std::byte* array, int64_t inde
   return hwy::F32FromF16Mem(array + 2 * index);
 }
 
-using BlockCodes = std::array<uint8_t, kLongBlock>;
-
-constexpr uint32_t low_bits_of_bytes(int bits) { return ((1U << bits) - 1) * 0x01010101U; }
-
-/// Writes `quads` times four codes as streams of bits. `words` is a row's lane of the first word.
-void store_streams(const BlockCodes& codes, int quads, int bits, uint32_t* words) {
-  const auto values = std::bit_cast<std::array<uint32_t, kLongBlock / 4>>(codes);
-  for (int quad = 0; quad < quads; ++quad) {
-    uint32_t* const word = words + quad * bits / 8 * kPanelRows;
-    const int room = 8 - quad * bits % 8;
-    word[0] |= (values[quad] & low_bits_of_bytes(room)) << (8 - room);
-    if (room < bits) word[kPanelRows] |= (values[quad] >> room) & low_bits_of_bytes(bits - room);
-  }
-}
-
-BlockCodes load_streams(int quads, int bits, const uint32_t* words) {
-  std::array<uint32_t, kLongBlock / 4> values = {};
-  for (int quad = 0; quad < quads; ++quad) {
-    const uint32_t* const word = words + quad * bits / 8 * kPanelRows;
-    const int room = 8 - quad * bits % 8;
-    values[quad] = (word[0] >> (8 - room)) & low_bits_of_bytes(std::min(room, bits));
-    if (room < bits) values[quad] |= (word[kPanelRows] & low_bits_of_bytes(bits - room)) << room;
-  }
-  return std::bit_cast<BlockCodes>(values);
-}
-
 /// The codes of one row, a block at a time.
 class RowCodes {
  public:
@@ -166,6 +145,10 @@ class RowCodes {
       first_ = panels.data + row / line_rows * kLineBytes + row % kLineLanes * 4 + bit / 8;
       first_bit_ = static_cast<int>(bit % 8);
       stride_ = layout_.column_bytes();
+    } else if (layout_.is_by_row()) {
+      first_ = panels.data + row * layout_.row_bytes();
+      stride_ = layout_.block_bytes() / kPanelRows;
+      word_stride_ = 1;
     } else {
       first_ = panels.data + row / kPanelRows * layout_.panel_bytes() + row % kPanelRows * 4;
       stride_ = layout_.block_bytes();
@@ -176,13 +159,15 @@ class RowCodes {
     BlockCodes codes = {};
     std::copy_n(from, block.count, codes.begin());
     if (layout_.order == Order::kTwoOfFour) return store_pairs(block, codes);
-    if (!layout_.is_by_column()) return store_streams(codes, size_ / 4, layout_.bits, words(block));
+    if (!layout_.is_by_column())
+      return store_streams(codes, size_ / 4, layout_.bits, words(block), word_stride_);
     for (int64_t i = 0; i < block.count; ++i) cell(block, i) |= codes[i] << first_bit_;
   }
 
   BlockCodes load(const Block& block) const {
     if (layout_.order == Order::kTwoOfFour) return load_pairs(block);
-    if (!layout_.is_by_column()) return load_streams(size_ / 4, layout_.bits, words(block));
+    if (!layout_.is_by_column())
+      return load_streams(size_ / 4, layout_.bits, words(block), word_stride_);
     BlockCodes codes = {};
     for (int64_t i = 0; i < block.count; ++i)
       codes[i] = (cell(block, i) >> first_bit_) & ((1U << layout_.bits) - 1);
@@ -250,6 +235,7 @@ class RowCodes {
   int size_;
   std::byte* first_ = nullptr;
   int first_bit_ = 0;
+  int64_t word_stride_ = kPanelRows;
   int64_t stride_ = 0;  ///< From column to column, or from block to block.
 };
 

@@ -47,7 +47,13 @@ enum class Order {
   /// and fill lines of 16 lanes of 32 bits: row r of a line is field r / 16 of lane r % 16. Scales
   /// and shifts are [group][rows].
   kByColumn,
+
+  /// Each row lies in one piece, so that a lookup reads few lines: its words or floats, its scales,
+  /// and its shifts. It has at most `kMostByRowBytes`. A product first makes dense panels of them.
+  kByRow,
 };
+
+inline constexpr int64_t kMostByRowBytes = 512;
 
 /// How a code becomes a value.
 enum class Levels {
@@ -79,6 +85,7 @@ struct PanelLayout {
   constexpr bool is_masked() const { return order == Order::kMasked; }
   constexpr bool is_squeezed() const { return is_masked() && !has_codes(); }
   constexpr bool is_by_column() const { return order == Order::kByColumn; }
+  constexpr bool is_by_row() const { return order == Order::kByRow; }
   constexpr int64_t float_bytes() const { return cell == Cell::kFloat32 ? 4 : 2; }
   constexpr int64_t cell_bits() const { return has_codes() ? bits : 8 * float_bytes(); }
   constexpr bool has_shifts() const {
@@ -115,17 +122,27 @@ struct PanelLayout {
   /// For `Order::kByColumn`. An odd number of lines spreads the columns over the sets of a cache.
   constexpr int64_t column_bytes() const { return (padded_rows() * cell_bits() / 8) | kLineBytes; }
 
+  /// For `Order::kByRow`.
+  constexpr int64_t row_bytes() const {
+    return round_up(panel_bytes() / kPanelRows + groups() * scale_size() * (has_shifts() ? 2 : 1),
+                    4);
+  }
+
+  /// Where the scales start, and from there to the shifts.
   constexpr int64_t cell_bytes() const {
+    if (is_by_row()) return panel_bytes() / kPanelRows;
     if (is_by_column()) return padded_columns() * column_bytes();
     // A vector that starts at the last squeezed cell must still lie within the memory.
     return is_squeezed() ? round_up(kept * float_bytes(), kLineBytes) + kLineBytes
                          : panels() * panel_bytes();
   }
   constexpr int64_t scale_bytes() const {
-    return has_codes() ? padded_rows() * groups() * (float32_scales ? 4 : 2) : 0;
+    return (is_by_row() ? 1 : padded_rows()) * groups() * scale_size();
   }
+  constexpr int64_t scale_size() const { return !has_codes() ? 0 : float32_scales ? 4 : 2; }
   constexpr int64_t mask_offset() const {
-    return cell_bytes() + scale_bytes() * (has_shifts() ? 2 : 1);
+    return is_by_row() ? padded_rows() * row_bytes()
+                       : cell_bytes() + scale_bytes() * (has_shifts() ? 2 : 1);
   }
   constexpr int64_t index_offset() const {
     return mask_offset() + (is_masked() ? panels() * padded_columns() * 4 : 0);
@@ -136,9 +153,12 @@ struct PanelLayout {
 
   /// Of a row's first scale, and from there to that of its next group.
   constexpr int64_t scale_index(int64_t row) const {
+    if (is_by_row()) return row * row_bytes() / (float32_scales ? 4 : 2);
     return is_by_column() ? row : row / kPanelRows * groups() * kPanelRows + row % kPanelRows;
   }
-  constexpr int64_t scale_stride() const { return is_by_column() ? padded_rows() : kPanelRows; }
+  constexpr int64_t scale_stride() const {
+    return is_by_row() ? 1 : is_by_column() ? padded_rows() : kPanelRows;
+  }
 };
 
 static_assert(PanelLayout{.rows = 8, .columns = 576, .group_size = 128}.padded_columns() == 576);

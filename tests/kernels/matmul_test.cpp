@@ -261,6 +261,11 @@ constexpr Format kFormats[] = {
     {"PairsOfBits8", {.bits = 8, .order = Order::kTwoOfFour, .center = 128}},
     {"PairsOfFloat16", {.cell = Cell::kFloat16, .order = Order::kTwoOfFour}},
     {"PairsOfFloat32", {.cell = Cell::kFloat32, .order = Order::kTwoOfFour}},
+    {"RowsOfBits3", {.bits = 3, .order = Order::kByRow, .levels = Levels::kOffset}},
+    {"RowsOfBits8",
+     {.bits = 8, .order = Order::kByRow, .levels = Levels::kZeroPoint, .float32_scales = true}},
+    {"RowsOfBits4", {.order = Order::kByRow, .center = 8}},
+    {"RowsOfFloat16", {.cell = Cell::kFloat16, .order = Order::kByRow}},
     {"ColumnsOfBits4", {.order = Order::kByColumn, .center = 8}},
     {"ColumnsOfBits8", {.bits = 8, .order = Order::kByColumn, .levels = Levels::kZeroPoint}},
     {"ColumnsOfTable",
@@ -281,6 +286,7 @@ class MatmulTest : public ::testing::TestWithParam<Format> {
       layout.bits = layout.bits <= 4 ? 4 : 8;
       if (layout.order == Order::kTwoOfFour) layout.order = Order::kDense;
     }
+    if (layout.is_by_row() && layout.row_bytes() > kMostByRowBytes) layout.order = Order::kDense;
     return layout;
   }
 
@@ -328,7 +334,9 @@ TEST_P(MatmulTest, DepthwiseMatchesDoublePrecision) {
   constexpr int64_t kChannels = 70;
   const std::vector<int64_t> starts = {0, kChannels, 3 * kChannels, 4 * kChannels, 7 * kChannels};
   for (const auto& [columns, group_size] : {std::pair{9, 9}, {25, 7}, {49, 32}}) {
-    const Matrix matrix(shaped(kChannels, columns, group_size), random);
+    PanelLayout layout = shaped(kChannels, columns, group_size);
+    if (layout.is_by_row()) layout.order = Order::kDense;
+    const Matrix matrix(layout, random);
     std::vector<int64_t> taps(columns);
     for (int64_t& tap : taps) tap = kChannels * static_cast<int64_t>(random() % 10);
     const std::vector<float> x = normal(17 * kChannels + kPanelRows, random);
@@ -370,12 +378,23 @@ TEST_P(MatmulTest, ANanActivationReachesOnlyItsOwnOutputs) {
 }
 
 TEST_P(MatmulTest, DequantizedRowsAreTheValues) {
-  const Matrix matrix(shaped(37, 45, 20), random);
-  std::vector<float> row(45);
-  for (int64_t r = 0; r < 37; ++r) {
-    dequantize_row(matrix.panels, r, row.data());
-    for (int64_t c = 0; c < 45; ++c) {
-      ASSERT_NEAR(row[c], matrix.values[r * 45 + c], 0x1p-23 * matrix.sizes[r * 45 + c]);
+  for (const auto& [columns, group_size] : {std::pair<int64_t, int64_t>{45, 20}, {123, 60}}) {
+    const Matrix matrix(shaped(37, columns, group_size), random);
+    std::vector<int64_t> rows(60);
+    std::vector<float> values(rows.size() * columns);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      rows[i] = static_cast<int64_t>(random() % 37);
+      dequantize_row(matrix.panels, rows[i], &values[i * columns]);
+      for (int64_t c = 0; c < columns; ++c) {
+        const int64_t at = rows[i] * columns + c;
+        ASSERT_NEAR(values[i * columns + c], matrix.values[at], 0x1p-23 * matrix.sizes[at]);
+      }
+    }
+    values.push_back(kPoison);
+    for (const KernelSet& set : supported_kernel_sets()) {
+      std::vector<float> decoded(values.size(), kPoison);
+      set.decode_rows(matrix.panels, rows, decoded.data());
+      EXPECT_EQ(decoded, values) << set.name;
     }
   }
 }

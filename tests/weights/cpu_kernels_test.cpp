@@ -91,6 +91,12 @@ TEST_F(CpuKernels, ThresholdsSkipColumnsWhereTheyAreLong) {
                   "int8_w4");
 }
 
+TEST_F(CpuKernels, ANarrowTableLiesByRowAndStillMultiplies) {
+  const Tensor values = at::randn({4100, 64});
+  expect_products(round_to_nearest(values, {0, 1}, {Grid::kZeroPoint, 5}), "int8_w5_rows");
+  expect_products(float_weight(values.to(at::kHalf)), "f32_f16_rows");
+}
+
 TEST_F(CpuKernels, ThreadsShareATallWeight) {
   expect_products(round_to_nearest(at::randn({5000, 1024}), {0, 1}, {.bits = 4}), "int8_w4");
 }

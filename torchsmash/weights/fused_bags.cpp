@@ -6,6 +6,13 @@
 #include "torchsmash/weights/matrix.h"
 
 namespace torchsmash {
+namespace {
+
+void add_times(const float* __restrict row, float factor, int64_t width, float* __restrict sum) {
+  for (int64_t column = 0; column < width; ++column) sum[column] += factor * row[column];
+}
+
+}  // namespace
 
 std::vector<at::Tensor> fused_bags(const PackedWeight& table, const Bags& bags,
                                    at::ScalarType type) {
@@ -37,17 +44,22 @@ std::vector<at::Tensor> fused_bags(const PackedWeight& table, const Bags& bags,
   const at::Tensor sizes = at::zeros({count}, at::kLong);
   const auto* const wanted = indices.const_data_ptr<int64_t>();
   const float* const factor = weights.defined() ? weights.const_data_ptr<float>() : nullptr;
+  auto* const totals = sums.data_ptr<float>();
   auto* const owners = bag_of_index.data_ptr<int64_t>();
   auto* const used = sizes.data_ptr<int64_t>();
   for_rows(count, width * indices.numel() / count, [&](int64_t bag, int64_t end) {
-    for (std::vector<float> row(width); bag < end; ++bag) {
-      auto* const sum = row_of<float>(sums, bag);
-      for (int64_t i = starts[bag]; i < starts[bag + 1]; ++i) {
+    // Rows are decoded a few at a time, across bags, into the L1 cache.
+    const int64_t at_once = kernels::divide_up(4096, width);
+    std::vector<float> rows(at_once * width);
+    for (int64_t first = starts[bag]; first < starts[end]; first += at_once) {
+      const int64_t last = std::min(first + at_once, starts[end]);
+      table.read_rows({wanted + first, wanted + last}, rows.data());
+      for (int64_t i = first; i < last; ++i) {
+        while (i >= starts[bag + 1]) ++bag;
         owners[i] = bag;
-        if (bags.padding >= 0 && wanted[i] == bags.padding) continue;
-        table.read_row(wanted[i], row.data());
-        const float times = factor == nullptr ? 1 : factor[i];
-        for (int64_t column = 0; column < width; ++column) sum[column] += times * row[column];
+        if (wanted[i] == bags.padding) continue;
+        add_times(&rows[(i - first) * width], factor == nullptr ? 1 : factor[i], width,
+                  totals + bag * width);
         ++used[bag];
       }
     }

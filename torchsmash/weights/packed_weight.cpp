@@ -51,7 +51,7 @@ const float* floats_or_null(const at::Tensor& tensor) {
 
 std::string kernel_for(const CompressedWeight& weight) {
   constexpr std::array kCellNames = {"w", "f", "bf", "f"};
-  constexpr std::array kOrderNames = {"", "_sparse", "_2of4", "_skipping"};
+  constexpr std::array kOrderNames = {"", "_sparse", "_2of4", "_skipping", "_rows"};
   const PanelLayout layout = layout_of(weight);
   return fmt::format("{}/{}_{}{}{}", active_kernels().name,
                      CpuProduct::rounds_inputs(layout, weight.activations) ? "int8" : "f32",
@@ -180,10 +180,12 @@ at::Tensor PackedWeight::convolve(const at::Tensor& x, const at::Tensor& bias,
   return as_type(channels_last ? y.movedim(-1, 1) : to_channels_first(y), x.scalar_type());
 }
 
-void PackedWeight::read_row(int64_t index, float* values) const {
-  TORCH_CHECK_INDEX(index >= 0 && index < rows(), "index ", index,
-                    " is out of range for a table of ", rows(), " rows");
-  dequantize_row(product_.panels(), index, values);
+void PackedWeight::read_rows(std::span<const int64_t> indices, float* values) const {
+  for (const int64_t index : indices) {
+    TORCH_CHECK_INDEX(index >= 0 && index < rows(), "index ", index,
+                      " is out of range for a table of ", rows(), " rows");
+  }
+  active_kernels().decode_rows(product_.panels(), indices, values);
 }
 
 at::ScalarType PackedWeight::type_to_fold_in(at::ScalarType type) const {
@@ -200,7 +202,7 @@ at::Tensor PackedWeight::gather(const at::Tensor& indices, at::ScalarType type) 
   const int64_t* const wanted = longs.const_data_ptr<int64_t>();
   auto* const out = values.data_ptr<float>();
   at::parallel_for(0, indices.numel(), divide_up(kGrain, columns()), [&](int64_t i, int64_t end) {
-    for (; i < end; ++i) read_row(wanted[i], out + i * columns());
+    read_rows({wanted + i, wanted + end}, out + i * columns());
   });
   return as_type(transform_.fold(values), type);
 }

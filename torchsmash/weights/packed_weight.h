@@ -72,8 +72,8 @@ class PackedWeight {
   at::Tensor convolve(const at::Tensor& x, const at::Tensor& bias,
                       const ConvolutionGeometry& geometry, bool channels_last) const;
 
-  /// One row on the CPU, without the transform.
-  void read_row(int64_t index, float* values) const;
+  /// Rows on the CPU, one after the other and without the transform.
+  void read_rows(std::span<const int64_t> indices, float* values) const;
 
   /// The rows that the integers `indices` name, as [..., columns], with the transform folded in.
   at::Tensor gather(const at::Tensor& indices, at::ScalarType type) const;

@@ -66,6 +66,20 @@ bool skips_inputs(const CompressedWeight& weight) {
   return has_kernel && weight.rows() * weight.bits / 8 >= kLeastColumnBytes;
 }
 
+/// A matrix so tall and narrow is nearly always a table, whose lookups would read a line of a panel
+/// for every four bytes.
+PanelLayout by_row_if_table(const CompressedWeight& weight, const PanelLayout& layout) {
+  constexpr int64_t kMostColumns = 256;
+  constexpr int64_t kLeastRowsForEachColumn = 64;
+  PanelLayout by_row = layout;
+  by_row.order = Order::kByRow;
+  const bool is_table = weight.shape.size() == 2 && layout.order == Order::kDense &&
+                        layout.columns <= kMostColumns &&
+                        layout.rows >= kLeastRowsForEachColumn *
+                                           std::max<int64_t>(layout.columns, kernels::kLongBlock);
+  return is_table && by_row.row_bytes() <= kernels::kMostByRowBytes ? by_row : layout;
+}
+
 /// Whether `Order::kTwoOfFour` can hold the weight, and in no more bytes.
 bool holds_as_pairs(const CompressedWeight& weight, PanelLayout layout) {
   layout.order = Order::kTwoOfFour;
@@ -91,7 +105,7 @@ PanelLayout layout_of(const CompressedWeight& weight) {
     if (is_sparse(weight))
       layout.order = holds_as_pairs(weight, layout) ? Order::kTwoOfFour : Order::kMasked;
     layout.kept = weight.values.numel();
-    return layout;
+    return by_row_if_table(weight, layout);
   }
 
   layout.group_size = weight.group_size;
@@ -115,7 +129,7 @@ PanelLayout layout_of(const CompressedWeight& weight) {
   const bool takes_any_width =
       layout.block() == kernels::kLongBlock && layout.order != Order::kTwoOfFour;
   layout.bits = takes_any_width ? weight.bits : weight.bits <= 4 ? 4 : 8;
-  return layout;
+  return by_row_if_table(weight, layout);
 }
 
 void to_panels(const CompressedWeight& weight, const kernels::Panels& panels) {
