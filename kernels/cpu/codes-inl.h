@@ -155,8 +155,8 @@ class TileReader {
   template <int Bits>
   HWY_INLINE Bytes quad_of_columns(const std::byte* line, int64_t column_bytes, int lane) const {
     const int bit = first_bit_ + lane / static_cast<int>(kLineLanes) * Bits;
-    const Bytes lane_starts = hn::And(hn::Iota(kU8, 0), hn::Set(kU8, 12));
-    const Bytes own_byte = hn::Add(lane_starts, hn::Set(kU8, bit / 8));
+    const Bytes lanes = hn::ShiftRight<2>(hn::And(hn::Iota(kU8, 0), hn::Set(kU8, 12)));
+    const Bytes own_byte = hn::Add(lanes, hn::Set(kU8, bit / 8 * 4));
     Bytes codes = hn::Zero(kU8);
     HWY_UNROLL(4) for (int column = 0; column < 4; ++column, line += column_bytes) {
       prefetch_far(line + kLineBytes);

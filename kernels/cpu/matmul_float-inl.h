@@ -22,10 +22,8 @@ HWY_NOINLINE void stream_floats(const Panels& weight, const float* x, const Outp
   constexpr int kWays = std::max(1, 4 / kPanelVectors);
   const int64_t size = weight.layout.block();
   const int64_t blocks = weight.layout.blocks();
-  const int64_t stretch = divide_up(Decoder::kCopies == 1                  ? 256
-                                    : weight.layout.order == Order::kDense ? 16
-                                                                           : 32,
-                                    size);
+  const int64_t columns_in_turn = weight.layout.order == Order::kDense ? 16 : 32;
+  const int64_t stretch = Decoder::kCopies == 1 ? blocks : divide_up(columns_in_turn, size);
   std::optional<Decoder> decoders[Decoder::kCopies];
   const auto add = [](Decoder& decoder, int64_t length, const float* inputs,
                       PanelColumn& totals) HWY_ATTR {

@@ -142,7 +142,8 @@ class RowCodes {
     if (layout_.is_by_column()) {
       const int64_t line_rows = 8 * kLineBytes / layout_.bits;
       const int64_t bit = row % line_rows / kLineLanes * layout_.bits;
-      first_ = panels.data + row / line_rows * kLineBytes + row % kLineLanes * 4 + bit / 8;
+      first_ = panels.data + row / line_rows * kLineBytes + row % kLineLanes / 4 * 16 +
+               bit / 8 * 4 + row % 4;
       first_bit_ = static_cast<int>(bit % 8);
       stride_ = layout_.column_bytes();
     } else if (layout_.is_by_row()) {

@@ -43,9 +43,9 @@ enum class Order {
   /// word has their places, in two bits each and in the same order.
   kTwoOfFour,
 
-  /// Each column lies in one piece, so that a product can leave it unread. Codes have 4 or 8 bits,
-  /// and fill lines of 16 lanes of 32 bits: row r of a line is field r / 16 of lane r % 16. Scales
-  /// and shifts are [group][rows].
+  /// Each column lies in one piece, so that a product can leave it unread. Codes have 4 or 8 bits.
+  /// Row r of a line is field r / 16 of lane r % 16, where a lane has 32 bits, and the bytes of
+  /// four lanes are interleaved. Scales and shifts are [group][rows].
   kByColumn,
 
   /// Each row lies in one piece, so that a lookup reads few lines: its words or floats, its scales,

@@ -99,25 +99,17 @@ void skip_floats(const Panels& weight, const float* x, const Output& out) {
   });
 }
 
-/// The 4 x 4 bytes in each lane of four vectors, transposed.
-HWY_INLINE void transpose_bytes(const Bytes* in, Bytes* out) {
-  const auto left = [](auto vector, int bits) HWY_ATTR {
-    return hn::BitCast(hn::DFromV<decltype(vector)>(),
-                       hn::ShiftLeftSame(hn::BitCast(kI32, vector), bits));
-  };
-  const auto right = [](auto vector, int bits) HWY_ATTR {
-    return hn::BitCast(hn::DFromV<decltype(vector)>(),
-                       hn::ShiftRightSame(hn::BitCast(kI32, vector), bits));
-  };
-  HWY_UNROLL(2) for (int byte = 0; byte < 2; ++byte) {
+/// Makes quads of four columns' bytes. Vector i gets the bytes 4i to 4i + 3 of each 16.
+HWY_INLINE void interleave_columns(const Bytes* in, Bytes* out) {
+  HWY_UNROLL(2) for (int half = 0; half < 2; ++half) {
     const auto pair = [&](Bytes a, Bytes b) HWY_ATTR {
-      return hn::BitCast(kI16,
-                         byte == 0 ? hn::OddEven(left(b, 8), a) : hn::OddEven(b, right(a, 8)));
+      return hn::BitCast(
+          kI16, half == 0 ? hn::InterleaveLower(kU8, a, b) : hn::InterleaveUpper(kU8, a, b));
     };
     const auto low = pair(in[0], in[1]);
     const auto high = pair(in[2], in[3]);
-    out[byte] = hn::BitCast(kU8, hn::OddEven(left(high, 16), low));
-    out[2 + byte] = hn::BitCast(kU8, hn::OddEven(high, right(low, 16)));
+    out[2 * half] = hn::BitCast(kU8, hn::InterleaveLower(kI16, low, high));
+    out[2 * half + 1] = hn::BitCast(kU8, hn::InterleaveUpper(kI16, low, high));
   }
 }
 
@@ -130,7 +122,7 @@ HWY_INLINE void add_fields(const ActiveColumns<int8_t, Block>& active, int64_t o
     Bytes quads[4];
     HWY_UNROLL(4)
     for (int i = 0; i < 4; ++i) columns[i] = load_bytes(active.cells[first + i] + offset);
-    transpose_bytes(columns, quads);
+    interleave_columns(columns, quads);
     const SignedBytes four = broadcast_quad(&active.inputs[first]);
     HWY_UNROLL(4) for (int byte = 0; byte < 4; ++byte) {
       if constexpr (Bits == 8) {
@@ -167,7 +159,9 @@ void skip_codes(const Panels& weight, const RoundedBlock<Block>* x, const Output
       const auto active = std::exchange(next, find(block + 1));
 
       for (int64_t line = 0; line < slab.rows() * Bits / 8; line += kLineBytes) {
-        for (int i = 0; i < next.count; ++i) prefetch_far(next.cells[i] + line);
+        for (int i = 0; i < next.count; i += 4) {
+          HWY_UNROLL(4) for (int j = 0; j < 4; ++j) hwy::Prefetch(next.cells[i + j] + line);
+        }
         for (int row = 0; row < kFields * kLineLanes; row += kPanelRows)
           groups.prefetch(line * 8 / Bits + row, 1);
         for (int lane = 0; lane < kLineLanes; lane += kLanes) {

@@ -4,6 +4,7 @@
 #include "tests/support/tensors.h"
 
 #include "torchsmash/weights/bitmask.h"
+#include "torchsmash/weights/output_memory.h"
 
 namespace torchsmash::testing {
 namespace {
@@ -82,7 +83,7 @@ TEST_F(CpuKernels, ThresholdsSkipColumnsWhereTheyAreLong) {
     weight.input_thresholds = at::tensor({0.7F});
     return weight;
   };
-  const Tensor values = at::randn({600, 160});
+  const Tensor values = at::randn({800, 160});
   expect_products(thresholded(float_weight(values)), "f32_f32_skipping");
   expect_products(thresholded(round_to_nearest(values, {0, 1}, {Grid::kZeroPoint, 4, 64})),
                   "int8_w4_skipping");
@@ -95,6 +96,18 @@ TEST_F(CpuKernels, ANarrowTableLiesByRowAndStillMultiplies) {
   const Tensor values = at::randn({4100, 64});
   expect_products(round_to_nearest(values, {0, 1}, {Grid::kZeroPoint, 5}), "int8_w5_rows");
   expect_products(float_weight(values.to(at::kHalf)), "f32_f16_rows");
+}
+
+TEST_F(CpuKernels, OnlyFreedResultsAreReused) {
+  Tensor first = empty_output({1 << 18}).fill_(1);
+  const void* const memory = first.data_ptr();
+  const Tensor second = empty_output({1 << 18}).fill_(2);
+  EXPECT_EQ(first.sum().item<int64_t>(), 1 << 18);
+  first.reset();
+  const Tensor third = empty_output({1 << 9, 1 << 9}).fill_(3);
+  EXPECT_EQ(third.data_ptr(), memory);
+  release_spare_outputs();
+  EXPECT_TRUE(third.resize_({1 << 21}).slice(0, 0, 1 << 18).equal(second + 1));
 }
 
 TEST_F(CpuKernels, ThreadsShareATallWeight) {

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "torchsmash/fail.h"
+#include "torchsmash/weights/output_memory.h"
 
 namespace torchsmash {
 namespace {
@@ -44,6 +45,7 @@ Status checked_status() {
 int64_t peak_resident_bytes() { return checked_status().peak; }
 
 int64_t resident_growth(const std::function<void()>& work) {
+  release_spare_outputs();
 #ifdef __GLIBC__
   ::malloc_trim(0);  // Or `work` would find freed memory that still counts as resident.
 #endif

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "torchsmash/weights/matrix.h"
+#include "torchsmash/weights/output_memory.h"
 
 namespace torchsmash {
 namespace {
@@ -204,7 +205,7 @@ void multiply_channels(const kernels::Panels& panels, const at::Tensor& image, G
 /// Each sample of the contiguous `x`, seen as a matrix with so many rows, transposed.
 at::Tensor transposed(const at::Tensor& x, int64_t rows, at::IntArrayRef sizes) {
   constexpr int64_t kTile = 64;
-  at::Tensor result = at::detail::empty_cpu(sizes, at::kFloat);
+  at::Tensor result = empty_output(sizes);
   const int64_t columns = x.numel() / x.size(0) / rows;
   const int64_t across = kernels::divide_up(columns, kTile);
   const int64_t tiles = across * kernels::divide_up(rows, kTile);
@@ -241,7 +242,7 @@ at::Tensor convolve_on_cpu(const CpuProduct& product, at::IntArrayRef weight_sha
   Grid grid(image.sizes(), weight_shape.slice(2), geometry);
   const int64_t rows = weight_shape[0];
   grid.output_sizes.push_back(rows);
-  at::Tensor y = at::detail::empty_cpu(grid.output_sizes, at::kFloat);
+  at::Tensor y = empty_output(grid.output_sizes);
   const kernels::Output out = {{0, rows}, bias, y.data_ptr<float>(), rows};
   if (runs_depthwise(product.panels().layout, weight_shape, geometry.groups)) {
     multiply_channels(product.panels(), image, std::move(grid), out);

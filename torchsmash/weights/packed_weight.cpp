@@ -10,6 +10,7 @@
 #include "torchsmash/fail.h"
 #include "torchsmash/weights/cpu_convolution.h"
 #include "torchsmash/weights/matrix.h"
+#include "torchsmash/weights/output_memory.h"
 #include "torchsmash/weights/repacking.h"
 #include "torchsmash/weights/stored_rows.h"
 #include "torchsmash/weights/weight_memory.h"
@@ -157,7 +158,7 @@ at::Tensor PackedWeight::multiply_on_cpu(const at::Tensor& x, Range rows,
                                          const at::Tensor& bias) const {
   at::DimVector sizes(x.sizes());
   sizes.back() = rows.end - rows.begin;
-  at::Tensor y = at::detail::empty_cpu(sizes, at::kFloat);
+  at::Tensor y = empty_output(sizes);
   if (y.numel() == 0) return y;
   const at::Tensor transformed = transform_.is_identity() ? x : transform_.apply(x);
   const float* const inputs = transformed.const_data_ptr<float>();

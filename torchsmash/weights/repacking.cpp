@@ -56,7 +56,7 @@ void allocate_parts(const PanelLayout& layout, CompressedWeight& weight) {
 /// Whether thresholds leave zeros in what the kernel reads, and the columns are long enough for
 /// the memory to gain from skipping them.
 bool skips_inputs(const CompressedWeight& weight) {
-  constexpr int64_t kLeastColumnBytes = 256;
+  constexpr int64_t kLeastColumnBytes = 384;
   if (!weight.input_thresholds.defined() || weight.rotation != 0 || is_sparse(weight) ||
       weight.shape.size() != 2)
     return false;
