@@ -67,8 +67,8 @@ class BlockBatch {
     if constexpr (Count == 1) {
       Codes result = of(block, 0);
       HWY_UNROLL(8)
-      for (int first = kSize; first < Block; first += kSize) result =
-          combine(result, of(block, first));
+      for (int first = kSize; first < Block; first += kSize)
+        result = combine(result, of(block, first));
       return result;
     } else {
       const Codes low = reduce<Count / 2>(block, combine, of);

@@ -63,7 +63,7 @@ constexpr int64_t kPrefetchBytes = 1024;
 HWY_INLINE void prefetch_stream(const std::byte* cells, int64_t bytes) {
   HWY_UNROLL(16)
   for (int64_t line = 0; line < bytes; line += kLineBytes)
-      hwy::Prefetch(cells + kPrefetchBytes + line);
+    hwy::Prefetch(cells + kPrefetchBytes + line);
 }
 
 /// Walks the scales and shifts of a panel, a block at a time.
