@@ -17,6 +17,7 @@ struct Common {
   ProgressCallback progress;
   std::vector<std::string> libraries = {};  ///< Those that were loaded.
   std::string device = "cpu";
+  bool force = false;  ///< Lets an output replace a file that the command did not write.
   int local_rank = 0;  ///< Among torchrun's processes on this machine; "cuda" means that GPU.
 };
 
@@ -46,6 +47,7 @@ struct SmashArguments {
   std::string method;
   bool dry_run = false;
   bool strict = false;
+  bool verbose = false;
 };
 
 struct EvalArguments {

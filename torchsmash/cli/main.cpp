@@ -18,6 +18,7 @@ constexpr int kBudgetMissed = 1;
 constexpr int kBadInput = 2;
 constexpr int kSystemFailure = 3;
 constexpr std::array kRunningCommands = {"smash", "eval", "collect", "generate"};
+constexpr std::array kWritingCommands = {"smash", "eval", "collect", "export"};
 constexpr const char* kModelHelp = "A Hugging Face id or folder, or a file written by smash";
 constexpr const char* kRunnableHelp =
     "A Hugging Face id or folder, TorchScript, or a file written by smash";
@@ -93,6 +94,7 @@ void add_smash(CLI::App& app, const Common& common) {
   add_reports(*command, a->reports);
   command->add_flag("--dry-run", a->dry_run, "Report, but write no model");
   command->add_flag("--strict", a->strict, "Fail on any skip, guess or substitute");
+  command->add_flag("-v,--verbose", a->verbose, "List every tensor");
   command->callback([a, &common] { run_smash(*a, common); });
 }
 
@@ -190,6 +192,8 @@ int run(int argc, char** argv) {
     command->add_flag("--json", common.json, "Print the result as JSON");
     if (std::ranges::count(kRunningCommands, command->get_name()) > 0)
       command->add_option("--device", common.device, "cpu, cuda or cuda:N")->capture_default_str();
+    if (std::ranges::count(kWritingCommands, command->get_name()) > 0)
+      command->add_flag("--force", common.force, "Replace a file that this command did not write");
     command
         ->add_option_function<int>("--threads", set_threads, "CPU threads; by default one a core")
         ->check(CLI::Range(1, 1024, ""));
