@@ -18,6 +18,8 @@ if("torchsmash" IN_LIST torchsmash_parts OR "build" IN_LIST torchsmash_parts)
 endif()
 if("build" IN_LIST torchsmash_parts)
   torchsmash_find(hwy 1.3)
+  # Only headers, which ship with no CMake package in some distributions.
+  find_path(UTFCPP_INCLUDE_DIR utf8/checked.h PATH_SUFFIXES utf8cpp REQUIRED)
 endif()
 
 if("hub" IN_LIST torchsmash_parts)

@@ -73,16 +73,6 @@ void flush_composed(std::vector<int32_t>& pending, std::string& out) {
 
 }  // namespace
 
-std::optional<size_t> find_invalid_utf8(std::string_view text) {
-  for (size_t offset = 0; offset < text.size();) {
-    int32_t code_point = 0;
-    const auto length = read_character(text.substr(offset), code_point);
-    if (length < 0) return offset;
-    offset += length;
-  }
-  return std::nullopt;
-}
-
 char32_t pop_character(std::string_view& text) {
   int32_t code_point = 0;
   text.remove_prefix(read_character(text, code_point));

@@ -5,10 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <fstream>
-#include <sstream>
 #include <system_error>
 #include <utility>
 
@@ -34,6 +34,17 @@ void read_at(int descriptor, const fs::path& path, int64_t offset, std::span<std
     offset += count;
     out = out.subspan(count);
   }
+}
+
+/// Where a chain of symbolic links ends, also if nothing is there yet.
+fs::path link_target(fs::path path) {
+  constexpr int kMaxLinks = 40;
+  std::error_code absent;
+  for (int links = 0; fs::is_symlink(path, absent); ++links) {
+    if (links == kMaxLinks) fail("'{}' is in a loop of symbolic links", path.string());
+    path = path.parent_path() / fs::read_symlink(path);
+  }
+  return path;
 }
 
 constexpr const char* kOpenFiles = "/proc/self/fd";
@@ -83,6 +94,8 @@ OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
   std::error_code error;
   // A rename would put a regular file in the place of a device or pipe.
   if (fs::is_other(path_, error)) fail("'{}' is not a regular file", path_.string());
+  if (is_read_only(path_)) fail("'{}' is read-only", path_.string());
+  path_ = link_target(path_);
   if (path_.has_parent_path()) {
     fs::create_directories(path_.parent_path(), error);
     if (error) fail_system("cannot write '{}': {}", path_.string(), error.message());
@@ -153,6 +166,13 @@ int64_t ScratchFile::append(std::span<const std::byte> bytes) {
   return std::exchange(size_, size_ + std::ssize(bytes));
 }
 
+bool is_read_only(const fs::path& path) {
+  std::error_code absent;
+  const fs::file_status status = fs::status(path, absent);
+  return fs::is_regular_file(status) &&
+         (status.permissions() & fs::perms::owner_write) == fs::perms::none;
+}
+
 bool is_same_place(const fs::path& one, const fs::path& other) {
   const auto resolved = [](const fs::path& path) {
     std::error_code absent;
@@ -173,13 +193,18 @@ void write_whole_file(const fs::path& path, std::string_view bytes) {
   out.commit();
 }
 
-std::string read_file(const fs::path& path) {
+std::string read_file(const fs::path& path, int64_t max_bytes) {
   refuse_folder(path);
-  const std::ifstream in(path, std::ios::binary);
+  std::ifstream in(path, std::ios::binary);
   if (!in) fail("cannot open '{}': {}", path.string(), errno_text());
-  std::ostringstream bytes;
-  bytes << in.rdbuf();
-  return std::move(bytes).str();
+  std::string bytes;
+  std::array<char, 1 << 16> piece{};
+  while (in && std::ssize(bytes) < max_bytes) {
+    in.read(piece.data(), std::min(std::ssize(piece), max_bytes - std::ssize(bytes)));
+    bytes.append(piece.data(), in.gcount());
+  }
+  if (in.bad()) fail_system("cannot read '{}': {}", path.string(), errno_text());
+  return bytes;
 }
 
 }  // namespace torchsmash

@@ -38,7 +38,7 @@ class InputFile {
 /// the file system allows it, so that even a kill leaves nothing behind.
 class OutputFile {
  public:
-  /// Creates missing parent folders.
+  /// Creates missing parent folders, writes through a symbolic link, and refuses a read-only file.
   explicit OutputFile(std::filesystem::path path);
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
@@ -72,6 +72,8 @@ class ScratchFile {
   int64_t size_ = 0;
 };
 
+bool is_read_only(const std::filesystem::path& path);
+
 /// After following links. Neither path need exist.
 bool is_same_place(const std::filesystem::path& one, const std::filesystem::path& other);
 
@@ -81,7 +83,7 @@ void refuse_to_replace(const std::filesystem::path& input, const std::filesystem
 /// Replaces `path`, or leaves it as it was.
 void write_whole_file(const std::filesystem::path& path, std::string_view bytes);
 
-/// Every byte of a file or pipe.
-std::string read_file(const std::filesystem::path& path);
+/// The bytes of a file or pipe, up to `max_bytes` of them.
+std::string read_file(const std::filesystem::path& path, int64_t max_bytes = INT64_MAX);
 
 }  // namespace torchsmash

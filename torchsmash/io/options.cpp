@@ -25,12 +25,10 @@ std::optional<nlohmann::json> parse_pair(const Option& option, nlohmann::json va
   return std::make_optional<nlohmann::json>(first->dump() + option.separator + second->dump());
 }
 
-/// Takes ".5" and "50%" too, which are not JSON.
-nlohmann::json parse_real(const std::string& text) {
+/// Takes "50%" too.
+nlohmann::json parse_real(std::string_view text) {
   const bool is_percent = text.ends_with('%');
-  const std::string digits =
-      (text.starts_with('.') ? "0" : "") + text.substr(0, text.size() - is_percent);
-  const nlohmann::json number = parse_scalar(digits);
+  const nlohmann::json number = parse_scalar(text.substr(0, text.size() - is_percent));
   return number.is_number() && is_percent ? nlohmann::json(number.get<double>() / 100) : number;
 }
 

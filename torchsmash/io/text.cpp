@@ -1,7 +1,13 @@
 #include "torchsmash/io/text.h"
 
+#include <unistd.h>
+#include <utf8.h>
+
 #include <algorithm>
 #include <cctype>
+#include <charconv>
+#include <cmath>
+#include <cstring>
 #include <numeric>
 #include <set>
 
@@ -11,41 +17,33 @@
 namespace torchsmash {
 namespace {
 
-/// A lone surrogate comes out as bytes that `check_utf8` refuses.
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](size_t at) -> uint32_t {
-    const auto byte = [&](size_t i) {
-      return i < bytes.size() ? static_cast<uint8_t>(bytes[i]) : 0xD8U;
-    };
-    return byte(big_endian ? at : at + 1) << 8U | byte(big_endian ? at + 1 : at);
-  };
-  std::string text;
-  for (size_t at = 0; at < bytes.size(); at += 2) {
-    uint32_t point = unit(at);
-    if (point >> 10U == 0x36 && unit(at + 2) >> 10U == 0x37) {
-      at += 2;
-      point = 0x10000 + ((point & 0x3FFU) << 10U) + (unit(at) & 0x3FFU);
-    }
-    const unsigned trailing = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
-    constexpr uint32_t kLeadMarks[] = {0, 0xC0, 0xE0, 0xF0};
-    text += static_cast<char>(kLeadMarks[trailing] | point >> (6 * trailing));
-    for (unsigned i = trailing; i-- > 0;)
-      text += static_cast<char>(0x80U | (point >> (6 * i) & 0x3FU));
-  }
-  return text;
+bool is_utf16(std::string_view bytes) {
+  return bytes.starts_with("\xFE\xFF") || bytes.starts_with("\xFF\xFE");
 }
 
-void check_utf8(std::string_view text, const std::filesystem::path& path) {
-  if (text.find('\0') != text.npos) fail("'{}' is binary data, not text", path.string());
-  for (int64_t number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    try {
-      static_cast<void>(nlohmann::json(line).dump());  // Checks the encoding as it goes.
-    } catch (const nlohmann::json::type_error&) {
-      fail("'{}' is not UTF-8 text, from line {} on; save it as UTF-8", path.string(), number);
-    }
-    text.remove_prefix(std::min(text.size(), line.size() + 1));
+/// `bytes` start with a byte order mark.
+std::string from_utf16(std::string_view bytes, const std::filesystem::path& path) {
+  if (bytes.size() % 2 != 0) fail("'{}' is UTF-16 text that was cut short", path.string());
+  std::u16string units(bytes.size() / 2, 0);
+  std::memcpy(units.data(), bytes.data(), bytes.size());
+  if (units[0] != u'\uFEFF') ::swab(bytes.data(), units.data(), std::ssize(bytes));
+  try {
+    return utf8::utf16to8(units);
+  } catch (const utf8::exception&) {
+    fail("'{}' is damaged UTF-16 text; save it as UTF-8", path.string());
   }
+}
+
+void refuse_binary(std::string_view text, const std::filesystem::path& path) {
+  if (text.find('\0') != text.npos) fail("'{}' is binary data, not text", path.string());
+}
+
+template <typename Number>
+std::optional<Number> parse_whole(std::string_view text) {
+  Number number{};
+  const char* const end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, number) != std::from_chars_result{end}) return std::nullopt;
+  return number;
 }
 
 /// A pass over JSON that builds nothing, so that it can refuse a text before memory is spent.
@@ -100,6 +98,11 @@ nlohmann::json parse_checked(std::string_view text, JsonCheck check) {
   return nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
 }
 
+/// The columns that fmt takes `text` to fill, which show in the padding that it adds.
+size_t display_width(const std::string& text) {
+  return 2 * text.size() - fmt::formatted_size("{:{}}", text, text.size());
+}
+
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -116,19 +119,30 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }  // namespace
 
 std::string read_text_file(const std::filesystem::path& path) {
-  std::string text = read_file(path);
-  if (const bool big_endian = text.starts_with("\xFE\xFF");
-      big_endian || text.starts_with("\xFF\xFE")) {
-    text = from_utf16(text, big_endian);
+  if (std::error_code absent; std::filesystem::is_regular_file(path, absent)) {
+    constexpr int64_t kStartBytes = 1 << 16;  // A large binary file is refused before it is read.
+    if (const std::string start = read_file(path, kStartBytes); !is_utf16(start))
+      refuse_binary(start, path);
   }
+  std::string text = read_file(path);
+  if (is_utf16(text)) text = from_utf16(text, path);
   std::string clean;
   clean.reserve(text.size());
   for (size_t i = text.starts_with("\xEF\xBB\xBF") ? 3 : 0; i < text.size(); ++i) {
     if (text[i] == '\r' && text[i + 1] == '\n') continue;
     clean += text[i] == '\r' ? '\n' : text[i];
   }
-  check_utf8(clean, path);
+  refuse_binary(clean, path);
+  if (const auto offset = find_invalid_utf8(clean)) {
+    fail("'{}' is not UTF-8 text, from line {} on; save it as UTF-8", path.string(),
+         1 + std::ranges::count(std::string_view(clean).substr(0, *offset), '\n'));
+  }
   return clean;
+}
+
+std::optional<size_t> find_invalid_utf8(std::string_view text) {
+  const auto found = utf8::find_invalid(text.begin(), text.end());
+  return found == text.end() ? std::nullopt : std::optional<size_t>(found - text.begin());
 }
 
 nlohmann::json parse_json(std::string_view text, std::string_view what) {
@@ -148,9 +162,11 @@ void read_json_file(const std::filesystem::path& path,
 }
 
 nlohmann::json parse_scalar(std::string_view text) {
-  if (text.find_first_of("[{\"") != text.npos || text.find('\0') != text.npos) return nullptr;
-  const auto value = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
-  return value.is_discarded() ? nlohmann::json() : value;
+  text = trim(text);
+  if (text == "true" || text == "false") return text == "true";
+  if (const auto whole = parse_whole<int64_t>(text)) return *whole;
+  const auto real = parse_whole<double>(text);
+  return real && std::isfinite(*real) ? nlohmann::json(*real) : nlohmann::json();
 }
 
 std::string shown(const nlohmann::json& value) {
@@ -158,7 +174,7 @@ std::string shown(const nlohmann::json& value) {
 }
 
 std::string valid_utf8(const std::string& text) {
-  return nlohmann::json::parse(shown(text)).get<std::string>();
+  return utf8::replace_invalid(text);
 }
 
 std::string_view trim(std::string_view text) {
@@ -208,20 +224,15 @@ std::string format_bytes(int64_t bytes) {
 }
 
 std::string format_table(const std::vector<std::vector<std::string>>& rows) {
-  const auto letters = [](const std::string& cell) -> size_t {
-    return std::ranges::count_if(cell, [](unsigned char c) { return (c & 0xC0U) != 0x80U; });
-  };
   std::vector<size_t> widths;
   for (const auto& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], letters(row[i]));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], display_width(row[i]));
   }
   std::string table;
   for (const auto& row : rows) {
     std::string line;
-    for (size_t i = 0; i < row.size(); ++i) {
-      line.append(row[i]).append(widths[i] + 2 - letters(row[i]), ' ');
-    }
+    for (size_t i = 0; i < row.size(); ++i) line += fmt::format("{:{}}  ", row[i], widths[i]);
     std::ranges::replace_if(line, [](unsigned char c) { return std::iscntrl(c) != 0; }, '?');
     table += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
   }

@@ -5,6 +5,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,6 +15,9 @@ namespace torchsmash {
 /// A text file as UTF-8 with "\n" line ends, also if it has a byte order mark, is UTF-16 or has
 /// Windows line ends. Anything else that is not UTF-8 is refused.
 std::string read_text_file(const std::filesystem::path& path);
+
+/// The offset of the first byte that is not part of a well-formed UTF-8 character.
+std::optional<size_t> find_invalid_utf8(std::string_view text);
 
 /// Copying or printing JSON recurses, so a deeper value could overflow the stack.
 inline constexpr size_t kDeepestJson = 64;
@@ -25,7 +29,7 @@ nlohmann::json parse_json(std::string_view text, std::string_view what);
 void read_json_file(const std::filesystem::path& path,
                     const std::function<void(const nlohmann::json&)>& take);
 
-/// A number or a flag as JSON writes it, or else null.
+/// A decimal number, "true" or "false"; or else null.
 nlohmann::json parse_scalar(std::string_view text);
 
 /// As JSON on one line, with U+FFFD for bytes that are not UTF-8.
