@@ -66,6 +66,7 @@ target_sources(torchsmash_runtime PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SO
   runtime/torchscript.h
   weights/compressed_weight.h
   weights/virtual_weight.h)
+target_include_directories(torchsmash_runtime SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR})
 target_compile_features(torchsmash_runtime PUBLIC cxx_std_20)
 target_link_libraries(torchsmash_runtime PUBLIC torch PRIVATE torchsmash_kernels)
 # The linker would drop the library from a program that needs only what it registers.
@@ -129,6 +130,7 @@ add_library(torchsmash STATIC
   data/data_module.cpp
   data/hold_out.cpp
   data/tensor_file.cpp
+  data/text_file.cpp
   distributed/peers.cpp
   distributed/processes.cpp
   evaluation/agent.cpp
@@ -169,6 +171,7 @@ add_library(torchsmash STATIC
   model/inference.cpp
   model/layers.cpp
   model/model.cpp
+  model/private_randomness.cpp
   model/replacements.cpp
   model/script_layers.cpp
   model/script_model.cpp

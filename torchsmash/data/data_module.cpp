@@ -4,8 +4,8 @@
 
 #include <span>
 
+#include "torchsmash/data/text_file.h"
 #include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
 
 namespace torchsmash {
 namespace {
@@ -15,6 +15,19 @@ std::string hash_of(std::span<const int64_t> tokens) {
   uint64_t hash = 0xCBF29CE484222325;
   for (const uint64_t token : tokens) hash = (hash ^ token) * 0x100000001B3;
   return fmt::format("{:016x}", hash);
+}
+
+/// At least the first `wanted` tokens of `text`, or else all.
+std::vector<int64_t> encode_start(std::string_view text, const Tokenizer& tokenizer,
+                                  std::optional<int64_t> wanted) {
+  constexpr int64_t kSpareTokens = 256;  // A cut changes the tokens just before it.
+  for (size_t bytes = 1 << 16; wanted && *wanted < std::ssize(text); bytes *= 4) {
+    const size_t cut = text.find_first_of(" \n", std::max<int64_t>(bytes, *wanted));
+    if (cut == text.npos) break;
+    std::vector<int64_t> tokens = tokenizer.encode(text.substr(0, cut));
+    if (std::ssize(tokens) - kSpareTokens >= *wanted) return tokens;
+  }
+  return tokenizer.encode(text);
 }
 
 void check_inputs(const Batch& batch, std::string_view what, int64_t index) {
@@ -144,12 +157,12 @@ DataModule DataModule::from_tokens(const std::vector<int64_t>& tokens, const Tex
 
 DataModule DataModule::from_text(std::string_view text, const Tokenizer& tokenizer,
                                  const TextOptions& options) {
-  return from_tokens(tokenizer.encode(text), options);
+  return from_tokens(encode_start(text, tokenizer, options.max_tokens), options);
 }
 
 DataModule DataModule::from_text_file(const std::filesystem::path& path, const Tokenizer& tokenizer,
                                       const TextOptions& options) {
-  return from_text(read_text_file(path), tokenizer, options);
+  return from_text(read_corpus(path), tokenizer, options);
 }
 
 Batch DataModule::batch(int64_t index) const {
@@ -185,6 +198,22 @@ DataModule DataModule::spread(int64_t batches) const {
         return (*read)(index * all / batches, processor);
       });
   result.protocol_["batches"] = fmt::format("{} of {}, evenly spread", batches, size_);
+  return result;
+}
+
+DataModule DataModule::ignoring_label(int64_t label) const {
+  DataModule result = *this;
+  result.change_others([&](const DataModule& set) { return set.ignoring_label(label); });
+  result.read_ =
+      std::make_shared<Reader>([read = read_, label](int64_t index, const Processor* processor) {
+        Batch batch = (*read)(index, processor);
+        if (!batch.labels.defined() || batch.labels.is_floating_point())
+          fail("only integer labels can be ignored, and the data has none");
+        const at::Tensor labels = batch.labels.to(at::kLong);
+        batch.labels = labels.masked_fill(labels.eq(label), kIgnoredLabel);
+        return batch;
+      });
+  result.protocol_["ignored_label"] = label;
   return result;
 }
 

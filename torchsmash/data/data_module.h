@@ -16,6 +16,9 @@
 
 namespace torchsmash {
 
+/// In a protocol: how many class names were numbered in sorted order, which a model must match.
+inline constexpr const char* kNamedClassesKey = "named_classes";
+
 struct TextOptions {
   int64_t context = 512;              ///< Tokens in a window.
   std::optional<int64_t> max_tokens;  ///< Use only the start of the text.
@@ -73,6 +76,8 @@ class DataModule {
                                 const TextOptions& options = {});
   static DataModule from_text(std::string_view text, const Tokenizer& tokenizer,
                               const TextOptions& options = {});
+
+  /// Plain text, or JSON lines, whose `text` fields are joined by blank lines.
   static DataModule from_text_file(const std::filesystem::path& path, const Tokenizer& tokenizer,
                                    const TextOptions& options = {});
 
@@ -88,6 +93,9 @@ class DataModule {
 
   /// The same data, whose inputs go through `processor`, and no earlier one, as batches are read.
   DataModule with_processor(std::shared_ptr<const Processor> processor) const;
+
+  /// The same data, in which positions with this label are not scored, like `kIgnoredLabel`.
+  DataModule ignoring_label(int64_t label) const;
 
   /// At most `batches` of the batches of each set, evenly spread from the first on.
   DataModule spread(int64_t batches) const;

@@ -11,6 +11,7 @@
 #include "torchsmash/hub/tokenizer_file.h"
 #include "torchsmash/hub/unicode.h"
 #include "torchsmash/io/files.h"
+#include "torchsmash/io/text.h"
 
 namespace torchsmash::hub {
 namespace {

@@ -1,9 +1,5 @@
 #include "torchsmash/model/inference.h"
 
-#include <ATen/CPUGeneratorImpl.h>
-
-#include <mutex>
-
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
 #include "torchsmash/model/layers.h"
@@ -74,9 +70,6 @@ InferenceScope::InferenceScope(const Model& model) : model_(model), device_(devi
     if (!entry.is_parameter && tensor.layout() == at::kStrided && !is_packed(tensor))
       buffers_.emplace_back(tensor, tensor.clone());
   }
-  at::Generator generator = at::detail::getDefaultCPUGenerator();
-  const std::scoped_lock lock(generator.mutex());
-  random_state_ = generator.get_state();
   if (!model.is_script()) {
     model.module().apply([&](torch::nn::Module& m) { modes_.emplace_back(&m, m.is_training()); });
     model.module().eval();
@@ -103,9 +96,6 @@ InferenceScope::~InferenceScope() {
   for (const auto& [module, training] : modes_) {
     if (module->is_training() != training) module->train(training);
   }
-  at::Generator generator = at::detail::getDefaultCPUGenerator();
-  const std::scoped_lock lock(generator.mutex());
-  generator.set_state(random_state_);
 }
 
 std::vector<at::Tensor> InferenceScope::placed(std::vector<at::Tensor> inputs) const {

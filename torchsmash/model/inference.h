@@ -6,11 +6,12 @@
 #include <vector>
 
 #include "torchsmash/model/model.h"
+#include "torchsmash/model/private_randomness.h"
 
 namespace torchsmash {
 
 /// Runs a model in eval mode without gradients, and afterwards restores each module's mode, the
-/// buffers, TorchScript's attributes, and the state of the default random generator.
+/// buffers and TorchScript's attributes. Its random draws leave the default generator alone.
 class InferenceScope {
  public:
   explicit InferenceScope(const Model& model);
@@ -31,7 +32,7 @@ class InferenceScope {
   std::vector<std::pair<torch::nn::Module*, bool>> modes_;
   std::vector<std::pair<torch::jit::Module, std::vector<c10::IValue>>> attributes_;
   std::vector<std::pair<at::Tensor, at::Tensor>> buffers_;  ///< Each with a copy.
-  at::Tensor random_state_;
+  PrivateRandomness randomness_;
   at::NoGradGuard no_grad_;
 };
 

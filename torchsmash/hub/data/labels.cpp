@@ -17,11 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 std::optional<int64_t> class_number(const std::string& text) {
-  // JSON has no zeros in front of a number.
-  const size_t start = std::min(text.find_first_not_of('0'),
-                                std::max<size_t>(1, std::min(text.size(), text.find('.'))) - 1);
-  const auto number =
-      Option{"label", 0, "", {}, kIgnoredLabel, INT64_MAX}.parse(text.substr(start));
+  const auto number = Option{"label", 0, "", {}, kIgnoredLabel, INT64_MAX}.parse(text);
   if (!number || (*number < 0 && *number != kIgnoredLabel)) return std::nullopt;
   return number->get<int64_t>();
 }

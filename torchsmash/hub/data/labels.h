@@ -35,6 +35,9 @@ class ClassNumbers {
   /// One numbering serves all the sets.
   explicit ClassNumbers(const std::vector<Labels>& sets);
 
+  /// Zero if the labels are numbers themselves.
+  int64_t named_classes() const { return std::ssize(names_); }
+
   int64_t operator[](const std::string& text) const;
   /// For the protocol; empty if the set has no labels.
   std::string describe(const Labels& labels) const;

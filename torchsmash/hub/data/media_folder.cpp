@@ -28,7 +28,7 @@ void list_media(const fs::path& folder, const fs::path& prefix, std::set<fs::pat
     if (is_hidden(name.string())) continue;
     if (entry.is_directory()) {
       list_media(entry.path(), prefix / name, open, files);
-    } else if (is_sound(name) || has_extension(name, {".jpg", ".jpeg", ".png"})) {
+    } else if (is_sound(name) || has_extension(name, {".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".pjpeg", ".pjp", ".png"})) {
       files.push_back(prefix / name);
     } else if (has_extension(name, {".avif", ".bmp", ".gif", ".heic", ".tif", ".tiff", ".webp",
                                     ".flac", ".mp3", ".ogg"})) {
@@ -107,6 +107,8 @@ DataModule data_of(const FileSet& set, const ClassNumbers& numbers, const DataOp
   };
   nlohmann::json protocol = {{"data", set.folder.string()}};
   if (!origin.empty()) protocol["labels"] = origin;
+  if (!origin.empty() && numbers.named_classes() > 0)
+    protocol[kNamedClassesKey] = numbers.named_classes();
   return from_raw_samples(std::ssize(set.files), read, options, protocol);
 }
 

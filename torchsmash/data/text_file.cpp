@@ -1,0 +1,65 @@
+#include "torchsmash/data/text_file.h"
+
+#include "torchsmash/fail.h"
+#include "torchsmash/io/files.h"
+#include "torchsmash/io/text.h"
+
+namespace torchsmash {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kRemedy = R"(give plain text, or JSON lines such as {"text": "..."})";
+
+void refuse_columnar(const fs::path& path) {
+  if (std::error_code absent; !fs::is_regular_file(path, absent)) return;
+  const std::string start = read_file(path, 6);
+  if (start.starts_with("PAR1")) fail("'{}' is a Parquet file; {}", path.string(), kRemedy);
+  if (start == "ARROW1" || path.extension() == ".arrow")
+    fail("'{}' is an Arrow file; {}", path.string(), kRemedy);
+}
+
+std::string text_field(std::string_view line, const std::string& place) {
+  const nlohmann::json record = parse_json(line, place);
+  if (!record.is_object())
+    fail("{} is a JSON {}, not an object; {}", place, record.type_name(), kRemedy);
+  if (!record.contains("text")) {
+    std::vector<std::string> keys;
+    for (const auto& item : record.items()) keys.push_back(item.key());
+    fail("{} has no field \"text\", only {}; {}", place, keys, kRemedy);
+  }
+  if (!record["text"].is_string())
+    fail("{}: the field \"text\" is a JSON {}, not a string", place, record["text"].type_name());
+  return record["text"].get<std::string>();
+}
+
+std::string join_text_fields(std::string_view lines, const fs::path& path) {
+  std::string text;
+  for (int64_t number = 1; !lines.empty(); ++number) {
+    const std::string_view line = lines.substr(0, lines.find('\n'));
+    lines.remove_prefix(std::min(lines.size(), line.size() + 1));
+    if (trim(line).empty()) continue;
+    if (!text.empty()) text += "\n\n";
+    text += text_field(line, fmt::format("line {} of '{}'", number, path.string()));
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string read_corpus(const fs::path& path) {
+  refuse_columnar(path);
+  std::string text = read_text_file(path);
+  const std::string extension = normalized(path.extension().string());
+  const std::string_view content = trim(text);
+  const std::string_view first_line = content.substr(0, content.find('\n'));
+  if (extension == ".jsonl" || extension == ".ndjson" ||
+      (first_line.starts_with('{') && nlohmann::json::accept(first_line)))
+    return join_text_fields(text, path);
+  if (extension == ".json" ||
+      ((content.starts_with('[') || content.starts_with('{')) && nlohmann::json::accept(content)))
+    fail("'{}' is one JSON document; {}", path.string(), kRemedy);
+  return text;
+}
+
+}  // namespace torchsmash
