@@ -18,6 +18,7 @@ Draft::Draft(const Model& original, const std::function<jit::Module(jit::Module)
   model_ = Model(copy, original.method());
   model_.set_name(original.name());
   model_.select_output(original.selected_output());
+  model_.set_class_axis(original.class_axis());
   model_.set_example_inputs(original.example_inputs());
   for (const auto& [name, text] : original.attachments()) model_.attach(name, text);
 }

@@ -25,6 +25,8 @@ struct Usage {
   std::string remark;   ///< For `kOther`, why it cannot be compressed; else what is in doubt.
   Head head = Head::kNo;
   bool may_be_grouped = false;  ///< Then its input has several times the weight's channels.
+  bool reads_raw_input = false;  ///< No layer or norm lies between it and an input or a spectrum.
+  bool is_stack = false;  ///< Its first axis runs over matrices, as in a mixture of experts.
 
   static Usage other(std::string reason) { return {.remark = std::move(reason)}; }
 
@@ -32,8 +34,19 @@ struct Usage {
   bool is_table() const { return role == Role::kEmbedding && head == Head::kNo; }
 };
 
+/// How far the default backs off for a layer. Each level includes the one before it.
+enum class Precision { kDefault, kEightBits, kFloatActivations, kExact };
+
+/// What the default does to keep one layer from harming the model.
+struct Safeguard {
+  Precision precision = Precision::kDefault;
+  at::Tensor channel_scales = {};  ///< Move from its input channels into the inputs; may be undefined.
+  std::string reason = {};
+};
+
 struct Layer : ModuleTensor {
   Usage usage;
+  Safeguard safeguard = {};
 
   /// For `CompressedWeight::axes`.
   std::vector<int64_t> axes() const;

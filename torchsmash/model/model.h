@@ -128,6 +128,11 @@ class Model {
   const std::string& selected_output() const { return selected_output_; }
   void select_output(std::string path) { selected_output_ = std::move(path); }
 
+  /// The axis of that output along which class scores run; a negative one counts from the end.
+  /// Naming it says that the output is logits, which is otherwise inferred.
+  std::optional<int64_t> class_axis() const { return class_axis_; }
+  void set_class_axis(std::optional<int64_t> axis) { class_axis_ = axis; }
+
   /// What is suspect about the model, such as a trace made in training mode.
   std::vector<std::string> warnings() const;
 
@@ -153,7 +158,8 @@ class Model {
   std::string name() const { return name_.empty() && !is_script() ? module_->name() : name_; }
   void set_name(std::string name) { name_ = std::move(name); }
 
-  /// Inputs on which `smash` watches how weights are used, when it has no data.
+  /// Inputs on which `smash` watches how weights are used and checks its result, when it has no
+  /// data.
   const std::vector<at::Tensor>& example_inputs() const { return example_inputs_; }
   void set_example_inputs(std::vector<at::Tensor> inputs) { example_inputs_ = std::move(inputs); }
 
@@ -196,6 +202,7 @@ class Model {
   std::shared_ptr<const Batcher> batcher_;
   std::string name_;
   std::string selected_output_;
+  std::optional<int64_t> class_axis_;
   std::vector<at::Tensor> example_inputs_;
   Attachments attachments_;
   std::optional<Origin> origin_;

@@ -26,6 +26,7 @@ struct WeightReport {
   std::string algorithm;  ///< Such as "magnitude+rtn"; empty if none was applied.
   std::string skipped;    ///< Why none was.
   std::string remark;     ///< A guess or a substitute that was made for it.
+  std::string safeguard;  ///< What the default did to keep it from harming the model, and why.
 
   std::string format;  ///< Such as "q4_0", or "f32" if it is not compressed.
   std::string kernel;  ///< Such as "avx2/int8_w4"; "dense" if each call dequantizes it.
@@ -83,6 +84,31 @@ struct SlimmingReport {
   int64_t macs_after = 0;
 };
 
+/// How far one of the compressed model's outputs is from the original's.
+struct OutputLoss {
+  /// The default keeps logits within the first bound, and any other output within the second.
+  static constexpr double kMaxKlDivergence = 0.05;
+  static constexpr double kMinSqnr = 20;
+
+  std::string output;  ///< As for `Model::select_output`; empty if the model returns one tensor.
+  double sqnr = 0;     ///< In dB. It is infinite for an equal output, and NaN for a broken one.
+  std::optional<double> kl_divergence = {};  ///< In nats, if the output is known to be logits.
+
+  /// The loss over the most that the bound allows, in which sums of small losses add up.
+  double share_of_bound() const;
+};
+
+/// What `smash` measured of its own result.
+struct QualityCheck {
+  std::vector<OutputLoss> outputs;
+  int64_t samples = 0;
+  bool is_held_out = true;  ///< False if there was so little data that it calibrated on them too.
+
+  /// That of the worst output.
+  double share_of_bound() const;
+  bool is_within_bound() const { return share_of_bound() <= 1; }
+};
+
 struct SmashReport {
   std::vector<WeightReport> weights;
   std::vector<std::string> warnings;  ///< About the model as a whole.
@@ -90,6 +116,7 @@ struct SmashReport {
   std::optional<SearchReport> search = {};
   std::optional<SlimmingReport> slimming = {};
   std::optional<RecoveryReport> recovery = {};
+  std::optional<QualityCheck> quality = {};  ///< If there were data or example inputs.
 
   /// By any of its names.
   const WeightReport& operator[](const std::string& name) const;
@@ -112,6 +139,9 @@ struct SmashReport {
 
 /// A table, in which weights that differ only in a layer number share a row, and the totals.
 std::ostream& operator<<(std::ostream& out, const SmashReport& report);
+
+/// One screen: the size, the loss, dense fallbacks, and the remarks that matter.
+std::string summary_of(const SmashReport& report);
 
 /// Describes a saved model, a checkpoint or a TorchScript file. Kernels are this machine's.
 SmashReport inspect(const std::filesystem::path& path);
