@@ -119,6 +119,7 @@ add_library(torchsmash STATIC
   algorithms/wanda.cpp
   algorithms/weight_work.cpp
   calibration/calibrate.cpp
+  calibration/call_cleaning.cpp
   calibration/collect.cpp
   calibration/input_observer.cpp
   calibration/layer_inputs.cpp
@@ -156,6 +157,7 @@ add_library(torchsmash STATIC
   evaluation/resident_memory.cpp
   evaluation/result_text.cpp
   evaluation/running_mean.cpp
+  evaluation/scene.cpp
   evaluation/task.cpp
   evaluation/timing.cpp
   mixed_precision/call_trace.cpp
@@ -170,7 +172,9 @@ add_library(torchsmash STATIC
   model/gradients.cpp
   model/inference.cpp
   model/layers.cpp
+  model/logits.cpp
   model/model.cpp
+  model/padding.cpp
   model/private_randomness.cpp
   model/replacements.cpp
   model/script_layers.cpp

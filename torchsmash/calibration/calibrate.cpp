@@ -15,6 +15,7 @@
 #include "torchsmash/model/inference.h"
 #include "torchsmash/model/widened.h"
 #include "torchsmash/weights/observer.h"
+#include "torchsmash/model/padding.h"
 
 namespace torchsmash {
 namespace {
@@ -26,6 +27,9 @@ constexpr int64_t kSurveyBatches = 2;
 
 /// The inputs that one pass may record, unless a single layer has more.
 constexpr int64_t kRecordedBytes = int64_t{1} << 30U;
+
+// NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables)
+thread_local const Padding* padding_of_this_thread = nullptr;
 
 /// Nothing unless the use multiplies the layer's whole rows.
 std::optional<LayerCall> call_of(const Layer& layer, const WeightUse& use) {
@@ -80,7 +84,8 @@ class Calibrator {
  public:
   Calibrator(const Model& model, const std::vector<Layer>& layers, DataModule data,
              Calibration calibration)
-      : layers_(layers),
+      : model_(model),
+        layers_(layers),
         data_(std::move(data)),
         plan_(std::move(calibration)),
         share_(plan_.peers.share_of(data_.size())),
@@ -128,6 +133,11 @@ class Calibrator {
     const std::optional<Lockstep::Side> side = Lockstep::side_of_this_thread();
     if (std::optional<LayerCall> call =
             plan_.is_wanted[index] ? call_of(layers_[index], use) : std::nullopt) {
+      const Padding& padding = side ? *padding_of_this_thread : recorded_padding_;
+      const at::IntArrayRef sizes = call->input.sizes();
+      call->is_real = !call->geometry      ? padding.flags_for(sizes.slice(0, sizes.size() - 1))
+                      : sizes.size() == 3 ? padding.flags_for({sizes[0], sizes[2]})
+                                           : at::Tensor();
       if (side) {
         Lockstep::stop_at(index, *std::move(call));
       } else if (recorder_) {
@@ -140,11 +150,19 @@ class Calibrator {
     if (side != Lockstep::Side::kFloat) use.stand_in = plan_.stand_ins[index];
   }
 
-  void call_model(int64_t batch) const { scope_.run(data_.batch(batch % data_.size()).inputs); }
+  /// For `Lockstep`, which gives each call a thread.
+  void call_model(int64_t index) const {
+    const Batch batch = data_.batch(index % data_.size());
+    const Padding padding(model_, batch);
+    padding_of_this_thread = &padding;
+    scope_.run(batch.inputs);
+  }
 
-  void record(int64_t batch, Recorder recorder) {
+  void record(int64_t index, Recorder recorder) {
+    const Batch batch = data_.batch(index % data_.size());
+    recorded_padding_ = Padding(model_, batch);
     recorder_ = std::move(recorder);
-    call_model(batch);
+    scope_.run(batch.inputs);
     recorder_ = nullptr;
   }
 
@@ -197,7 +215,7 @@ class Calibrator {
     for (int64_t batch = 0; batch < share_.count; ++batch) {
       record(share_.first + batch, [&](size_t i, const LayerCall& call) {
         if (recorded.contains(i))
-          recorded[i].push_back({.input = call.input.clone(), .geometry = call.geometry});
+          recorded[i].push_back({.input = call.input.clone(), .geometry = call.geometry, .is_real = call.is_real});
       });
     }
     for (auto& [i, calls] : recorded) compress(i, std::exchange(calls, {}));
@@ -224,6 +242,7 @@ class Calibrator {
     plan_.is_wanted[index] = false;
   }
 
+  const Model& model_;
   const std::vector<Layer>& layers_;
   DataModule data_;
   Calibration plan_;
@@ -234,6 +253,7 @@ class Calibrator {
   std::vector<std::atomic<bool>> is_unsuited_;  ///< It has a convolution that `call_of` refuses.
   SharedInputs shared_;
   Recorder recorder_;
+  Padding recorded_padding_;
   std::mutex mutex_;
   std::deque<ScopedObserver> observers_;
 };

@@ -8,6 +8,7 @@
 #include "torchsmash/model/fingerprint.h"
 #include "torchsmash/model/inference.h"
 #include "torchsmash/model/selection.h"
+#include "torchsmash/model/padding.h"
 
 namespace torchsmash {
 namespace {
@@ -109,7 +110,10 @@ Statistics collect(const Model& model, const DataModule& data, const CollectOpti
   std::map<std::string, Tally> tallies;
   std::vector<std::string> layers;  // In the order in which they first ran.
   bool is_first_pass = true;
-  const auto add = [&](const std::string& layer, const at::Tensor& input) {
+  Padding padding;
+  const auto add = [&](const std::string& layer, at::Tensor input) {
+    const at::Tensor is_real = padding.flags_for(input.sizes().slice(0, input.dim() - 1));
+    if (is_real.defined()) input = input.index({is_real});
     if (input.numel() == 0) return;
     if (is_first_pass && tallies.try_emplace(layer, layer, options).second) layers.push_back(layer);
     if (tallies.contains(layer)) tallies.at(layer).add(input);
@@ -118,9 +122,12 @@ Statistics collect(const Model& model, const DataModule& data, const CollectOpti
   for (bool needs_pass = true; std::exchange(needs_pass, false); is_first_pass = false) {
     // Each pass starts from the same state, so that it sees the same values.
     const InferenceScope scope(observer.model());
-    peers.for_own_batches(
-        batches.size(), [&](int64_t i) { scope.run(batches.batch(i).inputs); }, "Collecting",
-        progress);
+    const auto run = [&](int64_t i) {
+      const Batch batch = batches.batch(i);
+      padding = Padding(model, batch);
+      scope.run(batch.inputs);
+    };
+    peers.for_own_batches(batches.size(), run, "Collecting", progress);
     layers = layers_of_all(layers, peers);
     for (const std::string& layer : layers)
       needs_pass = tallies.try_emplace(layer, layer, options).first->second.end_pass(peers);

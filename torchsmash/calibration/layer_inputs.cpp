@@ -1,31 +1,12 @@
 #include "torchsmash/calibration/layer_inputs.h"
 
 #include <ATen/ATen.h>
+#include "torchsmash/calibration/call_cleaning.h"
 
 namespace torchsmash {
 namespace {
 
-at::Tensor with_channels_last(const at::Tensor& input, bool is_image) {
-  if (!input.defined()) return input;
-  return is_image ? input.movedim(1, -1) : input.reshape({-1, input.size(-1)});
-}
-
 at::Tensor as_floats(const at::Tensor& input) { return input.to(at::kFloat).contiguous(); }
-
-/// Leaves out the samples that are not finite, and returns whether there were any.
-bool drop_broken_samples(LayerCall& call) {
-  const auto is_finite = [](const at::Tensor& x) {
-    return !x.defined() || std::isfinite(x.sum(at::kFloat).item<float>());
-  };
-  if (is_finite(call.input) && is_finite(call.reference)) return false;
-  const at::Tensor good = call.input.isfinite().flatten(1).all(1);
-  if (call.reference.defined()) {
-    good.logical_and_(call.reference.isfinite().flatten(1).all(1));
-    call.reference = call.reference.index({good});
-  }
-  call.input = call.input.index({good});
-  return call.input.size(0) < good.size(0);
-}
 
 /// A recurrent layer gets a few rows at a time, which would make for slow products.
 bool can_join(const LayerCall& first, const LayerCall& second) {
@@ -72,15 +53,10 @@ void add_products(const at::Tensor& sum, const at::Tensor& a, const at::Tensor& 
 LayerInputs::LayerInputs(const std::vector<LayerCall>& calls, std::vector<int64_t> kernel,
                          Peers peers)
     : kernel_(std::move(kernel)), peers_(std::move(peers)) {
-  for (LayerCall call : calls) {
-    if (call.input.numel() == 0) continue;
-    // Data-dependent routing can give the two models different inputs.
-    if (call.reference.defined() && call.reference.sizes() != call.input.sizes())
-      call.reference.reset();
-    call.input = with_channels_last(call.input, call.geometry.has_value());
-    call.reference = with_channels_last(call.reference, call.geometry.has_value());
+  for (LayerCall call : without_padding(calls, kernel_)) {
     has_dropped_samples_ = drop_broken_samples(call) || has_dropped_samples_;
     if (call.input.numel() == 0) continue;
+    drop_unrelated_references(call);
     if (calls_.empty() || !can_join(calls_.back(), call)) {
       calls_.push_back(std::move(call));
       continue;

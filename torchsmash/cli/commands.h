@@ -28,6 +28,7 @@ struct DataArguments {
   int64_t batch_size = 1;
   std::optional<int64_t> max_samples;
   std::optional<std::string> processor;
+  std::optional<int64_t> ignored_label;
 };
 
 struct SmashArguments {
@@ -45,6 +46,7 @@ struct SmashArguments {
   std::optional<std::string> flavor;
   std::vector<std::string> reports;
   std::string method;
+  std::optional<int64_t> class_axis;
   bool dry_run = false;
   bool strict = false;
   bool verbose = false;
@@ -56,6 +58,7 @@ struct EvalArguments {
   std::vector<std::string> metrics;
   std::string method;
   std::string output;
+  std::optional<int64_t> class_axis;
   std::vector<std::string> reports;
 };
 

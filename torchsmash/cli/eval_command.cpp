@@ -34,18 +34,22 @@ std::vector<std::string> rejoined(const std::vector<std::string>& parts) {
 
 /// What the data, the output and the number of models allow.
 std::vector<std::string> default_metrics(const EvalArguments& arguments, const DataModule& data,
-                                         bool gives_images) {
+                                         const ScriptOutputs& outputs) {
   const at::Tensor labels = data.batch(0).labels;
-  const bool has_targets = labels.defined() && labels.is_floating_point();
-  const bool compares = arguments.models.size() > 1;
   std::vector<std::string> metrics;
-  if (has_targets) metrics.emplace_back("mse:call_type=single");
-  if (has_targets || gives_images) {
-    if (compares) metrics.insert(metrics.end(), {"cosine_similarity", "sqnr"});
-  } else {
-    if (labels.defined() && labels.dim() == 1) metrics.emplace_back("accuracy");
-    if (labels.defined()) metrics.emplace_back("perplexity");
-    if (compares) metrics.insert(metrics.end(), {"kl_divergence", "top1_agreement"});
+  if (labels.defined() && labels.is_floating_point()) {
+    metrics.emplace_back("mse:call_type=single");
+  } else if (labels.defined() && outputs.kind != OutputKind::kValues) {
+    metrics.emplace_back(outputs.kind == OutputKind::kTokenScores ? "perplexity" : "accuracy");
+  } else if (labels.defined()) {
+    warn({"the labels are not scored, as they do not show that the output is class scores; "
+          "--class-axis says that it is"});
+  }
+  if (arguments.models.size() > 1) {
+    if (outputs.kind == OutputKind::kTokenScores || outputs.kind == OutputKind::kClassScores)
+      metrics.emplace_back("kl_divergence");
+    if (outputs.kind != OutputKind::kValues) metrics.emplace_back("top1_agreement");
+    metrics.insert(metrics.end(), {"cosine_similarity", "sqnr"});
   }
   metrics.insert(metrics.end(), {"latency", "disk_memory"});
   return metrics;
@@ -94,6 +98,7 @@ Opened open_scored(const std::string& source, const EvalArguments& arguments,
                    const Common& common) {
   Opened opened = open_model(source, arguments.method, common);
   opened.model.select_output(arguments.output);
+  opened.model.set_class_axis(opened.language_model ? -1 : arguments.class_axis);
   warn(opened.model.warnings());
   return opened;
 }
@@ -123,7 +128,7 @@ void run_eval(const EvalArguments& arguments, const Common& common) {
   const bool scores_others = reports && metrics.empty() && arguments.models.size() > 1;
   OtherOutputs others(scores_others ? outputs.others : std::vector<std::string>(), data);
   if (metrics.empty())
-    metrics = make_metrics(default_metrics(arguments, data, outputs.are_images), arguments, common);
+    metrics = make_metrics(default_metrics(arguments, data, outputs), arguments, common);
   const std::optional<Task> task = task_of(metrics, data, processes);
   if (!task) return;
   const std::vector<int64_t> first_ids = sample_ids(*first);

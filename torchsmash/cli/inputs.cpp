@@ -141,7 +141,7 @@ std::optional<DataModule> read_samples(const DataArguments& arguments, const Ope
   if (!data->protocol().value("processor", true))
     warn(
         {"the model carries no processor, so samples are only scaled to 1; --processor names one"});
-  return data;
+  return arguments.ignored_label ? data->ignoring_label(*arguments.ignored_label) : data;
 }
 
 DataModule read_text(const DataArguments& arguments, const hub::LanguageModel& model,

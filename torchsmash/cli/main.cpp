@@ -44,6 +44,7 @@ void add_data(CLI::App& command, DataArguments& data, const std::string& context
       "For images or sound: a preprocessor_config.json, timm's config, or a model's id");
   command.add_option("--max-samples", data.max_samples, "Use only so many samples, evenly spread")
       ->check(at_least(1));
+  command.add_option("--ignore-label", data.ignored_label, "A label that is not scored, like -100");
   command.add_option("--batch-size", data.batch_size, "Samples in a call, for all but text")
       ->capture_default_str();
   command.add_option(context, data.context, "Tokens in a window; by default 512")
@@ -55,6 +56,10 @@ void add_targets(CLI::App& command, std::vector<std::string>& include,
                  std::vector<std::string>& exclude) {
   repeatable(command.add_option("--include", include, "Take only what this glob matches"));
   repeatable(command.add_option("--exclude", exclude, "Leave out what this glob matches"));
+}
+
+void add_class_axis(CLI::App& command, std::optional<int64_t>& axis) {
+  command.add_option("--class-axis", axis, "The output is logits, with their classes on this axis");
 }
 
 void add_reports(CLI::App& command, std::vector<std::string>& reports) {
@@ -90,6 +95,7 @@ void add_smash(CLI::App& app, const Common& common) {
       ->check(not_empty);
   command->add_option("--flavor", a->flavor, "For TorchScript: portable, the default, or runtime");
   command->add_option("--method", a->method, "The TorchScript method that takes the data");
+  add_class_axis(*command, a->class_axis);
   add_targets(*command, a->include, a->exclude);
   add_reports(*command, a->reports);
   command->add_flag("--dry-run", a->dry_run, "Report, but write no model");
@@ -105,6 +111,7 @@ void add_eval(CLI::App& app, const Common& common) {
   add_data(*command, a->data, "--context", "Score only this many tokens");
   command->add_option("--method", a->method, "The TorchScript method to call");
   command->add_option("--select-output", a->output, "The key or index of the output to score");
+  add_class_axis(*command, a->class_axis);
   repeatable(
       command->add_option("--metrics", a->metrics,
                           "NAME[:key=value,...] with commas between; by default the usual ones"))

@@ -3,18 +3,36 @@
 #include "torchsmash/fail.h"
 #include "torchsmash/io/torch_archive.h"
 #include "torchsmash/model/inference.h"
+#include "torchsmash/model/logits.h"
 
 namespace torchsmash::cli {
+namespace {
+
+OutputKind kind_of(const Model& model, const Batch& batch, Output output) {
+  at::Tensor& values = output.values;
+  if (!values.is_floating_point()) return OutputKind::kClasses;
+  const at::Tensor& first = batch.inputs[0];
+  // A model may have squeezed the axis of its one sample away.
+  if (values.dim() == 1 && first.dim() > 0 && first.size(0) == 1) values = values.unsqueeze(0);
+  const std::optional<int64_t> axis = known_class_axis(model, batch, output);
+  if (!axis) return OutputKind::kValues;
+  const bool scores_tokens = !first.is_floating_point() && values.dim() == 3 &&
+                             first.max().item<int64_t>() < values.size(*axis);
+  return scores_tokens ? OutputKind::kTokenScores : OutputKind::kClassScores;
+}
+
+}  // namespace
 
 ScriptOutputs try_first_model(const EvalArguments& arguments, const DataModule& data,
                               const Common& common) {
   if (data.empty() || !is_torchscript(arguments.models[0])) return {};
   Model model = open_model(arguments.models[0], arguments.method, common).model;
   model.select_output(arguments.output);
+  model.set_class_axis(arguments.class_axis);
   const InferenceScope scope(model);
   const c10::IValue output = scope.run(data.batch(0).inputs);
   const at::Tensor scored = select_output(model, output);
-  ScriptOutputs found{.are_images = scored.dim() > 3};
+  ScriptOutputs found{.kind = kind_of(model, data.batch(0), selected_output(model, output))};
   for (const auto& [path, tensor] : tensors_in(output)) {
     if (arguments.output.empty() && tensor.is_floating_point() && !tensor.is_same(scored))
       found.others.push_back(path);

@@ -5,8 +5,10 @@
 
 namespace torchsmash::cli {
 
+enum class OutputKind { kValues, kClasses, kClassScores, kTokenScores };
+
 struct ScriptOutputs {
-  bool are_images = false;  ///< Of the one that is scored.
+  OutputKind kind = OutputKind::kTokenScores;  ///< Of the one that is scored.
   std::vector<std::string>
       others;  ///< The paths of the other float tensors, unless one was selected.
 };

@@ -94,6 +94,7 @@ Smashed smash_script(const SmashArguments& arguments, SmashConfig config, const 
   if (is_searched && config["mixed_precision.flavor"].get<std::string>() != flavor)
     config.set("mixed_precision.flavor", flavor);
   Model model = open_model(arguments.model, arguments.method, common).model;
+  model.set_class_axis(arguments.class_axis);
   if (arguments.data.path || calibrated_step(config) != nullptr)
     config.add_data(*read_samples(arguments.data, {model}, common, kCalibrationSamples));
   if (arguments.data.processor) {

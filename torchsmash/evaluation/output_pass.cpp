@@ -7,48 +7,13 @@
 #include "torchsmash/io/text.h"
 #include "torchsmash/model/fingerprint.h"
 #include "torchsmash/model/inference.h"
+#include "torchsmash/evaluation/scene.h"
 
 namespace torchsmash {
 namespace {
 
-/// Minus infinity passes, as it may rule a class out.
-void check_values(const at::Tensor& values, std::string_view what, int64_t first_sample) {
-  if (values.numel() == 0) fail("{} has no elements", what);
-  if (!values.is_floating_point() || values.max().item<double>() < INFINITY) return;
-  const at::Tensor broken = values.lt(INFINITY)
-                                .logical_not()
-                                .reshape({values.dim() == 0 ? 1 : values.size(0), -1})
-                                .any(1);
-  fail("{} has NaN or infinity at sample {}", what,
-       first_sample + broken.nonzero()[0].item<int64_t>());
-}
-
 int64_t samples_in(const Batch& batch) {
   return batch.inputs[0].dim() == 0 ? 1 : batch.inputs[0].size(0);
-}
-
-/// One batch, with what the model made of it.
-struct Scene {
-  Batch batch;
-  at::Tensor output;
-  int64_t first_sample = 0;
-
-  /// By its name in a call type.
-  at::Tensor part(std::string_view name) const {
-    if (name == "y") return output;
-    if (name == "gt" && !batch.labels.defined()) fail("it needs labels, and the data has none");
-    const at::Tensor& values = name == "x" ? batch.inputs[0] : batch.labels;
-    check_values(values, name == "x" ? "the input" : "the label", first_sample);
-    return values.to(output.device());
-  }
-};
-
-void update_single(StatefulMetric& metric, const Scene& scene) {
-  const std::string_view type = metric.call_type();
-  const size_t middle = type.find('_');
-  metric.update(scene.part(type.substr(0, middle)), middle == std::string_view::npos
-                                                        ? at::Tensor()
-                                                        : scene.part(type.substr(middle + 1)));
 }
 
 class Pass {
@@ -59,30 +24,26 @@ class Pass {
   }
 
   void feed(int64_t index, const std::vector<StatefulMetric*>& metrics) {
-    Scene scene{.batch = data_.batch(index), .first_sample = samples_};
-    std::vector<at::Tensor> inputs = scene.batch.inputs;
-    inputs[0] = inputs[0].clone();  // The model may overwrite it.
-    samples_ += samples_in(scene.batch);
-    scene.output = select_output(model_, scope_.run(inputs));
-    // A model may have squeezed the axis of its one sample away.
-    if (samples_ == scene.first_sample + 1 && scene.output.dim() == 1 && scene.output.size(0) > 1)
-      scene.output = scene.output.unsqueeze(0);
-    check_values(scene.output, "the output of " + model_.name(), scene.first_sample);
-    if (!reference_.is_complete) reference_.batches.push_back({scene.output.sizes().vec()});
+    const Scene scene = scene_of(data_.batch(index));
+    if (!reference_.is_complete) reference_.batches.push_back({scene.output().sizes().vec()});
     std::optional<size_t> whole;
     size_t pairwise = 0;
     for (StatefulMetric* metric : metrics) {
-      naming_errors(fmt::format("{} of {}, batch {}", metric->info().name, model_.name(), index),
-                    [&] {
-                      if (!metric->is_pairwise()) {
-                        update_single(*metric, scene);
-                      } else if (reference_.is_complete) {
-                        compare(*metric, scene.output, reference_.batches.at(index - share_.first),
-                                pairwise++);
-                      } else {
-                        record(*metric, scene.output, whole);
-                      }
-                    });
+      const auto show = [&] {
+        if (metric->is_pairwise() && reference_.is_complete) check_shape(scene.output(), index);
+        const std::vector<Shown> parts = scene.shown_to(*metric);
+        for (const auto& [first, second] : parts) {
+          if (!metric->is_pairwise()) {
+            metric->update(first, second);
+          } else if (reference_.is_complete) {
+            compare(*metric, first, index, pairwise++);
+          } else {
+            const at::Tensor summary = metric->summarize(first, data_.size() * std::ssize(parts));
+            record(summary, scene.output(), whole);
+          }
+        }
+      };
+      naming_errors(fmt::format("{} of {}, batch {}", metric->info().name, model_.name(), index), show);
     }
     if (index == share_.first && !reference_.is_complete) reference_.cache.check_room(share_.count);
   }
@@ -105,20 +66,34 @@ class Pass {
   }
 
  private:
+  Scene scene_of(Batch batch) {
+    std::vector<at::Tensor> inputs = batch.inputs;
+    inputs[0] = inputs[0].clone();  // The model may overwrite it.
+    const int64_t first_sample = std::exchange(samples_, samples_ + samples_in(batch));
+    Output output = selected_output(model_, scope_.run(inputs));
+    // A model may have squeezed the axis of its one sample away.
+    if (samples_ == first_sample + 1 && output.values.dim() == 1 && output.values.size(0) > 1)
+      output.values = output.values.unsqueeze(0);
+    return {model_, data_, std::move(batch), std::move(output), first_sample};
+  }
+
   /// `whole` is the output's own place in the cache, which all metrics that need it share.
-  void record(StatefulMetric& metric, const at::Tensor& output, std::optional<size_t>& whole) {
-    const at::Tensor summary = metric.summarize(output, data_.size());
+  void record(const at::Tensor& summary, const at::Tensor& output, std::optional<size_t>& whole) {
     const bool is_whole = summary.is_same(output);
     if (is_whole && !whole) whole = reference_.cache.add(output);
     reference_.batches.back().numbers.push_back(is_whole ? *whole : reference_.cache.add(summary));
   }
 
-  void compare(StatefulMetric& metric, const at::Tensor& output, const ReferenceOutputs::Kept& kept,
-               size_t place) const {
+  void check_shape(const at::Tensor& output, int64_t index) const {
+    const ReferenceOutputs::Kept& kept = reference_.batches.at(index - share_.first);
     if (output.sizes() != kept.shape) {
       fail("the output has shape {}, but that of {} had {}", output.sizes().vec(), reference_.model,
            kept.shape);
     }
+  }
+
+  void compare(StatefulMetric& metric, const at::Tensor& output, int64_t index, size_t place) const {
+    const ReferenceOutputs::Kept& kept = reference_.batches.at(index - share_.first);
     if (place >= kept.numbers.size()) fail("it became pairwise after the reference was evaluated");
     const at::Tensor base = reference_.cache.get(kept.numbers[place]).to(output.device());
     metric.call_type() == "pairwise_y_gt" ? metric.update(base, output)

@@ -14,7 +14,7 @@ namespace torchsmash {
 struct ReferenceOutputs {
   struct Kept {
     std::vector<int64_t> shape;   ///< Of the whole output.
-    std::vector<size_t> numbers;  ///< In the cache, for each pairwise metric.
+    std::vector<size_t> numbers;  ///< In the cache, for each part that a pairwise metric saw.
   };
 
   std::string model;

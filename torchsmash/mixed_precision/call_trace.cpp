@@ -74,10 +74,8 @@ class Dataflow {
       for (auto read = first; read != end; ++read) value.readers.insert(read->second);
     }
     for (const at::Tensor& output : outputs) {
-      const size_t index =
-          define(output, layer_name.empty() ? fmt::format("the result of {}", op.name)
+      define(output, layer_name.empty() ? fmt::format("the result of {}", op.name)
                                             : fmt::format("the output of '{}'", layer_name));
-      values_[index].is_from_layer = !layer_name.empty();
     }
     if (is_fusable(op.name) && reads.size() == 1 && outputs.size() == 1)
       values_.back().fused_from = *reads.begin();
@@ -89,10 +87,6 @@ class Dataflow {
       values_[*index].has_other_reader = true;
       ++values_[*index].reads;
     }
-  }
-
-  bool is_from_layer(const at::Tensor& tensor) const {
-    return find(tensor) && values_[*find(tensor)].is_from_layer;
   }
 
   Liveness liveness(int64_t samples) {
@@ -129,7 +123,6 @@ class Dataflow {
     int reads = 0;
     std::set<size_t> readers = {};
     bool has_other_reader = false;
-    bool is_from_layer = false;
     std::optional<size_t> fused_from = {};
   };
 
@@ -201,7 +194,6 @@ CallTrace trace_call(const Model& model, const std::vector<Layer>& layers,
   std::vector<at::Tensor> outputs;
   add_tensors(output, outputs);
   for (const at::Tensor& tensor : outputs) flow.add_output(tensor);
-  trace.ends_in_layer = flow.is_from_layer(select_output(model, output));
   trace.activations = flow.liveness(samples);
   return trace;
 }

@@ -22,7 +22,6 @@ struct CallTrace {
   std::vector<std::vector<LayerUse>> uses;  ///< For each layer.
   std::vector<double> macs;                 ///< Likewise.
   double all_macs = 0;                      ///< Also of products between activations.
-  bool ends_in_layer = false;               ///< Whether the output is a layer's own.
 };
 
 /// Watches the ops that the model's code calls, in their order. What happens inside one is not

@@ -4,11 +4,12 @@
 
 #include "torchsmash/evaluation/metric.h"
 #include "torchsmash/fail.h"
-#include "torchsmash/mixed_precision/call_trace.h"
 #include "torchsmash/model/inference.h"
-#include "torchsmash/model/widened.h"
+#include "torchsmash/model/padding.h"
 
 namespace torchsmash {
+
+namespace {
 
 double kl_distance(const at::Tensor& original, const at::Tensor& changed) {
   const auto metric = std::static_pointer_cast<StatefulMetric>(make_metric("kl_divergence"));
@@ -21,25 +22,14 @@ double relative_error(const at::Tensor& original, const at::Tensor& changed) {
   return ((changed - wide).square().sum() / wide.square().sum().clamp_min(1e-30)).item<double>();
 }
 
-Logits gives_logits(const Model& model, const std::vector<Layer>& layers, const Batch& batch) {
-  const Widened widened(model, batch.inputs);
-  const at::Tensor output = select_output(model, InferenceScope(model).run(batch.inputs));
-  if (!output.is_floating_point() || output.dim() < 2 || output.size(-1) < 2) return Logits::kNo;
-  if (batch.labels.defined())
-    return !batch.labels.is_floating_point() && batch.labels.dim() == output.dim() - 1
-               ? Logits::kYes
-               : Logits::kNo;
-  const auto is_head = [](const Layer& layer) { return layer.usage.head != Head::kNo; };
-  const bool has_head = std::ranges::any_of(layers, is_head);
-  if ((output.dim() > 2 && !has_head) || !trace_call(model, layers, batch.inputs).ends_in_layer)
-    return Logits::kNo;
-  return has_head ? Logits::kYes : Logits::kPerhaps;
-}
+}  // namespace
 
-Judge::Judge(Model model, const std::vector<Batch>& batches, OutputDistance distance)
+Judge::Judge(Model model, const std::vector<Batch>& batches, std::optional<int64_t> class_axis,
+             OutputDistance custom)
     : model_(std::move(model)),
       data_(batches),
-      distance_(std::move(distance)),
+      class_axis_(class_axis),
+      custom_(std::move(custom)),
       originals_(outputs()) {
   for (const at::Tensor& original : originals_) {
     if (!(original.max().item<double>() < INFINITY))
@@ -50,19 +40,25 @@ Judge::Judge(Model model, const std::vector<Batch>& batches, OutputDistance dist
 std::vector<at::Tensor> Judge::outputs() const {
   const InferenceScope scope(model_);
   std::vector<at::Tensor> all(data_.size());
-  for (int64_t i = 0; i < data_.size(); ++i)
-    all[i] = select_output(model_, scope.run(data_.batch(i).inputs)).clone();
+  for (int64_t i = 0; i < data_.size(); ++i) {
+    const Batch batch = data_.batch(i);
+    all[i] = select_output(model_, scope.run(batch.inputs)).clone();
+    if (custom_) continue;
+    if (class_axis_) all[i] = all[i].movedim(*class_axis_, -1);
+    all[i] = Padding(model_, batch).real_part(all[i], class_axis_ ? 1 : 0);
+  }
   return all;
 }
 
 double Judge::loss() const {
   const std::vector<at::Tensor> changed = outputs();
+  const OutputDistance distance = custom_ ? custom_ : class_axis_ ? kl_distance : relative_error;
   double sum = 0;
   for (size_t i = 0; i < changed.size(); ++i) {
     if (changed[i].sizes() != originals_[i].sizes() ||
         !std::isfinite(changed[i].max().item<double>()))
       return NAN;
-    sum += distance_(originals_[i], changed[i]);
+    sum += distance(originals_[i], changed[i]);
   }
   return sum / static_cast<double>(changed.size());
 }

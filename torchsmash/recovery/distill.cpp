@@ -12,6 +12,8 @@
 #include "torchsmash/model/widened.h"
 #include "torchsmash/recovery/trainee.h"
 #include "torchsmash/weights/virtual_weight.h"
+#include "torchsmash/model/logits.h"
+#include "torchsmash/model/padding.h"
 
 namespace torchsmash {
 namespace {
@@ -106,15 +108,21 @@ double share_of_rate(int64_t step, int64_t steps) {
   return std::min(20 * done, (1 - done) / 0.95);
 }
 
-at::Tensor loss_gradient(bool is_kl, const at::Tensor& taught, const at::Tensor& output) {
+at::Tensor loss_gradient(std::optional<int64_t> class_axis, const Padding& padding,
+                         const at::Tensor& taught, const at::Tensor& output) {
   if (output.sizes() != taught.sizes())
     fail("the compressed model's output has another shape than the original's");
-  if (!is_kl) return (output - taught).div_(taught.square().sum().clamp_min(1e-30));
-  return output.softmax(-1).sub_(taught.softmax(-1)).div_(output.numel() / output.size(-1));
+  if (!class_axis)
+    return padding.cleared(output - taught).div_(padding.cleared(taught).square().sum().clamp_min(1e-30));
+  const at::Tensor gaps =
+      output.softmax(*class_axis).sub_(taught.softmax(*class_axis)).movedim(*class_axis, -1);
+  const int64_t positions = padding.real_part(gaps, 1).numel() / gaps.size(-1);
+  return padding.cleared(gaps).div_(positions).movedim(-1, *class_axis);
 }
 
 void take_gradients(const Model& model, Replacements student, const Trainees& trainees, Batch batch,
-                    bool is_kl) {
+                    std::optional<int64_t> class_axis) {
+  const Padding padding(model, batch);
   const DataModule copies({std::move(batch)});  // The model may overwrite its inputs.
   const InferenceScope scope(model);
   const at::Tensor taught =
@@ -127,7 +135,7 @@ void take_gradients(const Model& model, Replacements student, const Trainees& tr
   }
   const Rehearsal rehearsal(student);
   std::vector<at::Tensor> gradients = gradients_of(model, scope, copies.batch(0).inputs, wanted,
-                                                   std::bind_front(loss_gradient, is_kl, taught));
+                                                   std::bind_front(loss_gradient, class_axis, padding, taught));
   auto next = gradients.begin();
   for (const auto& [index, trainee] : trainees) {
     if (const at::Tensor gradient = std::move(*next++); gradient.defined())
@@ -163,17 +171,18 @@ Recovered distill(const Model& model, Replacements& student, const std::vector<b
   const auto [held_out, training] = hold_out(all, std::max<int64_t>(8, all.size() / 4));
   const Widened widened(model, all.batch(0).inputs);
   // Under KL a regressor's outputs would drift together. The squared error suits logits too.
-  const bool is_kl = options.at("loss") == "auto"
-                         ? gives_logits(model, student.layers, all.batch(0)) == Logits::kYes
-                         : options.at("loss") == "kl";
+  const std::optional<int64_t> class_axis =
+      options.at("loss") == "auto" || options.at("loss") == "kl"
+          ? find_class_axis(model, all.batch(0), student.layers, options.at("loss") == "kl")
+          : std::nullopt;
   std::vector<Batch> batches(held_out.size());
   for (int64_t i = 0; i < held_out.size(); ++i) batches[i] = held_out.batch(i);
-  const Judge judge(model, batches, is_kl ? kl_distance : relative_error);
+  const Judge judge(model, batches, class_axis);
   const auto loss_of = [&](const Replacements& candidate) {
     const Rehearsal rehearsal(candidate);
     return judge.loss();
   };
-  Recovered result{.distance = is_kl ? "kl" : "error", .before = loss_of(student)};
+  Recovered result{.distance = class_axis ? "kl" : "error", .before = loss_of(student)};
   if (!std::isfinite(result.before))
     fail("the compressed model returns NaN or infinity, from which distill cannot start");
   result.after = result.before;
@@ -186,7 +195,7 @@ Recovered distill(const Model& model, Replacements& student, const std::vector<b
     if (progress) progress({.stage = "Distilling", .done = step - 1, .total = steps});
     const int64_t place = (step - 1) % training.size();
     if (place == 0) order = at::randperm(training.size(), shuffler);
-    take_gradients(model, student, trainees, training.batch(order[place].item<int64_t>()), is_kl);
+    take_gradients(model, student, trainees, training.batch(order[place].item<int64_t>()), class_axis);
     optimizer.step(options.at("learning_rate").get<double>() * share_of_rate(step, steps));
     if (step * kChecks / steps == (step - 1) * kChecks / steps) continue;
     Replacements candidate = student;

@@ -13,6 +13,7 @@
 #include "torchsmash/model/widened.h"
 #include "torchsmash/smash/costs.h"
 #include "torchsmash/weights/virtual_weight.h"
+#include "torchsmash/model/logits.h"
 
 namespace torchsmash {
 namespace {
@@ -251,13 +252,13 @@ std::vector<LayerChoice> Survey::anchors(bool all) const {
 // The real algorithms compress every layer to the anchor, and the model runs with one at a time.
 void Survey::measure(const LayerChoice& anchor, bool stands_for_others,
                      const DataModule& calibration, const std::vector<Batch>& batches,
-                     const SmashConfig::Distance& distance) {
+                     std::optional<int64_t> class_axis) {
   const Plan plan = candidates_.uniform(anchor);
   const SmashConfig config = SmashConfig(inputs_.config).set_strict(false).set_plan(plan);
   const Staged staged = stage(inputs_.model, inputs_.blank, config, calibration, Purpose::kTrial,
                               stands_for_others ? inputs_.progress : nullptr);
   const Widened widened(inputs_.model, batches[0].inputs);
-  const Judge judge(inputs_.model, batches, distance);
+  const Judge judge(inputs_.model, batches, class_axis, inputs_.config.distance());
   for (size_t i = 0; i < known_.size(); ++i) {
     if (inputs_.progress && stands_for_others)
       inputs_.progress({"Measuring layers", static_cast<int64_t>(i + 1), std::ssize(known_)});
@@ -352,20 +353,19 @@ std::vector<std::string> Survey::complete(SearchReport& report) {
                                                              : options["sensitivity"] == "measured";
   report.sensitivity = measures_all ? "measured" : "estimated";
   report.distance = inputs_.config.distance() ? "custom" : options["distance"].get<std::string>();
-  if (report.distance == "auto")
-    report.distance =
-        gives_logits(inputs_.model, inputs_.blank.layers, data_.batch(0)) == Logits::kNo ? "error"
-                                                                                         : "kl";
-  const OutputDistance distance = report.distance == "custom" ? inputs_.config.distance()
-                                  : report.distance == "kl"   ? kl_distance
-                                                              : relative_error;
+  std::optional<int64_t> class_axis;
+  if (report.distance == "auto" || report.distance == "kl") {
+    class_axis = find_class_axis(inputs_.model, data_.batch(0), inputs_.blank.layers,
+                                 /*is_required=*/report.distance == "kl");
+    report.distance = class_axis ? "kl" : "error";
+  }
 
   const std::vector<LayerChoice> all = anchors(measures_all);
   const std::vector<Batch> batches = some_of(
       held_out, kMostMacs / (macs * layers * static_cast<double>(all.size())), inputs_.model);
   measured_.assign(known_.size(), {});
   for (size_t i = 0; i < all.size(); ++i) {
-    measure(all[i], !measures_all, calibration, batches, distance);
+    measure(all[i], !measures_all, calibration, batches, class_axis);
     if (inputs_.progress && measures_all)
       inputs_.progress({"Measuring candidates", static_cast<int64_t>(i + 1), std::ssize(all)});
   }

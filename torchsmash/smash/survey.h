@@ -58,7 +58,7 @@ class Survey {
   void add_option(size_t layer, const Known& known, const Cost& cost);
   std::vector<LayerChoice> anchors(bool all) const;
   void measure(const LayerChoice& anchor, bool stands_for_others, const DataModule& calibration,
-               const std::vector<Batch>& batches, const SmashConfig::Distance& distance);
+               const std::vector<Batch>& batches, std::optional<int64_t> class_axis);
   std::vector<std::string> drop_unscored();
   void guess_unseen(std::vector<std::string>& warnings);
 

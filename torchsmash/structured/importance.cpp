@@ -5,9 +5,10 @@
 
 #include <algorithm>
 
-#include "torchsmash/mixed_precision/judge.h"
 #include "torchsmash/model/gradients.h"
 #include "torchsmash/model/widened.h"
+#include "torchsmash/model/logits.h"
+#include "torchsmash/model/padding.h"
 
 namespace torchsmash {
 namespace {
@@ -66,23 +67,26 @@ Scores taylor_importance(const Model& model, const std::vector<Layer>& layers,
     consumers.push_back(&member);
     wanted.push_back(&layers[member.layer]);
   }
-  const bool has_classes = gives_logits(model, layers, data.batch(0)) != Logits::kNo;
+  const std::optional<int64_t> class_axis = find_class_axis(model, data.batch(0), layers);
   const at::Generator generator = at::detail::createCPUGenerator(0);
+  Padding padding;
   const auto loss = [&](const at::Tensor& output) {
-    if (!has_classes) return at::randn(output.sizes(), generator, at::kFloat).to(output.device());
+    if (!class_axis)
+      return padding.cleared(at::randn(output.sizes(), generator, at::kFloat).to(output.device()));
+    const at::Tensor scores = output.movedim(*class_axis, -1);
     const at::Tensor chances =
-        output.softmax(-1).nan_to_num(1).reshape({-1, output.size(-1)}).cpu();
+        scores.softmax(-1).nan_to_num(1).reshape({-1, scores.size(-1)}).cpu();
     const at::Tensor labels = chances.multinomial(1, /*replacement=*/true, generator);
-    return chances.scatter_(1, labels, chances.gather(1, labels) - 1)
-        .view(output.sizes())
-        .to(output.device());
+    chances.scatter_(1, labels, chances.gather(1, labels) - 1);
+    return padding.cleared(chances.view(scores.sizes())).movedim(-1, *class_axis).to(output.device());
   };
   const Widened widened(model, data.batch(0).inputs);
   const InferenceScope scope(model);
   Scores scores = no_scores(coupling);
   for (int64_t batch = 0; batch < data.size(); ++batch) {
-    const std::vector<at::Tensor> gradients =
-        gradients_of(model, scope, data.batch(batch).inputs, wanted, loss);
+    const Batch given = data.batch(batch);
+    padding = Padding(model, given);
+    const std::vector<at::Tensor> gradients = gradients_of(model, scope, given.inputs, wanted, loss);
     Scores changes = no_scores(coupling);
     for (size_t i = 0; i < wanted.size(); ++i) {
       if (gradients[i].defined())

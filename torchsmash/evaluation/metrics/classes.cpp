@@ -44,6 +44,8 @@ class LabelMean : public MeanComparison {
  public:
   using MeanComparison::MeanComparison;
 
+  bool scores_classes() const override { return true; }
+
   at::Tensor summarize(const at::Tensor& reference, int64_t /*batches*/) override {
     return likeliest(reference);
   }
@@ -110,6 +112,8 @@ class Perplexity final : public LabelMean {
 /// Hits over a blend of how often a class was predicted and how often it was true.
 class Retrieval final : public Comparison {
  public:
+  bool scores_classes() const override { return true; }
+
   Retrieval(const MetricInfo& info, const json& options, double share_of_predicted)
       : Comparison(info, "y_gt"),
         average_(options.at("average").get<std::string>()),

@@ -15,6 +15,9 @@ class Comparison : public StatefulMetric {
 
   void update(const at::Tensor& first, const at::Tensor& second) final;
 
+  /// Such a metric is given scores with their classes along the last axis.
+  virtual bool scores_classes() const { return false; }
+
  private:
   virtual void compare(const at::Tensor& output, const at::Tensor& truth) = 0;
 

@@ -62,6 +62,8 @@ class KlDivergence final : public MeanComparison {
   KlDivergence(const MetricInfo& info, const nlohmann::json& options)
       : MeanComparison(info, "pairwise_y_gt"), classes_(options.at("classes").get<std::string>()) {}
 
+  bool scores_classes() const override { return true; }
+
   void reset() override {
     MeanComparison::reset();
     is_sketched_.reset();

@@ -35,12 +35,55 @@ MetricResult in_decibels(MetricResult ratio) {
   return ratio;
 }
 
-class Cosine final : public MeanComparison {
+/// Compares values. Of a vocabulary's worth of them, it may keep only every few.
+class SignalMean : public MeanComparison {
  public:
-  Cosine(const MetricInfo& info, const json& /*options*/) : MeanComparison(info, "pairwise_y_gt") {}
+  SignalMean(const MetricInfo& info, const json& /*options*/)
+      : MeanComparison(info, "pairwise_y_gt") {}
+
+  at::Tensor summarize(const at::Tensor& reference, int64_t batches) override {
+    constexpr int64_t kLeastWidth = 4096;
+    constexpr int64_t kExactBytes = int64_t{2} << 30U;
+    const bool is_large = reference.dim() > 1 && reference.size(-1) >= kLeastWidth &&
+                          4 * reference.numel() * batches > kExactBytes;
+    return is_large ? thinned(reference) : reference;
+  }
+
+  MetricResult compute() override {
+    MetricResult result = mean.result();
+    if (is_thinned_) result.protocol["last_axis_stride"] = kStride;
+    return result;
+  }
 
  private:
-  void compare(const at::Tensor& output, const at::Tensor& truth) override {
+  static constexpr int64_t kStride = 61;
+
+  static at::Tensor thinned(const at::Tensor& values) {
+    return values.slice(-1, 0, std::nullopt, kStride);
+  }
+
+  virtual void add(const at::Tensor& output, const at::Tensor& truth) = 0;
+
+  void compare(const at::Tensor& whole, const at::Tensor& truth) final {
+    is_thinned_ = is_pairwise() && whole.dim() > 1 && whole.sizes() != truth.sizes() &&
+                  thinned(whole).sizes() == truth.sizes() && whole.size(-1) > kStride;
+    const at::Tensor output = is_thinned_ ? thinned(whole) : whole;
+    if (output.sizes() != truth.sizes() || truth.min().item<double>() > -INFINITY)
+      return add(output, truth);
+    // Both may rule a class out.
+    const at::Tensor is_ruled_out = output.isneginf() & truth.isneginf();
+    add(output.masked_fill(is_ruled_out, 0), truth.masked_fill(is_ruled_out, 0));
+  }
+
+  bool is_thinned_ = false;
+};
+
+class Cosine final : public SignalMean {
+ public:
+  using SignalMean::SignalMean;
+
+ private:
+  void add(const at::Tensor& output, const at::Tensor& truth) override {
     check_alike(output, truth);
     const at::Tensor own = inner_products(output, output);
     const at::Tensor other = inner_products(truth, truth);
@@ -61,14 +104,14 @@ class Mse final : public MeanComparison {
   }
 };
 
-class Sqnr final : public MeanComparison {
+class Sqnr final : public SignalMean {
  public:
-  Sqnr(const MetricInfo& info, const json& /*options*/) : MeanComparison(info, "pairwise_y_gt") {}
+  using SignalMean::SignalMean;
 
-  MetricResult compute() override { return in_decibels(mean.result()); }
+  MetricResult compute() override { return in_decibels(SignalMean::compute()); }
 
  private:
-  void compare(const at::Tensor& output, const at::Tensor& truth) override {
+  void add(const at::Tensor& output, const at::Tensor& truth) override {
     mean.add(squared_errors(output, truth), inner_products(truth, truth));
   }
 };
