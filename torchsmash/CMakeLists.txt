@@ -169,6 +169,7 @@ add_library(torchsmash STATIC
   mixed_precision/solver.cpp
   model/draft.cpp
   model/fingerprint.cpp
+  model/fixed_numbers.cpp
   model/gradients.cpp
   model/inference.cpp
   model/layers.cpp
@@ -202,6 +203,10 @@ add_library(torchsmash STATIC
   smash/planned_jobs.cpp
   smash/pruna_names.cpp
   smash/recipe.cpp
+  smash/output_check.cpp
+  smash/repair.cpp
+  smash/report_text.cpp
+  smash/safeguards.cpp
   smash/report.cpp
   smash/search.cpp
   smash/smash.cpp

@@ -9,6 +9,7 @@
 #include "torchsmash/script/constants.h"
 #include "torchsmash/smash/journal.h"
 #include "torchsmash/smash/recipe.h"
+#include "torchsmash/data/hold_out.h"
 
 namespace torchsmash::cli {
 namespace {
@@ -139,7 +140,9 @@ DataModule calibration_text(const SmashArguments& arguments, const hub::Language
       {text.context.value_or(std::min(TextOptions().context, model.network().context_length())),
        tokens});
   const DataModule all = read_text(text, model, common);
-  DataModule some = all.spread(tokens / *text.context);
+  // `smash` holds a few windows out again.
+  const int64_t checked = arguments.data.max_tokens ? 0 : kCheckedTokens;
+  DataModule some = all.spread((tokens + checked) / *text.context);
   if (!trains) return some;
   return DataModule::from_splits(all.train().empty() ? all : all.train(), some.for_calibration(),
                                  some);
@@ -258,7 +261,8 @@ void run_smash(SmashArguments arguments, const Common& common) {
     print(result);
   } else {
     report.warnings.clear();
-    std::cout << report << ending << '\n';
+    arguments.verbose ? std::cout << report : std::cout << summary_of(report);
+    std::cout << ending << '\n';
   }
 }
 

@@ -12,4 +12,15 @@ std::pair<DataModule, DataModule> hold_out(const DataModule& data, int64_t perio
           DataModule::from_callback(data.size() - held, read_rest)};
 }
 
+std::pair<DataModule, DataModule> hold_out_few(const DataModule& data, int64_t count) {
+  const int64_t period = data.size() / count;
+  const int64_t place = period / 2;
+  const auto read_held = [=](int64_t i) { return data.batch(period * i + place); };
+  const auto read_rest = [=](int64_t i) {
+    return data.batch(i < place ? i : i + std::min(count, (i - place) / (period - 1) + 1));
+  };
+  return {DataModule::from_callback(count, read_held),
+          DataModule::from_callback(data.size() - count, read_rest)};
+}
+
 }  // namespace torchsmash

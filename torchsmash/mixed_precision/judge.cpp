@@ -17,12 +17,12 @@ double kl_distance(const at::Tensor& original, const at::Tensor& changed) {
   return metric->compute().value;
 }
 
+}  // namespace
+
 double relative_error(const at::Tensor& original, const at::Tensor& changed) {
   const at::Tensor wide = original.to(at::kDouble);
   return ((changed - wide).square().sum() / wide.square().sum().clamp_min(1e-30)).item<double>();
 }
-
-}  // namespace
 
 Judge::Judge(Model model, const std::vector<Batch>& batches, std::optional<int64_t> class_axis,
              OutputDistance custom)

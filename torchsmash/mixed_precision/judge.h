@@ -11,6 +11,9 @@ namespace torchsmash {
 
 using OutputDistance = std::function<double(const at::Tensor& original, const at::Tensor& changed)>;
 
+/// The squared error over the original's own squares.
+double relative_error(const at::Tensor& original, const at::Tensor& changed);
+
 /// Remembers a model's outputs, and says how far they have moved since: by `custom`, or else by
 /// the KL divergence along `class_axis`, or else by the squared error over their own squares. The
 /// last two leave padding out.

@@ -5,6 +5,8 @@
 #include "torchsmash/script/graph_uses.h"
 #include "torchsmash/script/slots.h"
 #include "torchsmash/weights/virtual_weight.h"
+#include "torchsmash/model/fixed_numbers.h"
+#include "torchsmash/weights/matrix.h"
 
 namespace torchsmash {
 namespace {
@@ -45,7 +47,8 @@ Usage usage_of(const Layer& layer, const GraphUses* uses) {
             .remark =
                 uses->has_both_axes ? "used along both axes; the second use reads it densely" : "",
             .head = uses->is_head || is_named_as_head(layer) ? Head::kSeen : Head::kNo,
-            .may_be_grouped = uses->is_grouped};
+            .may_be_grouped = uses->is_grouped,
+            .reads_raw_input = uses->reads_raw_input};
   }
   if (!uses->other_op.empty())
     return Usage::other(fmt::format("read by {}, not as a layer", uses->other_op));
@@ -82,6 +85,11 @@ std::vector<Layer> find_script_layers(const jit::Module& module) {
     if (is_pinned && layer.usage.role != Role::kOther) {
       layer.usage =
           Usage::other("held by a dict, a tuple, an object or a module that pickles itself");
+    }
+    if (layer.usage.role != Role::kOther && !layer.tensor().requires_grad() && !is_packed(layer.tensor())) {
+      const at::Tensor matrix = to_matrix(dense(layer.tensor()).detach(), layer.axes());
+      if (!is_large_table(matrix.numel(), layer.usage) && looks_fixed(matrix, /*is_trained=*/false))
+        layer.usage = Usage::other(kFixedNumbers);
     }
     // Freezing erases the difference, so a buffer that serves as a weight is one.
     layer.is_parameter = layer.is_parameter || layer.usage.role != Role::kOther;

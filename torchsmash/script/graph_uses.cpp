@@ -26,13 +26,18 @@ struct View {
   bool operator==(const View&) const = default;
 };
 
+/// What last set the scale of a value. The channels of a raw one may differ in size by any factor.
+enum class Scale { kConstant, kLearned, kRaw };
+
 /// What a value of a graph may be.
 struct Origin {
   std::vector<jit::Module> modules;
   std::vector<View> views;    ///< For a container, those of all its items.
   std::vector<Origin> items;  ///< For a container whose items are known by their places.
+  Scale scale = Scale::kConstant;
 
   void merge(const Origin& other) {
+    scale = std::max(scale, other.scale);
     std::ranges::copy(other.modules, std::back_inserter(modules));
     for (const View& view : other.views) {
       if (std::ranges::count(views, view) == 0) views.push_back(view);
@@ -132,9 +137,10 @@ class Walker {
  public:
   explicit Walker(ModuleUses& uses) : uses_(uses) {}
 
-  void run(const jit::Module& self, jit::GraphFunction& method) {
+  void run(const jit::Module& self, jit::GraphFunction& method, Scale of_inputs) {
     jit::Graph* const graph = inlined(*method.graph());
     origins_[graph->inputs()[0]].modules = {self};
+    for (const jit::Value* input : graph->inputs().slice(1)) origins_[input].scale = of_inputs;
     walk(*graph->block());
     for (const View& view : origins_[graph->outputs()[0]].views)
       uses_.tensors[view.weight].other_op = "return";
@@ -179,7 +185,7 @@ class Walker {
   Origin item_of(jit::Value* container, std::optional<int64_t> index) {
     const Origin& all = origins_[container];
     if (index && *index >= 0 && *index < std::ssize(all.items)) return all.items[*index];
-    return {all.modules, all.views};
+    return {.modules = all.modules, .views = all.views, .scale = all.scale};
   }
 
   bool follow_structure(jit::Node& node) {
@@ -237,6 +243,30 @@ class Walker {
         if (input != 0 || !follow_view(node, op, view)) record(node, op, input, view);
       }
     }
+    const Scale scale = scale_after(node, op);
+    for (const jit::Value* output : node.outputs()) {
+      if (may_hold_tensor(output->type())) origins_[output].scale = scale;
+    }
+  }
+
+  Scale scale_after(const jit::Node& node, std::string_view op) {
+    if (op.starts_with("fft_") || op == "stft") return Scale::kRaw;
+    if (op.ends_with("_norm") && !op.starts_with("linalg")) return Scale::kLearned;
+    Scale scale = Scale::kConstant;
+    for (size_t input = 0; input < node.inputs().size(); ++input) {
+      const Origin& origin = origins_[node.input(input)];
+      if (origin.scale == Scale::kLearned || (!origin.views.empty() && layer_use(node, op, input))) {
+        scale = Scale::kLearned;
+        break;
+      }
+      scale = std::max(scale, origin.scale);
+    }
+    return scale != Scale::kConstant && is_among(op, {"log", "log2", "log10", "log1p"}) ? Scale::kRaw : scale;
+  }
+
+  bool reads_raw_input(const jit::Node& node) {
+    return std::ranges::any_of(node.inputs().slice(0, std::min<size_t>(2, node.inputs().size())),
+                               [&](const jit::Value* input) { return origins_[input].scale == Scale::kRaw; });
   }
 
   bool follow_view(jit::Node& node, std::string_view op, View view) {
@@ -275,7 +305,8 @@ class Walker {
       uses.merge({.layer = use->layer,
                   .output_axis = axis,
                   .fusable = fusable,
-                  .is_grouped = use->groups > 1});
+                  .is_grouped = use->groups > 1,
+                  .reads_raw_input = use->layer != Layer::kLookup && reads_raw_input(node)});
     } else if (is_among(op, {"add", "add_"})) {
       uses.is_added = true;
     } else {
@@ -297,6 +328,7 @@ void GraphUses::merge(const GraphUses& later) {
   has_both_axes =
       has_both_axes || later.has_both_axes || (are_both_layers && output_axis != later.output_axis);
   is_head = is_head || later.is_head || (layer == Layer::kLookup && later.layer == Layer::kLinear);
+  reads_raw_input = reads_raw_input || later.reads_raw_input;
   is_added = is_added || later.is_added;
   if (!layer) std::tie(layer, output_axis) = std::tie(later.layer, later.output_axis);
   if (other_op.empty()) other_op = later.other_op;
@@ -314,7 +346,8 @@ ModuleUses find_uses(const jit::Module& root) {
       if (module._ivalue() != root._ivalue() && !has_hooks(module) &&
           std::ranges::none_of(own_slots(module), is_unread))
         continue;
-      for (jit::GraphFunction* function : each.functions()) Walker(uses).run(module, *function);
+      const Scale of_inputs = module._ivalue() == root._ivalue() ? Scale::kRaw : Scale::kLearned;
+      for (jit::GraphFunction* function : each.functions()) Walker(uses).run(module, *function, of_inputs);
     }
   }
   return uses;

@@ -19,6 +19,7 @@ std::string_view verb_of(Stage stage) {
 /// Why `job` does not take a weight that its targets choose; empty if it does.
 std::string obstacle_to(const Job& job, const Layer& layer, const Assignment& assigned) {
   const Algorithm& algorithm = *job.algorithm;
+  if (layer.safeguard.precision == Precision::kExact) return layer.safeguard.reason;
   if (algorithm.takes_inner_layers_only && layer.usage.is_table())
     return algorithm.name + " takes no table";
   if (algorithm.takes_inner_layers_only && layer.usage.head != Head::kNo && !job.has_include)
@@ -93,6 +94,23 @@ void check_formats_agree(const Assignment& assigned, const Layer& layer) {
   }
 }
 
+/// A layer whose safeguard asks for it is rounded as without data, whatever the others go through.
+void back_off_to_eight_bits(const std::vector<Layer>& layers, const std::vector<WeightRows>& weights,
+                            std::vector<Assignment>& assigned, std::deque<Job>& jobs) {
+  Job* plain = nullptr;
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (assigned[i].jobs.empty() || layers[i].safeguard.precision == Precision::kDefault) continue;
+    if (plain == nullptr) {
+      const Algorithm& rtn = find_algorithm(Rtn::kName);
+      const nlohmann::json given = {{"bits", 8}};
+      jobs.push_back({&rtn, given, complete_options(rtn, given)});
+      plain = &jobs.back();
+    }
+    for (Job* job : std::exchange(assigned[i].jobs, {plain})) std::erase(job->weights, &weights[i]);
+    plain->weights.push_back(&weights[i]);
+  }
+}
+
 }  // namespace
 
 Targeted::Targeted(const SmashConfig& config, const nlohmann::json& options,
@@ -131,6 +149,7 @@ std::vector<Assignment> assign(const SmashConfig& config, const std::vector<Laye
         assign_job(job, config, layers, weights, assigned);
     }
   }
+  back_off_to_eight_bits(layers, weights, assigned, jobs);
   if (config.plan()) follow_plan(config, layers, weights, assigned, jobs);
   for (size_t i = 0; i < layers.size(); ++i) {
     std::ranges::sort(assigned[i].jobs, {}, &Job::algorithm);  // By their places in the table.

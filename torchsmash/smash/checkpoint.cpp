@@ -8,6 +8,8 @@
 #include "torchsmash/smash/plan.h"
 #include "torchsmash/smash/recipe.h"
 #include "torchsmash/smash/weight_spool.h"
+#include "torchsmash/smash/safeguards.h"
+#include <array>
 
 namespace torchsmash {
 namespace {
@@ -16,12 +18,19 @@ bool is_computable(at::ScalarType type) {
   return at::isFloatingType(type) && c10::elementSize(type) > 1;
 }
 
+/// Whether the weight of its module is integers or 8-bit floats, which it then helps to decode.
+bool accompanies_codes(const ModelFile& file, const std::string& name) {
+  const std::string weight = name.substr(0, name.rfind('.') + 1) + "weight";
+  return file.shapes().contains(weight) && !is_computable(file.tensor_type(weight));
+}
+
 /// Nothing but its name and shape says what a tensor is for, unless an earlier plan does.
 Usage usage_of(const ModelFile& file, const WeightReport& weight) {
   if (!is_computable(file.tensor_type(weight.name)))
     return {.remark = "not floats of 16 bits or more"};
   if (std::string reason = never_compressed(placeholder(weight.shape, at::kFloat)); !reason.empty())
     return Usage::other(std::move(reason));
+  if (accompanies_codes(file, weight.name)) return {.remark = "it belongs to a quantized weight"};
   if (weight.name.ends_with("bias")) return {.remark = "a bias"};
   if (weight.role != Role::kOther)
     return {.role = weight.role,
@@ -59,6 +68,27 @@ void check_config(const SmashConfig& config) {
     fail("{} needs to run the model on data, and a checkpoint has no forward", step->algorithm);
 }
 
+/// The scales and zero points that another quantizer stored beside its codes look like weights.
+void refuse_quantized(const SmashReport& report) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 9> kMarks = {{
+      {".weight_scale_inv", "FP8"},
+      {".scale_weight", "FP8"},
+      {".weight_scale", "FP8 or compressed-tensors"},
+      {".weight_packed", "compressed-tensors"},
+      {".qweight", "GPTQ or AWQ"},
+      {".weight.absmax", "bitsandbytes"},
+      {".SCB", "bitsandbytes"},
+      {".W_q", "HQQ"},
+      {"_proj_scales", "MXFP4"},
+  }};
+  for (const WeightReport& weight : report.weights) {
+    for (const auto& [ending, scheme] : kMarks) {
+      if (('.' + weight.name).ends_with(ending))
+        fail("the checkpoint is quantized already: '{}' is part of {} weights; start from its float original", weight.name, scheme);
+    }
+  }
+}
+
 Layer layer_of(const ModelFile& file, const WeightReport& weight) {
   Layer layer;
   layer.names = weight.tied;
@@ -79,10 +109,12 @@ void check_copied(const ModelFile& file, const std::string& name) {
 }
 
 /// Updates `report`, which starts as that of the file, and returns which weights were compressed.
-std::vector<bool> compress(FileWeights& source, const SmashConfig& config, SmashReport& report,
+std::vector<bool> compress(FileWeights& source, const SmashConfig& given, SmashReport& report,
                            WeightSpool* spool, const ProgressCallback& progress) {
+  const SmashConfig config = with_default_algorithm(given);
   check_config(config);
   const ModelFile& file = source.file();
+  refuse_quantized(report);
   std::vector<Layer> layers;
   std::vector<WeightRows> weights;
   for (WeightReport& weight : report.weights) {
@@ -101,6 +133,7 @@ std::vector<bool> compress(FileWeights& source, const SmashConfig& config, Smash
                      : file.is_compressed(weight.name) ? "packed already"
                                                        : usage.remark;
   }
+  if (given.steps().empty()) add_safeguards(layers, weights, /*calibrates=*/false);
   const auto sink = [&](size_t i, int64_t first, const CompressedWeight& piece) {
     if (spool != nullptr) spool->add(weights[i], first, piece);
   };
@@ -136,7 +169,7 @@ SmashReport preview_checkpoint(const std::filesystem::path& input, const SmashCo
                                const ProgressCallback& progress) {
   FileWeights source(input);
   SmashReport report = inspect(source.file());
-  compress(source, with_default_algorithm(config), report, nullptr, progress);
+  compress(source, config, report, nullptr, progress);
   return report;
 }
 
@@ -150,7 +183,7 @@ CheckpointResult smash_checkpoint(const std::filesystem::path& input,
   const ModelFile& file = source.file();
   SmashReport report = inspect(file);
   WeightSpool spool(output);
-  const std::vector<bool> compressed = compress(source, effective, report, &spool, progress);
+  const std::vector<bool> compressed = compress(source, config, report, &spool, progress);
 
   ModelContents contents{
       .aliases = file.aliases(), .resized = file.resized(), .attachments = file.attachments()};

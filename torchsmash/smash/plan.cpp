@@ -33,6 +33,7 @@ std::string plan_text(const SmashReport& report) {
                          {"algorithm", weight.algorithm},
                          {"skipped", weight.skipped},
                          {"remark", weight.remark},
+                         {"safeguard", weight.safeguard},
                          {"fused", weight.kernel != kDenseKernel},
                          {"original_bytes", weight.original_bytes}};
     plan[weight.name]["zeros"] = weight.zeros ? json(*weight.zeros) : json();
@@ -67,6 +68,7 @@ void apply_plan(const Attachments& attachments, SmashReport& report) {
       entry.at("algorithm").get_to(weight.algorithm);
       entry.at("skipped").get_to(weight.skipped);
       entry.at("remark").get_to(weight.remark);
+      weight.safeguard = entry.value("safeguard", "");
       entry.at("original_bytes").get_to(weight.original_bytes);
       const json zeros = entry.value("zeros", json());
       weight.zeros = zeros.is_null() ? std::nullopt : std::optional(zeros.get<int64_t>());

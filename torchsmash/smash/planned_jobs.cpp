@@ -5,6 +5,7 @@
 #include "torchsmash/mixed_precision/choice_json.h"
 #include "torchsmash/smash/algorithm_table.h"
 #include "torchsmash/smash/assignment.h"
+#include "torchsmash/model/fixed_numbers.h"
 
 namespace torchsmash {
 namespace {
@@ -95,6 +96,7 @@ void follow_plan(const SmashConfig& config, const std::vector<Layer>& layers,
     const size_t i = find_layer(layers, name);
     if (is_planned[i]) fail("the plan names '{}' twice, also as {:?}", layers[i].name(), name);
     is_planned[i] = true;
+    if (layers[i].usage.remark == kFixedNumbers) continue;
     if (assigned[i].quantizer() == nullptr)
       fail("the plan names {:?}, which no quantizer takes", name);
     if (choice.activation_bits != 0 && layers[i].usage.is_table())

@@ -1,14 +1,12 @@
 #include "torchsmash/smash/report.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
-#include <ostream>
 #include <set>
 
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
-#include "torchsmash/smash/gatekeeper.h"
+#include <cmath>
 
 namespace torchsmash {
 namespace {
@@ -24,41 +22,18 @@ double ratio(int64_t a, int64_t b) {
   return b == 0 ? 0 : static_cast<double>(a) / static_cast<double>(b);
 }
 
-/// "layers.12.fc" becomes "layers.*.fc".
-std::string without_numbers(const std::string& name) {
-  std::string pattern;
-  for (size_t begin = 0; begin <= name.size();) {
-    const size_t end = std::min(name.find('.', begin), name.size());
-    const std::string part = name.substr(begin, end - begin);
-    const bool is_number =
-        !part.empty() && part.find_first_not_of("0123456789") == std::string::npos;
-    pattern += (begin == 0 ? "" : ".") + (is_number ? "*" : part);
-    begin = end + 1;
+/// JSON writes null for an SQNR that is infinite or NaN; `within_bound` tells the two apart.
+nlohmann::json quality_json(const QualityCheck& quality) {
+  nlohmann::json outputs = nlohmann::json::array();
+  for (const OutputLoss& loss : quality.outputs) {
+    outputs.push_back({{"output", loss.output},
+                       {"sqnr", loss.sqnr},
+                       {"kl_divergence", loss.kl_divergence ? nlohmann::json(*loss.kl_divergence) : nullptr}});
   }
-  return pattern;
-}
-
-std::string note_of(const WeightReport& weight) {
-  std::vector<std::string> notes;
-  if (!weight.skipped.empty()) notes.push_back("skipped: " + weight.skipped);
-  if (weight.zeros) notes.push_back(fmt::format("{:.0f}% pruned", 100 * weight.sparsity()));
-  if (!weight.remark.empty()) notes.push_back(weight.remark);
-  if (!weight.tied.empty())
-    notes.push_back(fmt::format("tied to {}", fmt::join(weight.tied, ", ")));
-  if (weight.dense_fallbacks > 0)
-    notes.push_back(fmt::format("{} dense fallbacks", weight.dense_fallbacks));
-  return fmt::format("{}", fmt::join(notes, "; "));
-}
-
-std::vector<std::string> row_of(const WeightReport& weight, int64_t count) {
-  return {count == 1 ? weight.name : fmt::format("{} (x{})", without_numbers(weight.name), count),
-          std::string(to_string(weight.role)),
-          fmt::format("{}", fmt::join(weight.shape, "x")),
-          weight.format,
-          fmt::format("{:.2f}", weight.bits()),
-          format_bytes(weight.bytes * count),
-          weight.kernel,
-          note_of(weight)};
+  return {{"outputs", outputs},
+          {"samples", quality.samples},
+          {"held_out", quality.is_held_out},
+          {"within_bound", quality.is_within_bound()}};
 }
 
 nlohmann::json search_json(const SearchReport& search) {
@@ -77,6 +52,17 @@ nlohmann::json search_json(const SearchReport& search) {
 }
 
 }  // namespace
+
+double OutputLoss::share_of_bound() const {
+  if (std::isnan(sqnr)) return INFINITY;
+  return kl_divergence ? *kl_divergence / kMaxKlDivergence : std::pow(10, (kMinSqnr - sqnr) / 10);
+}
+
+double QualityCheck::share_of_bound() const {
+  double worst = 0;
+  for (const OutputLoss& output : outputs) worst = std::max(worst, output.share_of_bound());
+  return worst;
+}
 
 int64_t WeightReport::elements() const {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
@@ -133,6 +119,7 @@ nlohmann::json SmashReport::to_json() const {
                     {"algorithm", or_null(weight.algorithm)},
                     {"skipped", or_null(weight.skipped)},
                     {"remark", or_null(weight.remark)},
+                    {"safeguard", or_null(weight.safeguard)},
                     {"format", weight.format},
                     {"kernel", or_null(weight.kernel)},
                     {"bits", weight.bits()},
@@ -154,6 +141,7 @@ nlohmann::json SmashReport::to_json() const {
                            {"bytes", bytes()},
                            {"resident_bytes", resident_bytes()},
                            {"dense_fallbacks", dense_fallbacks()}};
+  if (quality) result["quality"] = quality_json(*quality);
   if (plan) result["plan"] = plan->to_json();
   if (search) result["search"] = search_json(*search);
   if (slimming)
@@ -167,48 +155,6 @@ nlohmann::json SmashReport::to_json() const {
                           {"best_step", recovery->best_step}};
   }
   return result;
-}
-
-std::ostream& operator<<(std::ostream& out, const SmashReport& report) {
-  std::vector<std::pair<const WeightReport*, int64_t>> groups;
-  std::map<std::vector<std::string>, size_t> index;
-  for (const WeightReport& weight : report.weights) {
-    const auto [place, is_new] = index.try_emplace(row_of(weight, 2), groups.size());
-    if (is_new) groups.emplace_back(&weight, 0);
-    ++groups[place->second].second;
-  }
-  std::vector<std::vector<std::string>> rows = {
-      {"weight", "role", "shape", "format", "bits", "size", "kernel", "note"}};
-  for (const auto& [weight, count] : groups) rows.push_back(row_of(*weight, count));
-  out << format_table(rows)
-      << fmt::format("\nTensors: {} -> {} ({:.2f}x smaller, {:.2f} bits a weight); {} in memory\n",
-                     format_bytes(report.original_bytes()), format_bytes(report.bytes()),
-                     ratio(report.original_bytes(), report.bytes()), report.bits(),
-                     format_bytes(report.resident_bytes()));
-  if (report.sparsity() > 0) {
-    out << fmt::format("Sparsity: {:.2f}% of the pruned weights\n", 100 * report.sparsity());
-  }
-  if (const int64_t fused = sum(report, &WeightReport::fused_calls);
-      fused + report.dense_fallbacks() > 0) {
-    out << fmt::format("Calls: {} fused, {} dense fallbacks\n", fused, report.dense_fallbacks());
-  }
-  if (const auto& search = report.search) {
-    out << fmt::format("Plan: predicted loss {:.3g} ({}, {})\n", search->chosen.loss,
-                       search->distance, search->sensitivity);
-    if (search->milliseconds) out << fmt::format("Latency: {:.3g} ms\n", *search->milliseconds);
-    if (!search->quality.is_null()) out << "Held out: " << quality_text(search->quality) << '\n';
-  }
-  if (const auto& slimming = report.slimming) {
-    out << fmt::format("Channels: {:.1f}% of the MACs are removed\n",
-                       100 * (1 - ratio(slimming->macs_after, slimming->macs_before)));
-  }
-  if (const auto& recovery = report.recovery) {
-    out << fmt::format("Distilled: held-out {} from {:.3g} to {:.3g}, at step {} of {}\n",
-                       recovery->distance, recovery->before, recovery->after, recovery->best_step,
-                       recovery->steps);
-  }
-  for (const std::string& warning : report.warnings) out << "Warning: " << warning << '\n';
-  return out;
 }
 
 }  // namespace torchsmash

@@ -140,6 +140,9 @@ struct SmashReport {
 /// A table, in which weights that differ only in a layer number share a row, and the totals.
 std::ostream& operator<<(std::ostream& out, const SmashReport& report);
 
+/// The worst output's loss, beside its bound.
+std::string loss_text(const QualityCheck& quality);
+
 /// One screen: the size, the loss, dense fallbacks, and the remarks that matter.
 std::string summary_of(const SmashReport& report);
 

@@ -20,6 +20,8 @@
 #include "torchsmash/smash/stage.h"
 #include "torchsmash/smash/whole_model.h"
 #include "torchsmash/weights/virtual_weight.h"
+#include "torchsmash/smash/repair.h"
+#include "torchsmash/smash/safeguards.h"
 
 namespace torchsmash {
 namespace {
@@ -93,7 +95,19 @@ void check_can_be_split(const SmashConfig& config) {
     fail("the search of mixed_precision runs in one process only; several can replay its plan");
 }
 
-Staged compress(const Model& original, const Draft& draft, const SmashConfig& config,
+Staged run_algorithms(const Model& original, const Model& model, Staged blank,
+                      const SmashConfig& config, const ProgressCallback& progress) {
+  if (config.contains(Structured::kName)) remove_channels(model, config, blank, progress);
+  Staged staged = [&] {
+    const Rehearsal slimmed(blank);
+    return compress_weights(original, model, std::move(blank), config, progress);
+  }();
+  if (config.contains(Distill::kName)) recover(model, config, staged, progress);
+  return staged;
+}
+
+/// `config` has the default recipe in it if `is_default`.
+Staged compress(const Model& original, const Draft& draft, SmashConfig config, bool is_default,
                 const ProgressCallback& progress) {
   const DataModule data = config.data().for_calibration();
   if (const SmashConfig::Step* step = calibrated_step(config); step != nullptr && data.empty())
@@ -105,12 +119,22 @@ Staged compress(const Model& original, const Draft& draft, const SmashConfig& co
   Staged blank(model, find_layers(model, data));
   blank.report.warnings = original.warnings();
   blank.report.plan = config.plan();
-  if (config.contains(Structured::kName)) remove_channels(model, config, blank, progress);
-  Staged staged = [&] {
-    const Rehearsal slimmed(blank);
-    return compress_weights(original, model, std::move(blank), config, progress);
-  }();
-  if (config.contains(Distill::kName)) recover(model, config, staged, progress);
+  if (is_default) {
+    if (!model.is_script()) mark_first_layer(blank.layers);
+    add_safeguards(blank.layers, weights_of(blank), /*calibrates=*/!data.empty());
+  }
+  CheckData held_out = take_check_data(model, config, is_default);
+  if (held_out.batches.empty())
+    return run_algorithms(original, model, std::move(blank), config, progress);
+  const OutputCheck check(rewriting_step(config) == nullptr ? model : Draft(original).model(),
+                          blank.layers, std::move(held_out));
+  if (is_default) return stage_within_bound(model, std::move(blank), config, check, progress);
+  Staged staged = run_algorithms(original, model, std::move(blank), config, progress);
+  const QualityCheck& quality = staged.report.quality.emplace(check.measure(model, staged));
+  if (!quality.is_within_bound()) {
+    staged.report.warnings.push_back(
+        fmt::format("the loss is beyond the bound that the default keeps: {}", loss_text(quality)));
+  }
   return staged;
 }
 
@@ -138,13 +162,13 @@ Utilization utilization(const Model& model, const SmashConfig& config,
                         const ProgressCallback& progress) {
   const SmashConfig effective = with_default_algorithm(config);
   const Draft draft = draft_of(model, effective);
-  return utilization_of(draft.model(), compress(model, draft, effective, progress),
+  return utilization_of(draft.model(), compress(model, draft, effective, config.steps().empty(), progress),
                         effective.data());
 }
 
 SmashReport preview(const Model& model, const SmashConfig& config,
                     const ProgressCallback& progress) {
-  return compress(model, draft_of(model, config), with_default_algorithm(config), progress).report;
+  return compress(model, draft_of(model, config), with_default_algorithm(config), config.steps().empty(), progress).report;
 }
 
 SmashedModel smash(const Model& model, const SmashConfig& config,
@@ -152,7 +176,7 @@ SmashedModel smash(const Model& model, const SmashConfig& config,
   SmashConfig effective = with_default_algorithm(config);
   const CountedCall counted("smash", {{kConfigAttachment, effective.to_json().dump()}});
   const Draft draft = draft_of(model, effective);
-  Staged staged = compress(model, draft, effective, progress);
+  Staged staged = compress(model, draft, effective, config.steps().empty(), progress);
   SmashedModel smashed(model, std::move(effective), std::move(staged.report));
   staged.commit();
   draft.commit();

@@ -43,13 +43,14 @@ WeightRows rows_of(const Layer& layer) {
 }
 
 /// Also checks that all processes were given the same.
-Journal journal_for(const Model& model, const SmashConfig& config, const DataModule& data,
-                    Purpose purpose) {
+Journal journal_for(const Model& model, const std::vector<Layer>& layers, const SmashConfig& config,
+                    const DataModule& data, Purpose purpose) {
   const Peers peers(config.processes());
   Fingerprint given;
   if (!peers.is_alone() || !config.resume_folder().empty()) {
     given.add_model(model).add_data(data, kMostBatches).add_text(config.to_json().dump());
     given.add_text(purpose == Purpose::kResult ? "result" : "trial");
+    for (const Layer& layer : layers) given.add_text(layer.safeguard.reason);
     if (config.plan()) given.add_text(config.plan()->to_json().dump());
     for (const std::filesystem::path& file : option_files(config)) given.add_text(read_file(file));
   }
@@ -70,7 +71,7 @@ void compress_with_data(const Model& model, const SmashConfig& config, const Dat
         calibration.with_reference || compressor.needs(i) == Needs::kReference;
   }
   if (std::ranges::count(calibration.is_wanted, true) == 0) return;
-  Journal journal = journal_for(model, config, data, purpose);
+  Journal journal = journal_for(model, staged.layers, config, data, purpose);
   calibration.compress = [&](size_t i, const LayerInputs& inputs) {
     compressor.compress(i, inputs, journal);
     return result_of(i);

@@ -34,6 +34,7 @@ Staged::Staged(const Model& model, std::vector<Layer> found) : Replacements(std:
     weight.original_bytes = weight.resident_bytes;
     weight.algorithm.clear();
     weight.remark.clear();
+    weight.safeguard.clear();
     weight.skipped = is_open(i) ? "not in target_modules" : layers[i].usage.remark;
   }
 }

@@ -100,7 +100,12 @@ WeightWork WeightPipeline::start(const at::Tensor& values, int64_t first, bool q
     work.inputs = *inputs_;
     if (inputs_->has_dropped_samples()) work.remark = "inputs with NaN or infinity were left out";
   }
-  if (quantizes) choose_rounding(layer_, assigned_, work);
+  if (!quantizes) return work;
+  choose_rounding(layer_, assigned_, work);
+  const Safeguard& safeguard = layer_.safeguard;
+  if (safeguard.channel_scales.defined()) work.scale_inputs(safeguard.channel_scales);
+  if (work.rounding && safeguard.precision == Precision::kFloatActivations)
+    work.rounding->activations = Activations::kFloat;
   return work;
 }
 

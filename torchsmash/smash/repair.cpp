@@ -1,0 +1,167 @@
+#include "torchsmash/smash/repair.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "torchsmash/distributed/peers.h"
+#include "torchsmash/fail.h"
+#include "torchsmash/io/text.h"
+#include "torchsmash/smash/stage.h"
+#include "torchsmash/smash/safeguards.h"
+
+namespace torchsmash {
+namespace {
+
+constexpr int kMostRounds = 6;
+constexpr int kMostSplits = 32;
+
+/// A finite stand-in for the loss of a broken output, so that it can be ranked.
+constexpr double kRuined = 1e9;
+
+/// Layers that are neighbours, and the loss that they cause when they alone are compressed.
+struct Group {
+  std::vector<size_t> layers;
+  double loss = 0;
+};
+
+const char* reason_for(Precision precision) {
+  return precision == Precision::kEightBits ? "8 bits, as fewer lost too much"
+         : precision == Precision::kExact   ? "not compressed, as rounding it lost too much"
+                                            : "8 bits and float activations, as int8 ones lost too much";
+}
+
+/// Losses are shares of the bound.
+class Repair {
+ public:
+  Repair(const Model& model, Staged blank, const SmashConfig& config, const OutputCheck& check,
+         const ProgressCallback& progress)
+      : model_(model),
+        blank_(std::move(blank)),
+        config_(config),
+        check_(check),
+        progress_(progress),
+        peers_(config.processes()),
+        // Fresh inputs may lose more than those that were measured, the more so if those are few.
+        accepted_(std::min(0.85, 1 / (1 + 2 / std::sqrt(std::max<int64_t>(1, check.positions()))))) {}
+
+  Staged run() {
+    std::optional<Staged> best;
+    double best_loss = INFINITY;
+    for (int round = 1;; ++round) {
+      Staged staged = stage(model_, blank_, config_, config_.data().for_calibration(),
+                            Purpose::kResult, progress_);
+      staged.report.quality = check_.measure(model_, staged);
+      const double loss = agreed(*staged.report.quality);
+      if (loss <= accepted_) return staged;
+      const bool goes_on = round < kMostRounds && back_off(staged, loss);
+      if (loss < best_loss) {
+        best_loss = loss;
+        best = std::move(staged);
+      }
+      if (!goes_on) break;
+    }
+    if (best_loss > 1) {
+      fail_budget("the default cannot compress {} within its bound: at best, {}; name an algorithm, such as rtn:bits=8, to accept a larger loss",
+                  model_.name(), loss_text(*best->report.quality));
+    }
+    return *std::move(best);
+  }
+
+ private:
+  /// All processes must decide alike, although their CPUs may round differently.
+  double agreed(const QualityCheck& quality) const {
+    const double own = std::min(quality.share_of_bound(), kRuined);
+    return peers_.max(at::scalar_tensor(own, at::kDouble)).item<double>();
+  }
+
+  /// A quarter of the batches is enough to rank layers.
+  double loss_of(const Staged& staged, const std::vector<size_t>& layers) const {
+    Replacements some(staged.layers);
+    for (const size_t i : layers) some.packed[i] = staged.packed[i];
+    return agreed(check_.measure(model_, some, (check_.batches() + 3) / 4));
+  }
+
+  /// Splits the group that loses most, again and again, so that the layers at fault end up alone.
+  std::vector<Group> groups_of(const Staged& staged) const {
+    std::vector<Group> groups(1);
+    for (size_t i = 0; i < staged.layers.size(); ++i) {
+      if (staged.packed[i] != nullptr) groups[0].layers.push_back(i);
+    }
+    if (groups[0].layers.size() == 1) groups[0].loss = loss_of(staged, groups[0].layers);
+    const int64_t splits = std::min<int64_t>(kMostSplits, std::ssize(groups[0].layers) - 1);
+    for (int64_t done = 1; done <= splits; ++done) {
+      Group& worst = *std::ranges::max_element(
+          groups, {}, [](const Group& group) { return group.layers.size() > 1 ? group.loss : -1; });
+      Group later{{worst.layers.begin() + std::ssize(worst.layers) / 2, worst.layers.end()}};
+      worst.layers.resize(worst.layers.size() - later.layers.size());
+      worst.loss = loss_of(staged, worst.layers);
+      later.loss = loss_of(staged, later.layers);
+      groups.push_back(std::move(later));
+      if (progress_) progress_({"Finding the layers at fault", done, splits});
+    }
+    return groups;
+  }
+
+  /// The least precision that removes most of the group's loss, with the loss that remains.
+  std::pair<Precision, double> remedy_for(const Group& group) const {
+    for (const Precision precision : {Precision::kEightBits, Precision::kFloatActivations}) {
+      Staged trial = blank_;
+      for (Layer& layer : trial.layers) layer.safeguard.precision = Precision::kExact;
+      for (const size_t i : group.layers)
+        trial.layers[i].safeguard.precision = std::max(precision, blank_.layers[i].safeguard.precision);
+      const double loss =
+          loss_of(stage(model_, std::move(trial), config_, {}, Purpose::kTrial, nullptr), group.layers);
+      if (loss < std::min(group.loss / 2, accepted_ / 2)) return {precision, loss};
+    }
+    return {Precision::kExact, 0};
+  }
+
+  /// Raises the precision where a byte removes most loss. False if nothing would stay compressed.
+  bool back_off(const Staged& staged, double loss) {
+    std::vector<Group> groups = groups_of(staged);
+    std::ranges::stable_sort(groups, std::greater(), [&](const Group& group) {
+      int64_t elements = 0;
+      for (const size_t i : group.layers) elements += staged.layers[i].tensor().numel();
+      return group.loss / static_cast<double>(elements);
+    });
+    double left = 0;
+    for (const Group& group : groups) left += group.loss;
+    // The groups' losses add up only roughly, so the aim is a share of their sum.
+    constexpr double kAim = 0.7;
+    const double goal = kAim * accepted_ * left / loss;
+    for (const Group& group : groups) {
+      const auto [precision, remaining] = remedy_for(group);
+      for (const size_t i : group.layers) raise(blank_.layers[i].safeguard, precision);
+      left -= group.loss - remaining;
+      if (left <= goal) break;
+    }
+    return std::ranges::any_of(groups, [&](const Group& group) {
+      return blank_.layers[group.layers[0]].safeguard.precision != Precision::kExact;
+    });
+  }
+
+  static void raise(Safeguard& safeguard, Precision precision) {
+    if (precision <= safeguard.precision) return;
+    safeguard.precision = precision;
+    safeguard.reason = reason_for(precision);
+    if (safeguard.channel_scales.defined() && precision != Precision::kExact)
+      append(safeguard.reason, kEvenedOut);
+  }
+
+  const Model& model_;
+  Staged blank_;
+  const SmashConfig& config_;
+  const OutputCheck& check_;
+  const ProgressCallback& progress_;
+  Peers peers_;
+  double accepted_;
+};
+
+}  // namespace
+
+Staged stage_within_bound(const Model& model, Staged blank, const SmashConfig& config,
+                          const OutputCheck& check, const ProgressCallback& progress) {
+  return Repair(model, std::move(blank), config, check, progress).run();
+}
+
+}  // namespace torchsmash
