@@ -26,7 +26,9 @@ add_library(torchsmash_runtime SHARED
   script/decoders.cpp
   script/graph_uses.cpp
   script/graphs.cpp
+  script/parametrizations.cpp
   script/slots.cpp
+  script/stacks.cpp
   script/weight_op.cpp
   weights/bitmask.cpp
   weights/compressed_weight.cpp
@@ -336,6 +338,7 @@ torchsmash_use_libtorch(torchsmash_hub)
 add_executable(torchsmash_cli
   cli/collect_command.cpp
   cli/commands.cpp
+  cli/earlier_output.cpp
   cli/eval_command.cpp
   cli/export_command.cpp
   cli/fresh_memory.cpp

@@ -109,7 +109,7 @@ void run_eval(const EvalArguments& arguments, const Common& common) {
   const Processes processes = join_processes(common);
   const bool reports = processes.rank() == 0;
   Metrics metrics = make_metrics(rejoined(arguments.metrics), arguments, common);
-  if (reports) check_reports(arguments.reports, arguments.models, files_of(arguments.data));
+  if (reports) check_reports(arguments.reports, arguments.models, files_of(arguments.data), common);
   // A mistyped path should not wait for the models before it.
   for (const std::string& source : arguments.models) {
     std::error_code absent;

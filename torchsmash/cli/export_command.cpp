@@ -7,6 +7,8 @@
 #include "torchsmash/io/model_file.h"
 #include "torchsmash/io/text.h"
 #include "torchsmash/io/torch_archive.h"
+#include "torchsmash/cli/earlier_output.h"
+#include "torchsmash/io/files.h"
 
 namespace torchsmash::cli {
 namespace {
@@ -42,6 +44,8 @@ CheckpointResult export_as_asked(const ExportArguments& arguments, const Common&
 }  // namespace
 
 void run_export(const ExportArguments& arguments, const Common& common) {
+  refuse_to_replace(arguments.model, arguments.output);
+  refuse_other_file(arguments.output, Written::kExport, common.force);
   const CheckpointResult result = export_as_asked(arguments, common);
   warn(result.report.warnings);
   if (common.json) {

@@ -85,8 +85,8 @@ Opened open_model(const std::string& source, const std::string& method, const Co
   return {model, model};
 }
 
-void check_output(const std::string& output, const std::string& model,
-                  std::vector<fs::path> inputs) {
+void check_output(const std::string& output, Written kind, const std::string& model,
+                  std::vector<fs::path> inputs, const Common& common) {
   inputs.emplace_back(model);
   std::error_code absent;
   const bool is_folder = fs::is_directory(model, absent);
@@ -102,14 +102,15 @@ void check_output(const std::string& output, const std::string& model,
     inputs.push_back(folder / name);
   }
   for (const fs::path& input : inputs) refuse_to_replace(input, output);
+  refuse_other_file(output, kind, common.force);
   const OutputFile trial(output);
 }
 
 void check_reports(const std::vector<std::string>& reports, const std::vector<std::string>& models,
-                   const std::vector<fs::path>& inputs) {
+                   const std::vector<fs::path>& inputs, const Common& common) {
   for (const std::string& report : reports) {
     report_format(report);
-    for (const std::string& model : models) check_output(report, model, inputs);
+    for (const std::string& model : models) check_output(report, Written::kReport, model, inputs, common);
   }
 }
 

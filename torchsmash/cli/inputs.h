@@ -6,6 +6,7 @@
 
 #include "torchsmash/cli/commands.h"
 #include "torchsmash/hub.h"
+#include "torchsmash/cli/earlier_output.h"
 
 namespace torchsmash::cli {
 
@@ -28,14 +29,14 @@ hub::LanguageModel open_language_model(const std::string& source, const Common& 
 /// TorchScript, or a language model in float32.
 Opened open_model(const std::string& source, const std::string& method, const Common& common);
 
-/// Finds out before the long work whether `output` could be written, and would replace neither a
-/// file of the model nor one of `inputs`.
-void check_output(const std::string& output, const std::string& model,
-                  std::vector<std::filesystem::path> inputs);
+/// Finds out before the long work whether `output` could be written, and would replace no file
+/// of the model, none of `inputs`, and nothing but an earlier output of its kind.
+void check_output(const std::string& output, Written kind, const std::string& model,
+                  std::vector<std::filesystem::path> inputs, const Common& common);
 
 /// The same for reports, and that their formats are known.
 void check_reports(const std::vector<std::string>& reports, const std::vector<std::string>& models,
-                   const std::vector<std::filesystem::path>& inputs);
+                   const std::vector<std::filesystem::path>& inputs, const Common& common);
 
 /// The paths that the data may be read from.
 std::vector<std::filesystem::path> files_of(const DataArguments& arguments);

@@ -10,6 +10,8 @@
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
 #include "torchsmash/runtime/telemetry.h"
+#include <unistd.h>
+#include <csignal>
 
 namespace torchsmash::cli {
 namespace {
@@ -231,6 +233,14 @@ int run(int argc, char** argv) {
   return 0;
 }
 
+/// Reading a mapped file past its new end raises this signal. A handler may call little else.
+void report_lost_mapping(int /*signal*/) {
+  constexpr std::string_view kMessage =
+      "\nerror: a model file was shortened or became unreadable while it was in use\n";
+  [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  ::_exit(kSystemFailure);
+}
+
 int report(const std::exception& error, int code) {
   interrupt_progress_bar();
   std::cerr << "error: " << first_line(error) << '\n';
@@ -242,6 +252,7 @@ int report(const std::exception& error, int code) {
 
 int main(int argc, char** argv) {
   using namespace torchsmash::cli;
+  static_cast<void>(std::signal(SIGBUS, report_lost_mapping));
   try {
     return run(argc, argv);
   } catch (const torchsmash::Error& error) {

@@ -217,17 +217,17 @@ void run_smash(SmashArguments arguments, const Common& common) {
       smash_any(arguments, given, common);
     return;
   }
-  check_reports(arguments.reports, {arguments.model}, inputs_of(arguments, given));
+  check_reports(arguments.reports, {arguments.model}, inputs_of(arguments, given), common);
   for (const std::string& report : arguments.reports) refuse_to_replace(arguments.output, report);
   if (arguments.save_plan) {
     std::vector<fs::path> taken = inputs_of(arguments, given);
     taken.insert(taken.end(), arguments.reports.begin(), arguments.reports.end());
     taken.emplace_back(arguments.output);
-    check_output(*arguments.save_plan, arguments.model, taken);
+    check_output(*arguments.save_plan, Written::kPlan, arguments.model, taken, common);
   }
   if (!arguments.dry_run) {
     if (arguments.output.empty()) fail("name the output file with -o, or pass --dry-run");
-    check_output(arguments.output, arguments.model, inputs_of(arguments, given));
+    check_output(arguments.output, Written::kSmashedModel, arguments.model, inputs_of(arguments, given), common);
     given.set_resume_folder(resume_folder_of(arguments));
   }
   auto [report, original_bytes, config] = smash_or_drop_trials(arguments, given, common);

@@ -2,6 +2,8 @@
 
 #include "torchsmash/script/constants.h"
 #include "torchsmash/script/step_state.h"
+#include "torchsmash/script/parametrizations.h"
+#include "torchsmash/script/stacks.h"
 
 namespace torchsmash {
 
@@ -14,6 +16,8 @@ Draft::Draft(const Model& original, const std::function<jit::Module(jit::Module)
   if (rewrite) copy = copy_structure(rewrite(copy));
   step_interval_ = set_step_interval(copy, 1);
   lift_constants(copy);
+  fold_parametrizations(copy);
+  split_stacks(copy);
   run_unoptimized(copy);
   model_ = Model(copy, original.method());
   model_.set_name(original.name());

@@ -12,6 +12,7 @@
 #include "torchsmash/weights/cpu_convolution.h"
 #include "torchsmash/weights/matrix.h"
 #include "torchsmash/weights/observer.h"
+#include <array>
 
 namespace torchsmash {
 namespace {
@@ -90,6 +91,13 @@ struct Seen {
   }
 };
 
+/// The ops by which a mixture of experts reads a stack of them.
+bool reads_matrices(std::string_view op) {
+  constexpr std::array kOps = {"bmm", "baddbmm", "matmul", "einsum", "select", "unbind", "index", "index_select", "transpose", "mT"};
+  op = op.substr(op.rfind(':') + 1);
+  return std::ranges::count(kOps, op.substr(0, op.find('.'))) > 0;
+}
+
 Usage decide(const Layer& layer, const Seen& seen, bool probed) {
   if (const std::string reason = why_not_compressed(layer); !reason.empty())
     return Usage::other(reason);
@@ -110,6 +118,8 @@ Usage decide(const Layer& layer, const Seen& seen, bool probed) {
     }
     return *typed;
   }
+  if (may_be_stack(layer.tensor().sizes()) && reads_matrices(seen.other_op))
+    return {.role = Role::kLinear, .fusable = false, .is_stack = true};
   if (!seen.other_op.empty())
     return Usage::other(fmt::format("read by {}, not as a layer", seen.other_op));
   const std::string_view doubt = probed ? "the data never reached it" : "no data shows its use";

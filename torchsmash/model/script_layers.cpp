@@ -48,7 +48,8 @@ Usage usage_of(const Layer& layer, const GraphUses* uses) {
                 uses->has_both_axes ? "used along both axes; the second use reads it densely" : "",
             .head = uses->is_head || is_named_as_head(layer) ? Head::kSeen : Head::kNo,
             .may_be_grouped = uses->is_grouped,
-            .reads_raw_input = uses->reads_raw_input};
+            .reads_raw_input = uses->reads_raw_input,
+            .is_stack = uses->is_stack};
   }
   if (!uses->other_op.empty())
     return Usage::other(fmt::format("read by {}, not as a layer", uses->other_op));
@@ -92,7 +93,7 @@ std::vector<Layer> find_script_layers(const jit::Module& module) {
         layer.usage = Usage::other(kFixedNumbers);
     }
     // Freezing erases the difference, so a buffer that serves as a weight is one.
-    layer.is_parameter = layer.is_parameter || layer.usage.role != Role::kOther;
+    layer.is_parameter = layer.is_parameter || layer.usage.role != Role::kOther || layer.usage.remark == kFixedNumbers;
   }
   return layers;
 }

@@ -23,6 +23,7 @@ struct View {
 
   bool copied = false;  ///< So a write to it leaves the weight alone.
 
+  bool is_restacked = false;  ///< It is one matrix of a batch.
   bool operator==(const View&) const = default;
 };
 
@@ -275,7 +276,9 @@ class Walker {
     } else if (!is_among(op, {"to", "detach", "data", "slice", "narrow", "chunk", "split",
                               "split_with_sizes", "ConstantChunk"})) {
       const c10::AliasInfo* alias = alias_of(node, 0);
-      if (!is_among(op, {"cat", "index"}) && (alias == nullptr || alias->isWrite())) return false;
+      const bool gathers = is_among(op, {"cat", "stack", "index"}) || (op == "index_select" && (view.reshaped || view.weight->dim() == 3));
+      if (!gathers && (alias == nullptr || alias->isWrite())) return false;
+      view.is_restacked = view.is_restacked || op == "stack";
       view.reshaped = true;
       view.copied = view.copied || alias == nullptr;
     }
@@ -295,7 +298,11 @@ class Walker {
     if ((!gives_tensor && !node.outputs().empty()) || takes_type || view.weight->dim() < 2) return;
 
     GraphUses& uses = uses_.tensors[view.weight];
-    const std::optional<LayerUse> use = layer_use(node, op, input);
+    std::optional<LayerUse> use = layer_use(node, op, input);
+    const bool multiplies_batch = is_among(op, {"bmm", "einsum"}) || (op == "baddbmm" && input > 0);
+    if (view.weight->dim() == 3 && (multiplies_batch || (use && use->layer == Layer::kLinear)))
+      uses.is_stack = true;
+    if (view.is_restacked && multiplies_batch) use = LayerUse{Layer::kLinear};
     if (use && (view.reshaped || (use->layer == Layer::kConvolution) == (view.weight->dim() > 2))) {
       const int64_t axis = view.reshaped     ? 0
                            : view.transposed ? 1 - use->output_axis
@@ -329,6 +336,7 @@ void GraphUses::merge(const GraphUses& later) {
       has_both_axes || later.has_both_axes || (are_both_layers && output_axis != later.output_axis);
   is_head = is_head || later.is_head || (layer == Layer::kLookup && later.layer == Layer::kLinear);
   reads_raw_input = reads_raw_input || later.reads_raw_input;
+  is_stack = is_stack || later.is_stack;
   is_added = is_added || later.is_added;
   if (!layer) std::tie(layer, output_axis) = std::tie(later.layer, later.output_axis);
   if (other_op.empty()) other_op = later.other_op;

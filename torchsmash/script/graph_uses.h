@@ -19,6 +19,7 @@ struct GraphUses {
   bool has_both_axes = false;  ///< Another use has its outputs along the other axis.
   bool is_head = false;        ///< It is both looked up and multiplied.
   bool reads_raw_input = false;  ///< No layer or norm lies between it and an input or a spectrum.
+  bool is_stack = false;  ///< It has three axes, and its matrices are multiplied.
   bool is_added = false;       ///< As a table of positions is.
   std::string other_op;        ///< One that reads its values in any other way.
   std::string writing_op;

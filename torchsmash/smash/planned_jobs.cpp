@@ -6,6 +6,7 @@
 #include "torchsmash/smash/algorithm_table.h"
 #include "torchsmash/smash/assignment.h"
 #include "torchsmash/model/fixed_numbers.h"
+#include <set>
 
 namespace torchsmash {
 namespace {
@@ -22,6 +23,19 @@ size_t find_layer(const std::vector<Layer>& layers, const std::string& name) {
   const std::string similar = names.empty() ? "" : nearest(name, names);
   fail("the plan names {:?}, which the model lacks{}", name,
        similar.empty() ? "" : fmt::format("; did you mean {:?}?", similar));
+}
+
+/// The plan's choices by layer. One for a stack of experts holds for each of its matrices.
+std::vector<std::pair<std::string, LayerChoice>> choices_of(const Plan& plan, const std::vector<Layer>& layers) {
+  std::set<std::string> names;
+  for (const Layer& layer : layers) names.insert(layer.name());
+  std::vector<std::pair<std::string, LayerChoice>> choices;
+  for (const auto& [name, choice] : plan.layers) {
+    if (!names.contains(name + ".0")) choices.emplace_back(name, choice);
+    for (int i = 0; names.contains(fmt::format("{}.{}", name, i)); ++i)
+      choices.emplace_back(fmt::format("{}.{}", name, i), choice);
+  }
+  return choices;
 }
 
 /// Weights with equal options share a job.
@@ -92,7 +106,7 @@ void follow_plan(const SmashConfig& config, const std::vector<Layer>& layers,
                  std::deque<Job>& jobs) {
   Variants variants(jobs);
   std::vector<bool> is_planned(layers.size());
-  for (const auto& [name, choice] : config.plan()->layers) {
+  for (const auto& [name, choice] : choices_of(*config.plan(), layers)) {
     const size_t i = find_layer(layers, name);
     if (is_planned[i]) fail("the plan names '{}' twice, also as {:?}", layers[i].name(), name);
     is_planned[i] = true;

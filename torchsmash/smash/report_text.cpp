@@ -10,6 +10,7 @@
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
 #include "torchsmash/smash/gatekeeper.h"
+#include "torchsmash/smash/plan.h"
 
 namespace torchsmash {
 namespace {

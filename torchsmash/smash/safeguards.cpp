@@ -60,10 +60,12 @@ void add_safeguards(std::vector<Layer>& layers, const std::vector<WeightRows>& w
     const at::Tensor first_rows = weight.read(0, std::min(weight.rows(), weight.rows_at_once));
     if (is_tiny(weight.elements(), in_model)) {
       safeguard = {.precision = Precision::kExact, .reason = "too small to be worth rounding"};
+    } else if (usage.is_stack && calibrates) {
+      safeguard = {.precision = Precision::kEightBits, .reason = "8 bits, as no data calibrates a stack of matrices"};
     } else if (!looks_fixed(first_rows, is_trained(layers[i]))) {
       // Few rows say little about the size of a column.
       constexpr int64_t kFewestValues = 8;
-      if (usage.role != Role::kEmbedding && !usage.may_be_grouped &&
+      if (usage.role != Role::kEmbedding && !usage.may_be_grouped && !usage.is_stack &&
           weight.elements() / weight.channels() >= kFewestValues)
         safeguard.channel_scales = uneven_channels(weight, spread);
       if (safeguard.channel_scales.defined())

@@ -66,4 +66,10 @@ void for_rows(int64_t rows, int64_t columns, const Visit& visit) {
   at::parallel_for(0, rows, kGrain / std::max<int64_t>(columns, 1) + 1, visit);
 }
 
+/// Whether a tensor could be [experts, rows, columns].
+inline bool may_be_stack(at::IntArrayRef shape) {
+  constexpr int64_t kLeastSide = 8;
+  return shape.size() == 3 && shape[0] > 1 && shape[1] >= kLeastSide && shape[2] >= kLeastSide;
+}
+
 }  // namespace torchsmash

@@ -132,6 +132,7 @@ void write_gguf(SavedModel& model, const std::filesystem::path& path,
   const std::string architecture = config.text("model_type");
   GgufFile file;
   file.add("general.architecture", architecture);
+  file.add("general.quantized_by", std::string("torchsmash"));
   file.add("general.name", model.path().stem().string());
   model.is_gpt2() ? describe_gpt2(config, file) : describe_llama(config, architecture + '.', file);
   std::map<uint32_t, int64_t> elements;
