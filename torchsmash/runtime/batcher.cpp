@@ -15,6 +15,7 @@
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
 #include "torchsmash/runtime/merged_call.h"
+#include <unistd.h>
 
 namespace torchsmash {
 namespace {
@@ -75,6 +76,10 @@ class Batcher::Worker {
     changed_.notify_one();
     return result.get();
   }
+
+  /// Threads do not survive a fork.
+  bool is_inherited() const { return process_ != ::getpid(); }
+  std::unique_ptr<Worker> successor() const { return std::make_unique<Worker>(function_, options_); }
 
   Counts counts() const {
     const std::scoped_lock lock(mutex_);
@@ -182,6 +187,7 @@ class Batcher::Worker {
   Calls waiting_;
   Counts counts_;
   bool is_ending_ = false;
+  pid_t process_ = ::getpid();
   std::thread thread_;
 };
 
@@ -200,15 +206,25 @@ Batcher::Batcher(Function function, const BatcherOptions& options) {
   if (options.max_batch < 1) fail("max_batch must be 1 or more, not {}", options.max_batch);
   if (!(options.max_wait >= 0) || options.max_wait > kLongestWait)
     fail("max_wait must be 0 to {} milliseconds, not {}", kLongestWait, options.max_wait);
-  worker_ = std::make_unique<Worker>(std::move(function), options);
+  worker_ = std::make_unique<Worker>(std::move(function), options).release();
 }
 
-Batcher::~Batcher() = default;
+// An inherited worker is never destroyed: its thread cannot be joined, and its lock may be held.
+Batcher::~Batcher() {
+  if (!worker_.load()->is_inherited()) delete worker_.load();
+}
+
+Batcher::Worker& Batcher::worker() const {
+  Worker* known = worker_;
+  if (!known->is_inherited()) return *known;
+  std::unique_ptr<Worker> own = known->successor();
+  return worker_.compare_exchange_strong(known, own.get()) ? *own.release() : *known;
+}
 
 c10::IValue Batcher::forward(std::vector<at::Tensor> inputs) const {
-  return worker_->submit(std::move(inputs));
+  return worker().submit(std::move(inputs));
 }
 
-Batcher::Counts Batcher::counts() const { return worker_->counts(); }
+Batcher::Counts Batcher::counts() const { return worker().counts(); }
 
 }  // namespace torchsmash

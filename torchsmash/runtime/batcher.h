@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "torchsmash/attachments.h"
+#include <atomic>
 
 namespace torchsmash {
 
@@ -50,7 +51,11 @@ class Batcher {
  private:
   class Worker;
 
-  std::unique_ptr<Worker> worker_;
+
+  /// That of this process, which a forked one starts for itself.
+  Worker& worker() const;
+
+  mutable std::atomic<Worker*> worker_;
 };
 
 }  // namespace torchsmash

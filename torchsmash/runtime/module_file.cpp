@@ -57,6 +57,24 @@ void check_nothing_is_left(const ModelFile& file, const std::vector<ModuleTensor
   check(file.aliases());
 }
 
+/// A weight that is packed or resized leaves its storage, and a view would go on showing that.
+void check_no_view_is_left(const ModelFile& file, const std::vector<ModuleTensor>& entries,
+                           const std::vector<std::string>& stored) {
+  std::map<const c10::StorageImpl*, std::set<const c10::TensorImpl*>> holders;
+  for (const ModuleTensor& entry : entries) {
+    for (const at::Tensor& holder : entry.holders) {
+      if (holder.has_storage()) holders[holder.storage().unsafeGetStorageImpl()].insert(holder.unsafeGetTensorImpl());
+    }
+  }
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const at::Tensor& tensor = entries[i].tensor();
+    if (!tensor.has_storage() || (!file.is_compressed(stored[i]) && tensor.sizes() == file.shapes().at(stored[i])))
+      continue;
+    if (tensor.storage().use_count() > holders.at(tensor.storage().unsafeGetStorageImpl()).size())
+      fail("a view or an autograd graph holds '{}', and would keep its old values; take views in forward, or after loading", entries[i].name());
+  }
+}
+
 at::Tensor read_as(const ModelFile& file, const std::string& name, at::ScalarType type) {
   const at::Tensor stored = file.read_tensor(name);
   at::Tensor values = stored.to(type);
@@ -70,7 +88,7 @@ void assign(const at::Tensor& holder, const at::Tensor& values) {
   const c10::InferenceMode as_created(holder.is_inference());
   const at::NoGradGuard no_grad;
   if (is_packed(holder) || at::has_internal_overlap(holder) == at::MemOverlap::Yes) {
-    set_values(holder, values.to(holder.options(), /*non_blocking=*/false, /*copy=*/true));
+    restore_values(holder, values.to(holder.options(), /*non_blocking=*/false, /*copy=*/true));
     return;
   }
   holder.copy_(values);  // In place, so that strides, shared storage and any mask stay.
@@ -126,6 +144,7 @@ void load_into(torch::nn::Module& module, const ModelFile& file) {
     check_fit(file, stored.back(), entry);
   }
   check_nothing_is_left(file, entries);
+  check_no_view_is_left(file, entries, stored);
 
   // All is read before the module changes.
   std::map<std::string, std::shared_ptr<const PackedWeight>> packed;

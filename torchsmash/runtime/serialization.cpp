@@ -36,10 +36,11 @@ Attachments load(torch::nn::Module& module, std::span<const std::byte> bytes) {
 }
 
 void unpack(torch::nn::Module& module) {
+  for (const ModuleTensor& entry : tensors_of(module)) check_can_unpack(entry.tensor(), "'" + entry.name() + "'");
   for (const ModuleTensor& entry : tensors_of(module)) {
     if (!is_packed(entry.tensor())) continue;
     const at::Tensor values = dense(entry.tensor());
-    for (const at::Tensor& holder : entry.holders) set_values(holder, values);
+    for (const at::Tensor& holder : entry.holders) restore_values(holder, values);
   }
 }
 

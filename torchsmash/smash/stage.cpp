@@ -120,8 +120,9 @@ Staged stage(const Model& model, Staged staged, const SmashConfig& config, const
     if (rewriting_step(config) == nullptr && !staged.values[i].defined() &&
         shares_storage(layers[i])) {
       // After a rewrite, what shares it is the module that is about to be replaced.
-      append(staged.report.weights[i].remark,
-             "a view or an autograd graph still holds its float values");
+      constexpr const char* kRemark = "a view or an autograd graph still holds its float values";
+      if (config.strict()) fail("'{}': {}, which strict does not allow", layers[i].name(), kRemark);
+      append(staged.report.weights[i].remark, kRemark);
     }
   }
   return staged;

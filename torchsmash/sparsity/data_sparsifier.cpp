@@ -100,7 +100,7 @@ struct BaseDataSparsifier::Item {
 
   at::Tensor original() const {
     check_unpacked();
-    return !in_module() || source_of(data) == nullptr ? dense(data) : stored_values(data);
+    return !in_module() || source_of(data) == nullptr ? dense(data) : unmasked_values(data);
   }
 
   /// Gives a module the mask as it is now. This also follows the data to another device.

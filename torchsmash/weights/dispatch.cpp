@@ -6,6 +6,7 @@
 
 #include "torchsmash/fail.h"
 #include "torchsmash/weights/virtual_weight.h"
+#include <list>
 
 namespace torchsmash {
 namespace {
@@ -60,6 +61,15 @@ void fill_unless_skipped(const c10::OperatorHandle& op, torch::jit::Stack* stack
   }
 }
 
+/// `set_data` asks this first, and then takes all of `from`, which must thus have the mask.
+bool prepare_set_data(const at::Tensor& self, const at::Tensor& from) {
+  const Source* source = source_of(self);
+  if (source != nullptr && source->mask.defined() && payload_of(from) == nullptr &&
+      from.sizes() == self.sizes() && from.layout() == at::kStrided)
+    mask(from, source->mask);
+  return self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
+}
+
 /// These allocate and then fill. Going on without excluding our key lets the fill be skipped.
 void allocate_random(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                      torch::jit::Stack* stack) {
@@ -100,12 +110,14 @@ void call_dense(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::FunctionSchema& schema = op.schema();
   const std::span<c10::IValue> values = arguments_of(op, stack);
   bool may_view_temporary = false;
+  std::list<Unhidden> written;
   for (size_t i = 0; i < values.size(); ++i) {
     const c10::AliasInfo* alias = schema.arguments()[i].alias_info();
     change_tensors(values[i], [&](const at::Tensor& tensor) {
       if (alias != nullptr && alias->isWrite()) {
         check_writable(tensor, schema.name());
         notify(tensor, {.kind = WeightUse::Kind::kWrite, .op = schema.name()});
+        if (source_of(tensor) != nullptr && source_of(tensor)->mask.defined()) written.emplace_back(tensor);
         return tensor;
       }
       if (i == 0 && alias != nullptr) may_view_temporary = reads_as_temporary(tensor);
@@ -149,7 +161,7 @@ TORCH_LIBRARY_IMPL(_, DeferredInit, library) {
 
 TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
   using torch::CppFunction;
-  library.impl("_has_compatible_shallow_copy_type", CppFunction::makeFallthrough());
+  library.impl("_has_compatible_shallow_copy_type", &prepare_set_data);
   for (const char* name : {"uniform_", "normal_"}) {
     library.impl(name, CppFunction::makeFromBoxedFunction<&fill_unless_skipped>());
   }

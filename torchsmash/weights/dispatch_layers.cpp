@@ -10,6 +10,7 @@
 #include "torchsmash/weights/fused_ops.h"
 #include "torchsmash/weights/matrix.h"
 #include "torchsmash/weights/virtual_weight.h"
+#include <ATen/autocast_mode.h>
 
 namespace torchsmash {
 namespace {
@@ -142,7 +143,7 @@ bool has_outputs(const Tensor& x, const Tensor& w, const ConvolutionGeometry& ge
 }
 
 /// `convolution` and `_convolution`, which start with the same nine arguments.
-void convolution(const c10::OperatorHandle& op, Stack* stack) {
+void convolve(const c10::OperatorHandle& op, Stack* stack) {
   const auto arguments = arguments_of(op, stack);
   const Tensor w = arguments[1].toTensor();
   if (source_of(w) == nullptr || w.dim() < 3) return call_dense(op, stack);
@@ -183,6 +184,24 @@ void convolution(const c10::OperatorHandle& op, Stack* stack) {
   call_dense(op, stack);
 }
 
+/// Autocast would have cast the operands of `conv2d`, which was decomposed before it could. The
+/// work is done in the weight's type, and the result has the type that autocast promises.
+void convolution(const c10::OperatorHandle& op, Stack* stack) {
+  const auto arguments = arguments_of(op, stack);
+  const Tensor w = arguments[1].toTensor();
+  const at::DeviceType device = w.device().type();
+  if ((!w.is_cpu() && !w.is_cuda()) || !at::autocast::is_autocast_enabled(device) || w.scalar_type() == at::kDouble)
+    return convolve(op, stack);
+  const at::ScalarType promised = at::autocast::get_autocast_dtype(device);
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  for (c10::IValue* operand : {&arguments[0], &arguments[2]}) {
+    if (operand->isTensor() && operand->toTensor().defined() && operand->toTensor().is_floating_point())
+      *operand = operand->toTensor().to(w.scalar_type());
+  }
+  convolve(op, stack);
+  stack->back() = stack->back().toTensor().to(promised);
+}
+
 /// The packed table for a lookup in the first argument. Otherwise leaves that argument dense.
 std::shared_ptr<const PackedWeight> claim_table(const c10::OperatorHandle& op, Stack* stack,
                                                 const Tensor& indices) {
@@ -199,7 +218,7 @@ std::shared_ptr<const PackedWeight> claim_table(const c10::OperatorHandle& op, S
 }
 
 Tensor gather_like(const PackedWeight& table, const Tensor& indices, const c10::IValue& weight) {
-  return table.gather(indices, weight.toTensor().scalar_type());
+  return table.gather(indices.resolve_neg(), weight.toTensor().scalar_type());
 }
 
 void embedding(const c10::OperatorHandle& op, Stack* stack) {

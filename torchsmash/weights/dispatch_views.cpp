@@ -100,7 +100,10 @@ at::Tensor convert_stored(const c10::OperatorHandle& op, Stack* stack, const at:
   const at::Tensor stored = stored_values(self);
   at::Tensor converted = call_on(op, stack, stored);
   if (converted.is_same(stored)) return self;
-  if (source.mask.defined()) source.mask = source.mask.to(converted.device());
+  if (source.mask.defined() && !converted.is_alias_of(stored)) {
+    source.mask = source.mask.to(converted.device());
+    source.hidden = source.hidden.to(converted.device(), converted.scalar_type(), /*non_blocking=*/false, /*copy=*/true);
+  }
   set_source(converted, std::move(source));
   return converted;
 }

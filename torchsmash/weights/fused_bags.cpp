@@ -26,8 +26,8 @@ std::vector<at::Tensor> fused_bags(const PackedWeight& table, const Bags& bags,
        factors.scalar_type() != type || factors.sizes() != bags.indices.sizes())) {
     return {};
   }
-  const at::Tensor indices = bags.indices.to(at::kLong).contiguous();
-  const at::Tensor offsets = bags.offsets.to(at::kLong).contiguous();
+  const at::Tensor indices = bags.indices.to(at::kLong).resolve_neg().contiguous();
+  const at::Tensor offsets = bags.offsets.to(at::kLong).resolve_neg().contiguous();
   std::vector<int64_t> starts(offsets.data_ptr<int64_t>(),
                               offsets.data_ptr<int64_t>() + offsets.numel());
   if (!bags.includes_last_offset) starts.push_back(indices.numel());
@@ -38,7 +38,7 @@ std::vector<at::Tensor> fused_bags(const PackedWeight& table, const Bags& bags,
   const int64_t count = std::ssize(starts) - 1;
   const int64_t width = table.columns();
   const at::Tensor weights =
-      factors.defined() ? factors.detach().to(at::kFloat).contiguous() : factors;
+      factors.defined() ? factors.detach().to(at::kFloat).resolve_neg().contiguous() : factors;
   const at::Tensor sums = at::zeros({count, width}, at::kFloat);
   const at::Tensor bag_of_index = at::empty_like(indices);
   const at::Tensor sizes = at::zeros({count}, at::kLong);

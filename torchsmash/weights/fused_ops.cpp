@@ -51,6 +51,11 @@ at::Tensor convolve_patches(const std::shared_ptr<const PackedWeight>& weight, c
   return in_parts(patches, 0, of_samples).movedim(-1, 1);
 }
 
+/// The kernels read memory, in which a negated view has the wrong sign.
+at::Tensor in_memory(const at::Tensor& values) {
+  return values.defined() && values.is_neg() ? values.resolve_neg() : values;
+}
+
 }  // namespace
 
 bool needs_gradient(const at::Tensor& x, const at::Tensor& bias) {
@@ -60,8 +65,9 @@ bool needs_gradient(const at::Tensor& x, const at::Tensor& bias) {
 
 at::Tensor fused_linear(const std::shared_ptr<const PackedWeight>& weight, Range rows,
                         const at::Tensor& x, const at::Tensor& bias) {
-  if (!needs_gradient(x, bias)) return weight->multiply(x, rows, bias);
-  const at::Tensor y = PackedProduct::apply(x, c10::make_intrusive<SavedWeight>(weight, rows));
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  if (!needs_gradient(x, bias)) return weight->multiply(in_memory(x), rows, in_memory(bias));
+  const at::Tensor y = PackedProduct::apply(in_memory(x), c10::make_intrusive<SavedWeight>(weight, rows));
   return bias.defined() ? y + bias : y;
 }
 
@@ -70,7 +76,7 @@ at::Tensor fused_convolution(const std::shared_ptr<const PackedWeight>& weight, 
                              at::MemoryFormat format) {
   if (needs_gradient(x, bias))
     return convolve_patches(weight, x, bias, geometry).contiguous(format);
-  return weight->convolve(x, bias, geometry, format != at::MemoryFormat::Contiguous);
+  return weight->convolve(in_memory(x), in_memory(bias), geometry, format != at::MemoryFormat::Contiguous);
 }
 
 void prepare_dense_convolution(const PackedWeight& weight, at::Tensor& x, at::Tensor& bias) {

@@ -2,6 +2,7 @@
 
 #include <c10/core/InferenceMode.h>
 #include <c10/util/strides.h>
+#include <ATen/MemoryOverlap.h>
 
 namespace torchsmash {
 namespace {
@@ -34,6 +35,48 @@ at::Tensor on_storage(const at::Tensor& weight, const at::Tensor& values,
   return at::Tensor(std::move(impl));
 }
 
+/// A write to this leaves autograd and the weight's version alone.
+at::Tensor memory_of(const at::Tensor& weight) {
+  return on_storage(weight, weight, weight.key_set().remove(kVirtualKey));
+}
+
+/// A value under the mask that is not zero came through another tensor on the same storage.
+at::Tensor with_hidden(const at::Tensor& stored, const Source& source) {
+  return stored.where(source.mask.logical_or(stored), source.hidden);
+}
+
+void reveal(const at::Tensor& weight, const Source& source) {
+  const c10::InferenceMode mode = mode_of(weight);
+  const at::Tensor memory = memory_of(weight);
+  memory.copy_(with_hidden(memory, source));
+}
+
+void hide(const at::Tensor& weight, const Source& source) {
+  const c10::InferenceMode mode = mode_of(weight);
+  const at::Tensor memory = memory_of(weight);
+  memory_of(source.hidden).copy_(memory);
+  memory.masked_fill_(source.mask.logical_not(), 0);
+}
+
+/// Moves values between the storage and `source.hidden` as the mask changes. A copy of a masked
+/// weight brings its own hidden values.
+void change_mask(const at::Tensor& weight, Source& source) {
+  const Source* before = source_of(weight);
+  if (before != nullptr && before->mask.defined()) {
+    if (before->mask.is_same(source.mask)) {
+      source.hidden = before->hidden;
+      return;
+    }
+    reveal(weight, *before);
+    source.hidden.reset();
+  }
+  if (!source.mask.defined() || source.hidden.defined()) return;
+  const c10::InferenceMode mode = mode_of(weight);
+  if (at::has_internal_overlap(weight) == at::MemOverlap::Yes) set_values(weight, memory_of(weight).clone());
+  source.hidden = memory_of(weight).clone();
+  memory_of(weight).masked_fill_(source.mask.logical_not(), 0);
+}
+
 }  // namespace
 
 const Payload* payload_of(const at::Tensor& tensor) {
@@ -45,11 +88,16 @@ const Payload* payload_of(const at::Tensor& tensor) {
 void set_source(const at::Tensor& weight, Source source) {
   if (!source.has_storage()) {
     const bool is_packed = source.packed != nullptr;
+    const Source* before = source_of(weight);
+    source.required_grad = weight.requires_grad() || (before != nullptr && before->required_grad);
     become(weight, make_virtual(weight, weight.sizes(), weight.strides(), weight.scalar_type(),
                                 std::move(source)));
     // Besides the gradient, this lets go of the float tensor that a view was taken from.
     if (is_packed) weight.unsafeGetTensorImpl()->set_autograd_meta(nullptr);
-  } else if (source.mask.defined() || !source.observer.expired()) {
+    return;
+  }
+  change_mask(weight, source);
+  if (source.mask.defined() || !source.observer.expired()) {
     const at::Tensor changed = on_storage(weight, weight, weight.key_set().add(kVirtualKey));
     changed.unsafeGetTensorImpl()->set_backend_meta(
         c10::make_intrusive<PayloadMeta>(std::move(source)));
@@ -110,6 +158,25 @@ at::Tensor stored_values(const at::Tensor& weight) {
   at::Tensor view = weight.alias();  // A view inherits the dispatch keys, ours too.
   set_values(view, view);
   return view;
+}
+
+at::Tensor unmasked_values(const at::Tensor& weight) {
+  const Source& source = *source_of(weight);
+  return source.mask.defined() ? with_hidden(stored_values(weight), source) : stored_values(weight);
+}
+
+Unhidden::Unhidden(at::Tensor weight) : weight_(std::move(weight)), source_(*source_of(weight_)) {
+  reveal(weight_, source_);
+}
+
+Unhidden::~Unhidden() {
+  if (weight_.sizes() == source_.mask.sizes()) hide(weight_, source_);
+}
+
+void restore_values(const at::Tensor& weight, const at::Tensor& values) {
+  const bool required_grad = source_of(weight) != nullptr && source_of(weight)->required_grad;
+  set_values(weight, values);
+  if (required_grad && !weight.is_inference()) weight.set_requires_grad(true);
 }
 
 bool set_skipping_fills(bool skip) {

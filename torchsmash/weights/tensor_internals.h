@@ -27,6 +27,10 @@ struct Source {
   std::weak_ptr<const Observer> observer;      ///< Weak, since a copy of the weight may outlive it.
   at::Tensor
       narrow;  ///< The values in a smaller type, converted at each read; likewise no storage.
+  /// Under a mask the storage holds zeros, for whatever reads memory itself, and this holds the
+  /// values that they replaced. `set_source` keeps it.
+  at::Tensor hidden;
+  bool required_grad = false;  ///< Before it was packed.
 
   bool has_storage() const { return packed == nullptr && !narrow.defined(); }
 };
@@ -85,6 +89,25 @@ at::Tensor make_virtual(const at::Tensor& like, at::IntArrayRef sizes, at::IntAr
 
 /// An ordinary view of the storage behind a masked or observed weight, which autograd follows.
 at::Tensor stored_values(const at::Tensor& weight);
+
+/// The same with the values that a mask hides, in a copy if there are any.
+at::Tensor unmasked_values(const at::Tensor& weight);
+
+/// Puts a masked weight's hidden values back into its storage while it lives, for a write.
+class Unhidden {
+ public:
+  explicit Unhidden(at::Tensor weight);
+  Unhidden(const Unhidden&) = delete;
+  Unhidden& operator=(const Unhidden&) = delete;
+  ~Unhidden();
+
+ private:
+  at::Tensor weight_;
+  Source source_;
+};
+
+/// Makes a packed weight an ordinary tensor of `values`, trainable if it was before.
+void restore_values(const at::Tensor& weight, const at::Tensor& values);
 
 /// While one lives, this thread's ops pass dispatch.cpp by.
 struct BelowVirtualWeights {

@@ -77,10 +77,16 @@ void pack(const at::Tensor& weight, const CompressedWeight& compressed) {
              {.packed = std::make_shared<PackedWeight>(compressed), .observer = before.observer});
 }
 
+void check_can_unpack(const at::Tensor& weight, std::string_view name) {
+  if (is_packed(weight) && !source_of(weight)->packed->is_linear())
+    fail("{} has input thresholds, an input range or a corrected bias, which an ordinary tensor cannot hold; torchsmash::dense reads its values alone", name);
+}
+
 void unpack(const at::Tensor& weight) {
   if (!is_packed(weight)) return;
+  check_can_unpack(weight, "the weight");
   const Source before = current_source(weight);
-  set_values(weight, dense(weight));
+  restore_values(weight, dense(weight));
   set_source(weight, {.observer = before.observer});
 }
 

@@ -8,11 +8,11 @@
 
 namespace torchsmash {
 
-/// Makes `weight` read as zero wherever `keep`, of the same shape, is zero. The stored values stay,
+/// Makes `weight` read as zero wherever `keep`, of the same shape, is zero. The hidden values are kept,
 /// and only the kept ones get gradients. A second mask adds to the first.
 void mask(const at::Tensor& weight, const at::Tensor& keep);
 
-/// Takes the mask off, if there is one, so that the stored values show again.
+/// Takes the mask off, if there is one, so that the hidden values show again.
 void unmask(const at::Tensor& weight);
 
 /// Replaces the values of `weight`, and any mask, by `compressed`. The float storage is freed,
@@ -20,8 +20,11 @@ void unmask(const at::Tensor& weight);
 void pack(const at::Tensor& weight, const CompressedWeight& compressed);
 
 /// Makes a packed weight an ordinary tensor of its dequantized values. Others stay as they are.
-/// Input thresholds, an input range and an output bias go with the packing.
+/// It requires gradients if it did before it was packed.
 void unpack(const at::Tensor& weight);
+
+/// Throws if unpacking would drop input thresholds, an input range or an output bias.
+void check_can_unpack(const at::Tensor& weight, std::string_view name);
 
 bool is_packed(const at::Tensor& weight);
 
