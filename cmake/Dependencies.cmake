@@ -25,6 +25,7 @@ endif()
 if("hub" IN_LIST torchsmash_parts)
   torchsmash_find(CURL)
   torchsmash_find(LibArchive)
+  torchsmash_find(OpenSSL COMPONENTS Crypto)
   torchsmash_find(PNG)
 
   # None of these ships a CMake package everywhere.

@@ -291,7 +291,7 @@ add_library(torchsmash_hub_files STATIC
   hub/unicode.cpp)
 target_link_libraries(torchsmash_hub_files
   PUBLIC torchsmash::runtime
-  PRIVATE fmt::fmt nlohmann_json::nlohmann_json CURL::libcurl torchsmash_pcre2-8 torchsmash_utf8proc
+  PRIVATE fmt::fmt nlohmann_json::nlohmann_json CURL::libcurl OpenSSL::Crypto torchsmash_pcre2-8 torchsmash_utf8proc
     LibArchive::LibArchive)
 torchsmash_guide_fuzzers(torchsmash_hub_files)
 

@@ -118,7 +118,7 @@ std::vector<fs::path> files_of(const DataArguments& arguments) {
   const fs::path data = arguments.path.value_or("");
   const fs::path processor = arguments.processor.value_or("");
   return {data, data / "labels.csv", processor, processor / "preprocessor_config.json",
-          processor / "config.json"};
+          processor / "processor_config.json", processor / "config.json"};
 }
 
 std::optional<DataModule> read_samples(const DataArguments& arguments, const Opened& opened,

@@ -15,6 +15,11 @@
 #include "torchsmash/fail.h"
 #include "torchsmash/hub/model_id.h"
 #include "torchsmash/io/files.h"
+#include <openssl/evp.h>
+#include <openssl/sha.h>
+#include <array>
+#include <vector>
+#include <fmt/ranges.h>
 
 namespace torchsmash::hub {
 namespace fs = std::filesystem;
@@ -61,7 +66,7 @@ std::optional<std::string> DownloadCache::commit_of(const std::string& revision)
 
 std::optional<fs::path> DownloadCache::find(const std::string& commit,
                                             const std::string& name) const {
-  fs::path path = folder_ / "snapshots" / commit / name;
+  fs::path path = snapshot(commit) / name;
   if (!is_file(path)) return std::nullopt;
   return path;
 }
@@ -79,6 +84,8 @@ void DownloadCache::note_missing(const std::string& commit, const std::string& n
   if (!is_missing(commit, name)) write_if_possible(folder_ / ".no_exist" / commit / name, "");
 }
 
+fs::path DownloadCache::snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
+
 fs::path DownloadCache::blob(const std::string& etag) const { return folder_ / "blobs" / etag; }
 
 fs::path DownloadCache::lock(const std::string& etag) const {
@@ -88,13 +95,29 @@ fs::path DownloadCache::lock(const std::string& etag) const {
 fs::path DownloadCache::link(const std::string& commit, const std::string& name,
                              const std::string& etag) const {
   if (const auto linked = find(commit, name)) return *linked;
-  fs::path path = folder_ / "snapshots" / commit / name;
+  fs::path path = snapshot(commit) / name;
   create_parent(path);
   std::error_code error;
   fs::remove(path, error);  // A link whose blob has been deleted.
   fs::create_symlink(blob(etag).lexically_relative(path.parent_path()), path, error);
-  if (error) fail_system("cannot create the link '{}': {}", path.string(), error.message());
+  if (error) fs::rename(blob(etag), path, error);  // Some file systems have no links.
+  if (error) fail_system("cannot create '{}': {}", path.string(), error.message());
   return path;
+}
+
+bool has_hash(const fs::path& path, const std::string& etag) {
+  if (etag.size() != size_t{2} * SHA256_DIGEST_LENGTH || etag.find_first_not_of("0123456789abcdef") != std::string::npos)
+    return true;
+  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  if (hash == nullptr || EVP_DigestInit_ex(hash.get(), EVP_sha256(), nullptr) != 1)
+    fail_system("OpenSSL cannot compute SHA-256");
+  std::ifstream file(path, std::ios::binary);
+  std::vector<char> buffer(1U << 20U);
+  while (file.read(buffer.data(), std::ssize(buffer)).gcount() > 0)
+    EVP_DigestUpdate(hash.get(), buffer.data(), file.gcount());
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest = {};
+  EVP_DigestFinal_ex(hash.get(), digest.data(), nullptr);
+  return fmt::format("{:02x}", fmt::join(digest, "")) == etag;
 }
 
 AppendFile::AppendFile(fs::path path) : path_(std::move(path)) {

@@ -30,6 +30,7 @@ class DownloadCache {
   void note_commit(const std::string& revision, const std::string& commit) const;
   void note_missing(const std::string& commit, const std::string& name) const;
 
+  std::filesystem::path snapshot(const std::string& commit) const;
   std::filesystem::path blob(const std::string& etag) const;
   std::filesystem::path lock(const std::string& etag) const;
 
@@ -40,6 +41,9 @@ class DownloadCache {
  private:
   std::filesystem::path folder_;
 };
+
+/// The ETag of a large file is its SHA-256. Any other is taken on trust.
+bool has_hash(const std::filesystem::path& path, const std::string& etag);
 
 /// An open file, created with its folders if need be, that is only ever appended to.
 class AppendFile {

@@ -99,7 +99,7 @@ Environment read_environment() {
       .token = access_token(home),
       .ca_bundle = variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}),
       .cache = cache_folder(home),
-      .offline = is_true(variable({"HF_HUB_OFFLINE"})),
+      .offline = is_true(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})),
       .metadata_timeout = timeout("HF_HUB_ETAG_TIMEOUT"),
       .download_timeout = timeout("HF_HUB_DOWNLOAD_TIMEOUT"),
   };

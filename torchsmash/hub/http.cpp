@@ -181,6 +181,9 @@ HttpResponse HttpClient::send(const std::string& url, int64_t offset, const Body
   curl_easy_getinfo(handle, CURLINFO_REDIRECT_URL, &redirect);
   if (code != CURLE_OK) exchange.response.failure = reason.substr(0, reason.find_first_of("\r\n"));
   if (code == CURLE_OK && redirect != nullptr) exchange.response.redirect = redirect;
+  curl_off_t seconds = 0;
+  curl_easy_getinfo(handle, CURLINFO_RETRY_AFTER, &seconds);
+  exchange.response.retry_after = std::chrono::seconds(seconds);
   curl_easy_reset(handle);  // The handle outlives the locals that it points to.
   if (exchange.thrown) std::rethrow_exception(exchange.thrown);
   return std::move(exchange.response);

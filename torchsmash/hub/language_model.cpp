@@ -11,6 +11,7 @@
 #include "torchsmash/runtime/counted_call.h"
 #include "torchsmash/stopwatch.h"
 #include "torchsmash/weights/cuda_backend.h"
+#include "torchsmash/hub/chat_templates.h"
 
 namespace torchsmash::hub {
 namespace {
@@ -50,8 +51,18 @@ class ModelSource {
   const std::string* find_optional(const std::string& name) {
     try {
       return find(name);
+    } catch (const Outage&) {
+      throw;
     } catch (const NotCached&) {
       return nullptr;
+    }
+  }
+
+  /// transformers saves further templates only beside a default one.
+  void find_chat_templates() {
+    if (find_optional("chat_template.jinja") == nullptr || repository_ == nullptr) return;
+    for (const std::string& name : repository_->list(kChatTemplatesFolder)) {
+      if (!chat_template_name(name).empty()) find(name);
     }
   }
 
@@ -89,12 +100,15 @@ LanguageModel load_language_model(const std::string& source, const LoadOptions& 
   // The small files come first, so that an unsupported model is refused before a long download.
   ModelSource parts(source, options.progress);
   const Settings config(parse_json(parts.require(kConfig), kConfig));
+  config.require("is_causal", true);
   LanguageModel model(build_network(config));
-  model.tokenizer_ = parse_tokenizer(parts.require(kTokenizer));
+  const std::string tokenizer = parts.require(kTokenizer);
+  const std::string* tokenizer_config = parts.find_optional("tokenizer_config.json");
+  model.tokenizer_ = parse_tokenizer(tokenizer, tokenizer_config == nullptr ? "{}" : *tokenizer_config);
+  parts.attachments()[kTokenizer] = model.tokenizer_->attachments().at(kTokenizer);
   // These are only carried along, for an export.
-  for (const char* name :
-       {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"})
-    parts.find_optional(name);
+  parts.find_optional("special_tokens_map.json");
+  parts.find_chat_templates();
   model.end_tokens_ = config.tokens("eos_token_id");
   if (const std::string* text = parts.find_optional(kGenerationConfig)) {
     const Settings generation(parse_json(*text, kGenerationConfig), kGenerationConfig);

@@ -10,6 +10,8 @@
 #include "torchsmash/hub/download_cache.h"
 #include "torchsmash/hub/environment.h"
 #include "torchsmash/hub/http.h"
+#include "torchsmash/io/text.h"
+#include "torchsmash/hub/tokenizer_file.h"
 
 namespace torchsmash::hub {
 namespace fs = std::filesystem;
@@ -19,7 +21,7 @@ namespace {
 constexpr int kAttempts = 4;
 constexpr std::chrono::milliseconds kPause(100);
 
-void pause_before(int attempt) { std::this_thread::sleep_for(kPause * attempt * attempt); }
+constexpr std::chrono::minutes kLongestPause(5);  // The period of the hub's rate limits.
 
 /// Why the hub gave no verdict on a request, or empty if it gave one.
 std::string outage(const HttpResponse& response) {
@@ -30,13 +32,15 @@ std::string outage(const HttpResponse& response) {
 
 /// What the hub says about one file.
 struct Lookup {
-  enum class Result { kFound, kMissing, kUnreachable };
+  enum class Result { kFound, kMissing, kGated, kUnreachable };
 
   Result result = Result::kUnreachable;
   std::string problem;  ///< Why the hub is unreachable.
   std::string commit;   ///< A mirror can leave it out for a missing file.
   std::string etag;
-  int64_t size = -1;
+  int64_t size = -1;  ///< Stays so if the hub does not tell it.
+  bool was_answered = false;
+  std::chrono::seconds retry_after = {};
 };
 
 /// Fills in what earlier redirects have not said. A large file's own etag and size come in the
@@ -76,6 +80,29 @@ class RemoteRepository final : public Repository {
     return locate(name) || cache_.find(*commit_, name);
   }
 
+  std::set<std::string> list(const std::string& folder) override {
+    locate("config.json");
+    std::set<std::string> names = files_in(cache_.snapshot(*commit_), folder);
+    if (environment_.offline || unreachable_) return names;
+    const std::string address = fmt::format("{}/api/models/{}/tree/{}/{}", environment_.endpoint,
+                                            id_.repository, *commit_, escape_url(folder));
+    std::string text;
+    HttpResponse response;
+    for (int attempt = 0; attempt == 0 || !outage(response).empty(); ++attempt) {
+      if (attempt == kAttempts)
+        throw Outage(fmt::format("cannot list '{}' of '{}': {}", folder, id_.repository, outage(response)));
+      pause_before(attempt, response.retry_after);
+      text.clear();
+      response = http_.get(address, 0, [&](const HttpResponse&, std::string_view bytes) { text += bytes; });
+    }
+    if (response.status != 200) return names;  // There is no such folder, or a mirror lists none.
+    for (const nlohmann::json& entry : parse_json(text, "the hub's list of files")) {
+      if (member(entry, "type") == "file" && member(entry, "path").is_string())
+        names.insert(entry.at("path").get<std::string>());
+    }
+    return names;
+  }
+
  private:
   /// Settles the commit. Describes the file if it exists but has yet to be put in the snapshot.
   std::optional<Lookup> locate(const std::string& name) {
@@ -87,21 +114,43 @@ class RemoteRepository final : public Repository {
                                           cache_.is_missing(*cached_commit, name));
     if (environment_.offline && !cached) {
       throw NotCached(
-          fmt::format("'{}' of '{}' is not in the cache at '{}', and HF_HUB_OFFLINE is set", name,
+          fmt::format("'{}' of '{}' is not in the cache at '{}', and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set", name,
                       id_.repository, environment_.cache.string()));
     }
     if (!environment_.offline && !(cached && unreachable_)) {
       const Lookup lookup = look_up(name, cached ? 1 : kAttempts);
-      unreachable_ = lookup.result == Lookup::Result::kUnreachable;
+      const bool is_gated = lookup.result == Lookup::Result::kGated;
+      unreachable_ = is_gated || lookup.result == Lookup::Result::kUnreachable;
       if (!unreachable_) return accept(name, lookup);
-      if (!cached) {
-        throw NotCached(
-            fmt::format("cannot get '{}' of '{}' from {}, and it is not in the cache: {}", name,
-                        id_.repository, http_.origin(), lookup.problem));
-      }
+      if (!cached) give_up(name, lookup);
     }
     commit_ = cached_commit;
     return std::nullopt;
+  }
+
+  [[noreturn]] void give_up(const std::string& name, const Lookup& lookup) const {
+    if (lookup.result == Lookup::Result::kGated) {
+      const std::string advice = fmt::format(
+          "'{0}' is gated: accept its terms at {1}/{0} and set HF_TOKEN to that account's token",
+          id_.repository, http_.origin());
+      if (commit_ && cache_.find(*commit_, "config.json")) throw NotCached(advice);
+      fail("{}", advice);
+    }
+    const std::string message =
+        fmt::format("cannot get '{}' of '{}' from {}, and it is not in the cache: {}", name,
+                    id_.repository, http_.origin(), lookup.problem);
+    if (lookup.was_answered || repository_exists_) throw Outage(message);
+    throw NotCached(message);
+  }
+
+  /// The caller can cancel a long wait.
+  void pause_before(int attempt, std::chrono::seconds asked) const {
+    std::this_thread::sleep_for(kPause * attempt * attempt);
+    const int64_t seconds = std::min<std::chrono::seconds>(asked, kLongestPause).count();
+    for (int64_t done = 1; done <= seconds; ++done) {
+      std::this_thread::sleep_for(std::chrono::seconds(1));
+      report({"Waiting for the hub", done, seconds});
+    }
   }
 
   std::string url(const std::string& name) const {
@@ -122,7 +171,7 @@ class RemoteRepository final : public Repository {
     for (const char* common : {"config.json", "model.safetensors", ".gitattributes"}) {
       if (name == common) continue;
       Lookup other = ask(common, attempts);
-      if (other.result == Lookup::Result::kUnreachable) return other;
+      if (other.result >= Lookup::Result::kGated) return other;
       if (other.commit.empty()) continue;
       lookup.commit = other.commit;
       return lookup;
@@ -133,7 +182,7 @@ class RemoteRepository final : public Repository {
   Lookup ask(const std::string& name, int attempts) {
     Lookup lookup;
     for (int attempt = 0; attempt < attempts; ++attempt) {
-      pause_before(attempt);
+      pause_before(attempt, lookup.retry_after);
       lookup = ask_once(name);
       if (lookup.result != Lookup::Result::kUnreachable) break;
     }
@@ -161,20 +210,16 @@ class RemoteRepository final : public Repository {
     // The commit and the etag become file names.
     if (missing && (lookup.commit.empty() || is_commit(lookup.commit))) {
       lookup.result = Lookup::Result::kMissing;
-    } else if (is_commit(lookup.commit) && is_plain_name(lookup.etag) && lookup.size >= 0) {
+    } else if (is_commit(lookup.commit) && is_plain_name(lookup.etag)) {
       lookup.result = Lookup::Result::kFound;
     } else {
-      lookup.problem = "the answer lacks a valid commit, etag or size, so it is not from a hub";
+      lookup.problem = "the answer lacks a valid commit or etag, so it is not from a hub";
     }
     return lookup;
   }
 
   [[noreturn]] void refuse(const std::string& name, const HttpResponse& response) const {
     const std::string code = response.header("x-error-code");
-    if (code == "GatedRepo") {
-      fail("'{0}' is gated: accept its terms at {1}/{0} and set HF_TOKEN to that account's token",
-           id_.repository, http_.origin());
-    }
     if (code == "RevisionNotFound") fail("'{}' has no revision '{}'", id_.repository, id_.revision);
     if (response.header("x-error-message").starts_with("Invalid credentials")) {
       fail("{} does not accept the access token; check HF_TOKEN or the token file", http_.origin());
@@ -220,26 +265,46 @@ class RemoteRepository final : public Repository {
     return cache_.link(*commit_, name, lookup.etag);
   }
 
+  /// What one request for the rest of a file came to.
+  struct Transfer {
+    std::string problem;  ///< Empty if the file is whole.
+    std::chrono::seconds retry_after = {};
+  };
+
   void download(const std::string& name, const Lookup& lookup, std::string_view stage) {
     const fs::path blob = cache_.blob(lookup.etag);
-    AppendFile file(blob.string() + ".incomplete");
+    // Python's partial files may have holes, as it writes their parts in any order.
+    const fs::path partial = blob.string() + ".torchsmash-incomplete";
+    AppendFile file(partial);
     if (file.size() > lookup.size) file.clear();
-    std::string problem;
-    for (int attempt = 0; file.size() < lookup.size; ++attempt) {
-      if (attempt == kAttempts) {
-        fail_system("the download of '{}' of '{}' stopped at {} of {} bytes: {}", name,
-                    id_.repository, file.size(), lookup.size, problem);
-      }
-      pause_before(attempt);
-      problem = download_rest(name, lookup.size, stage, file);
+    for (bool is_resumed = file.size() > 0;; is_resumed = false) {
+      complete(name, lookup.size, stage, file);
+      if (has_hash(partial, lookup.etag)) break;
+      file.clear();
+      if (!is_resumed)
+        fail_system("the download of '{}' of '{}' is damaged: its SHA-256 is not its ETag", name, id_.repository);
     }
     file.move_to(blob);
-    report({stage, lookup.size, lookup.size});
+    report({stage, file.size(), file.size()});
   }
 
-  /// Appends what one request brings. Returns the reason to give if the file is still short.
-  std::string download_rest(const std::string& name, int64_t size, std::string_view stage,
-                            AppendFile& file) {
+  /// A request that brought new bytes is not counted as a failure.
+  void complete(const std::string& name, int64_t size, std::string_view stage, AppendFile& file) {
+    int64_t furthest = file.size();
+    for (int failures = 0; file.size() != size;) {
+      const Transfer transfer = download_rest(name, size, stage, file);
+      if (transfer.problem.empty() || file.size() == size) return;
+      failures = file.size() > furthest ? 0 : failures + 1;
+      furthest = std::max(furthest, file.size());
+      if (failures == kAttempts) {
+        fail_system("the download of '{}' of '{}' stopped at {} of {} bytes: {}", name, id_.repository,
+                    file.size(), size < 0 ? "its" : std::to_string(size), transfer.problem);
+      }
+      pause_before(failures, transfer.retry_after);
+    }
+  }
+
+  Transfer download_rest(const std::string& name, int64_t size, std::string_view stage, AppendFile& file) {
     const int64_t offset = file.size();
     const auto discard = [&](std::string_view why) {
       file.clear();
@@ -254,20 +319,18 @@ class RemoteRepository final : public Repository {
           discard("the server sent another range than it was asked for");
         }
       }
-      if (std::ssize(bytes) > size - file.size()) {
+      if (size >= 0 && std::ssize(bytes) > size - file.size()) {
         discard(fmt::format("the server sent more than the {} bytes that it announced", size));
       }
       file.append(bytes);
-      if (file.size() < size) report({stage, file.size(), size});
+      if (file.size() != size) report({stage, size < 0 ? 0 : file.size(), std::max<int64_t>(size, 0)});
     };
     const HttpResponse response = http_.get(url(name), offset, receive);
-    if (std::string problem = outage(response); !problem.empty()) return problem;
-    if (response.status == 416) {
-      file.clear();  // The server has nothing at that offset, so what we hold is in doubt.
-    } else if (response.status >= 300) {
-      return fmt::format("HTTP status {}", response.status);
-    }
-    return "the server sent fewer bytes than it announced";
+    if (std::string problem = outage(response); !problem.empty()) return {problem, response.retry_after};
+    // With this status the server has nothing at that offset, so what we hold is in doubt.
+    if (response.status == 416) file.clear();
+    if (response.status >= 300) return {fmt::format("HTTP status {}", response.status)};
+    return {size < 0 ? "" : "the server sent fewer bytes than it announced"};
   }
 
   void report(const Progress& progress) const {

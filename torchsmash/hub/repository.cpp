@@ -32,6 +32,8 @@ class LocalRepository final : public Repository {
     return path;
   }
 
+  std::set<std::string> list(const std::string& folder) override { return files_in(folder_, folder); }
+
  private:
   fs::path folder_;
 };
@@ -65,6 +67,15 @@ std::vector<fs::path> shards(Repository& repository, const fs::path& index,
 }
 
 }  // namespace
+
+std::set<std::string> files_in(const fs::path& root, const std::string& folder) {
+  std::set<std::string> names;
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(root / folder, absent)) {
+    if (entry.is_regular_file(absent)) names.insert(folder + '/' + entry.path().filename().string());
+  }
+  return names;
+}
 
 std::unique_ptr<Repository> open_repository(const std::string& source, ProgressCallback progress) {
   std::error_code error;

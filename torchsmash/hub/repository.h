@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "torchsmash/progress.h"
+#include <set>
 
 namespace torchsmash::hub {
 
@@ -17,6 +18,9 @@ class Repository {
 
   /// The local path of the file `name`, downloaded if need be; nothing if there is no such file.
   virtual std::optional<std::filesystem::path> find(const std::string& name) = 0;
+
+  /// The names, for `find`, of the files in one of its folders.
+  virtual std::set<std::string> list(const std::string& folder) = 0;
 
   /// Whether there is a file `name`. Unlike `find`, it need not download the file.
   virtual bool contains(const std::string& name) { return find(name).has_value(); }

@@ -12,6 +12,7 @@
 #include "torchsmash/hub/unicode.h"
 #include "torchsmash/io/files.h"
 #include "torchsmash/io/text.h"
+#include <set>
 
 namespace torchsmash::hub {
 namespace {
@@ -68,11 +69,6 @@ class BpeTokenizer final : public Tokenizer {
         composes_(has_only(file.settings, "normalizer", "normalizers", "NFC")),
         prefix_(read_prefix(member(file.settings, "post_processor"))) {
     has_only(file.settings, "decoder", "decoders", "ByteLevel");
-    for (const char* option : {"truncation", "padding"}) {
-      if (!member(file.settings, option).is_null()) {
-        fail("tokenizer.json: {} is not supported; set it to null", option);
-      }
-    }
     read_added_tokens(member(file.settings, "added_tokens"));
   }
 
@@ -144,11 +140,35 @@ class BpeTokenizer final : public Tokenizer {
   std::unordered_map<int64_t, std::string> added_contents_;
 };
 
+/// The tokens that transformers adds from the config, since `tokenizer.json` lacks them.
+std::map<int64_t, Json> tokens_only_in(const Json& config, const Json& listed) {
+  std::set<std::string> known;
+  for (const Json& entry : listed) known.insert(entry.at("content").get<std::string>());
+  std::map<int64_t, Json> missing;
+  for (const auto& [id, token] : member(config, "added_tokens_decoder").items()) {
+    if (known.contains(token.at("content").get<std::string>())) continue;
+    const bool is_special = token.value("special", false);
+    Json entry = {{"id", parse_scalar(id)}, {"single_word", false}, {"lstrip", false},
+                  {"rstrip", false}, {"normalized", !is_special}, {"special", is_special}};
+    entry.update(token);
+    missing[entry.at("id").get<int64_t>()] = entry;
+  }
+  return missing;
+}
+
 }  // namespace
 
-std::shared_ptr<const Tokenizer> parse_tokenizer(std::string tokenizer_json) {
+std::shared_ptr<const Tokenizer> parse_tokenizer(std::string tokenizer_json, std::string_view tokenizer_config_json) {
   try {
     TokenizerFile file = parse_tokenizer_file(tokenizer_json);
+    const auto missing = tokens_only_in(parse_json(tokenizer_config_json, "tokenizer_config.json"),
+                                        member(file.settings, "added_tokens"));
+    if (!missing.empty()) {
+      for (const auto& [id, token] : missing) file.settings["added_tokens"].push_back(token);
+      Json whole = Json::parse(tokenizer_json);
+      whole["added_tokens"] = file.settings["added_tokens"];
+      tokenizer_json = whole.dump();
+    }
     return std::make_shared<BpeTokenizer>(std::move(file), std::move(tokenizer_json));
   } catch (const Json::exception& error) {
     std::string_view reason = first_line(error);
@@ -158,7 +178,9 @@ std::shared_ptr<const Tokenizer> parse_tokenizer(std::string tokenizer_json) {
 }
 
 std::shared_ptr<const Tokenizer> load_tokenizer(const std::filesystem::path& tokenizer_json) {
-  return parse_tokenizer(read_file(tokenizer_json));
+  const std::filesystem::path config = tokenizer_json.parent_path() / "tokenizer_config.json";
+  std::error_code absent;
+  return parse_tokenizer(read_file(tokenizer_json), std::filesystem::exists(config, absent) ? read_text_file(config) : "{}");
 }
 
 }  // namespace torchsmash::hub

@@ -30,6 +30,10 @@ constexpr std::pair<std::string_view, at::ScalarType> kTypes[] = {
     {"U32", at::kUInt32},          {"U16", at::kUInt16},       {"U8", at::kByte},
     {"BOOL", at::kBool},           {"C64", at::kComplexFloat}, {"F8_E4M3", at::kFloat8_e4m3fn},
     {"F8_E5M2", at::kFloat8_e5m2},
+    {"F8_E4M3FNUZ", at::kFloat8_e4m3fnuz},
+    {"F8_E5M2FNUZ", at::kFloat8_e5m2fnuz},
+    {"F8_E8M0", at::kFloat8_e8m0fnu},
+    {"F4", at::kFloat4_e2m1fn_x2},
 };
 
 using NamedTensor = std::pair<std::string, at::Tensor>;
@@ -49,8 +53,10 @@ std::string header_of(const Safetensors& file) {
   size_t offset = 0;
   for (const auto& [name, tensor] : in_file_order(file)) {
     if (tensor.layout() != at::kStrided) fail("'{}' is sparse, and cannot be saved", name);
+    std::vector<int64_t> shape = tensor.sizes().vec();
+    if (tensor.scalar_type() == at::kFloat4_e2m1fn_x2 && !shape.empty()) shape.back() *= 2;
     header[name] = {{"dtype", safetensors_name(tensor.scalar_type())},
-                    {"shape", tensor.sizes().vec()},
+                    {"shape", shape},
                     {"data_offsets", {offset, offset + tensor.nbytes()}}};
     offset += tensor.nbytes();
   }
@@ -125,7 +131,11 @@ SafetensorsReader::Entry parse_entry(const json& entry) {
     if (std::ssize(list) > kMostAxes) fail("its {} has more than {} items", key, kMostAxes);
     return list.get<std::vector<int64_t>>();
   };
-  const std::vector<int64_t> shape = sizes("shape");
+  std::vector<int64_t> shape = sizes("shape");
+  if (type->second == at::kFloat4_e2m1fn_x2) {  // The file counts values, and LibTorch pairs of them.
+    if (shape.empty() || shape.back() % 2 != 0) fail("its last axis does not hold whole bytes of F4");
+    shape.back() /= 2;
+  }
   const std::vector<int64_t> span = sizes("data_offsets");
   uint64_t bytes = c10::elementSize(type->second);
   for (const uint64_t size : shape) {  // An empty tensor has strides too, which must not overflow.

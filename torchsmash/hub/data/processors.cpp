@@ -33,6 +33,10 @@ std::shared_ptr<ConfiguredProcessor> build(const Settings& settings, const std::
 
 std::shared_ptr<const Processor> parse_processor(const std::string& text, const std::string& file) {
   nlohmann::json values = parse_json(text, file);
+  // A processor of several parts, as transformers 5 saves Whisper's and CLIP's, nests ours.
+  for (const char* part : {"image_processor", "feature_extractor"}) {
+    if (values.contains(part) && values[part].is_object()) values = nlohmann::json(values[part]);
+  }
   const auto processor = build(Settings(values, file), file);
   values.erase("mel_filters");  // They are large, and follow from the rest.
   processor->text = values.dump();
@@ -50,6 +54,7 @@ std::filesystem::path find_settings(const std::string& source, const ProgressCal
     // timm's own downloads leave no note that this file is missing.
     if (!source.starts_with("timm/")) throw;
   }
+  if (!path && !source.starts_with("timm/")) path = repository->find("processor_config.json");
   if (!path) path = repository->find("config.json");
   if (!path) fail("'{}' has neither {} nor timm's config.json", source, kProcessorFile);
   return *path;

@@ -6,6 +6,8 @@
 #include "torchsmash/hub/export/saved_model.h"
 #include "torchsmash/smash/file_weights.h"
 #include "torchsmash/smash/plan.h"
+#include "torchsmash/hub/chat_templates.h"
+#include "torchsmash/hub/repository.h"
 
 namespace torchsmash::hub {
 namespace {
@@ -27,7 +29,7 @@ void check_folder(const fs::path& folder) {
   const bool is_export = fs::is_regular_file(folder / kWeights, unreadable) &&
                          SafetensorsReader(folder / kWeights).metadata().contains("quantization");
   for (const fs::path& file : fs::directory_iterator(folder, unreadable)) {
-    if (!is_export || (file.filename() != kWeights &&
+    if (!is_export || (file.filename() != kWeights && file.filename() != kChatTemplatesFolder &&
                        std::ranges::count(kTextFiles, file.filename().string()) == 0))
       fail("'{}' holds other files than an earlier export; name a new folder", folder.string());
   }
@@ -62,6 +64,12 @@ void write_folder(SavedModel& model, const fs::path& folder, ExportFormat format
   files["config.json"] = config.dump(2) + '\n';
   // Without it, transformers would guess the tokenizer's kind from the model's.
   files.emplace("tokenizer_config.json", R"({"tokenizer_class": "PreTrainedTokenizerFast"})");
+  for (const std::string& name : files_in(folder, kChatTemplatesFolder)) {
+    if (!chat_template_name(name).empty()) fs::remove(folder / name, ignored);
+  }
+  for (const auto& [name, text] : files) {
+    if (!chat_template_name(name).empty()) write_whole_file(folder / name, text);
+  }
   for (const char* name : kTextFiles) {
     if (!files.contains(name)) {
       fs::remove(folder / name, ignored);  // It would be an earlier export's.

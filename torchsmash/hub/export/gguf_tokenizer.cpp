@@ -9,6 +9,7 @@
 #include "torchsmash/hub/tokenizer.h"
 #include "torchsmash/hub/tokenizer_file.h"
 #include "torchsmash/io/text.h"
+#include "torchsmash/hub/chat_templates.h"
 
 namespace torchsmash::hub {
 namespace {
@@ -67,10 +68,21 @@ json settings_in(const Attachments& files, const char* name) {
   return files.contains(name) ? parse_json(files.at(name), name) : json();
 }
 
+/// The token that `tokenizer_config.json` names for a role, which llama.cpp's converter puts first.
+std::vector<int64_t> named_token(const SavedModel& model, const Tokenizer& tokenizer, const char* role) {
+  const json settings = settings_in(model.attachments(), "tokenizer_config.json");
+  const json& entry = member(settings, role);
+  const json& text = entry.is_object() ? member(entry, "content") : entry;
+  if (!text.is_string()) return {};
+  std::vector<int64_t> ids = tokenizer.encode(text.get<std::string>());
+  if (ids.size() != 1) ids.clear();
+  return ids;
+}
+
 /// llama.cpp stops at each of three tokens, and at those that it knows by their text.
-void add_end_tokens(const SavedModel& model, GgufFile& file) {
+void add_end_tokens(const SavedModel& model, const Tokenizer& tokenizer, GgufFile& file) {
   constexpr std::array kRoles = {"eos", "eot", "eom"};
-  std::vector<int64_t> ends;
+  std::vector<int64_t> ends = named_token(model, tokenizer, "eos_token");
   for (const char* name : {"config.json", "generation_config.json"}) {
     const json settings = settings_in(model.attachments(), name);
     if (settings.is_null()) continue;
@@ -82,21 +94,30 @@ void add_end_tokens(const SavedModel& model, GgufFile& file) {
     file.add_size(fmt::format("tokenizer.ggml.{}_token_id", kRoles[i]), ends[i]);
 }
 
-void add_chat_templates(const Attachments& files, GgufFile& file) {
-  const std::string key = "tokenizer.chat_template";
-  if (files.contains("chat_template.jinja")) return file.add(key, files.at("chat_template.jinja"));
+/// By name. Files take the place of those in `tokenizer_config.json`.
+std::map<std::string, std::string> chat_templates_in(const Attachments& files) {
+  std::map<std::string, std::string> templates;
+  for (const auto& [path, text] : files) {
+    const std::string name = path == "chat_template.jinja" ? "default" : chat_template_name(path);
+    if (!name.empty()) templates[name] = text;
+  }
+  if (!templates.empty()) return templates;
   const json settings = settings_in(files, "tokenizer_config.json");
   const json& chat = member(settings, "chat_template");
-  if (chat.is_string()) file.add(key, chat.get<std::string>());
-  if (!chat.is_array()) return;
-  std::map<std::string, std::string> templates;
+  if (chat.is_string()) templates["default"] = chat;
+  if (!chat.is_array()) return templates;
   for (const json& item : chat) {
     if (!member(item, "name").is_string() || !member(item, "template").is_string())
       fail("each chat template in tokenizer_config.json needs a name and a template");
     templates[item.at("name")] = item.at("template");
   }
+  return templates;
+}
+
+void add_chat_templates(const Attachments& files, GgufFile& file) {
+  const std::string key = "tokenizer.chat_template";
   std::vector<std::string> others;
-  for (const auto& [name, text] : templates) {
+  for (const auto& [name, text] : chat_templates_in(files)) {
     file.add(name == "default" ? key : fmt::format("{}.{}", key, name), text);
     if (name != "default") others.push_back(name);
   }
@@ -107,7 +128,8 @@ void add_chat_templates(const Attachments& files, GgufFile& file) {
 
 void add_tokenizer(const SavedModel& model, GgufFile& file) {
   const std::string& text = model.attachments().at("tokenizer.json");
-  const std::vector<int64_t> prefix = parse_tokenizer(text)->prefix();
+  const std::shared_ptr<const Tokenizer> encoder = parse_tokenizer(text);
+  const std::vector<int64_t> prefix = encoder->prefix();
   if (prefix.size() > 1)
     fail("the tokenizer starts a text with {} tokens, and GGUF can name one", prefix.size());
   const TokenizerFile tokenizer = parse_tokenizer_file(text);
@@ -116,9 +138,10 @@ void add_tokenizer(const SavedModel& model, GgufFile& file) {
   file.add("tokenizer.ggml.pre", pre_tokenizer_name(tokenizer.settings));
   add_tokens(tokenizer, config.size("vocab_size"), file);
   file.add("tokenizer.ggml.add_bos_token", !prefix.empty());
-  if (const auto starts = prefix.empty() ? config.tokens("bos_token_id") : prefix; !starts.empty())
-    file.add_size("tokenizer.ggml.bos_token_id", starts[0]);
-  add_end_tokens(model, file);
+  std::vector<int64_t> starts = prefix.empty() ? named_token(model, *encoder, "bos_token") : prefix;
+  if (starts.empty()) starts = config.tokens("bos_token_id");
+  if (!starts.empty()) file.add_size("tokenizer.ggml.bos_token_id", starts[0]);
+  add_end_tokens(model, *encoder, file);
   add_chat_templates(model.attachments(), file);
 }
 
