@@ -45,6 +45,7 @@ add_library(torchsmash_runtime SHARED
   weights/fused_bags.cpp
   weights/fused_ops.cpp
   weights/input_transform.cpp
+  weights/matrix.cpp
   weights/output_memory.cpp
   weights/packed_weight.cpp
   weights/patches.cpp

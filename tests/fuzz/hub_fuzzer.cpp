@@ -67,6 +67,7 @@ class ShardedRepository final : public hub::Repository {
     require(path.is_relative() && std::ranges::count(path, "..") == 0, "a shard leaves its folder");
     return index_;
   }
+  std::set<std::string> list(const std::string& /*folder*/) override { return {}; }
 
  private:
   std::filesystem::path index_;

@@ -6,7 +6,13 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 #ifdef TORCHSMASH_HAS_NCCL
+#if __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+using NcclGroup = c10d::ProcessGroupNCCL;
+#else
+#include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
+using NcclGroup = c10d::nccl2::ProcessGroupNCCL;
+#endif
 #endif
 
 #include "torchsmash/distributed/peers.h"
@@ -58,7 +64,7 @@ Processes join(const c10::intrusive_ptr<c10d::Store>& store, int rank, int size,
                [[maybe_unused]] c10::Device device) {
 #ifdef TORCHSMASH_HAS_NCCL
   if (device.is_cuda())
-    return Processes(c10::make_intrusive<c10d::ProcessGroupNCCL>(store, rank, size), device);
+    return Processes(c10::make_intrusive<NcclGroup>(store, rank, size), device);
 #endif
   return Processes(c10::make_intrusive<c10d::ProcessGroupGloo>(
       store, rank, size, c10d::ProcessGroupGloo::Options::create_default()));

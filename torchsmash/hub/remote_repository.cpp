@@ -202,9 +202,12 @@ class RemoteRepository final : public Repository {
       read_headers(response, lookup);
     }
     lookup.problem = outage(response);
+    lookup.was_answered = response.failure.empty();
+    lookup.retry_after = response.retry_after;
     if (!lookup.problem.empty()) return lookup;
 
     const std::string code = response.header("x-error-code");
+    if (code == "GatedRepo") return {.result = Lookup::Result::kGated};
     const bool missing = response.status == 404 && (code.empty() || code == "EntryNotFound");
     if (!missing && response.status >= 400) refuse(name, response);
     // The commit and the etag become file names.

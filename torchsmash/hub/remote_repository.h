@@ -16,6 +16,12 @@ class NotCached : public Error {
   explicit NotCached(const std::string& message) : Error(Kind::kSystem, message) {}
 };
 
+/// The hub was there but gave no verdict, so the file may well exist.
+class Outage : public NotCached {
+ public:
+  using NotCached::NotCached;
+};
+
 /// A repository on the hub, seen through the cache. Its first answer fixes the commit for the rest.
 std::unique_ptr<Repository> open_remote_repository(ModelId id, ProgressCallback progress);
 

@@ -33,4 +33,7 @@ std::unique_ptr<Repository> open_repository(const std::string& source, ProgressC
 /// `source` names the model in errors.
 std::vector<std::filesystem::path> weight_files(Repository& repository, const std::string& source);
 
+/// The files directly in `root / folder`, if there is one, by their names from `root`.
+std::set<std::string> files_in(const std::filesystem::path& root, const std::string& folder);
+
 }  // namespace torchsmash::hub

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <numeric>
 #include <vector>
+#include <c10/util/FunctionRef.h>
 
 namespace torchsmash {
 
@@ -61,10 +62,7 @@ T* row_of(const at::Tensor& matrix, int64_t row) {
 inline constexpr int64_t kGrain = 1 << 15;
 
 /// Calls `visit(begin, end)` on LibTorch's threads, for ranges that cover the rows.
-template <typename Visit>
-void for_rows(int64_t rows, int64_t columns, const Visit& visit) {
-  at::parallel_for(0, rows, kGrain / std::max<int64_t>(columns, 1) + 1, visit);
-}
+void for_rows(int64_t rows, int64_t columns, c10::function_ref<void(int64_t, int64_t)> visit);
 
 /// Whether a tensor could be [experts, rows, columns].
 inline bool may_be_stack(at::IntArrayRef shape) {
