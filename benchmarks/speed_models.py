@@ -85,9 +85,8 @@ def measure_script(name: str, data: Path, work: Path, target: float) -> Measured
     is_cnn = name not in TRANSFORMERS
     source = work / f"{Path(SCRIPTS[name]).stem}.pt"
     inputs = data / "wikitext-2" / "wiki.test.raw" if name == "MiniLM" else data / "photos"
-    samples = export(
-        SCRIPTS[name], source, inputs, SCORED_SAMPLES + CALIBRATION_SAMPLES, "--freeze"
-    )
+    count = SCORED_SAMPLES + CALIBRATION_SAMPLES
+    samples = export(SCRIPTS[name], source, inputs, count, "--freeze", "--hidden-states")
     tensors = dict(sorted(load_file(samples).items()))
     scored = {key: tensor[:SCORED_SAMPLES].clone() for key, tensor in tensors.items()}
     save_file(scored, scored_file := source.with_suffix(".scored.safetensors"))

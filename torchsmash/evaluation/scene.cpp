@@ -60,6 +60,7 @@ std::vector<Shown> Scene::shown_to(const StatefulMetric& metric) const {
   const auto* ours = dynamic_cast<const Comparison*>(&metric);
   const bool has_classes = ours != nullptr && ours->scores_classes() && output().is_floating_point();
   const std::string_view type = metric.is_pairwise() ? "y" : std::string_view(metric.call_type());
+  if (type.find("gt") != std::string_view::npos) part("gt");  // A fault of the labels is named first.
   const int64_t axis = has_classes && output().dim() > 1 ? required_class_axis(model_, batch_, output_) : -1;
   const auto arranged = [&](std::string_view name) {
     at::Tensor values = part(name);

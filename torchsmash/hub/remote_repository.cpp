@@ -114,7 +114,7 @@ class RemoteRepository final : public Repository {
                                           cache_.is_missing(*cached_commit, name));
     if (environment_.offline && !cached) {
       throw NotCached(
-          fmt::format("'{}' of '{}' is not in the cache at '{}', and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set", name,
+          fmt::format("'{}' of '{}' is not in the cache at '{}', and TRANSFORMERS_OFFLINE or HF_HUB_OFFLINE is set", name,
                       id_.repository, environment_.cache.string()));
     }
     if (!environment_.offline && !(cached && unreachable_)) {

@@ -24,22 +24,25 @@ bool reads_pixels(const WeightRows& weight) {
   return weight.shape.size() >= 4 && weight.channels() <= 3;
 }
 
-/// Each input channel's largest weight over the median one, if some differ by more than `spread`.
-/// Such weights make up for inputs of very different sizes, as after a scaler was folded in.
+/// Scales for the input channels, if their weights differ in size by more than `spread`, as they do
+/// after a scaler was folded in. A channel's size is the most that it comes to in any row, as a
+/// share of that row's largest weight. So one outlier cannot squeeze its column in other rows.
 at::Tensor uneven_channels(const WeightRows& weight, double spread) {
-  at::Tensor peaks = at::zeros({weight.channels()}, at::kFloat);
-  weight.for_each_stretch(1, [&](int64_t, const at::Tensor& values) {
-    const at::Tensor columns = at::maximum(values.amax(0), -values.amin(0)).to(at::kFloat);
-    peaks = at::maximum(peaks, columns.view({-1, weight.channels()}).amax(0));
+  at::Tensor sizes = at::zeros({weight.channels()}, at::kFloat);
+  weight.for_each_stretch(1, [&](int64_t, const at::Tensor& stretch) {
+    constexpr int64_t kElementsInCache = 1 << 18;
+    for (const at::Tensor& rows : stretch.split(kElementsInCache / weight.columns() + 1)) {
+      const at::Tensor shares = rows.to(at::kFloat).abs().contiguous();
+      shares.div_(shares.amax(1, /*keepdim=*/true).clamp_min_(1e-30));
+      sizes = at::maximum(sizes, shares.view({-1, weight.channels()}).amax(0));
+    }
   });
   // Weight decay leaves dead channels with values that no scale of inputs would explain.
   constexpr double kDead = 1e-7;
-  const at::Tensor is_live = peaks.gt(kDead * peaks.max());
-  if (!is_live.any().item<bool>() || !peaks.isfinite().all().item<bool>()) return {};
-  const at::Tensor ratios = at::where(is_live, peaks / peaks.masked_select(is_live).median(), 1);
-  return ratios.max().item<double>() > spread || ratios.min().item<double>() < 1 / spread
-             ? ratios
-             : at::Tensor();
+  const at::Tensor is_live = sizes.gt(kDead);
+  const at::Tensor live = sizes.masked_select(is_live);
+  if (live.numel() == 0 || live.min().item<double>() > 1 / spread) return {};
+  return at::where(is_live, sizes / live.min().sqrt(), 1);
 }
 
 }  // namespace
@@ -47,7 +50,12 @@ at::Tensor uneven_channels(const WeightRows& weight, double spread) {
 void add_safeguards(std::vector<Layer>& layers, const std::vector<WeightRows>& weights,
                     bool calibrates) {
   int64_t in_model = 0;
-  for (const WeightRows& weight : weights) in_model += weight.read ? weight.elements() : 0;
+  int64_t largest = 0;
+  for (const WeightRows& weight : weights) {
+    if (!weight.read) continue;
+    in_model += weight.elements();
+    largest = std::max(largest, weight.elements());
+  }
   // A language model's layers read norms, and GGUF has no place for scales of their inputs.
   const bool has_head =
       std::ranges::any_of(layers, [](const Layer& layer) { return layer.usage.head != Head::kNo; });
@@ -58,15 +66,15 @@ void add_safeguards(std::vector<Layer>& layers, const std::vector<WeightRows>& w
     const Usage& usage = layers[i].usage;
     Safeguard& safeguard = layers[i].safeguard;
     const at::Tensor first_rows = weight.read(0, std::min(weight.rows(), weight.rows_at_once));
-    if (is_tiny(weight.elements(), in_model)) {
+    if (is_tiny(weight.elements(), in_model) && !is_tiny(largest, in_model)) {
       safeguard = {.precision = Precision::kExact, .reason = "too small to be worth rounding"};
     } else if (usage.is_stack && calibrates) {
       safeguard = {.precision = Precision::kEightBits, .reason = "8 bits, as no data calibrates a stack of matrices"};
     } else if (!looks_fixed(first_rows, is_trained(layers[i]))) {
       // Few rows say little about the size of a column.
-      constexpr int64_t kFewestValues = 8;
+      constexpr int64_t kFewestValues = 16;
       if (usage.role != Role::kEmbedding && !usage.may_be_grouped && !usage.is_stack &&
-          weight.elements() / weight.channels() >= kFewestValues)
+          (usage.reads_raw_input || weight.elements() / weight.channels() >= kFewestValues))
         safeguard.channel_scales = uneven_channels(weight, spread);
       if (safeguard.channel_scales.defined())
         safeguard.reason = kEvenedOut;

@@ -339,7 +339,7 @@ void BaseDataSparsifier::load_state_dict(const SparsifierState& state, bool stri
     items_.clear();
   }
   for (Item& each : restored) {
-    if (each.in_module()) each.original().copy_(state[each.name].data);
+    if (each.in_module()) each.data.copy_(state[each.name].data);
     put(std::move(each));
   }
 }
