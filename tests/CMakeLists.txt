@@ -42,6 +42,7 @@ torchsmash_test(library_tests
     smash/checkpoint_test.cpp
     smash/config_test.cpp
     smash/resume_test.cpp
+    smash/self_check_test.cpp
     smash/smash_test.cpp
     smash/sparse_quantize_test.cpp
     sparsity/data_norm_sparsifier_test.cpp
@@ -53,6 +54,7 @@ torchsmash_test(library_tests
     weights/layers_test.cpp
     weights/sparse_encoding_test.cpp
     weights/tensor_internals_test.cpp
+    weights/state_test.cpp
     weights/virtual_weight_test.cpp
   LIBRARIES torchsmash::torchsmash)
 target_compile_definitions(library_tests PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")

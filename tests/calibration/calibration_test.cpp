@@ -109,7 +109,7 @@ float threshold_of(const nn::Linear& layer) {
 TEST_F(CalibrationTest, ALayerGetsTheOutputsOfTheCompressedOnesBeforeIt) {
   Pair pair(in_turn);
   const Tensor x = at::randn({100, 32});
-  EXPECT_THAT(smash(pair, probe(x)).report().warnings, IsEmpty());
+  EXPECT_THAT(other_warnings(smash(pair, probe(x)).report()), IsEmpty());
   EXPECT_FLOAT_EQ(threshold_of(pair.first), median_of(x));
   EXPECT_FLOAT_EQ(threshold_of(pair.second), median_of(pair.first(x)));
 }
@@ -154,7 +154,7 @@ TEST_F(CalibrationTest, ModelsWhoseCallsCannotTakeTurnsAreStillCalibrated) {
     const Tensor middle = pair.first(x);
     const SmashReport report = smash(pair, probe(x)).report();
     EXPECT_FLOAT_EQ(threshold_of(pair.second), median_of(middle));
-    return report.warnings;
+    return other_warnings(report);
   };
   std::mutex mutex;
   EXPECT_THAT(warnings_of([&](Pair& p, const Tensor& input) {

@@ -69,13 +69,18 @@ TEST_F(Agent, ALargeReferenceKeepsItsLikeliestClassesAndSaysSo) {
 TEST_F(Agent, TheSketchOfAFlatDistributionStillSeesItsTail) {
   const Tensor x = at::randn({8, 50, 5000});  // The 256 likeliest classes hold a quarter.
   EvaluationAgent agent(Task("kl_divergence:classes=top", DataModule::from_tensors(x, {}, 3)));
-  const Model same = function([](const Tensor& input) { return input; });
+  const auto logits = [](const std::function<Tensor(const Tensor&)>& forward) {
+    Model model = function(forward);
+    model.set_class_axis(-1);
+    return model;
+  };
+  const Model same = logits([](const Tensor& input) { return input; });
   agent.evaluate(same);
   EXPECT_EQ(agent.evaluate(same)["kl_divergence"].value, 0);
   for (const double noise : {0.02, 0.3, 2.0}) {
     const auto noisy = [=](const Tensor& input) { return input + noise * (input * 1000).sin(); };
     const double exact = exact_divergence(x, noisy(x));
-    EXPECT_NEAR(agent.evaluate(function(noisy))["kl_divergence"].value, exact, 0.02 * exact);
+    EXPECT_NEAR(agent.evaluate(logits(noisy))["kl_divergence"].value, exact, 0.02 * exact);
   }
 }
 
@@ -183,7 +188,8 @@ TEST_F(Agent, TheErrorOfAMeanCountsSamplesNotTheirPositions) {
 
 TEST_F(Agent, NoQualityMetricAveragesInWhatIsBroken) {
   const Tensor images = at::rand({4, 3, 16, 16});
-  const Model same = function([](const Tensor& x) { return x; });
+  Model same = function([](const Tensor& x) { return x; });
+  same.set_class_axis(-1);
   for (const std::string metric :
        {"mse", "sqnr", "psnr", "ssim", "cosine_similarity", "kl_divergence", "accuracy", "f1"}) {
     const auto against = [&](const Tensor& inputs, const Tensor& labels) {

@@ -17,6 +17,7 @@
 #include "tests/support/expect.h"
 #include "torchsmash/hub/environment.h"
 #include "torchsmash/io/files.h"
+#include "torchsmash/hub/remote_repository.h"
 
 namespace torchsmash::hub {
 namespace {
@@ -65,7 +66,7 @@ class RepositoryTest : public ::testing::Test {
   void SetUp() override {
     for (const char* name :
          {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "XDG_CACHE_HOME", "HF_TOKEN", "HF_TOKEN_PATH",
-          "HUGGING_FACE_HUB_TOKEN", "HF_HUB_OFFLINE", "HF_HUB_DOWNLOAD_TIMEOUT",
+          "HUGGING_FACE_HUB_TOKEN", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_HUB_DOWNLOAD_TIMEOUT",
           "HF_HUB_ETAG_TIMEOUT", "SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
       set(name, "");
     }
@@ -148,7 +149,7 @@ class RepositoryTest : public ::testing::Test {
   const fs::path cache = home / "hub/models--owner--name";
   const fs::path snapshot = cache / "snapshots" / kCommit;
   const fs::path blob = cache / "blobs" / etag_of(weights);
-  const fs::path partial = blob.string() + ".incomplete";
+  const fs::path partial = blob.string() + ".torchsmash-incomplete";
   std::map<std::string, std::string> files = {{"config.json", "{}"}, {kWeights, weights}};
   std::map<std::string, std::string> branches = {{"main", kCommit}};
   std::function<void(const Request&, Response&)> tamper;
@@ -270,7 +271,7 @@ TEST_F(RepositoryTest, ResumesAfterDroppedConnections) {
 }
 
 TEST_F(RepositoryTest, GivesUpAndResumesInALaterRun) {
-  tamper_with_downloads([](Response& response) { response.drop_after = 10; });
+  tamper_with_downloads([left = 4](Response& response) mutable { response.drop_after = left-- > 0 ? 10 : 0; });
   EXPECT_THAT(refusal(Error::Kind::kSystem), HasSubstr("stopped at 40 of 100000 bytes"));
   EXPECT_FALSE(fs::exists(blob));
   server.take_requests();
@@ -327,10 +328,64 @@ TEST_F(RepositoryTest, RefusesTheWrongBytes) {
   EXPECT_FALSE(fs::exists(blob));
 }
 
+TEST_F(RepositoryTest, DropsThatBringBytesAreNoFailures) {
+  tamper_with_downloads([](Response& response) { response.drop_after = 5'000; });
+  EXPECT_EQ(fetch(kWeights), weights);
+}
+
+TEST_F(RepositoryTest, LeavesPythonsPartialFileAlone) {
+  const fs::path theirs = blob.string() + ".incomplete";
+  write_file(theirs, std::string(500, '\0'));
+  EXPECT_EQ(fetch(kWeights), weights);
+  EXPECT_EQ(fs::file_size(theirs), 500);
+}
+
+TEST_F(RepositoryTest, ChecksTheHashOfALargeFile) {
+  // FIPS 180-2 gives this as the SHA-256 of "abc".
+  const std::string hash = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+  tamper = [&](const Request&, Response& response) { response.headers["ETag"] = hash; };
+  files[kWeights] = "abd";
+  EXPECT_THAT(refusal(Error::Kind::kSystem), HasSubstr("SHA-256"));
+  EXPECT_FALSE(fs::exists(blob.parent_path() / hash));
+  files[kWeights] = "abc";
+  write_file(blob.parent_path() / (hash + ".torchsmash-incomplete"), std::string(2, '\0'));
+  EXPECT_EQ(fetch(kWeights), "abc");
+}
+
+TEST_F(RepositoryTest, WaitsAsLongAsTheHubAsks) {
+  tamper = [first = true](const Request&, Response& response) mutable {
+    if (std::exchange(first, false)) response = {.status = 429, .headers = {{"Retry-After", "2"}}};
+  };
+  int64_t seconds = 0;
+  const auto count = [&](const Progress& step) { seconds += step.stage == "Waiting for the hub" ? 1 : 0; };
+  EXPECT_EQ(read_file(open_repository("owner/name", count)->find(kWeights).value()), weights);
+  EXPECT_EQ(seconds, 2);
+}
+
+TEST_F(RepositoryTest, ABusyHubDoesNotMeanThatAFileIsAbsent) {
+  tamper = [](const Request&, Response& response) { response = {.status = 503}; };
+  EXPECT_THROW(find("chat_template.jinja"), Outage);
+}
+
+TEST_F(RepositoryTest, OpensAGatedModelThatIsCached) {
+  fetch(kWeights);
+  tamper = [](const Request&, Response& response) {
+    response = {.status = 401, .headers = {{"X-Error-Code", "GatedRepo"}}};
+  };
+  EXPECT_EQ(fetch(kWeights), weights);
+  EXPECT_THAT(error_of([] { find("other.json"); }), HasSubstr("is gated"));
+}
+
+TEST_F(RepositoryTest, FollowsTransformersOffline) {
+  set("TRANSFORMERS_OFFLINE", "1");
+  EXPECT_THAT(refusal(Error::Kind::kSystem), HasSubstr("TRANSFORMERS_OFFLINE"));
+  EXPECT_THAT(server.take_requests(), IsEmpty());
+}
+
 TEST_F(RepositoryTest, RefusesAnEtagOrCommitThatIsAPath) {
   for (const char* header : {"ETag", "X-Repo-Commit"}) {
     tamper = [=](const Request&, Response& response) { response.headers[header] = "../../out"; };
-    EXPECT_THAT(refusal(Error::Kind::kSystem), HasSubstr("lacks a valid commit, etag or size"));
+    EXPECT_THAT(refusal(Error::Kind::kSystem), HasSubstr("lacks a valid commit or etag"));
   }
   EXPECT_TRUE(fs::is_empty(home.path()));
 }

@@ -135,6 +135,11 @@ TEST(TokenizerTest, EncodesVeryLongWordsOnSeveralThreads) {
   EXPECT_TRUE(ids == other.get());
 }
 
+TEST(TokenizerTest, IgnoresWhatTheLastCallTruncatedAndPadded) {
+  const auto saved = patched(R"({"truncation": {"max_length": 1}, "padding": {"pad_id": 0}})");
+  EXPECT_EQ(saved->encode("abcabc"), patched("{}")->encode("abcabc"));
+}
+
 TEST(TokenizerTest, RefusesSettingsByName) {
   const std::pair<const char*, const char*> cases[] = {
       {R"({"model": {"type": "WordPiece"}})", "WordPiece"},
@@ -148,8 +153,6 @@ TEST(TokenizerTest, RefusesSettingsByName) {
       {R"({"pre_tokenizer": null})", "no ByteLevel"},
       {R"({"post_processor": {"type": "BertProcessing"}})", "BertProcessing"},
       {R"({"decoder": {"type": "CTC"}})", "CTC"},
-      {R"({"truncation": {"max_length": 8}})", "truncation"},
-      {R"({"padding": {"pad_id": 0}})", "padding"},
       {R"({"added_tokens": [{"content": "x", "single_word": true}]})", "single_word"},
   };
   for (const auto& refused : cases) {

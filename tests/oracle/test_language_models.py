@@ -1,5 +1,6 @@
 """Logits, perplexity, KL divergence and greedy text must be those of transformers."""
 
+import contextlib
 import json
 import math
 import os
@@ -130,3 +131,12 @@ def test_a_bad_end_token_is_refused_with_the_name_of_its_file(cli, tiny_model, t
     (folder / "generation_config.json").write_text('{"eos_token_id": "end"}')
     refusal = cli.error("smash", folder, "-o", tmp_path / "out")
     assert "generation_config.json: eos_token_id" in refusal
+
+
+def test_a_pretrained_model_can_be_had(hub_folder):
+    """Tests of a model that cannot be downloaded skip. If all did, the suite would prove little."""
+    for model in ("HuggingFaceTB/SmolLM2-135M", "distilbert/distilgpt2"):
+        with contextlib.suppress(pytest.skip.Exception):
+            assert (hub_folder(model) / "model.safetensors").is_file()
+            return
+    pytest.fail("no pretrained model could be downloaded or found in the cache")

@@ -477,5 +477,5 @@ def test_the_export_script(cli, check_output, hub_folder, tiny_model, tmp_path, 
     check_output(torch.jit.load(tmp_path / "in.pt")(*inputs), *inputs)
     result = cli.json("eval", tmp_path / "in.pt", tmp_path / "out.pt", "--data", data)
     metrics = result["models"][1]["metrics"]
-    assert metrics["kl_divergence"]["value"] < 1e-3
-    assert ("perplexity" in metrics) == (source == "llama")
+    assert metrics["sqnr"]["value"] > 30
+    assert ("perplexity" in metrics) == ("kl_divergence" in metrics) == (source == "llama")

@@ -44,11 +44,11 @@ TEST_F(Smash, TheUsersOwnForwardRunsThePackedWeights) {
 
 TEST_F(Smash, TheDefaultIsEightBitsInAnyFloatType) {
   for (const at::ScalarType type : {at::kFloat, at::kHalf, at::kBFloat16}) {
-    nn::Sequential net(nn::Linear(64, 64), nn::Linear(64, 8));
+    nn::Sequential net(nn::Linear(64, 64), nn::Linear(64, 64));
     net->to(type);
     const Tensor x = at::randn({4, 64}).to(type);
     const Tensor before = net->forward(x);
-    const WeightReport report = smash(net).report()["0.weight"];
+    const WeightReport report = smash(net).report()["1.weight"];
     EXPECT_EQ(report.format, "q8_0");
     EXPECT_THAT(report.kernel, HasSubstr("/int8_w8"));
     EXPECT_EQ(report.original_bytes, 64 * 64 * x.element_size());

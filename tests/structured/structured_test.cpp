@@ -103,7 +103,7 @@ TEST_F(Channels, ResizeAFreshModuleAndNoOther) {
     save(*net, folder / "whole");
     const Tensor whole = net->forward(x);
     const SmashedModel smashed = smash(net, config_of(recipe, x));
-    EXPECT_THAT(smashed.report().warnings, IsEmpty());
+    EXPECT_THAT(other_warnings(smashed.report()), IsEmpty());
     smashed.save(folder / "small");
     Net fresh;
     load(fresh, folder / "small");

@@ -14,7 +14,10 @@ inline Tensor correlated(int64_t count, int64_t channels) {
 inline SmashConfig config_of(const std::vector<std::string>& algorithms, const Tensor& inputs) {
   SmashConfig config;
   for (const std::string& algorithm : algorithms) config.add(algorithm);
-  return config.add_data(DataModule::from_tensors(inputs));
+  // From so few batches, named algorithms have none held out.
+  constexpr int64_t kMostBatches = 7;
+  const int64_t batch_size = std::max<int64_t>(32, inputs.size(0) / kMostBatches + 1);
+  return config.add_data(DataModule::from_tensors(inputs, {}, batch_size));
 }
 
 inline nn::Linear linear_of(const Tensor& weight) {

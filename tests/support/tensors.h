@@ -55,6 +55,13 @@ inline Model function(std::function<Tensor(const Tensor&)> forward) {
   return {std::make_shared<nn::Module>("Function"), std::move(forward)};
 }
 
+/// But for the one about a large loss, which small random models draw at few bits.
+inline std::vector<std::string> other_warnings(const SmashReport& report) {
+  std::vector<std::string> warnings = report.warnings;
+  std::erase_if(warnings, [](const std::string& text) { return text.starts_with("the loss is"); });
+  return warnings;
+}
+
 /// A user's module with a member of each kind.
 struct Net : nn::Module {
   explicit Net(int64_t width = 64)

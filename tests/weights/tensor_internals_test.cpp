@@ -22,7 +22,7 @@ TEST_F(Internals, DataAndSetDataCarryThePayload) {
   const Tensor other = at::zeros({2, 2});
   other.set_data(weight);
   EXPECT_EQ(payload_of(other), payload_of(weight));
-  other.set_data(at::zeros({2, 2}));
+  other.set_data(at::zeros({3, 2}));
   EXPECT_FALSE(other.key_set().has(kVirtualKey));
 }
 

@@ -28,8 +28,9 @@ TEST_F(Mask, ReadsAsZeroAndTrainsOnlyTheKeptValues) {
     EXPECT_TRUE(close(layer(x), at::linear(x, before * keep, layer->bias)));
     layer(x).sum().backward();
     adam ? adamw.step() : sgd.step();
-    EXPECT_TRUE(stored.ne(before).equal(keep));
+    EXPECT_TRUE(stored.ne(0).equal(keep));
     unmask(layer->weight);
+    EXPECT_TRUE(stored.ne(before).equal(keep));
     EXPECT_TRUE(layer->weight.equal(stored));
   }
 }
@@ -54,6 +55,8 @@ TEST_F(Mask, KeepsStridesAndOffsets) {
   EXPECT_TRUE(weight.equal(expected));
   EXPECT_TRUE(weight.is_contiguous(at::MemoryFormat::ChannelsLast));
   EXPECT_TRUE(dense(weight).is_contiguous(at::MemoryFormat::ChannelsLast));
+  EXPECT_TRUE(storage[0].equal(untouched[0]));
+  unmask(weight);
   EXPECT_TRUE(storage.equal(untouched));
 }
 
@@ -70,7 +73,7 @@ TEST_F(Mask, SurvivesToAndClone) {
   EXPECT_TRUE(layer->weight.equal(before * keep));
 }
 
-TEST_F(Mask, OurSaveBakesItInAndTorchSaveDoesNot) {
+TEST_F(Mask, OurSaveAndTorchSaveBakeItIn) {
   const TemporaryFolder folder;
   nn::Linear layer(8, 4);
   const Tensor before = layer->weight.detach().clone();
@@ -82,7 +85,21 @@ TEST_F(Mask, OurSaveBakesItInAndTorchSaveDoesNot) {
   EXPECT_TRUE(loaded->weight.equal(before * keep));
   torch::save(layer, folder / "theirs");
   torch::load(loaded, folder / "theirs");
-  EXPECT_TRUE(loaded->weight.equal(before));
+  EXPECT_TRUE(loaded->weight.equal(before * keep));
+}
+
+TEST_F(Mask, WritesReachTheHiddenValuesAndSetDataKeepsIt) {
+  const Tensor weight = at::randn({4, 8});
+  const Tensor before = weight.clone();
+  const Tensor keep = random_mask(weight);
+  mask(weight, keep);
+  weight.mul_(2);
+  EXPECT_TRUE(stored_values(weight).equal(2 * before * keep));
+  EXPECT_TRUE(unmasked_values(weight).equal(2 * before));
+  weight.set_data(3 * before);
+  EXPECT_TRUE(weight.equal(3 * before * keep));
+  unmask(weight);
+  EXPECT_TRUE(weight.equal(3 * before));
 }
 
 TEST_F(Mask, RefusesAWrongShapeAndAPackedWeight) {

@@ -1,0 +1,166 @@
+"""The default on kinds of models that it was not built on, scored by PyTorch on fresh inputs."""
+
+import pytest
+import torch
+from safetensors.torch import save_file
+from torch import nn
+from torch.nn.utils import parametrizations, prune
+
+pytestmark = pytest.mark.usefixtures("seeded_without_gradients")
+
+
+def sqnr(changed, original):
+    return 20 * (original.norm() / (changed - original).norm()).log10().item()
+
+
+@pytest.fixture
+def smash(cli, tmp_path):
+    def run(net, *inputs, words=(), calibrates=False, freeze=False):
+        """Returns the report by weight, the file's share of the original's size, and the model."""
+        traced = torch.jit.trace(net.eval(), tuple(x[:1] for x in inputs))
+        (torch.jit.freeze(traced) if freeze else traced).save(tmp_path / "in.pt")
+        save_file({f"input.{i}": x for i, x in enumerate(inputs)}, tmp_path / "data")
+        data = ["--data", tmp_path / "data"] if calibrates else []
+        report = cli.json("smash", tmp_path / "in.pt", "-o", tmp_path / "out.pt", *data, *words)
+        weights = {weight["name"]: weight for weight in report["weights"]}
+        share = report["bytes"] / report["original_bytes"]
+        return weights, share, torch.jit.load(tmp_path / "out.pt")
+
+    return run
+
+
+class Spectrum(nn.Module):
+    def __init__(self):
+        super().__init__()
+        bins = torch.linspace(0, 33, 129)[:, None]
+        self.register_buffer("bank", (1 - (bins - torch.arange(1, 33)).abs()).clamp_min(0))
+        self.first, self.second = nn.Linear(32, 64), nn.Linear(64, 64)
+
+    def forward(self, sound):
+        return self.second(self.first((torch.fft.rfft(sound).abs() @ self.bank).log()).relu())
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_filter_bank_stays_exact_and_a_spectrum_in_floats(smash, freeze):
+    weights, _, _ = smash(Spectrum(), torch.randn(4, 256), freeze=freeze)
+    assert weights["bank"]["format"] == "f32"
+    assert weights["first.weight"]["kernel"].endswith("f32_w8")
+    assert weights["second.weight"]["kernel"].endswith("int8_w8")
+
+
+def test_frozen_frequencies_stay_exact_under_a_named_algorithm(smash):
+    class Angles(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("rates", torch.logspace(0, -4, 64)[:, None])
+            self.layer = nn.Linear(64, 64)
+
+        def forward(self, steps):
+            return self.layer((self.rates @ steps[:, None]).mT.sin())
+
+    net, steps = Angles(), torch.arange(2000.0)[None]
+    assert sqnr(smash(net, steps, words=["-a", "rtn:bits=8"], freeze=True)[2](steps), net(steps)) > 35
+
+
+@pytest.mark.parametrize("calibrates", [False, True])
+def test_raw_columns_of_very_different_sizes(smash, calibrates):
+    sizes = torch.logspace(-3, 3, 30)
+    net = nn.Sequential(nn.Linear(30, 128), nn.ReLU(), nn.Linear(128, 16))
+    net[0].weight.div_(sizes)
+    known, fresh = torch.randn(2, 128, 30) * sizes
+    small = smash(net, known, calibrates=calibrates)[2]
+    assert sqnr(small(fresh), net(fresh)) > (20 if calibrates else 35)
+
+
+def test_drift_does_not_fit_one_token_to_another(smash):
+    class Sorted(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.score, self.layer = nn.Linear(64, 64), nn.Linear(64, 64)
+
+        def forward(self, x):
+            order = self.score(x).sum(2, keepdim=True).argsort(1).expand(-1, -1, 64)
+            return torch.zeros_like(x).scatter(1, order, self.layer(x.gather(1, order)))
+
+    net, (known, fresh) = Sorted(), torch.randn(2, 7, 200, 64)
+    scores = [
+        sqnr(smash(net, known, calibrates=True, words=["-a", algorithm])[2](fresh), net(fresh))
+        for algorithm in ("gptq:drift=true", "gptq:drift=false")
+    ]
+    assert scores[0] > scores[1] - 0.5
+
+
+def test_padding_is_not_calibrated_on(smash):
+    class Masked(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(64, 64)
+
+        def forward(self, x, attention_mask):
+            return self.layer(x) * attention_mask[..., None]
+
+    net, x = Masked(), torch.randn(4, 50, 64)
+    padded = torch.cat([x, (5 * torch.randn(64)).exp().expand(4, 30, 64)], 1)
+    mask = torch.arange(80).lt(50).long().repeat(4, 1)
+    outputs = [
+        smash(net, *inputs, calibrates=True, words=["-a", "wanda"])[2](x, mask[:, :50])
+        for inputs in ((x, mask[:, :50].clone()), (padded, mask))
+    ]
+    assert outputs[0].equal(outputs[1])
+
+
+HIDERS = {
+    "weight_norm": parametrizations.weight_norm,
+    "hooked weight_norm": nn.utils.weight_norm,
+    "spectral_norm": parametrizations.spectral_norm,
+    "prune": lambda layer: prune.l1_unstructured(layer, "weight", 0.3),
+}
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("hider", HIDERS)
+def test_a_weight_that_each_call_computes(smash, hider):
+    layers = nn.Conv1d(64, 64, 3), nn.Linear(64, 64)
+    net, x = nn.Sequential(*map(HIDERS[hider], layers)), torch.randn(2, 64, 66)
+    _, share, small = smash(net, x)
+    assert share < 0.35
+    assert sqnr(small(x), net(x)) > 35
+
+
+READERS = {
+    "select": lambda x, stack: sum(nn.functional.linear(x, stack[i]) for i in range(4)),
+    "unbind": lambda x, stack: sum(x @ matrix for matrix in stack.unbind()),
+    "bmm": lambda x, stack: x.expand(4, -1, -1).bmm(stack.transpose(1, 2)).sum(0),
+    "matmul": lambda x, stack: (x @ stack).sum(0),
+    "einsum": lambda x, stack: torch.einsum("ti,eoi->to", x, stack),
+    "index": lambda x, stack: stack[x[:, :4].argmax(1)].bmm(x[..., None])[..., 0],
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_experts_in_one_tensor(smash, reader):
+    class Experts(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.stack = nn.Parameter(torch.randn(4, 64, 64))
+
+        def forward(self, x):
+            return READERS[reader](x[0], self.stack)[None]
+
+    net, (known, fresh) = Experts(), torch.randn(2, 9, 64, 64)
+    weights, share, small = smash(net, known, calibrates=True)
+    assert share < 0.3
+    assert sqnr(small(fresh), net(fresh)) > 20
+    assert (weights["stack.3"]["kernel"] == "dense") == (reader in ("einsum", "index"))
+
+
+def test_the_summary_is_one_screen_and_verbose_lists_every_tensor(cli, smash, tmp_path):
+    blocks = [nn.Sequential(nn.Conv2d(16 + i, 17 + i, 3), nn.BatchNorm2d(17 + i)) for i in range(9)]
+    depthwise = nn.Conv2d(25, 25, 9, groups=25, padding=4)
+    smash(nn.Sequential(*blocks, depthwise), torch.randn(16, 16, 24, 24))
+    words = ["smash", tmp_path / "in.pt", "--dry-run", "--data", tmp_path / "data"]
+    summary, table = cli.run(*words).stdout, cli.run(*words, "--verbose").stdout
+    assert len(summary.splitlines()) <= 24
+    assert "Loss: SQNR" in summary and "Dense fallbacks:" in summary
+    assert "not a matrix" not in summary and "8.1.running_mean" in table
+    assert "each output reads a single channel" in table
