@@ -26,6 +26,7 @@ add_library(torchsmash_runtime SHARED
   script/decoders.cpp
   script/graph_uses.cpp
   script/graphs.cpp
+  script/depthwise.cpp
   script/parametrizations.cpp
   script/slots.cpp
   script/stacks.cpp

@@ -164,3 +164,14 @@ def test_the_summary_is_one_screen_and_verbose_lists_every_tensor(cli, smash, tm
     assert "Loss: SQNR" in summary and "Dense fallbacks:" in summary
     assert "not a matrix" not in summary and "8.1.running_mean" in table
     assert "each output reads a single channel" in table
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_structured_slims_an_expansion_around_a_depthwise_convolution(smash, freeze):
+    layers = nn.Conv2d(8, 64, 1), nn.Conv2d(64, 64, 3, groups=64), nn.Conv2d(64, 8, 1)
+    layers[2].weight[:, ::2] = 0
+    net, x = nn.Sequential(layers[0], nn.ReLU6(), *layers[1:]), torch.randn(4, 8, 9, 9)
+    words = ["-a", "structured:sparsity=0.5,repair=false", "-a", "rtn:bits=8"]
+    weights, _, small = smash(net, x, calibrates=True, words=words, freeze=freeze)
+    assert weights["2.weight"]["shape"] == [32, 1, 3, 3] and weights["2.weight"]["kernel"] != "dense"
+    assert sqnr(small(x), net(x)) > 35

@@ -30,6 +30,24 @@ TEST_F(State, AViewThatWouldGoStaleIsRefused) {
   EXPECT_FALSE(is_packed(net.weight));
 }
 
+TEST_F(State, ADepthwiseConvolutionFollowsItsSlimmedWeight) {
+  const TemporaryFolder folder;
+  const auto make = [] {
+    return nn::Sequential(nn::Conv2d(8, 64, 1), nn::Conv2d(nn::Conv2dOptions(64, 64, 3).groups(64)), nn::Conv2d(64, 8, 1));
+  };
+  auto net = make();
+  const Tensor x = at::randn({4, 8, 9, 9});
+  const Tensor before = net->forward(x).detach();
+  const SmashConfig config = config_of({"structured:sparsity=0.5"}, x);
+  preview(net, config);
+  EXPECT_TRUE(net->forward(x).equal(before));
+  smash(net, config).save(folder / "slim");
+  EXPECT_EQ(net->parameters()[2].size(0), 32);
+  auto fresh = make();
+  load(*fresh, folder / "slim");
+  EXPECT_TRUE(fresh->forward(x).equal(net->forward(x)));
+}
+
 TEST_F(State, FloatsOverAPackedModuleTrainAgain) {
   const TemporaryFolder folder;
   nn::Sequential net(nn::Linear(64, 64), nn::Linear(64, 64));

@@ -26,6 +26,7 @@ struct Usage {
   Head head = Head::kNo;
   bool may_be_grouped = false;  ///< Then its input has several times the weight's channels.
   bool reads_raw_input = false;  ///< No layer or norm lies between it and an input or a spectrum.
+  bool is_unread = false;  ///< No code reads it, so its values cannot matter.
   bool is_stack = false;  ///< Its first axis runs over matrices, as in a mixture of experts.
 
   static Usage other(std::string reason) { return {.remark = std::move(reason)}; }

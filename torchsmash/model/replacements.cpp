@@ -10,6 +10,7 @@ void Replacements::commit() const {
       if (values[i].defined()) replace_values(holder, values[i]);
       if (packed[i] != nullptr) set_source(holder, {.packed = packed[i]});
     }
+    if (layers[i].owner != nullptr) follow_depthwise_width(*layers[i].owner);
   }
 }
 
@@ -27,6 +28,13 @@ void Rehearsal::add(const Replacements& replacements, size_t layer) {
       trials_.emplace_back(holder, values.to(holder.scalar_type()));  // The model may be widened.
     }
   }
+  if (torch::nn::Module* owner = replacements.layers[layer].owner; owner != nullptr && values.defined())
+    follow_depthwise_width(*owners_.emplace_back(owner));
+}
+
+Rehearsal::~Rehearsal() {
+  trials_.clear();
+  for (torch::nn::Module* owner : owners_) follow_depthwise_width(*owner);
 }
 
 }  // namespace torchsmash

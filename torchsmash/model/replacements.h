@@ -33,10 +33,15 @@ class Rehearsal {
   /// On one of them alone.
   Rehearsal(const Replacements& replacements, size_t layer) { add(replacements, layer); }
 
+  Rehearsal(const Rehearsal&) = delete;
+  Rehearsal& operator=(const Rehearsal&) = delete;
+  ~Rehearsal();
+
  private:
   void add(const Replacements& replacements, size_t layer);
 
   std::deque<TrialContents> trials_;
+  std::vector<torch::nn::Module*> owners_;  ///< Of the tensors that may have other shapes.
 };
 
 }  // namespace torchsmash

@@ -92,6 +92,9 @@ std::vector<Layer> find_script_layers(const jit::Module& module) {
       if (!is_large_table(matrix.numel(), layer.usage) && looks_fixed(matrix, /*is_trained=*/false))
         layer.usage = Usage::other(kFixedNumbers);
     }
+    layer.usage.is_unread = std::ranges::none_of(layer.holders, [&](const at::Tensor& holder) {
+      return uses.fetched.contains(holder.unsafeGetTensorImpl());
+    });
     // Freezing erases the difference, so a buffer that serves as a weight is one.
     layer.is_parameter = layer.is_parameter || layer.usage.role != Role::kOther || layer.usage.remark == kFixedNumbers;
   }

@@ -169,6 +169,7 @@ void load_into(torch::nn::Module& module, const ModelFile& file) {
         set_source(holder, {.packed = packed.at(stored[i])});
       }
     }
+    follow_depthwise_width(*entries[i].owner);
   }
 }
 

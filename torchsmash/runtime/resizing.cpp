@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "torchsmash/weights/tensor_internals.h"
+#include <torch/nn/modules/conv.h>
 
 namespace torchsmash {
 namespace {
@@ -21,7 +22,23 @@ Registry& registry() {
   return instance;
 }
 
+template <typename Convolution>
+void follow_width(torch::nn::Module& module) {
+  auto* const layer = module.as<Convolution>();
+  if (layer == nullptr || layer->weight.size(1) != 1) return;
+  auto& options = layer->options;
+  if (options.groups() != options.in_channels() || options.groups() != options.out_channels()) return;
+  const int64_t width = layer->weight.size(0);
+  options.groups(width).in_channels(width).out_channels(width);
+}
+
 }  // namespace
+
+void follow_depthwise_width(torch::nn::Module& module) {
+  follow_width<torch::nn::Conv1d>(module);
+  follow_width<torch::nn::Conv2d>(module);
+  follow_width<torch::nn::Conv3d>(module);
+}
 
 void remember_shape(const at::Tensor& tensor) {
   auto& [mutex, shapes] = registry();

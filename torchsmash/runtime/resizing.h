@@ -5,6 +5,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <vector>
+#include <torch/nn/module.h>
 
 namespace torchsmash {
 
@@ -16,5 +17,9 @@ std::vector<int64_t> built_shape(const at::Tensor& tensor);
 
 /// Like `set_values`. A new shape also drops the gradient.
 void replace_values(const at::Tensor& tensor, const at::Tensor& values);
+
+/// A depthwise convolution has a group for each channel. If `module` is one, this makes its options
+/// say as many as its weight now has.
+void follow_depthwise_width(torch::nn::Module& module);
 
 }  // namespace torchsmash

@@ -124,6 +124,13 @@ std::optional<LayerUse> layer_use(const jit::Node& node, std::string_view op, si
   return std::nullopt;
 }
 
+/// Whether a convolution's groups are `weight.size(0)`.
+bool has_a_group_for_each_row(const jit::Node& node, size_t weight) {
+  const jit::Node* groups = node.namedInput("groups")->node();
+  return groups->kind() == c10::aten::size && groups->inputs().size() == 2 &&
+         groups->input(0) == node.input(weight) && has_argument(*groups, "dim", 0);
+}
+
 /// Whether `node` swaps the axes of a matrix.
 bool transposes(const jit::Node& node, std::string_view op) {
   if (is_among(op, {"t", "numpy_T", "mT"})) return true;
@@ -177,6 +184,7 @@ class Walker {
         for (const View& view : held.views) uses_.tensors[view.weight].writing_op = "an assignment";
         continue;
       }
+      for (const View& view : held.views) uses_.fetched.insert(view.weight);
       origins_[node.output()].merge(held);
       origins_[node.output()].items = held.items;
     }
@@ -299,6 +307,8 @@ class Walker {
 
     GraphUses& uses = uses_.tensors[view.weight];
     std::optional<LayerUse> use = layer_use(node, op, input);
+    if (use && use->groups == 0 && has_a_group_for_each_row(node, input))
+      use = LayerUse{Layer::kConvolution, use->output_axis, use->output_axis == 0, view.weight->sizes()[0]};
     const bool multiplies_batch = is_among(op, {"bmm", "einsum"}) || (op == "baddbmm" && input > 0);
     if (view.weight->dim() == 3 && (multiplies_batch || (use && use->layer == Layer::kLinear)))
       uses.is_stack = true;

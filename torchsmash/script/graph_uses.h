@@ -6,6 +6,7 @@
 #include <string>
 
 #include "torchsmash/script/graphs.h"
+#include <set>
 
 namespace torchsmash {
 
@@ -32,6 +33,8 @@ struct ModuleUses {
   /// Only tensors that some method writes, or that it reads and that have two or more axes.
   std::map<const c10::TensorImpl*, GraphUses> tensors;
 
+  /// All that a method takes from a module, of any shape.
+  std::set<const c10::TensorImpl*> fetched;
   /// A dropout or batch norm that is fixed in training mode, or else empty.
   std::string training_op;
 

@@ -22,6 +22,7 @@
 #include "torchsmash/weights/virtual_weight.h"
 #include "torchsmash/smash/repair.h"
 #include "torchsmash/smash/safeguards.h"
+#include "torchsmash/script/depthwise.h"
 
 namespace torchsmash {
 namespace {
@@ -116,6 +117,7 @@ Staged compress(const Model& original, const Draft& draft, SmashConfig config, b
   if (config.contains(Distill::kName)) check_training_data(config.data());
   const at::NoGradGuard no_grad;
   const Model& model = draft.model();
+  if (model.is_script() && config.contains(Structured::kName)) free_depthwise_widths(model.script());
   Staged blank(model, find_layers(model, data));
   blank.report.warnings = original.warnings();
   blank.report.plan = config.plan();

@@ -62,6 +62,7 @@ void describe_device(const PackedWeight& packed, WeightReport& weight) {
 void check_layer(const Layer& layer, bool is_compressed) {
   const at::Tensor& tensor = layer.tensor();
   if (!layer.is_parameter || !tensor.is_floating_point() || is_packed(tensor)) return;
+  if (layer.usage.is_unread && !is_compressed) return;  // It may never have been initialized.
   if (is_compressed) check_device(tensor.device());
   if (tensor.layout() == at::kStrided) check_values(layer.name(), dense(tensor), is_compressed);
 }

@@ -84,7 +84,16 @@ bool convolution(const OpCall& op, ChannelBook& book) {
   const at::Tensor weight = tensor_at(op, 1);
   if (!is_weight(weight, book)) return false;
   const at::Tensor bias = tensor_at(op, 2);
-  if (op.arguments[8].toSymInt() != 1) {
+  const int64_t groups = op.arguments[8].toSymInt().expect_int();
+  if (groups > 1 && groups == weight.size(0) && weight.size(1) == 1 && !op.arguments[6].toBool()) {
+    const Tag tag{1, book.read(tensor_at(op, 0), 1, op.name)};
+    book.tie(weight, 0, tag.stretches, op.name, Part::kProducer);
+    if (bias.defined()) book.tie(bias, 0, tag.stretches, op.name);
+    book.set_tag(result_of(op), tag);
+    book.add_macs(weight, result_of(op).numel() / groups * weight.numel());
+    return true;
+  }
+  if (groups != 1) {
     // The model's code holds the number of groups.
     const std::string obstacle = "pass a grouped convolution";
     book.block(std::vector{tensor_at(op, 0), weight, bias}, obstacle);
