@@ -1,6 +1,7 @@
 // What surrounds a packed or masked model: other threads, forks, autocast, views and reloading.
 
 #include <ATen/autocast_mode.h>
+#include <c10/util/ScopeExit.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -55,7 +56,8 @@ TEST_F(State, FloatsOverAPackedModuleTrainAgain) {
   save(*net, folder / "floats");
   for (const bool loads : {true, false}) {
     smash(net);
-    loads ? load(*net, folder / "floats") : unpack(*net);
+    if (loads) load(*net, folder / "floats");
+    unpack(*net);
     EXPECT_TRUE(net->parameters()[0].requires_grad());
     EXPECT_FALSE(frozen.requires_grad());
   }

@@ -28,13 +28,13 @@ void Rehearsal::add(const Replacements& replacements, size_t layer) {
       trials_.emplace_back(holder, values.to(holder.scalar_type()));  // The model may be widened.
     }
   }
-  if (torch::nn::Module* owner = replacements.layers[layer].owner; owner != nullptr && values.defined())
+  if (const torch::nn::Module* owner = replacements.layers[layer].owner; owner != nullptr && values.defined())
     follow_depthwise_width(*owners_.emplace_back(owner));
 }
 
 Rehearsal::~Rehearsal() {
   trials_.clear();
-  for (torch::nn::Module* owner : owners_) follow_depthwise_width(*owner);
+  for (const torch::nn::Module* owner : owners_) follow_depthwise_width(*owner);
 }
 
 }  // namespace torchsmash

@@ -41,7 +41,7 @@ class Rehearsal {
   void add(const Replacements& replacements, size_t layer);
 
   std::deque<TrialContents> trials_;
-  std::vector<torch::nn::Module*> owners_;  ///< Of the tensors that may have other shapes.
+  std::vector<const torch::nn::Module*> owners_;  ///< Of the tensors that may have other shapes.
 };
 
 }  // namespace torchsmash

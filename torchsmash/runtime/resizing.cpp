@@ -34,7 +34,9 @@ void follow_width(torch::nn::Module& module) {
 
 }  // namespace
 
-void follow_depthwise_width(torch::nn::Module& module) {
+void follow_depthwise_width(const torch::nn::Module& owner) {
+  // A tensor knows its owner as const, but whoever resizes it holds a module that is not.
+  auto& module = const_cast<torch::nn::Module&>(owner);  // NOLINT(*-const-cast)
   follow_width<torch::nn::Conv1d>(module);
   follow_width<torch::nn::Conv2d>(module);
   follow_width<torch::nn::Conv3d>(module);

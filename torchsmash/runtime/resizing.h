@@ -20,6 +20,6 @@ void replace_values(const at::Tensor& tensor, const at::Tensor& values);
 
 /// A depthwise convolution has a group for each channel. If `module` is one, this makes its options
 /// say as many as its weight now has.
-void follow_depthwise_width(torch::nn::Module& module);
+void follow_depthwise_width(const torch::nn::Module& module);
 
 }  // namespace torchsmash
