@@ -43,7 +43,7 @@ TEST_F(GptqTest, FollowsThePapersUpdateRule) {
   const Tensor x = correlated(600, 150);
   for (const bool act_order : {false, true}) {
     const nn::Linear layer = linear_of(weight);
-    smash(layer, config_of({}, x).add(Gptq{.group_size = Rtn::kWholeRow, .act_order = act_order}));
+    smash(layer, config_on_all({}, x).add(Gptq{.group_size = Rtn::kWholeRow, .act_order = act_order}));
     const Tensor scales = stored(layer->weight).scales.to(at::kDouble).flatten();
     const Tensor errors = dense(layer->weight) - textbook_gptq(weight, x, scales, act_order);
     // One value that rounds the other way changes the rest of its row.
@@ -216,7 +216,7 @@ TEST_F(ScalingTest, SmoothQuantHasThePapersFactors) {
   const Tensor x = with_outlier_channels(1024);
   const Tensor weight = at::randn({48, 128});
   const nn::Linear layer = linear_of(weight);
-  smash(layer, config_of({}, x).add(SmoothQuant{.alpha = 0.75}));
+  smash(layer, config_on_all({}, x).add(SmoothQuant{.alpha = 0.75}));
   const Tensor expected = weight.abs().amax(0).pow(0.25) / x.abs().amax(0).pow(0.75);
   const Tensor ratios = stored(layer->weight).input_scales / expected;
   EXPECT_TRUE(close(ratios, ratios.mean().expand({128}), 1e-3));
@@ -271,7 +271,7 @@ TEST_F(StaticActivationsTest, BiasCorrectionKeepsEachOutputsMean) {
   for (const bool corrects : {false, true}) {
     nn::Linear layer(40, 12);
     const Tensor mean = layer(x).mean(0);
-    smash(layer, config_of({"rtn:bits=3"}, x)
+    smash(layer, config_on_all({"rtn:bits=3"}, x)
                      .add(StaticActivations{.bits = 4, .bias_correction = corrects}));
     EXPECT_EQ(static_cast<bool>(close(layer(x).mean(0), mean, 1e-4)), corrects);
   }

@@ -14,10 +14,12 @@ inline Tensor correlated(int64_t count, int64_t channels) {
 inline SmashConfig config_of(const std::vector<std::string>& algorithms, const Tensor& inputs) {
   SmashConfig config;
   for (const std::string& algorithm : algorithms) config.add(algorithm);
-  // From so few batches, named algorithms have none held out.
-  constexpr int64_t kMostBatches = 7;
-  const int64_t batch_size = std::max<int64_t>(32, inputs.size(0) / kMostBatches + 1);
-  return config.add_data(DataModule::from_tensors(inputs, {}, batch_size));
+  return config.add_data(DataModule::from_tensors(inputs));
+}
+
+/// In one batch, of which nothing is held out, for comparisons with a formula over all `inputs`.
+inline SmashConfig config_on_all(const std::vector<std::string>& algorithms, const Tensor& inputs) {
+  return config_of(algorithms, inputs).add_data(DataModule::from_tensors(inputs, {}, inputs.size(0)));
 }
 
 inline nn::Linear linear_of(const Tensor& weight) {

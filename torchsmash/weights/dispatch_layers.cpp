@@ -143,7 +143,7 @@ bool has_outputs(const Tensor& x, const Tensor& w, const ConvolutionGeometry& ge
 }
 
 /// `convolution` and `_convolution`, which start with the same nine arguments.
-void convolve(const c10::OperatorHandle& op, Stack* stack) {
+void convolution(const c10::OperatorHandle& op, Stack* stack) {
   const auto arguments = arguments_of(op, stack);
   const Tensor w = arguments[1].toTensor();
   if (source_of(w) == nullptr || w.dim() < 3) return call_dense(op, stack);
@@ -184,21 +184,22 @@ void convolve(const c10::OperatorHandle& op, Stack* stack) {
   call_dense(op, stack);
 }
 
-/// Autocast would have cast the operands of `conv2d`, which was decomposed before it could. The
-/// work is done in the weight's type, and the result has the type that autocast promises.
-void convolution(const c10::OperatorHandle& op, Stack* stack) {
+/// A convolution comes here before autocast could cast its operands. So the work is done in the
+/// weight's type, and the result gets the type that autocast promises.
+template <void (*kConvolve)(const c10::OperatorHandle&, Stack*)>
+void with_autocast(const c10::OperatorHandle& op, Stack* stack) {
   const auto arguments = arguments_of(op, stack);
   const Tensor w = arguments[1].toTensor();
   const at::DeviceType device = w.device().type();
   if ((!w.is_cpu() && !w.is_cuda()) || !at::autocast::is_autocast_enabled(device) || w.scalar_type() == at::kDouble)
-    return convolve(op, stack);
+    return kConvolve(op, stack);
   const at::ScalarType promised = at::autocast::get_autocast_dtype(device);
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   for (c10::IValue* operand : {&arguments[0], &arguments[2]}) {
     if (operand->isTensor() && operand->toTensor().defined() && operand->toTensor().is_floating_point())
       *operand = operand->toTensor().to(w.scalar_type());
   }
-  convolve(op, stack);
+  kConvolve(op, stack);
   stack->back() = stack->back().toTensor().to(promised);
 }
 
@@ -299,12 +300,12 @@ TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
   library.impl("addmm", &torchsmash::addmm);
   library.impl("linear", &torchsmash::linear);
   for (const char* name : {"convolution", "_convolution"}) {
-    library.impl(name, CppFunction::makeFromBoxedFunction<&convolution>());
+    library.impl(name, CppFunction::makeFromBoxedFunction<&with_autocast<&convolution>>());
   }
   for (const char* name : {"conv1d", "conv2d", "conv3d", "conv1d.padding", "conv2d.padding",
                            "conv3d.padding", "_convolution_mode", "conv_transpose1d",
                            "conv_transpose2d.input", "conv_transpose3d.input"}) {
-    library.impl(name, CppFunction::makeFromBoxedFunction<&decompose>());
+    library.impl(name, CppFunction::makeFromBoxedFunction<&with_autocast<&decompose>>());
   }
   library.impl("embedding", CppFunction::makeFromBoxedFunction<&embedding>());
   library.impl("index_select", CppFunction::makeFromBoxedFunction<&index_select>());
