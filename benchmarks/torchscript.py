@@ -65,7 +65,9 @@ def main() -> None:
     for model, kind in MODELS.items():
         for form, options in (("traced", []), ("frozen", ["--freeze"])):
             source = work / f"{Path(model).stem}-{form}.pt"
-            data = export(model, source, inputs[kind], 16, "--length", 32, "--hidden-states", *options)
+            data = export(
+                model, source, inputs[kind], 16, "--length", 32, "--hidden-states", *options
+            )
             print_row(model, form, *measure(source, data))
         files = [source.with_suffix(".8.pt"), smash(source, "runtime", "--flavor", "runtime")[0]]
         print(call(PROGRAM.with_name("script_benchmark"), data, source, *files), flush=True)

@@ -43,7 +43,8 @@ TEST_F(GptqTest, FollowsThePapersUpdateRule) {
   const Tensor x = correlated(600, 150);
   for (const bool act_order : {false, true}) {
     const nn::Linear layer = linear_of(weight);
-    smash(layer, config_on_all({}, x).add(Gptq{.group_size = Rtn::kWholeRow, .act_order = act_order}));
+    smash(layer,
+          config_on_all({}, x).add(Gptq{.group_size = Rtn::kWholeRow, .act_order = act_order}));
     const Tensor scales = stored(layer->weight).scales.to(at::kDouble).flatten();
     const Tensor errors = dense(layer->weight) - textbook_gptq(weight, x, scales, act_order);
     // One value that rounds the other way changes the rest of its row.

@@ -91,8 +91,8 @@ void MockServer::serve(int connection) {
 
   const Response response = handler_(request);
   std::ostringstream reply;
-  reply << "HTTP/1.1 " << response.status << " Mock\r\nConnection: close\r\n"
-        << "Content-Length: " << response.body.size() << "\r\n";
+  reply << "HTTP/1.1 " << response.status << " Mock\r\nConnection: close\r\n";
+  if (response.tells_length) reply << "Content-Length: " << response.body.size() << "\r\n";
   for (const auto& [name, value] : response.headers) reply << name << ": " << value << "\r\n";
   reply << "\r\n";
   if (request.method != "HEAD") {

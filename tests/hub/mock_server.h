@@ -25,6 +25,7 @@ struct Response {
   std::string body = {};
   std::optional<size_t> drop_after = {};  ///< Sends only this many bytes of the body.
   bool stalls = false;                    ///< Then stays silent until the client hangs up.
+  bool tells_length = true;
 };
 
 /// An HTTP server on a free port of 127.0.0.1. It takes one request on each connection.

@@ -16,8 +16,8 @@
 #include "tests/hub/mock_server.h"
 #include "tests/support/expect.h"
 #include "torchsmash/hub/environment.h"
-#include "torchsmash/io/files.h"
 #include "torchsmash/hub/remote_repository.h"
+#include "torchsmash/io/files.h"
 
 namespace torchsmash::hub {
 namespace {
@@ -66,8 +66,9 @@ class RepositoryTest : public ::testing::Test {
   void SetUp() override {
     for (const char* name :
          {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "XDG_CACHE_HOME", "HF_TOKEN", "HF_TOKEN_PATH",
-          "HUGGING_FACE_HUB_TOKEN", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_HUB_DOWNLOAD_TIMEOUT",
-          "HF_HUB_ETAG_TIMEOUT", "SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
+          "HUGGING_FACE_HUB_TOKEN", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE",
+          "HF_HUB_DOWNLOAD_TIMEOUT", "HF_HUB_ETAG_TIMEOUT", "SSL_CERT_FILE", "CURL_CA_BUNDLE",
+          "REQUESTS_CA_BUNDLE"}) {
       set(name, "");
     }
     set("no_proxy", "*");
@@ -271,7 +272,8 @@ TEST_F(RepositoryTest, ResumesAfterDroppedConnections) {
 }
 
 TEST_F(RepositoryTest, GivesUpAndResumesInALaterRun) {
-  tamper_with_downloads([left = 4](Response& response) mutable { response.drop_after = left-- > 0 ? 10 : 0; });
+  tamper_with_downloads(
+      [left = 4](Response& response) mutable { response.drop_after = left-- > 0 ? 10 : 0; });
   EXPECT_THAT(refusal(Error::Kind::kSystem), HasSubstr("stopped at 40 of 100000 bytes"));
   EXPECT_FALSE(fs::exists(blob));
   server.take_requests();
@@ -357,7 +359,9 @@ TEST_F(RepositoryTest, WaitsAsLongAsTheHubAsks) {
     if (std::exchange(first, false)) response = {.status = 429, .headers = {{"Retry-After", "2"}}};
   };
   int64_t seconds = 0;
-  const auto count = [&](const Progress& step) { seconds += step.stage == "Waiting for the hub" ? 1 : 0; };
+  const auto count = [&](const Progress& step) {
+    seconds += step.stage == "Waiting for the hub" ? 1 : 0;
+  };
   EXPECT_EQ(read_file(open_repository("owner/name", count)->find(kWeights).value()), weights);
   EXPECT_EQ(seconds, 2);
 }
@@ -374,6 +378,13 @@ TEST_F(RepositoryTest, OpensAGatedModelThatIsCached) {
   };
   EXPECT_EQ(fetch(kWeights), weights);
   EXPECT_THAT(error_of([] { find("other.json"); }), HasSubstr("is gated"));
+}
+
+TEST_F(RepositoryTest, NeedsNoLengthAheadOfTheDownload) {
+  tamper = [](const Request& request, Response& response) {
+    response.tells_length = request.method == "GET";
+  };
+  EXPECT_EQ(fetch(kWeights), weights);
 }
 
 TEST_F(RepositoryTest, FollowsTransformersOffline) {

@@ -61,7 +61,7 @@ class UNet(nn.Module):
 
 
 @pytest.fixture(scope="module")
-def stand_ins(tiny_model, random_text, tmp_path_factory):
+def stand_ins(cli, tiny_model, random_text, tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     llama = tiny_model(num_hidden_layers=1)
     for name in ("MODEL", "HuggingFaceTB/SmolLM2-135M"):
@@ -72,8 +72,9 @@ def stand_ins(tiny_model, random_text, tmp_path_factory):
 
     layers = [nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU()]
     cnn = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 8)).eval()
-    for name in ("model.pt", "resnet.pt", "small.pt"):
+    for name in ("model.pt", "resnet.pt"):
         torch.jit.trace(cnn, torch.rand(1, 3, 12, 12)).save(folder / name)
+    cli.json("smash", folder / "model.pt", "-o", folder / "small.pt")
     torch.jit.trace(UNet().eval(), torch.rand(1, 8, 8, 8)).save(folder / "unet.pt")
     save_file(cnn.state_dict(), folder / "in.safetensors")
     for number in range(40):

@@ -7,7 +7,7 @@ import gguf
 import pytest
 import torch
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 TEXT = "The lighthouse keeper counted 1,204 ships that winter, and wrote each name in a book. "
 IDS = list(range(30, 70))
@@ -142,7 +142,7 @@ def test_what_a_format_lacks_is_refused_by_layer(
 def test_only_an_earlier_export_is_replaced(cli, folders, smash):
     small = smash(folders["llama"], "rtn")
     assert "other files" in cli.error("export", small, "-o", folders["llama"], "--to", "float")
-    assert "no GGUF" in cli.error("export", small, "-o", small.with_name("text"), "--to", "gguf")
+    assert "--force" in cli.error("export", small, "-o", small.with_name("text"), "--to", "gguf")
     for target in ("compressed-tensors", "float"):
         cli.json("export", small, "-o", small.with_name("out"), "--to", target)
     assert "quantization_config" not in (small.with_name("out") / "config.json").read_text()
@@ -185,3 +185,34 @@ def test_named_templates_and_special_tokens_are_kept(cli, tiny_model, smash):
     assert fields[keys.CHAT_TEMPLATE].contents() == "DEFAULT"
     assert fields[keys.CHAT_TEMPLATE_N.format(name="tools")].contents() == "TOOLS"
     assert fields[keys.CHAT_TEMPLATES].contents() == ["tools"]
+
+
+def test_gguf_takes_its_special_tokens_and_templates_as_the_converter_does(cli, tiny_model, smash):
+    folder = tiny_model(vocab_size=264)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
+    tokenizer.add_special_tokens({"bos_token": "<start>", "eos_token": "<end>"})
+    tokenizer.chat_template = {"default": "{{ 1 }}", "tool_use": "{{ 2 }}"}
+    tokenizer.save_pretrained(folder)
+    small = smash(folder, "rtn")
+    for target in ("float", "gguf"):
+        cli.json("export", small, "-o", small.with_name(target), "--to", target)
+    fields = gguf.GGUFReader(small.with_name("gguf")).fields
+    expected = gguf.SpecialVocab(folder).special_token_ids
+    for role in ("bos", "eos"):
+        assert fields[f"tokenizer.ggml.{role}_token_id"].contents() == expected[role] > 0
+    assert fields["tokenizer.chat_template.tool_use"].contents() == "{{ 2 }}"
+    exported = AutoTokenizer.from_pretrained(small.with_name("float"))
+    assert exported.chat_template == tokenizer.chat_template
+
+
+def test_compressed_tensors_suits_vllm(cli, folders, smash):
+    def export(algorithms):
+        small = smash(folders["llama"], algorithms)
+        return "export", small, "-o", small.with_name("out"), "--to", "compressed-tensors"
+
+    words = export("rtn:bits=8")
+    cli.json(*words)
+    config = json.loads((words[3] / "config.json").read_text())["quantization_config"]
+    assert config["config_groups"]["group_0"]["targets"] == ["Linear", "lm_head"]
+    assert "k_proj" in cli.error(*export("rtn:exclude=*.k_proj"))
+    assert "32, 64 or 128" in cli.error(*export("rtn:group_size=16"))

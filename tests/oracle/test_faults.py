@@ -37,14 +37,14 @@ def test_kills_lose_nothing(cli, model, command, unbroken, tmp_path):
     moments = random.Random(0)
     for _ in range(20):
         output.write_bytes(b"precious")
-        with cli.start(*command, output) as run:
+        with cli.start(*command, output, "--force") as run:
             try:
                 run.wait(moments.uniform(0, seconds))
             except subprocess.TimeoutExpired:
                 run.kill()
         assert output.read_bytes() in (b"precious", expected)
     assert {path: path.read_bytes() for path in model.iterdir()} == inputs
-    cli.json(*command, output)
+    cli.json(*command, output, "--force")
     assert output.read_bytes() == expected
     assert not (tmp_path / "out.resume").exists()
 

@@ -92,6 +92,12 @@ def test_a_project_uses_the_archive(cache, configure, installed, tmp_path):
     check_programs(cache, tmp_path / "build")
 
 
+def test_the_static_libraries_call_no_compilers_openmp(installed):
+    """Another compiler, whose OpenMP has other symbols, must be able to link them."""
+    archives = list(installed.rglob("*.a"))
+    assert archives and not re.findall(r"U (?:__kmpc|GOMP)_\w+", call("nm", "-u", *archives))
+
+
 def test_the_runtime_needs_only_libtorch(cache, configure, installed):
     prefixes = f"{installed};{cache['CMAKE_PREFIX_PATH']}"
     absent = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("highs", "fmt", "CURL", "hwy")]

@@ -287,7 +287,8 @@ def test_default_metrics_suit_the_output(cli, tmp_path):
     assert set(metrics) == {"cosine_similarity", "sqnr", "latency", "disk_memory"}
     assert metrics["sqnr"]["protocol"]["samples"] == 5
     save_file({"input": torch.rand(8)}, tmp_path / "data")
-    assert "one score a sample" in cli.run(*command, "--batch-size", 4).stderr
+    classes = ["--batch-size", 4, "--metrics", "kl_divergence"]
+    assert "one score a sample" in cli.run(*command, *classes).stderr
     save_file({"input": torch.rand(8, 3), "label": torch.zeros(8, 3)}, tmp_path / "data")
     assert "no single best class" in cli.run(*command, "--metrics", "accuracy").stderr
 

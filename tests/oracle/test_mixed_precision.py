@@ -33,6 +33,7 @@ def test_a_torchscript_file_fits(cli, tmp_path, flavor, freeze):
         16,
     ]
     command += ["--flavor", flavor, "-a", "rtn", "-a", "mixed_precision:group_size=32"]
+    command += ["--class-axis", 1]
     refusal = cli.run(*command, "--max-size", "10000")
     assert (refusal.returncode, output.exists()) == (1, False)
     least = int(refusal.stderr.split("the least is ")[1].split()[0])

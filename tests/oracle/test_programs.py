@@ -18,13 +18,15 @@ def model(tiny_model):
 
 
 @pytest.fixture
-def existing(tmp_path):
-    """An output that no failed command may touch or leave anything beside."""
+def existing(cli, tmp_path):
+    """An earlier output that no failed command may touch or leave anything beside."""
     path = tmp_path / "outputs" / "model.safetensors"
     path.parent.mkdir()
-    path.write_text("precious")
+    save_file({"weight": torch.randn(64, 64)}, tmp_path / "earlier")
+    cli.json("smash", tmp_path / "earlier", "-o", path)
+    precious = path.read_bytes()
     yield path
-    assert path.read_text() == "precious"
+    assert path.read_bytes() == precious
     assert list(path.parent.iterdir()) == [path]
 
 

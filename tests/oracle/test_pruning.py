@@ -69,7 +69,9 @@ def test_transformers_runs_an_export_as_we_run_the_original(cli, tiny_model, tmp
     folder = tiny_model(model_type)
     algorithms = ["-a", "magnitude:pattern=2:4", "-a", "rtn:activations=float"]
     cli.json("smash", folder, "-o", tmp_path / "out", *algorithms)
-    cli.json("export", tmp_path / "out", "-o", folder / "model.safetensors", "--to", "float")
+    cli.json(
+        "export", tmp_path / "out", "-o", folder / "model.safetensors", "--to", "float", "--force"
+    )
     ours = cli.json("generate", tmp_path / "out", "--prompt", "!", "--max-tokens", 8)["tokens"]
     model = AutoModelForCausalLM.from_pretrained(folder)
     theirs = model.generate(torch.tensor([[0]]), max_new_tokens=len(ours), eos_token_id=None)

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 
 
 @pytest.fixture
@@ -61,16 +61,26 @@ def test_a_quantized_checkpoint_is_refused_by_name(cli, tmp_path, name, scheme):
     assert scheme in cli.error("smash", tmp_path / "in", "--dry-run")
 
 
-@pytest.mark.parametrize(
-    "name", ["float8_e8m0fnu", "float4_e2m1fn_x2", "float8_e4m3fnuz", "float8_e5m2fnuz"]
-)
-def test_a_tensor_of_a_rare_type_is_copied(cli, tmp_path, name):
-    raw = torch.randint(100, (4, 6), dtype=torch.uint8)
-    tensors = {"a.weight": torch.randn(64, 64), "rare": raw.view(getattr(torch, name))}
-    save_file(tensors, tmp_path / "in")
+def split(file):
+    """A safetensors file's header and its data."""
+    content = file.read_bytes()
+    end = 8 + int.from_bytes(content[:8], "little")
+    return json.loads(content[8:end]), content[end:]
+
+
+@pytest.mark.parametrize("dtype", ["F8_E8M0", "F4", "F8_E4M3FNUZ", "F8_E5M2FNUZ"])
+def test_a_tensor_of_a_rare_type_is_copied(cli, tmp_path, dtype):
+    raw = torch.arange(24, dtype=torch.uint8)
+    save_file({"a.weight": torch.randn(64, 64), "rare": raw}, tmp_path / "in")
+    header, data = split(tmp_path / "in")
+    kind = {"dtype": dtype, "shape": [4, 12 if dtype == "F4" else 6]}
+    header["rare"] |= kind
+    text = json.dumps(header).encode().ljust(512)
+    (tmp_path / "in").write_bytes(len(text).to_bytes(8, "little") + text + data)
     cli.json("smash", tmp_path / "in", "-o", tmp_path / "out")
-    copy = load_file(tmp_path / "out")["rare"]
-    assert copy.dtype == tensors["rare"].dtype and copy.view(torch.uint8).equal(raw)
+    header, data = split(tmp_path / "out")
+    assert header["rare"].items() >= kind.items()
+    assert data[slice(*header["rare"]["data_offsets"])] == bytes(range(24))
 
 
 def test_new_code_takes_nothing_from_a_resume_folder(cli, tmp_path, wait_for_layers):
@@ -92,7 +102,9 @@ def test_new_code_takes_nothing_from_a_resume_folder(cli, tmp_path, wait_for_lay
         assert ("resumed" in json.dumps(cli.json(*words)["warnings"])) == resumes
 
 
-def test_a_mapped_file_that_shrinks_ends_with_a_message(cli, tiny_model, random_text, tmp_path, wait_for_layers):
+def test_a_mapped_file_that_shrinks_ends_with_a_message(
+    cli, tiny_model, random_text, tmp_path, wait_for_layers
+):
     output = tmp_path / "out"
     words = ["smash", tiny_model("llama"), "-o", output, "--data", random_text, "--context", 64]
     with cli.start(*words) as run:

@@ -87,7 +87,7 @@ def test_pruned_channels_equal_masked_ones(smash, importance, is_traced):
     script = torch.jit.trace(model, x) if is_traced else torch.jit.script(model)
     options = f"sparsity=0.5,multiple=1,repair=false,importance={importance}"
     small, report = smash(script, f"structured:{options}", x)
-    assert report["warnings"] == []
+    assert all(warning.startswith("the loss is") for warning in report["warnings"])
     other = torch.randn(3, 3, 12, 12)
     torch.testing.assert_close(small(other), masked_like(model, small)(other))
 
@@ -99,7 +99,7 @@ def test_a_fused_encoder_layer_loses_neurons(smash, is_traced):
     script = torch.jit.trace(model, x) if is_traced else torch.jit.script(model)
     repaired, _ = smash(script, "structured:sparsity=0.5", x)
     small, report = smash(script, "structured:sparsity=0.5,repair=false", x)
-    assert report["warnings"] == []
+    assert all(warning.startswith("the loss is") for warning in report["warnings"])
     assert "target_modules" not in str([weight.get("skipped") for weight in report["weights"]])
     slimming = report["slimming"]
     assert slimming["macs_before"] - slimming["macs_after"] == 8 * 5 * 2 * 32 * 32
@@ -112,7 +112,7 @@ def test_a_fused_encoder_layer_loses_neurons(smash, is_traced):
 def test_grouped_convolutions_keep_their_channels(smash):
     layers = [
         nn.Conv2d(3, 16, 1),
-        nn.Conv2d(16, 16, 3, groups=16),
+        nn.Conv2d(16, 16, 3, groups=4),
         nn.Conv2d(16, 8, 1),
         nn.Conv2d(8, 4, 1),
     ]

@@ -35,7 +35,7 @@ def test_eval_gives_the_error_of_each_output(cli, tmp_path):
     )
     assert "warning" not in result.stderr
     metrics = json.loads(result.stdout)["models"][1]["metrics"]
-    assert [name for name in metrics if name.startswith("sqnr")] == ["sqnr[1.0]"]
+    assert [name for name in metrics if name.startswith("sqnr")] == ["sqnr", "sqnr[1.0]"]
     exact, changed = model(x)[1][0], torch.jit.load(tmp_path / "out.pt")(x)[1][0]
     decibels = 20 * (exact.norm() / (exact - changed).norm()).log10().item()
     assert metrics["sqnr[1.0]"]["value"] == pytest.approx(decibels, abs=0.01)

@@ -335,7 +335,9 @@ def test_all_else_in_the_archive_survives(check_output, cli, smash, tmp_path):
     command = ["eval", tmp_path / "in.pt", tmp_path / "out.pt", "--data", tmp_path / "data"]
 
     def divergence(output):
-        result = cli.json(*command, "--method", "describe", "--select-output", output)
+        result = cli.json(
+            *command, "--method", "describe", "--select-output", output, "--class-axis", 1
+        )
         return result["models"][1]["metrics"]["kl_divergence"]["value"]
 
     assert divergence("same.0") == 0 < divergence("hidden.1") < 1e-3

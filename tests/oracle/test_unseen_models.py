@@ -1,5 +1,7 @@
 """The default on kinds of models that it was not built on, scored by PyTorch on fresh inputs."""
 
+import math
+
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -43,9 +45,10 @@ class Spectrum(nn.Module):
 @pytest.mark.parametrize("freeze", [False, True])
 def test_a_filter_bank_stays_exact_and_a_spectrum_in_floats(smash, freeze):
     weights, _, _ = smash(Spectrum(), torch.randn(4, 256), freeze=freeze)
-    assert weights["bank"]["format"] == "f32"
-    assert weights["first.weight"]["kernel"].endswith("f32_w8")
-    assert weights["second.weight"]["kernel"].endswith("int8_w8")
+    by_size = {math.prod(weight["shape"]): weight for weight in weights.values()}
+    assert by_size[129 * 32]["format"] == "f32"
+    assert by_size[32 * 64]["kernel"].endswith("f32_w8")
+    assert by_size[64 * 64]["kernel"].endswith("int8_w8")
 
 
 def test_frozen_frequencies_stay_exact_under_a_named_algorithm(smash):
@@ -59,7 +62,9 @@ def test_frozen_frequencies_stay_exact_under_a_named_algorithm(smash):
             return self.layer((self.rates @ steps[:, None]).mT.sin())
 
     net, steps = Angles(), torch.arange(2000.0)[None]
-    assert sqnr(smash(net, steps, words=["-a", "rtn:bits=8"], freeze=True)[2](steps), net(steps)) > 35
+    assert (
+        sqnr(smash(net, steps, words=["-a", "rtn:bits=8"], freeze=True)[2](steps), net(steps)) > 35
+    )
 
 
 @pytest.mark.parametrize("calibrates", [False, True])
@@ -173,5 +178,24 @@ def test_structured_slims_an_expansion_around_a_depthwise_convolution(smash, fre
     net, x = nn.Sequential(layers[0], nn.ReLU6(), *layers[1:]), torch.randn(4, 8, 9, 9)
     words = ["-a", "structured:sparsity=0.5,repair=false", "-a", "rtn:bits=8"]
     weights, _, small = smash(net, x, calibrates=True, words=words, freeze=freeze)
-    assert weights["2.weight"]["shape"] == [32, 1, 3, 3] and weights["2.weight"]["kernel"] != "dense"
+    (depthwise,) = [weight for weight in weights.values() if weight["shape"][1:] == [1, 3, 3]]
+    assert depthwise["shape"][0] == 32 and depthwise["kernel"] != "dense"
+    assert sqnr(small(x), net(x)) > 35
+
+
+def test_a_parameter_that_nothing_reads_may_hold_nan(smash):
+    net = nn.Sequential(nn.Linear(64, 64))
+    net.unused = nn.Parameter(torch.full([64], torch.nan))
+    assert smash(net, torch.randn(1, 64))[0]["0.weight"]["format"] == "q8_0"
+
+
+def test_a_frozen_file_with_many_constants_numbers_them_all(cli, smash, tmp_path):
+    net, x = nn.Sequential(*(nn.Linear(64, 64) for _ in range(50))), torch.randn(2, 64)
+    weights, _, small = smash(net, x, freeze=True, words=["--exclude", "constant_9?"])
+    names = {f"constant_{i}" for i in range(100)}
+    assert set(weights) == names
+    assert {
+        weight["name"] for weight in cli.json("inspect", tmp_path / "out.pt")["weights"]
+    } == names
+    assert sum(weight["format"] == "q8_0" for weight in weights.values()) == 45
     assert sqnr(small(x), net(x)) > 35

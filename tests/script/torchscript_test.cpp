@@ -55,6 +55,17 @@ class TorchScript : public Seeded {
   std::filesystem::path path = folder / "net.pt";
 };
 
+TEST_F(TorchScript, TheFuserSeesAMask) {
+  jit::Module module("Gate");
+  const Tensor gate = at::randn(x.sizes());
+  const Tensor keep = gate.gt(0);
+  module.register_parameter("gate", gate, /*is_buffer=*/false);
+  module.define("def forward(self, x):\n  return (x * self.gate + x).relu() * 2\n");
+  const Tensor expected = (x * gate * keep + x).relu() * 2;
+  mask(gate, keep);
+  expect_steady(module, expected);
+}
+
 TEST_F(TorchScript, TheCallersModuleRunsPackedAlsoIfFrozenOrWarm) {
   for (const bool frozen : {false, true}) {
     const jit::Module net = frozen ? jit::freeze(make_net()) : make_net();

@@ -45,7 +45,8 @@ TEST_F(Resuming, GivesTheFileOfAnUnbrokenRun) {
   smash(make(), SmashConfig(config).set_resume_folder({})).save(folder / "unbroken");
   stop_after_two_weights();
   const SmashedModel resumed = smash(make(), config);
-  EXPECT_THAT(other_warnings(resumed.report()), ElementsAre(HasSubstr("2 weights were taken from")));
+  EXPECT_THAT(other_warnings(resumed.report()),
+              ElementsAre(HasSubstr("2 weights were taken from")));
   resumed.save(folder / "resumed");
   EXPECT_EQ(read_file(folder / "resumed"), read_file(folder / "unbroken"));
   EXPECT_FALSE(fs::exists(folder / "resume"));
@@ -55,16 +56,17 @@ TEST_F(Resuming, TakesNothingFromAnotherRun) {
   stop_after_two_weights();
   EXPECT_THAT(other_warnings(preview(make(2), config)), IsEmpty());
   EXPECT_THAT(other_warnings(preview(make(), SmashConfig(config).set("gptq.bits", 3))), IsEmpty());
-  EXPECT_THAT(
-      other_warnings(preview(make(), SmashConfig(config).add_data(DataModule::from_tensors(2 * inputs)))),
-      IsEmpty());
+  EXPECT_THAT(other_warnings(preview(
+                  make(), SmashConfig(config).add_data(DataModule::from_tensors(2 * inputs)))),
+              IsEmpty());
 }
 
 TEST_F(Resuming, OutlastsAFailedSaveAndSparesOtherFiles) {
   const SmashedModel smashed = smash(make(), config);
   write_file(folder / "resume" / "notes", "mine");
   EXPECT_THROW(smashed.save(folder.path()), Error);
-  EXPECT_THAT(other_warnings(preview(make(), config)), ElementsAre(HasSubstr("4 weights were taken")));
+  EXPECT_THAT(other_warnings(preview(make(), config)),
+              ElementsAre(HasSubstr("4 weights were taken")));
   smashed.save(folder / "out");
   EXPECT_THAT(std::vector<fs::path>(fs::directory_iterator(folder / "resume"), {}),
               ElementsAre(folder / "resume" / "notes"));

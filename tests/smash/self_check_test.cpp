@@ -15,13 +15,16 @@ SmashConfig with_data(const Tensor& inputs, const Tensor& labels = {}) {
   return SmashConfig().add_data(DataModule::from_tensors(inputs, labels));
 }
 
-nn::Sequential two_layers() { return nn::Sequential(nn::Linear(64, 128), nn::ReLU(), nn::Linear(128, 16)); }
+nn::Sequential two_layers() {
+  return nn::Sequential(nn::Linear(64, 128), nn::ReLU(), nn::Linear(128, 16));
+}
 
 /// Its second output is a small difference of two large ones, which only `touchy` decides.
 struct Fragile : nn::Module {
   explicit Fragile(double gap) {
     const at::NoGradGuard no_grad;
-    touchy->weight.slice(0, 32).copy_(touchy->weight.slice(0, 0, 32) + gap * at::randn({32, 64}) / 8);
+    touchy->weight.slice(0, 32).copy_(touchy->weight.slice(0, 0, 32) +
+                                      gap * at::randn({32, 64}) / 8);
   }
   std::tuple<Tensor, Tensor> forward(const Tensor& x) {
     const Tensor halves = touchy(x);
@@ -55,8 +58,10 @@ TEST_F(SelfCheck, LabelsShowThatAnOutputIsLogits) {
   const Tensor x = 8 * at::randn({32, 64});
   const Tensor before = net->forward(x).log_softmax(1);
   const SmashReport report = smash(net, with_data(x, before.argmax(1)).add("rtn")).report();
-  const auto expected = (before.exp() * (before - net->forward(x).log_softmax(1))).sum(1).mean().item<double>();
-  EXPECT_NEAR(report.quality.value_or(QualityCheck()).outputs.at(0).kl_divergence.value_or(0), expected, 1e-3 * expected);
+  const auto expected =
+      (before.exp() * (before - net->forward(x).log_softmax(1))).sum(1).mean().item<double>();
+  EXPECT_NEAR(report.quality.value_or(QualityCheck()).outputs.at(0).kl_divergence.value_or(0),
+              expected, 1e-3 * expected);
 }
 
 TEST_F(SelfCheck, EachBatchIsEitherHeldOutOrCalibratedOn) {
@@ -123,7 +128,8 @@ TEST_F(SelfCheck, ColumnsOfVeryDifferentSizesAreEvenedOutInAnyLayer) {
 
 TEST_F(SelfCheck, TinyTensorsAndWavesStayExact) {
   const Tensor steps = at::arange(64, at::kFloat);
-  nn::Sequential net(linear_of(at::cos(steps.outer(steps) * 0.049)), nn::Linear(64, 64), nn::Linear(64, 1));
+  nn::Sequential net(linear_of(at::cos(steps.outer(steps) * 0.049)), nn::Linear(64, 64),
+                     nn::Linear(64, 1));
   const SmashReport report = smash(net).report();
   EXPECT_THAT(report["0.weight"].skipped, HasSubstr("fixed numbers"));
   EXPECT_EQ(report["1.weight"].format, "q8_0");

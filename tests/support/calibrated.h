@@ -19,7 +19,8 @@ inline SmashConfig config_of(const std::vector<std::string>& algorithms, const T
 
 /// In one batch, of which nothing is held out, for comparisons with a formula over all `inputs`.
 inline SmashConfig config_on_all(const std::vector<std::string>& algorithms, const Tensor& inputs) {
-  return config_of(algorithms, inputs).add_data(DataModule::from_tensors(inputs, {}, inputs.size(0)));
+  return config_of(algorithms, inputs)
+      .add_data(DataModule::from_tensors(inputs, {}, inputs.size(0)));
 }
 
 inline nn::Linear linear_of(const Tensor& weight) {

@@ -34,7 +34,8 @@ TEST_F(State, AViewThatWouldGoStaleIsRefused) {
 TEST_F(State, ADepthwiseConvolutionFollowsItsSlimmedWeight) {
   const TemporaryFolder folder;
   const auto make = [] {
-    return nn::Sequential(nn::Conv2d(8, 64, 1), nn::Conv2d(nn::Conv2dOptions(64, 64, 3).groups(64)), nn::Conv2d(64, 8, 1));
+    return nn::Sequential(nn::Conv2d(8, 64, 1), nn::Conv2d(nn::Conv2dOptions(64, 64, 3).groups(64)),
+                          nn::Conv2d(64, 8, 1));
   };
   auto net = make();
   const Tensor x = at::randn({4, 8, 9, 9});
@@ -102,7 +103,8 @@ TEST_F(State, ConvolutionsRunUnderAutocast) {
   const Tensor x = at::randn({2, 16, 9, 9});
   const Tensor expected = net->forward(x);
   at::autocast::set_autocast_enabled(at::kCPU, true);
-  const auto restore = c10::make_scope_exit([] { at::autocast::set_autocast_enabled(at::kCPU, false); });
+  const auto restore =
+      c10::make_scope_exit([] { at::autocast::set_autocast_enabled(at::kCPU, false); });
   const Tensor output = net->forward(x);
   EXPECT_EQ(output.scalar_type(), at::kBFloat16);
   EXPECT_LT(relative_error(output.to(at::kFloat), expected), 0.03);
@@ -110,7 +112,9 @@ TEST_F(State, ConvolutionsRunUnderAutocast) {
 
 TEST_F(State, ABatcherServesAForkedProcess) {
   const Batcher batcher([](const std::vector<Tensor>& x) { return c10::IValue(2 * x[0]); });
-  const auto doubles = [&] { return batcher.forward({at::ones({1, 2})}).toTensor().eq(2).all().item<bool>(); };
+  const auto doubles = [&] {
+    return batcher.forward({at::ones({1, 2})}).toTensor().eq(2).all().item<bool>();
+  };
   ASSERT_TRUE(doubles());
   const pid_t child = ::fork();
   if (child == 0) {

@@ -30,10 +30,11 @@ void rotate(WeightWork& work, const json& options) {
   const int64_t block = std::gcd(work.channels, options.at("block").get<int64_t>());
   if (work.will_be_pruned || block == 1) {
     append(work.advice,
-           block > 1            ? "not rotated, which would fill in its zeros"
-           : work.channels == 1 ? "not rotated, as each output reads a single channel"
-                                : fmt::format("not rotated, as each output reads an odd number of channels, {}",
-                                              work.channels));
+           block > 1 ? "not rotated, which would fill in its zeros"
+           : work.channels == 1
+               ? "not rotated, as each output reads a single channel"
+               : fmt::format("not rotated, as each output reads an odd number of channels, {}",
+                             work.channels));
     return;
   }
   work.scale_inputs(random_signs(work.channels));

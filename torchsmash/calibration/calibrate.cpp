@@ -13,9 +13,9 @@
 #include "torchsmash/calibration/lockstep.h"
 #include "torchsmash/fail.h"
 #include "torchsmash/model/inference.h"
+#include "torchsmash/model/padding.h"
 #include "torchsmash/model/widened.h"
 #include "torchsmash/weights/observer.h"
-#include "torchsmash/model/padding.h"
 
 namespace torchsmash {
 namespace {
@@ -135,9 +135,9 @@ class Calibrator {
             plan_.is_wanted[index] ? call_of(layers_[index], use) : std::nullopt) {
       const Padding& padding = side ? *padding_of_this_thread : recorded_padding_;
       const at::IntArrayRef sizes = call->input.sizes();
-      call->is_real = !call->geometry      ? padding.flags_for(sizes.slice(0, sizes.size() - 1))
+      call->is_real = !call->geometry     ? padding.flags_for(sizes.slice(0, sizes.size() - 1))
                       : sizes.size() == 3 ? padding.flags_for({sizes[0], sizes[2]})
-                                           : at::Tensor();
+                                          : at::Tensor();
       if (side) {
         Lockstep::stop_at(index, *std::move(call));
       } else if (recorder_) {
@@ -215,7 +215,8 @@ class Calibrator {
     for (int64_t batch = 0; batch < share_.count; ++batch) {
       record(share_.first + batch, [&](size_t i, const LayerCall& call) {
         if (recorded.contains(i))
-          recorded[i].push_back({.input = call.input.clone(), .geometry = call.geometry, .is_real = call.is_real});
+          recorded[i].push_back(
+              {.input = call.input.clone(), .geometry = call.geometry, .is_real = call.is_real});
       });
     }
     for (auto& [i, calls] : recorded) compress(i, std::exchange(calls, {}));

@@ -36,8 +36,8 @@ bool is_reordered(const at::Tensor& rows, const at::Tensor& references, const at
   const auto [distances, places] = gaps.topk(std::min(kSuspects, gaps.size(0)));
   const at::Tensor suspects = rows.index_select(0, places);
   // The distances come from a GEMM, whose rounding must not pass for closeness.
-  const at::Tensor nearest = at::maximum(at::cdist(suspects, references).amin(1),
-                                         1e-3 * suspects.square().sum(1).sqrt());
+  const at::Tensor nearest =
+      at::maximum(at::cdist(suspects, references).amin(1), 1e-3 * suspects.square().sum(1).sqrt());
   return nearest.lt(kMuchCloser * distances).any().item<bool>();
 }
 

@@ -7,8 +7,8 @@
 #include "torchsmash/fail.h"
 #include "torchsmash/model/fingerprint.h"
 #include "torchsmash/model/inference.h"
-#include "torchsmash/model/selection.h"
 #include "torchsmash/model/padding.h"
+#include "torchsmash/model/selection.h"
 
 namespace torchsmash {
 namespace {

@@ -18,7 +18,8 @@ struct LayerCall {
   at::Tensor input;      ///< As the compressed layers before it made it.
   at::Tensor reference;  ///< The same in the float model; may be undefined.
   std::optional<ConvolutionGeometry> geometry;
-  at::Tensor is_real = {};  ///< A flag for each [sample, position] that is no padding; or undefined.
+  at::Tensor is_real =
+      {};  ///< A flag for each [sample, position] that is no padding; or undefined.
 };
 
 /// A layer's inputs on the calibration data, and their statistics, each computed once.

@@ -52,7 +52,8 @@ void run_collect(const CollectArguments& arguments, const Common& common) {
     fail("--target-sparsity is for --stat threshold");
   options.target_sparsity = arguments.target_sparsity.value_or(options.target_sparsity);
   const std::string output = arguments.output.value_or(std::string(kind.file));
-  if (processes.rank() == 0) check_output(output, Written::kStatistics, arguments.model, files_of(arguments.data), common);
+  if (processes.rank() == 0)
+    check_output(output, Written::kStatistics, arguments.model, files_of(arguments.data), common);
 
   const Opened opened = open_model(arguments.model, arguments.method, common);
   const DataModule data = data_of(arguments, opened, common).for_calibration();

@@ -10,8 +10,8 @@
 #include "torchsmash/io/model_file.h"
 #include "torchsmash/io/safetensors.h"
 #include "torchsmash/io/text.h"
-#include "torchsmash/runtime/script_file.h"
 #include "torchsmash/io/torch_archive.h"
+#include "torchsmash/runtime/script_file.h"
 
 namespace torchsmash::cli {
 namespace {
@@ -53,8 +53,8 @@ bool is_earlier(const fs::path& path, Written kind) {
     case Written::kReport:
       break;
   }
-  return starts_with_mark(path, "model,metric,value", "") || starts_with_mark(path, "<!", "torchsmash") ||
-         object_in(path).contains("models");
+  return starts_with_mark(path, "model,metric,value", "") ||
+         starts_with_mark(path, "<!", "torchsmash") || object_in(path).contains("models");
 }
 
 /// A file that cannot be read as that kind is none.
@@ -76,7 +76,8 @@ void refuse_other_file(const fs::path& path, Written kind, bool force) {
   if (force) return fs::permissions(path, fs::perms::owner_write, fs::perm_options::add, absent);
   if (is_read_only(path)) fail("'{}' is read-only; --force replaces it", path.string());
   if (fs::file_size(path) > 0 && !is_known_as_earlier(path, kind))
-    fail("'{}' exists, and is not an earlier output of this command; --force replaces it", path.string());
+    fail("'{}' exists, and is not an earlier output of this command; --force replaces it",
+         path.string());
 }
 
 }  // namespace torchsmash::cli

@@ -42,8 +42,9 @@ std::vector<std::string> default_metrics(const EvalArguments& arguments, const D
   } else if (labels.defined() && outputs.kind != OutputKind::kValues) {
     metrics.emplace_back(outputs.kind == OutputKind::kTokenScores ? "perplexity" : "accuracy");
   } else if (labels.defined()) {
-    warn({"the labels are not scored, as they do not show that the output is class scores; "
-          "--class-axis says that it is"});
+    warn(
+        {"the labels are not scored, as they do not show that the output is class scores; "
+         "--class-axis says that it is"});
   }
   if (arguments.models.size() > 1) {
     if (outputs.kind == OutputKind::kTokenScores || outputs.kind == OutputKind::kClassScores)

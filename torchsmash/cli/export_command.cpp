@@ -2,13 +2,13 @@
 #include <iostream>
 
 #include "torchsmash/cli/commands.h"
+#include "torchsmash/cli/earlier_output.h"
 #include "torchsmash/fail.h"
 #include "torchsmash/hub/export.h"
+#include "torchsmash/io/files.h"
 #include "torchsmash/io/model_file.h"
 #include "torchsmash/io/text.h"
 #include "torchsmash/io/torch_archive.h"
-#include "torchsmash/cli/earlier_output.h"
-#include "torchsmash/io/files.h"
 
 namespace torchsmash::cli {
 namespace {

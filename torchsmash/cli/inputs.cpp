@@ -110,15 +110,20 @@ void check_reports(const std::vector<std::string>& reports, const std::vector<st
                    const std::vector<fs::path>& inputs, const Common& common) {
   for (const std::string& report : reports) {
     report_format(report);
-    for (const std::string& model : models) check_output(report, Written::kReport, model, inputs, common);
+    for (const std::string& model : models)
+      check_output(report, Written::kReport, model, inputs, common);
   }
 }
 
 std::vector<fs::path> files_of(const DataArguments& arguments) {
   const fs::path data = arguments.path.value_or("");
   const fs::path processor = arguments.processor.value_or("");
-  return {data, data / "labels.csv", processor, processor / "preprocessor_config.json",
-          processor / "processor_config.json", processor / "config.json"};
+  return {data,
+          data / "labels.csv",
+          processor,
+          processor / "preprocessor_config.json",
+          processor / "processor_config.json",
+          processor / "config.json"};
 }
 
 std::optional<DataModule> read_samples(const DataArguments& arguments, const Opened& opened,

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "torchsmash/cli/commands.h"
-#include "torchsmash/hub.h"
 #include "torchsmash/cli/earlier_output.h"
+#include "torchsmash/hub.h"
 
 namespace torchsmash::cli {
 

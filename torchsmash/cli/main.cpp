@@ -5,13 +5,13 @@
 #include <filesystem>
 #include <iostream>
 
+#include <unistd.h>
+#include <csignal>
 #include "torchsmash/cli/commands.h"
 #include "torchsmash/cli/progress_bar.h"
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
 #include "torchsmash/runtime/telemetry.h"
-#include <unistd.h>
-#include <csignal>
 
 namespace torchsmash::cli {
 namespace {

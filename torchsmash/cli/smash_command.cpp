@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "torchsmash/cli/inputs.h"
+#include "torchsmash/data/hold_out.h"
 #include "torchsmash/fail.h"
 #include "torchsmash/io/files.h"
 #include "torchsmash/io/model_file.h"
@@ -9,7 +10,6 @@
 #include "torchsmash/script/constants.h"
 #include "torchsmash/smash/journal.h"
 #include "torchsmash/smash/recipe.h"
-#include "torchsmash/data/hold_out.h"
 
 namespace torchsmash::cli {
 namespace {
@@ -227,7 +227,8 @@ void run_smash(SmashArguments arguments, const Common& common) {
   }
   if (!arguments.dry_run) {
     if (arguments.output.empty()) fail("name the output file with -o, or pass --dry-run");
-    check_output(arguments.output, Written::kSmashedModel, arguments.model, inputs_of(arguments, given), common);
+    check_output(arguments.output, Written::kSmashedModel, arguments.model,
+                 inputs_of(arguments, given), common);
     given.set_resume_folder(resume_folder_of(arguments));
   }
   auto [report, original_bytes, config] = smash_or_drop_trials(arguments, given, common);

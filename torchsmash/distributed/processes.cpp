@@ -63,8 +63,7 @@ c10::intrusive_ptr<c10d::Store> open_store(const std::string& host, int port, in
 Processes join(const c10::intrusive_ptr<c10d::Store>& store, int rank, int size,
                [[maybe_unused]] c10::Device device) {
 #ifdef TORCHSMASH_HAS_NCCL
-  if (device.is_cuda())
-    return Processes(c10::make_intrusive<NcclGroup>(store, rank, size), device);
+  if (device.is_cuda()) return Processes(c10::make_intrusive<NcclGroup>(store, rank, size), device);
 #endif
   return Processes(c10::make_intrusive<c10d::ProcessGroupGloo>(
       store, rank, size, c10d::ProcessGroupGloo::Options::create_default()));

@@ -3,11 +3,11 @@
 #include <ATen/ATen.h>
 
 #include "torchsmash/evaluation/metrics/comparison.h"
+#include "torchsmash/evaluation/scene.h"
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
 #include "torchsmash/model/fingerprint.h"
 #include "torchsmash/model/inference.h"
-#include "torchsmash/evaluation/scene.h"
 
 namespace torchsmash {
 namespace {
@@ -43,7 +43,8 @@ class Pass {
           }
         }
       };
-      naming_errors(fmt::format("{} of {}, batch {}", metric->info().name, model_.name(), index), show);
+      naming_errors(fmt::format("{} of {}, batch {}", metric->info().name, model_.name(), index),
+                    show);
     }
     if (index == share_.first && !reference_.is_complete) reference_.cache.check_room(share_.count);
   }
@@ -92,7 +93,8 @@ class Pass {
     }
   }
 
-  void compare(StatefulMetric& metric, const at::Tensor& output, int64_t index, size_t place) const {
+  void compare(StatefulMetric& metric, const at::Tensor& output, int64_t index,
+               size_t place) const {
     const ReferenceOutputs::Kept& kept = reference_.batches.at(index - share_.first);
     if (place >= kept.numbers.size()) fail("it became pairwise after the reference was evaluated");
     const at::Tensor base = reference_.cache.get(kept.numbers[place]).to(output.device());

@@ -22,9 +22,8 @@ void check_values(const at::Tensor& values, std::string_view what, int64_t first
 
 std::vector<Shown> samples_without_padding(const Shown& whole, const at::Tensor& is_real) {
   const bool has_second = whole.second.defined();
-  if (has_second &&
-      (whole.first.dim() < 2 || whole.second.dim() < 2 ||
-       whole.first.sizes().slice(0, 2) != whole.second.sizes().slice(0, 2)))
+  if (has_second && (whole.first.dim() < 2 || whole.second.dim() < 2 ||
+                     whole.first.sizes().slice(0, 2) != whole.second.sizes().slice(0, 2)))
     return {whole};
   std::vector<Shown> samples;
   for (int64_t i = 0; i < is_real.size(0); ++i) {
@@ -58,28 +57,34 @@ at::Tensor Scene::part(std::string_view name) const {
 
 std::vector<Shown> Scene::shown_to(const StatefulMetric& metric) const {
   const auto* ours = dynamic_cast<const Comparison*>(&metric);
-  const bool has_classes = ours != nullptr && ours->scores_classes() && output().is_floating_point();
+  const bool has_classes =
+      ours != nullptr && ours->scores_classes() && output().is_floating_point();
   const std::string_view type = metric.is_pairwise() ? "y" : std::string_view(metric.call_type());
-  if (type.find("gt") != std::string_view::npos) part("gt");  // A fault of the labels is named first.
-  const int64_t axis = has_classes && output().dim() > 1 ? required_class_axis(model_, batch_, output_) : -1;
+  if (type.find("gt") != std::string_view::npos)
+    part("gt");  // A fault of the labels is named first.
+  const int64_t axis =
+      has_classes && output().dim() > 1 ? required_class_axis(model_, batch_, output_) : -1;
   const auto arranged = [&](std::string_view name) {
     at::Tensor values = part(name);
-    if (has_classes && name == "y" && axis >= 0 && axis < values.dim() - 1) return values.movedim(axis, -1);
+    if (has_classes && name == "y" && axis >= 0 && axis < values.dim() - 1)
+      return values.movedim(axis, -1);
     if (ours == nullptr || name != "gt") return values;
     if (!has_classes)
       return values.squeeze().sizes() == output().squeeze().sizes() ? values.reshape_as(output())
                                                                     : values;
     const int64_t named = data_.protocol().value(kNamedClassesKey, int64_t{0});
     if (named > 0 && output().dim() > 1 && named != output().size(axis)) {
-      fail("the data names {} classes, and the model has {}, so their numbers are unknown; label "
-           "the samples with the model's class numbers",
-           named, output().size(axis));
+      fail(
+          "the data names {} classes, and the model has {}, so their numbers are unknown; label "
+          "the samples with the model's class numbers",
+          named, output().size(axis));
     }
     return class_labels(values, output(), axis);
   };
   const size_t middle = type.find('_');
-  const Shown whole{arranged(type.substr(0, middle)),
-                    middle == std::string_view::npos ? at::Tensor() : arranged(type.substr(middle + 1))};
+  const Shown whole{arranged(type.substr(0, middle)), middle == std::string_view::npos
+                                                          ? at::Tensor()
+                                                          : arranged(type.substr(middle + 1))};
   if (ours == nullptr) return {whole};
   const at::Tensor is_real = padding_.flags_for_output(arranged("y"), has_classes ? 1 : 0);
   return is_real.defined() ? samples_without_padding(whole, is_real) : std::vector{whole};

@@ -12,14 +12,14 @@
 #include <system_error>
 #include <utility>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/hub/model_id.h"
-#include "torchsmash/io/files.h"
+#include <fmt/ranges.h>
 #include <openssl/evp.h>
 #include <openssl/sha.h>
 #include <array>
 #include <vector>
-#include <fmt/ranges.h>
+#include "torchsmash/fail.h"
+#include "torchsmash/hub/model_id.h"
+#include "torchsmash/io/files.h"
 
 namespace torchsmash::hub {
 namespace fs = std::filesystem;
@@ -84,7 +84,9 @@ void DownloadCache::note_missing(const std::string& commit, const std::string& n
   if (!is_missing(commit, name)) write_if_possible(folder_ / ".no_exist" / commit / name, "");
 }
 
-fs::path DownloadCache::snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
+fs::path DownloadCache::snapshot(const std::string& commit) const {
+  return folder_ / "snapshots" / commit;
+}
 
 fs::path DownloadCache::blob(const std::string& etag) const { return folder_ / "blobs" / etag; }
 
@@ -106,7 +108,8 @@ fs::path DownloadCache::link(const std::string& commit, const std::string& name,
 }
 
 bool has_hash(const fs::path& path, const std::string& etag) {
-  if (etag.size() != size_t{2} * SHA256_DIGEST_LENGTH || etag.find_first_not_of("0123456789abcdef") != std::string::npos)
+  if (etag.size() != size_t{2} * SHA256_DIGEST_LENGTH ||
+      etag.find_first_not_of("0123456789abcdef") != std::string::npos)
     return true;
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
   if (hash == nullptr || EVP_DigestInit_ex(hash.get(), EVP_sha256(), nullptr) != 1)

@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "torchsmash/hub/environment.h"
 #include <chrono>
+#include "torchsmash/hub/environment.h"
 
 namespace torchsmash::hub {
 
@@ -16,7 +16,7 @@ struct HttpResponse {
   int status = 0;
   std::map<std::string, std::string> headers;  ///< By lower-case name.
   std::string redirect;                        ///< The absolute target of a redirect.
-  std::chrono::seconds retry_after = {};  ///< How long a busy server asks to be left alone.
+  std::chrono::seconds retry_after = {};       ///< How long a busy server asks to be left alone.
   std::string failure;  ///< Why the exchange broke off, if it did. A body may have begun by then.
 
   /// Empty when there is no such header.

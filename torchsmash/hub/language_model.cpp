@@ -2,6 +2,7 @@
 
 #include "torchsmash/fail.h"
 #include "torchsmash/hub/architecture.h"
+#include "torchsmash/hub/chat_templates.h"
 #include "torchsmash/hub/checkpoint.h"
 #include "torchsmash/hub/remote_repository.h"
 #include "torchsmash/hub/repository.h"
@@ -11,7 +12,6 @@
 #include "torchsmash/runtime/counted_call.h"
 #include "torchsmash/stopwatch.h"
 #include "torchsmash/weights/cuda_backend.h"
-#include "torchsmash/hub/chat_templates.h"
 
 namespace torchsmash::hub {
 namespace {
@@ -104,7 +104,8 @@ LanguageModel load_language_model(const std::string& source, const LoadOptions& 
   LanguageModel model(build_network(config));
   const std::string tokenizer = parts.require(kTokenizer);
   const std::string* tokenizer_config = parts.find_optional("tokenizer_config.json");
-  model.tokenizer_ = parse_tokenizer(tokenizer, tokenizer_config == nullptr ? "{}" : *tokenizer_config);
+  model.tokenizer_ =
+      parse_tokenizer(tokenizer, tokenizer_config == nullptr ? "{}" : *tokenizer_config);
   parts.attachments()[kTokenizer] = model.tokenizer_->attachments().at(kTokenizer);
   // These are only carried along, for an export.
   parts.find_optional("special_tokens_map.json");

@@ -10,8 +10,8 @@
 #include "torchsmash/hub/download_cache.h"
 #include "torchsmash/hub/environment.h"
 #include "torchsmash/hub/http.h"
-#include "torchsmash/io/text.h"
 #include "torchsmash/hub/tokenizer_file.h"
+#include "torchsmash/io/text.h"
 
 namespace torchsmash::hub {
 namespace fs = std::filesystem;
@@ -90,10 +90,12 @@ class RemoteRepository final : public Repository {
     HttpResponse response;
     for (int attempt = 0; attempt == 0 || !outage(response).empty(); ++attempt) {
       if (attempt == kAttempts)
-        throw Outage(fmt::format("cannot list '{}' of '{}': {}", folder, id_.repository, outage(response)));
+        throw Outage(
+            fmt::format("cannot list '{}' of '{}': {}", folder, id_.repository, outage(response)));
       pause_before(attempt, response.retry_after);
       text.clear();
-      response = http_.get(address, 0, [&](const HttpResponse&, std::string_view bytes) { text += bytes; });
+      response = http_.get(address, 0,
+                           [&](const HttpResponse&, std::string_view bytes) { text += bytes; });
     }
     if (response.status != 200) return names;  // There is no such folder, or a mirror lists none.
     for (const nlohmann::json& entry : parse_json(text, "the hub's list of files")) {
@@ -114,8 +116,9 @@ class RemoteRepository final : public Repository {
                                           cache_.is_missing(*cached_commit, name));
     if (environment_.offline && !cached) {
       throw NotCached(
-          fmt::format("'{}' of '{}' is not in the cache at '{}', and TRANSFORMERS_OFFLINE or HF_HUB_OFFLINE is set", name,
-                      id_.repository, environment_.cache.string()));
+          fmt::format("'{}' of '{}' is not in the cache at '{}', and TRANSFORMERS_OFFLINE or "
+                      "HF_HUB_OFFLINE is set",
+                      name, id_.repository, environment_.cache.string()));
     }
     if (!environment_.offline && !(cached && unreachable_)) {
       const Lookup lookup = look_up(name, cached ? 1 : kAttempts);
@@ -285,7 +288,8 @@ class RemoteRepository final : public Repository {
       if (has_hash(partial, lookup.etag)) break;
       file.clear();
       if (!is_resumed)
-        fail_system("the download of '{}' of '{}' is damaged: its SHA-256 is not its ETag", name, id_.repository);
+        fail_system("the download of '{}' of '{}' is damaged: its SHA-256 is not its ETag", name,
+                    id_.repository);
     }
     file.move_to(blob);
     report({stage, file.size(), file.size()});
@@ -300,14 +304,16 @@ class RemoteRepository final : public Repository {
       failures = file.size() > furthest ? 0 : failures + 1;
       furthest = std::max(furthest, file.size());
       if (failures == kAttempts) {
-        fail_system("the download of '{}' of '{}' stopped at {} of {} bytes: {}", name, id_.repository,
-                    file.size(), size < 0 ? "its" : std::to_string(size), transfer.problem);
+        fail_system("the download of '{}' of '{}' stopped at {} of {} bytes: {}", name,
+                    id_.repository, file.size(), size < 0 ? "its" : std::to_string(size),
+                    transfer.problem);
       }
       pause_before(failures, transfer.retry_after);
     }
   }
 
-  Transfer download_rest(const std::string& name, int64_t size, std::string_view stage, AppendFile& file) {
+  Transfer download_rest(const std::string& name, int64_t size, std::string_view stage,
+                         AppendFile& file) {
     const int64_t offset = file.size();
     const auto discard = [&](std::string_view why) {
       file.clear();
@@ -326,10 +332,12 @@ class RemoteRepository final : public Repository {
         discard(fmt::format("the server sent more than the {} bytes that it announced", size));
       }
       file.append(bytes);
-      if (file.size() != size) report({stage, size < 0 ? 0 : file.size(), std::max<int64_t>(size, 0)});
+      if (file.size() != size)
+        report({stage, size < 0 ? 0 : file.size(), std::max<int64_t>(size, 0)});
     };
     const HttpResponse response = http_.get(url(name), offset, receive);
-    if (std::string problem = outage(response); !problem.empty()) return {problem, response.retry_after};
+    if (std::string problem = outage(response); !problem.empty())
+      return {problem, response.retry_after};
     // With this status the server has nothing at that offset, so what we hold is in doubt.
     if (response.status == 416) file.clear();
     if (response.status >= 300) return {fmt::format("HTTP status {}", response.status)};

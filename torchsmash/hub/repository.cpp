@@ -32,7 +32,9 @@ class LocalRepository final : public Repository {
     return path;
   }
 
-  std::set<std::string> list(const std::string& folder) override { return files_in(folder_, folder); }
+  std::set<std::string> list(const std::string& folder) override {
+    return files_in(folder_, folder);
+  }
 
  private:
   fs::path folder_;
@@ -72,7 +74,8 @@ std::set<std::string> files_in(const fs::path& root, const std::string& folder) 
   std::set<std::string> names;
   std::error_code absent;
   for (const fs::directory_entry& entry : fs::directory_iterator(root / folder, absent)) {
-    if (entry.is_regular_file(absent)) names.insert(folder + '/' + entry.path().filename().string());
+    if (entry.is_regular_file(absent))
+      names.insert(folder + '/' + entry.path().filename().string());
   }
   return names;
 }

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "torchsmash/progress.h"
 #include <set>
+#include "torchsmash/progress.h"
 
 namespace torchsmash::hub {
 

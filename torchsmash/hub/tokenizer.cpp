@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include <set>
 #include "torchsmash/fail.h"
 #include "torchsmash/hub/added_tokens.h"
 #include "torchsmash/hub/bpe.h"
@@ -12,7 +13,6 @@
 #include "torchsmash/hub/unicode.h"
 #include "torchsmash/io/files.h"
 #include "torchsmash/io/text.h"
-#include <set>
 
 namespace torchsmash::hub {
 namespace {
@@ -148,8 +148,8 @@ std::map<int64_t, Json> tokens_only_in(const Json& config, const Json& listed) {
   for (const auto& [id, token] : member(config, "added_tokens_decoder").items()) {
     if (known.contains(token.at("content").get<std::string>())) continue;
     const bool is_special = token.value("special", false);
-    Json entry = {{"id", parse_scalar(id)}, {"single_word", false}, {"lstrip", false},
-                  {"rstrip", false}, {"normalized", !is_special}, {"special", is_special}};
+    Json entry = {{"id", parse_scalar(id)}, {"single_word", false},      {"lstrip", false},
+                  {"rstrip", false},        {"normalized", !is_special}, {"special", is_special}};
     entry.update(token);
     missing[entry.at("id").get<int64_t>()] = entry;
   }
@@ -158,7 +158,8 @@ std::map<int64_t, Json> tokens_only_in(const Json& config, const Json& listed) {
 
 }  // namespace
 
-std::shared_ptr<const Tokenizer> parse_tokenizer(std::string tokenizer_json, std::string_view tokenizer_config_json) {
+std::shared_ptr<const Tokenizer> parse_tokenizer(std::string tokenizer_json,
+                                                 std::string_view tokenizer_config_json) {
   try {
     TokenizerFile file = parse_tokenizer_file(tokenizer_json);
     const auto missing = tokens_only_in(parse_json(tokenizer_config_json, "tokenizer_config.json"),
@@ -180,7 +181,8 @@ std::shared_ptr<const Tokenizer> parse_tokenizer(std::string tokenizer_json, std
 std::shared_ptr<const Tokenizer> load_tokenizer(const std::filesystem::path& tokenizer_json) {
   const std::filesystem::path config = tokenizer_json.parent_path() / "tokenizer_config.json";
   std::error_code absent;
-  return parse_tokenizer(read_file(tokenizer_json), std::filesystem::exists(config, absent) ? read_text_file(config) : "{}");
+  return parse_tokenizer(read_file(tokenizer_json),
+                         std::filesystem::exists(config, absent) ? read_text_file(config) : "{}");
 }
 
 }  // namespace torchsmash::hub

@@ -10,7 +10,8 @@ namespace torchsmash::hub {
 
 /// Builds the byte-level BPE tokenizer that the text of a `tokenizer.json` describes.
 /// Any other kind of tokenizer, or a setting that would change the ids, is refused by name.
-std::shared_ptr<const Tokenizer> parse_tokenizer(std::string tokenizer_json, std::string_view tokenizer_config_json = "{}");
+std::shared_ptr<const Tokenizer> parse_tokenizer(std::string tokenizer_json,
+                                                 std::string_view tokenizer_config_json = "{}");
 
 /// The same, from the path of a `tokenizer.json`.
 std::shared_ptr<const Tokenizer> load_tokenizer(const std::filesystem::path& tokenizer_json);

@@ -24,11 +24,21 @@ constexpr uint64_t kLongestHeader = 100'000'000;  // The format's own limit.
 constexpr const char* kMetadataKey = "__metadata__";
 
 constexpr std::pair<std::string_view, at::ScalarType> kTypes[] = {
-    {"F64", at::kDouble},          {"F32", at::kFloat},        {"F16", at::kHalf},
-    {"BF16", at::kBFloat16},       {"I64", at::kLong},         {"I32", at::kInt},
-    {"I16", at::kShort},           {"I8", at::kChar},          {"U64", at::kUInt64},
-    {"U32", at::kUInt32},          {"U16", at::kUInt16},       {"U8", at::kByte},
-    {"BOOL", at::kBool},           {"C64", at::kComplexFloat}, {"F8_E4M3", at::kFloat8_e4m3fn},
+    {"F64", at::kDouble},
+    {"F32", at::kFloat},
+    {"F16", at::kHalf},
+    {"BF16", at::kBFloat16},
+    {"I64", at::kLong},
+    {"I32", at::kInt},
+    {"I16", at::kShort},
+    {"I8", at::kChar},
+    {"U64", at::kUInt64},
+    {"U32", at::kUInt32},
+    {"U16", at::kUInt16},
+    {"U8", at::kByte},
+    {"BOOL", at::kBool},
+    {"C64", at::kComplexFloat},
+    {"F8_E4M3", at::kFloat8_e4m3fn},
     {"F8_E5M2", at::kFloat8_e5m2},
     {"F8_E4M3FNUZ", at::kFloat8_e4m3fnuz},
     {"F8_E5M2FNUZ", at::kFloat8_e5m2fnuz},
@@ -132,8 +142,10 @@ SafetensorsReader::Entry parse_entry(const json& entry) {
     return list.get<std::vector<int64_t>>();
   };
   std::vector<int64_t> shape = sizes("shape");
-  if (type->second == at::kFloat4_e2m1fn_x2) {  // The file counts values, and LibTorch pairs of them.
-    if (shape.empty() || shape.back() % 2 != 0) fail("its last axis does not hold whole bytes of F4");
+  if (type->second ==
+      at::kFloat4_e2m1fn_x2) {  // The file counts values, and LibTorch pairs of them.
+    if (shape.empty() || shape.back() % 2 != 0)
+      fail("its last axis does not hold whole bytes of F4");
     shape.back() /= 2;
   }
   const std::vector<int64_t> span = sizes("data_offsets");

@@ -173,9 +173,7 @@ std::string shown(const nlohmann::json& value) {
   return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-std::string valid_utf8(const std::string& text) {
-  return utf8::replace_invalid(text);
-}
+std::string valid_utf8(const std::string& text) { return utf8::replace_invalid(text); }
 
 std::string_view trim(std::string_view text) {
   constexpr std::string_view kBlanks = " \t\r\n";

@@ -75,7 +75,7 @@ class Dataflow {
     }
     for (const at::Tensor& output : outputs) {
       define(output, layer_name.empty() ? fmt::format("the result of {}", op.name)
-                                            : fmt::format("the output of '{}'", layer_name));
+                                        : fmt::format("the output of '{}'", layer_name));
     }
     if (is_fusable(op.name) && reads.size() == 1 && outputs.size() == 1)
       values_.back().fused_from = *reads.begin();

@@ -1,9 +1,9 @@
 #include "torchsmash/model/draft.h"
 
 #include "torchsmash/script/constants.h"
-#include "torchsmash/script/step_state.h"
 #include "torchsmash/script/parametrizations.h"
 #include "torchsmash/script/stacks.h"
+#include "torchsmash/script/step_state.h"
 
 namespace torchsmash {
 

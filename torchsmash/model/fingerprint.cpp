@@ -2,15 +2,15 @@
 
 #include <c10/util/hash.h>
 
+#include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/passes/canonicalize.h>
+#include <regex>
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
 #include "torchsmash/model/layers.h"
-#include "torchsmash/weights/virtual_weight.h"
 #include "torchsmash/script/graphs.h"
-#include <torch/csrc/jit/passes/canonicalize.h>
-#include <torch/csrc/jit/api/function_impl.h>
-#include <torch/csrc/jit/api/module.h>
-#include <regex>
+#include "torchsmash/weights/virtual_weight.h"
 
 namespace torchsmash {
 namespace {

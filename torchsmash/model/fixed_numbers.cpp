@@ -31,7 +31,8 @@ bool has_one_sign(const at::Tensor& matrix) {
   const auto agrees = [](const at::Tensor& values) {
     return values.min().item<double>() >= 0 || values.max().item<double>() <= 0;
   };
-  return matrix.numel() >= kFewest && agrees(matrix[0]) && agrees(matrix) && matrix.any().item<bool>();
+  return matrix.numel() >= kFewest && agrees(matrix[0]) && agrees(matrix) &&
+         matrix.any().item<bool>();
 }
 
 }  // namespace

@@ -6,13 +6,13 @@
 #include <mutex>
 #include <optional>
 
+#include <array>
 #include "torchsmash/fail.h"
 #include "torchsmash/model/inference.h"
 #include "torchsmash/model/widened.h"
 #include "torchsmash/weights/cpu_convolution.h"
 #include "torchsmash/weights/matrix.h"
 #include "torchsmash/weights/observer.h"
-#include <array>
 
 namespace torchsmash {
 namespace {
@@ -93,7 +93,8 @@ struct Seen {
 
 /// The ops by which a mixture of experts reads a stack of them.
 bool reads_matrices(std::string_view op) {
-  constexpr std::array kOps = {"bmm", "baddbmm", "matmul", "einsum", "select", "unbind", "index", "index_select", "transpose", "mT"};
+  constexpr std::array kOps = {"bmm",    "baddbmm", "matmul",       "einsum",    "select",
+                               "unbind", "index",   "index_select", "transpose", "mT"};
   op = op.substr(op.rfind(':') + 1);
   return std::ranges::count(kOps, op.substr(0, op.find('.'))) > 0;
 }

@@ -24,10 +24,10 @@ struct Usage {
   bool fusable = true;  ///< Whether a kernel will take it once it is packed.
   std::string remark;   ///< For `kOther`, why it cannot be compressed; else what is in doubt.
   Head head = Head::kNo;
-  bool may_be_grouped = false;  ///< Then its input has several times the weight's channels.
+  bool may_be_grouped = false;   ///< Then its input has several times the weight's channels.
   bool reads_raw_input = false;  ///< No layer or norm lies between it and an input or a spectrum.
-  bool is_unread = false;  ///< No code reads it, so its values cannot matter.
-  bool is_stack = false;  ///< Its first axis runs over matrices, as in a mixture of experts.
+  bool is_unread = false;        ///< No code reads it, so its values cannot matter.
+  bool is_stack = false;         ///< Its first axis runs over matrices, as in a mixture of experts.
 
   static Usage other(std::string reason) { return {.remark = std::move(reason)}; }
 
@@ -41,7 +41,8 @@ enum class Precision { kDefault, kEightBits, kFloatActivations, kExact };
 /// What the default does to keep one layer from harming the model.
 struct Safeguard {
   Precision precision = Precision::kDefault;
-  at::Tensor channel_scales = {};  ///< Move from its input channels into the inputs; may be undefined.
+  at::Tensor channel_scales =
+      {};  ///< Move from its input channels into the inputs; may be undefined.
   std::string reason = {};
 };
 

@@ -22,7 +22,8 @@ bool is_near_one(const at::Tensor& totals, const at::Tensor& values) {
 /// Or their logarithms.
 bool are_probabilities(const at::Tensor& values, int64_t axis) {
   if (values.size(axis) < 2) return false;
-  if (values.min().item<double>() >= 0) return is_near_one(values.sum(axis, false, at::kDouble), values);
+  if (values.min().item<double>() >= 0)
+    return is_near_one(values.sum(axis, false, at::kDouble), values);
   return values.max().item<double>() <= 0 &&
          is_near_one(values.exp().sum(axis, false, at::kDouble), values);
 }
@@ -83,7 +84,8 @@ std::optional<int64_t> known_class_axis(const Model& model, const Batch& batch,
     if (!batch.labels.is_floating_point()) {
       const std::vector<int64_t> axes = axes_that_fit(batch.labels, values);
       if (axes.size() == 1) return axes[0];
-      if (axes.size() > 1) return follows_tokens(batch, values) ? std::optional(last) : std::nullopt;
+      if (axes.size() > 1)
+        return follows_tokens(batch, values) ? std::optional(last) : std::nullopt;
     }
   }
   const auto is_its_head = [&](const Layer& layer) {
@@ -105,9 +107,10 @@ int64_t required_class_axis(const Model& model, const Batch& batch, const Output
   // The measure itself says what is wrong with a single score.
   if (!could_be_scores(values) || (values.dim() == 2 && values.size(1) == 1)) return -1;
   const auto refuse = [&](std::string_view why) {
-    fail("it needs class scores, and {}; use sqnr, or name their axis with --class-axis or "
-         "Model::set_class_axis",
-         why);
+    fail(
+        "it needs class scores, and {}; use sqnr, or name their axis with --class-axis or "
+        "Model::set_class_axis",
+        why);
   };
   if (has_regression_targets(batch)) refuse("the labels are floats, as a regressor's are");
   if (is_near_one(values.to(at::kDouble).square().sum(-1), values) &&
@@ -136,7 +139,8 @@ at::Tensor class_labels(const at::Tensor& labels, const at::Tensor& scores, int6
   if (result.dim() == scores.dim() && result.size(axis) == 1) result = result.squeeze(axis);
   if (result.dim() < 2) return result;
   constexpr int64_t kVoid = 255;
-  const at::Tensor is_void = scores.size(axis) <= kVoid ? result.eq(kVoid) | result.eq(-1) : result.eq(-1);
+  const at::Tensor is_void =
+      scores.size(axis) <= kVoid ? result.eq(kVoid) | result.eq(-1) : result.eq(-1);
   return result.masked_fill(is_void, kIgnoredLabel);
 }
 

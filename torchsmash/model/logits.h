@@ -14,7 +14,7 @@ namespace torchsmash {
 /// One tensor of what a model returned for a batch.
 struct Output {
   at::Tensor values;
-  std::string path = {};      ///< As for `Model::select_output`.
+  std::string path = {};    ///< As for `Model::select_output`.
   bool is_selected = true;  ///< The labels and `Model::class_axis` speak of that one alone.
 };
 

@@ -19,8 +19,8 @@ bool looks_like_a_mask(const at::Tensor& ones, const at::Tensor& first_input) {
 
 /// Undefined unless the input is a mask.
 at::Tensor mask_in(const at::Tensor& input, const std::string& name, const at::Tensor& first) {
-  if (!input.defined() || input.dim() != 2 || input.numel() == 0 || input.layout() != at::kStrided ||
-      !holds(input.eq(0) | input.eq(1)))
+  if (!input.defined() || input.dim() != 2 || input.numel() == 0 ||
+      input.layout() != at::kStrided || !holds(input.eq(0) | input.eq(1)))
     return {};
   at::Tensor ones = input.ne(0).cpu();
   const auto is_called = [&](const char* part) { return name.find(part) != std::string::npos; };

@@ -28,7 +28,8 @@ void Rehearsal::add(const Replacements& replacements, size_t layer) {
       trials_.emplace_back(holder, values.to(holder.scalar_type()));  // The model may be widened.
     }
   }
-  if (const torch::nn::Module* owner = replacements.layers[layer].owner; owner != nullptr && values.defined())
+  if (const torch::nn::Module* owner = replacements.layers[layer].owner;
+      owner != nullptr && values.defined())
     follow_depthwise_width(*owners_.emplace_back(owner));
 }
 

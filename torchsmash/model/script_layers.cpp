@@ -1,12 +1,12 @@
 #include <ATen/MemoryOverlap.h>
 
 #include "torchsmash/fail.h"
+#include "torchsmash/model/fixed_numbers.h"
 #include "torchsmash/model/layers.h"
 #include "torchsmash/script/graph_uses.h"
 #include "torchsmash/script/slots.h"
-#include "torchsmash/weights/virtual_weight.h"
-#include "torchsmash/model/fixed_numbers.h"
 #include "torchsmash/weights/matrix.h"
+#include "torchsmash/weights/virtual_weight.h"
 
 namespace torchsmash {
 namespace {
@@ -87,7 +87,8 @@ std::vector<Layer> find_script_layers(const jit::Module& module) {
       layer.usage =
           Usage::other("held by a dict, a tuple, an object or a module that pickles itself");
     }
-    if (layer.usage.role != Role::kOther && !layer.tensor().requires_grad() && !is_packed(layer.tensor())) {
+    if (layer.usage.role != Role::kOther && !layer.tensor().requires_grad() &&
+        !is_packed(layer.tensor())) {
       const at::Tensor matrix = to_matrix(dense(layer.tensor()).detach(), layer.axes());
       if (!is_large_table(matrix.numel(), layer.usage) && looks_fixed(matrix, /*is_trained=*/false))
         layer.usage = Usage::other(kFixedNumbers);
@@ -96,7 +97,8 @@ std::vector<Layer> find_script_layers(const jit::Module& module) {
       return uses.fetched.contains(holder.unsafeGetTensorImpl());
     });
     // Freezing erases the difference, so a buffer that serves as a weight is one.
-    layer.is_parameter = layer.is_parameter || layer.usage.role != Role::kOther || layer.usage.remark == kFixedNumbers;
+    layer.is_parameter = layer.is_parameter || layer.usage.role != Role::kOther ||
+                         layer.usage.remark == kFixedNumbers;
   }
   return layers;
 }

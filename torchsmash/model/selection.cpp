@@ -18,9 +18,12 @@ std::string module_path(const std::string& name) {
 bool matches(const std::string& glob, const Layer& layer) {
   return layer.is_parameter && std::ranges::any_of(layer.names, [&](const std::string& name) {
            const std::string owner = module_path(name);
-           // An item of a list, such as one of a stack of experts, belongs to the list's module too.
-           const bool is_item = name.find_first_not_of("0123456789", owner.size() + 1) == std::string::npos;
-           return matches_glob(glob, name) || matches_glob(glob, owner) || (is_item && matches_glob(glob, module_path(owner)));
+           // An item of a list, such as one of a stack of experts, belongs to the list's module
+           // too.
+           const bool is_item =
+               name.find_first_not_of("0123456789", owner.size() + 1) == std::string::npos;
+           return matches_glob(glob, name) || matches_glob(glob, owner) ||
+                  (is_item && matches_glob(glob, module_path(owner)));
          });
 }
 

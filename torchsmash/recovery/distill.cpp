@@ -9,11 +9,11 @@
 #include "torchsmash/fail.h"
 #include "torchsmash/mixed_precision/judge.h"
 #include "torchsmash/model/gradients.h"
+#include "torchsmash/model/logits.h"
+#include "torchsmash/model/padding.h"
 #include "torchsmash/model/widened.h"
 #include "torchsmash/recovery/trainee.h"
 #include "torchsmash/weights/virtual_weight.h"
-#include "torchsmash/model/logits.h"
-#include "torchsmash/model/padding.h"
 
 namespace torchsmash {
 namespace {
@@ -113,7 +113,8 @@ at::Tensor loss_gradient(std::optional<int64_t> class_axis, const Padding& paddi
   if (output.sizes() != taught.sizes())
     fail("the compressed model's output has another shape than the original's");
   if (!class_axis)
-    return padding.cleared(output - taught).div_(padding.cleared(taught).square().sum().clamp_min(1e-30));
+    return padding.cleared(output - taught)
+        .div_(padding.cleared(taught).square().sum().clamp_min(1e-30));
   const at::Tensor gaps =
       output.softmax(*class_axis).sub_(taught.softmax(*class_axis)).movedim(*class_axis, -1);
   const int64_t positions = padding.real_part(gaps, 1).numel() / gaps.size(-1);
@@ -134,8 +135,9 @@ void take_gradients(const Model& model, Replacements student, const Trainees& tr
     wanted.push_back(&student.layers[index]);
   }
   const Rehearsal rehearsal(student);
-  std::vector<at::Tensor> gradients = gradients_of(model, scope, copies.batch(0).inputs, wanted,
-                                                   std::bind_front(loss_gradient, class_axis, padding, taught));
+  std::vector<at::Tensor> gradients =
+      gradients_of(model, scope, copies.batch(0).inputs, wanted,
+                   std::bind_front(loss_gradient, class_axis, padding, taught));
   auto next = gradients.begin();
   for (const auto& [index, trainee] : trainees) {
     if (const at::Tensor gradient = std::move(*next++); gradient.defined())
@@ -195,7 +197,8 @@ Recovered distill(const Model& model, Replacements& student, const std::vector<b
     if (progress) progress({.stage = "Distilling", .done = step - 1, .total = steps});
     const int64_t place = (step - 1) % training.size();
     if (place == 0) order = at::randperm(training.size(), shuffler);
-    take_gradients(model, student, trainees, training.batch(order[place].item<int64_t>()), class_axis);
+    take_gradients(model, student, trainees, training.batch(order[place].item<int64_t>()),
+                   class_axis);
     optimizer.step(options.at("learning_rate").get<double>() * share_of_rate(step, steps));
     if (step * kChecks / steps == (step - 1) * kChecks / steps) continue;
     Replacements candidate = student;

@@ -12,10 +12,10 @@
 #include <mutex>
 #include <thread>
 
+#include <unistd.h>
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
 #include "torchsmash/runtime/merged_call.h"
-#include <unistd.h>
 
 namespace torchsmash {
 namespace {
@@ -79,7 +79,9 @@ class Batcher::Worker {
 
   /// Threads do not survive a fork.
   bool is_inherited() const { return process_ != ::getpid(); }
-  std::unique_ptr<Worker> successor() const { return std::make_unique<Worker>(function_, options_); }
+  std::unique_ptr<Worker> successor() const {
+    return std::make_unique<Worker>(function_, options_);
+  }
 
   Counts counts() const {
     const std::scoped_lock lock(mutex_);

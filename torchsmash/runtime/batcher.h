@@ -8,8 +8,8 @@
 #include <optional>
 #include <vector>
 
-#include "torchsmash/attachments.h"
 #include <atomic>
+#include "torchsmash/attachments.h"
 
 namespace torchsmash {
 
@@ -50,7 +50,6 @@ class Batcher {
 
  private:
   class Worker;
-
 
   /// That of this process, which a forked one starts for itself.
   Worker& worker() const;

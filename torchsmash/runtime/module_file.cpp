@@ -63,15 +63,20 @@ void check_no_view_is_left(const ModelFile& file, const std::vector<ModuleTensor
   std::map<const c10::StorageImpl*, std::set<const c10::TensorImpl*>> holders;
   for (const ModuleTensor& entry : entries) {
     for (const at::Tensor& holder : entry.holders) {
-      if (holder.has_storage()) holders[holder.storage().unsafeGetStorageImpl()].insert(holder.unsafeGetTensorImpl());
+      if (holder.has_storage())
+        holders[holder.storage().unsafeGetStorageImpl()].insert(holder.unsafeGetTensorImpl());
     }
   }
   for (size_t i = 0; i < entries.size(); ++i) {
     const at::Tensor& tensor = entries[i].tensor();
-    if (!tensor.has_storage() || (!file.is_compressed(stored[i]) && tensor.sizes() == file.shapes().at(stored[i])))
+    if (!tensor.has_storage() ||
+        (!file.is_compressed(stored[i]) && tensor.sizes() == file.shapes().at(stored[i])))
       continue;
     if (tensor.storage().use_count() > holders.at(tensor.storage().unsafeGetStorageImpl()).size())
-      fail("a view or an autograd graph holds '{}', and would keep its old values; take views in forward, or after loading", entries[i].name());
+      fail(
+          "a view or an autograd graph holds '{}', and would keep its old values; take views in "
+          "forward, or after loading",
+          entries[i].name());
   }
 }
 

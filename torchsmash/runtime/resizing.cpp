@@ -3,8 +3,8 @@
 #include <map>
 #include <mutex>
 
-#include "torchsmash/weights/tensor_internals.h"
 #include <torch/nn/modules/conv.h>
+#include "torchsmash/weights/tensor_internals.h"
 
 namespace torchsmash {
 namespace {
@@ -27,7 +27,8 @@ void follow_width(torch::nn::Module& module) {
   auto* const layer = module.as<Convolution>();
   if (layer == nullptr || layer->weight.size(1) != 1) return;
   auto& options = layer->options;
-  if (options.groups() != options.in_channels() || options.groups() != options.out_channels()) return;
+  if (options.groups() != options.in_channels() || options.groups() != options.out_channels())
+    return;
   const int64_t width = layer->weight.size(0);
   options.groups(width).in_channels(width).out_channels(width);
 }

@@ -4,8 +4,8 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <vector>
 #include <torch/nn/module.h>
+#include <vector>
 
 namespace torchsmash {
 

@@ -36,7 +36,8 @@ Attachments load(torch::nn::Module& module, std::span<const std::byte> bytes) {
 }
 
 void unpack(torch::nn::Module& module) {
-  for (const ModuleTensor& entry : tensors_of(module)) check_can_unpack(entry.tensor(), "'" + entry.name() + "'");
+  for (const ModuleTensor& entry : tensors_of(module))
+    check_can_unpack(entry.tensor(), "'" + entry.name() + "'");
   for (const ModuleTensor& entry : tensors_of(module)) {
     if (!is_packed(entry.tensor())) continue;
     const at::Tensor values = dense(entry.tensor());

@@ -117,6 +117,15 @@ class Lifter {
     do {
       name = fmt::format("constant_{}", unnamed_++);
     } while (owner_.type->hasAttribute(name));
+    // LibTorch's work on a class grows with the square of its attributes, so many are spread out.
+    constexpr int kMostInRoot = 64;
+    constexpr int kInHolder = 16;
+    const Path held = {fmt::format("{}{}", kConstantsHolder, unnamed_ / kInHolder), name};
+    if (std::optional<jit::Module> holder =
+            unnamed_ > kMostInRoot ? container_for(held) : std::nullopt) {
+      holder->register_parameter(name, tensor, /*is_buffer=*/false);
+      return held;
+    }
     for (jit::Module instance : owner_.instances)
       instance.register_parameter(name, tensor, /*is_buffer=*/false);
     return {name};

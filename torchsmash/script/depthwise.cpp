@@ -25,11 +25,13 @@ void free_width(jit::Node& convolution, const std::vector<jit::Module>& instance
   if (!place || !groups || *groups == 1) return;
   const auto is_depthwise_in = [&](const jit::Module& self) {
     const c10::IValue weight = attribute_in(self, convolution.input(1));
-    return weight.isTensor() && weight.toTensor().size(0) == *groups && weight.toTensor().size(1) == 1;
+    return weight.isTensor() && weight.toTensor().size(0) == *groups &&
+           weight.toTensor().size(1) == 1;
   };
   if (!std::ranges::all_of(instances, is_depthwise_in)) return;
   const jit::WithInsertPoint here(&convolution);
-  convolution.replaceInput(*place, convolution.owningGraph()->insert(c10::aten::size, {convolution.input(1), 0}));
+  convolution.replaceInput(
+      *place, convolution.owningGraph()->insert(c10::aten::size, {convolution.input(1), 0}));
 }
 
 }  // namespace
@@ -40,8 +42,9 @@ void free_depthwise_widths(const jit::Module& root) {
       jit::Graph& graph = *function->graph();
       // A scripted layer hands its weight to this method.
       if (each.type->findMethod("_conv_forward") != nullptr) jit::Inline(graph);
-      for (const c10::Symbol kind : {c10::aten::conv1d, c10::aten::conv2d, c10::aten::conv3d, c10::aten::convolution,
-                                     c10::aten::_convolution, c10::aten::_convolution_mode}) {
+      for (const c10::Symbol kind :
+           {c10::aten::conv1d, c10::aten::conv2d, c10::aten::conv3d, c10::aten::convolution,
+            c10::aten::_convolution, c10::aten::_convolution_mode}) {
         for (jit::Node* node : nodes_of(graph, kind)) {
           if (node->owningGraph() == &graph) free_width(*node, each.instances);
         }

@@ -228,7 +228,8 @@ class Walker {
       const bool is_place = node.input(1)->type()->kind() == c10::IntType::Kind;
       origins_[node.output()] = item_of(
           node.input(0), is_place ? jit::constant_as<int64_t>(node.input(1)) : std::nullopt);
-    } else if (kind == c10::prim::unchecked_cast || kind == c10::aten::_unwrap_optional) {
+    } else if (kind == c10::prim::unchecked_cast || kind == c10::aten::_unwrap_optional ||
+               (kind == c10::aten::list && node.input()->type()->kind() == c10::ListType::Kind)) {
       origins_[node.output()] = origins_[node.input()];
     } else {
       return false;
@@ -264,18 +265,22 @@ class Walker {
     Scale scale = Scale::kConstant;
     for (size_t input = 0; input < node.inputs().size(); ++input) {
       const Origin& origin = origins_[node.input(input)];
-      if (origin.scale == Scale::kLearned || (!origin.views.empty() && layer_use(node, op, input))) {
+      if (origin.scale == Scale::kLearned ||
+          (!origin.views.empty() && layer_use(node, op, input))) {
         scale = Scale::kLearned;
         break;
       }
       scale = std::max(scale, origin.scale);
     }
-    return scale != Scale::kConstant && is_among(op, {"log", "log2", "log10", "log1p"}) ? Scale::kRaw : scale;
+    return scale != Scale::kConstant && is_among(op, {"log", "log2", "log10", "log1p"})
+               ? Scale::kRaw
+               : scale;
   }
 
   bool reads_raw_input(const jit::Node& node) {
-    return std::ranges::any_of(node.inputs().slice(0, std::min<size_t>(2, node.inputs().size())),
-                               [&](const jit::Value* input) { return origins_[input].scale == Scale::kRaw; });
+    return std::ranges::any_of(
+        node.inputs().slice(0, std::min<size_t>(2, node.inputs().size())),
+        [&](const jit::Value* input) { return origins_[input].scale == Scale::kRaw; });
   }
 
   bool follow_view(jit::Node& node, std::string_view op, View view) {
@@ -284,7 +289,8 @@ class Walker {
     } else if (!is_among(op, {"to", "detach", "data", "slice", "narrow", "chunk", "split",
                               "split_with_sizes", "ConstantChunk"})) {
       const c10::AliasInfo* alias = alias_of(node, 0);
-      const bool gathers = is_among(op, {"cat", "stack", "index"}) || (op == "index_select" && (view.reshaped || view.weight->dim() == 3));
+      const bool gathers = is_among(op, {"cat", "stack", "index"}) ||
+                           (op == "index_select" && (view.reshaped || view.weight->dim() == 3));
       if (!gathers && (alias == nullptr || alias->isWrite())) return false;
       view.is_restacked = view.is_restacked || op == "stack";
       view.reshaped = true;
@@ -308,7 +314,8 @@ class Walker {
     GraphUses& uses = uses_.tensors[view.weight];
     std::optional<LayerUse> use = layer_use(node, op, input);
     if (use && use->groups == 0 && has_a_group_for_each_row(node, input))
-      use = LayerUse{Layer::kConvolution, use->output_axis, use->output_axis == 0, view.weight->sizes()[0]};
+      use = LayerUse{Layer::kConvolution, use->output_axis, use->output_axis == 0,
+                     view.weight->sizes()[0]};
     const bool multiplies_batch = is_among(op, {"bmm", "einsum"}) || (op == "baddbmm" && input > 0);
     if (view.weight->dim() == 3 && (multiplies_batch || (use && use->layer == Layer::kLinear)))
       uses.is_stack = true;
@@ -365,7 +372,8 @@ ModuleUses find_uses(const jit::Module& root) {
           std::ranges::none_of(own_slots(module), is_unread))
         continue;
       const Scale of_inputs = module._ivalue() == root._ivalue() ? Scale::kRaw : Scale::kLearned;
-      for (jit::GraphFunction* function : each.functions()) Walker(uses).run(module, *function, of_inputs);
+      for (jit::GraphFunction* function : each.functions())
+        Walker(uses).run(module, *function, of_inputs);
     }
   }
   return uses;

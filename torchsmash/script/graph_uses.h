@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "torchsmash/script/graphs.h"
 #include <set>
+#include "torchsmash/script/graphs.h"
 
 namespace torchsmash {
 
@@ -15,14 +15,14 @@ struct GraphUses {
 
   std::optional<Layer> layer;  ///< Of the first use as a layer.
   int64_t output_axis = 0;
-  bool fusable = true;         ///< Whether a kernel takes every use as a layer.
-  bool is_grouped = false;     ///< A convolution that reads it has groups.
-  bool has_both_axes = false;  ///< Another use has its outputs along the other axis.
-  bool is_head = false;        ///< It is both looked up and multiplied.
+  bool fusable = true;           ///< Whether a kernel takes every use as a layer.
+  bool is_grouped = false;       ///< A convolution that reads it has groups.
+  bool has_both_axes = false;    ///< Another use has its outputs along the other axis.
+  bool is_head = false;          ///< It is both looked up and multiplied.
   bool reads_raw_input = false;  ///< No layer or norm lies between it and an input or a spectrum.
-  bool is_stack = false;  ///< It has three axes, and its matrices are multiplied.
-  bool is_added = false;       ///< As a table of positions is.
-  std::string other_op;        ///< One that reads its values in any other way.
+  bool is_stack = false;         ///< It has three axes, and its matrices are multiplied.
+  bool is_added = false;         ///< As a table of positions is.
+  std::string other_op;          ///< One that reads its values in any other way.
   std::string writing_op;
 
   /// Adds uses that come after these.

@@ -26,7 +26,8 @@ bool reads_an_original(const jit::Value* value) {
   if (value->node()->kind() != c10::prim::GetAttr || value->type()->kind() != c10::TensorType::Kind)
     return false;
   const std::string& name = value->node()->s(c10::attr::name);
-  return name == "original" || name == "original1" || name.ends_with("_orig") || name.ends_with("_v");
+  return name == "original" || name == "original1" || name.ends_with("_orig") ||
+         name.ends_with("_v");
 }
 
 /// Whether the value follows from the module's attributes alone.
@@ -34,13 +35,15 @@ bool is_static(const jit::Value* value, int depth = 0) {
   const jit::Node* node = value->node();
   if (node->kind() == c10::prim::Param) return value == value->owningGraph()->inputs()[0];
   const c10::FunctionSchema* schema = node->maybeSchema();
-  const bool is_pure = node->kind().is_aten() && schema != nullptr && !schema->is_mutable() && !schema->is_vararg() &&
-                       !node->isNondeterministic() && node->outputs().size() == 1;
+  const bool is_pure = node->kind().is_aten() && schema != nullptr && !schema->is_mutable() &&
+                       !schema->is_vararg() && !node->isNondeterministic() &&
+                       node->outputs().size() == 1;
   const bool is_plain = node->kind() == c10::prim::GetAttr || node->kind() == c10::prim::Constant ||
                         node->kind() == c10::prim::ListConstruct;
   constexpr int kLongestPath = 16;  // A longer one is the model's own work.
   return (is_pure || is_plain) && depth < kLongestPath &&
-         std::ranges::all_of(node->inputs(), [&](const jit::Value* input) { return is_static(input, depth + 1); });
+         std::ranges::all_of(
+             node->inputs(), [&](const jit::Value* input) { return is_static(input, depth + 1); });
 }
 
 c10::IValue evaluate(const jit::Value* value, const jit::Module& self) {
@@ -49,7 +52,8 @@ c10::IValue evaluate(const jit::Value* value, const jit::Module& self) {
   if (node->kind() == c10::prim::Constant) return jit::toIValue(value).value();
   jit::Stack stack;
   for (const jit::Value* input : node->inputs()) stack.push_back(evaluate(input, self));
-  if (node->kind() == c10::prim::GetAttr) return stack[0].toObjectRef().getAttr(node->s(c10::attr::name));
+  if (node->kind() == c10::prim::GetAttr)
+    return stack[0].toObjectRef().getAttr(node->s(c10::attr::name));
   if (node->kind() == c10::prim::ListConstruct) {
     c10::impl::GenericList list(value->type()->containedType(0));
     for (const c10::IValue& item : stack) list.push_back(item);
@@ -71,11 +75,13 @@ std::vector<Fold> find_folds(const std::vector<ScriptClass>& classes) {
   for (const ScriptClass& each : classes) {
     for (jit::GraphFunction* function : each.functions()) {
       jit::Graph& graph = *function->graph();
-      if (each.type->hasAttribute("original") || each.type->hasAttribute("original1")) jit::Inline(graph);
+      if (each.type->hasAttribute("original") || each.type->hasAttribute("original1"))
+        jit::Inline(graph);
       for (const c10::Symbol kind : {c10::aten::_weight_norm, c10::aten::mul, c10::aten::div}) {
         for (jit::Node* node : nodes_of(graph, kind)) {
           const auto original = std::ranges::find_if(node->inputs(), reads_an_original);
-          if (original != node->inputs().end() && node->owningGraph() == &graph && is_static(node->output()))
+          if (original != node->inputs().end() && node->owningGraph() == &graph &&
+              is_static(node->output()))
             folds.push_back({node, *original, &each});
         }
       }
@@ -114,8 +120,11 @@ std::map<c10::ivalue::Object*, at::Tensor> weights_of(const std::vector<Fold>& f
       if (original.dim() < 2 || is_packed(original)) return {};
       const at::Tensor weight = evaluate(fold.node->output(), self).toTensor().contiguous();
       const at::Tensor& first =
-          weights.try_emplace(evaluate(fold.original->node()->input(), self).toObject().get(), weight).first->second;
-      if (weight.sizes() != original.sizes() || weight.dtype() != original.dtype() || !weight.equal(first))
+          weights
+              .try_emplace(evaluate(fold.original->node()->input(), self).toObject().get(), weight)
+              .first->second;
+      if (weight.sizes() != original.sizes() || weight.dtype() != original.dtype() ||
+          !weight.equal(first))
         return {};
       first.set_requires_grad(original.requires_grad());
     }
@@ -129,16 +138,18 @@ void fold_parametrizations(const jit::Module& root) {
   const at::NoGradGuard no_grad;
   const std::vector<ScriptClass> classes = classes_of(root);
   std::map<Attribute, std::vector<Fold>> by_original;
-  for (const Fold& fold : find_folds(classes)) by_original[attribute_of(*fold.original->node())].push_back(fold);
+  for (const Fold& fold : find_folds(classes))
+    by_original[attribute_of(*fold.original->node())].push_back(fold);
   if (by_original.empty()) return;
   const auto accesses = accesses_in(classes);
   std::set<std::shared_ptr<jit::Graph>> changed;
   std::vector<std::pair<c10::ivalue::Object*, std::string>> masks;
   for (const auto& [attribute, folds] : by_original) {
     const auto is_folded = [&](const auto& access) {
-      return access.second->kind() == c10::prim::GetAttr && std::ranges::any_of(folds, [&](const Fold& fold) {
-        return feeds_only(access.second->output(), fold.node);
-      });
+      return access.second->kind() == c10::prim::GetAttr &&
+             std::ranges::any_of(folds, [&](const Fold& fold) {
+               return feeds_only(access.second->output(), fold.node);
+             });
     };
     const auto [first, end] = accesses.equal_range(attribute);
     if (!std::all_of(first, end, is_folded)) continue;
@@ -147,7 +158,8 @@ void fold_parametrizations(const jit::Module& root) {
     const std::string& name = attribute.second;
     for (const auto& [module, weight] : weights) {
       module->setAttr(name, weight);
-      if (name.ends_with("_orig")) masks.emplace_back(module, name.substr(0, name.rfind('_')) + "_mask");
+      if (name.ends_with("_orig"))
+        masks.emplace_back(module, name.substr(0, name.rfind('_')) + "_mask");
     }
     for (const Fold& fold : folds) {
       fold.node->output()->replaceAllUsesWith(fold.original);

@@ -45,7 +45,11 @@ std::vector<Slot> own_slots(const jit::Module& module, const std::string& prefix
 std::vector<Slot> slots_of(const jit::Module& root) {
   std::vector<Slot> slots;
   for (const auto& [path, module] : root.named_modules()) {
-    std::ranges::move(own_slots(module, path.empty() ? "" : path + '.'), std::back_inserter(slots));
+    const size_t holder = path.find(kConstantsHolder);
+    const std::string prefix = holder != std::string::npos ? path.substr(0, holder)
+                               : path.empty()              ? ""
+                                                           : path + '.';
+    std::ranges::move(own_slots(module, prefix), std::back_inserter(slots));
   }
   return slots;
 }

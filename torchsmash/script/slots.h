@@ -9,6 +9,9 @@
 
 namespace torchsmash {
 
+/// Starts the name of a submodule that only holds lifted constants, and is no part of their names.
+inline constexpr std::string_view kConstantsHolder = "torchsmash_constants_";
+
 /// A place in a module that holds a tensor: an attribute, or an item of a list that is one.
 struct Slot {
   jit::Module owner;

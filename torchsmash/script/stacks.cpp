@@ -7,11 +7,11 @@
 #include <algorithm>
 #include <map>
 
+#include <torch/csrc/jit/frontend/resolver.h>
 #include "torchsmash/script/graph_uses.h"
 #include "torchsmash/script/slots.h"
 #include "torchsmash/weights/matrix.h"
 #include "torchsmash/weights/virtual_weight.h"
-#include <torch/csrc/jit/frontend/resolver.h>
 
 namespace torchsmash {
 namespace {
@@ -36,12 +36,15 @@ bool transposes_each(const jit::Node& node) {
   if (node.kind() == c10::aten::permute)
     return jit::toIValue(node.input(1)) == c10::IValue(std::vector<int64_t>{0, 2, 1});
   return node.kind() == c10::aten::mT ||
-         (node.kind() == c10::aten::transpose && axis_in(node, 1).value_or(0) * axis_in(node, 2).value_or(0) == 2);
+         (node.kind() == c10::aten::transpose &&
+          axis_in(node, 1).value_or(0) * axis_in(node, 2).value_or(0) == 2);
 }
 
 class Rewriter {
  public:
-  explicit Rewriter(int64_t experts) : experts_(experts) { unit_.define(std::nullopt, kProductSource, jit::nativeResolver(), nullptr); }
+  explicit Rewriter(int64_t experts) : experts_(experts) {
+    unit_.define(std::nullopt, kProductSource, jit::nativeResolver(), nullptr);
+  }
 
   /// Makes the users of `stack` read `list`, which may be the same value with a new type.
   void rewrite_uses(jit::Value* stack, jit::Value* list) {
@@ -53,7 +56,8 @@ class Rewriter {
         std::vector<jit::Value*> items(experts_);
         for (int64_t i = 0; i < experts_; ++i)
           items[i] = graph.insert(c10::aten::t, {graph.insert(c10::aten::__getitem__, {list, i})});
-        rewrite_uses(user.output(), graph.insertNode(graph.createList(c10::TensorType::get(), items))->output());
+        rewrite_uses(user.output(),
+                     graph.insertNode(graph.createList(c10::TensorType::get(), items))->output());
       } else if (jit::Value* result = result_from(list, use)) {
         user.output()->replaceAllUsesWith(result);
       } else {
@@ -74,23 +78,26 @@ class Rewriter {
       return graph.insert(c10::aten::__getitem__, {list, user.input(2)});
     if (use.offset == 0 && kind == c10::aten::unbind && axis_in(user, 1) == 0)
       return graph.insert(c10::aten::list, {list});
-    if (use.offset != 1 || (kind != c10::aten::bmm && kind != c10::aten::matmul) || user.inputs().size() != 2 ||
-        user.input(0)->type()->kind() != c10::TensorType::Kind)
+    if (use.offset != 1 || (kind != c10::aten::bmm && kind != c10::aten::matmul) ||
+        user.inputs().size() != 2 || user.input(0)->type()->kind() != c10::TensorType::Kind)
       return nullptr;
-    return jit::insertGraph(graph, *jit::toGraphFunction(unit_.get_function("product")).graph(), {user.input(0), list})[0];
+    return jit::insertGraph(graph, *jit::toGraphFunction(unit_.get_function("product")).graph(),
+                            {user.input(0), list})[0];
   }
 
   int64_t experts_;
   jit::CompilationUnit unit_;
 };
 
-void split(const ScriptClass& owner, const std::string& name, const std::vector<ScriptClass>& classes) {
+void split(const ScriptClass& owner, const std::string& name,
+           const std::vector<ScriptClass>& classes) {
   Rewriter rewriter(owner.instances[0].attr(name).toTensor().size(0));
   std::vector<c10::List<at::Tensor>> lists;
   for (const jit::Module& module : owner.instances) {
     const at::Tensor stack = module.attr(name).toTensor();
     c10::List<at::Tensor>& list = lists.emplace_back();
-    for (const at::Tensor& matrix : dense(stack).detach().unbind()) list.push_back(matrix.clone(at::MemoryFormat::Contiguous));
+    for (const at::Tensor& matrix : dense(stack).detach().unbind())
+      list.push_back(matrix.clone(at::MemoryFormat::Contiguous));
     module._ivalue()->unsafeRemoveAttr(name);
   }
   owner.type->unsafeRemoveAttribute(name);
@@ -111,7 +118,8 @@ void split(const ScriptClass& owner, const std::string& name, const std::vector<
 void split_stacks(const jit::Module& root) {
   std::map<const c10::TensorImpl*, int> holders;
   for (const Slot& slot : slots_of(root)) {
-    if (slot.tensor.is_floating_point() && may_be_stack(slot.tensor.sizes()) && !is_packed(slot.tensor))
+    if (slot.tensor.is_floating_point() && may_be_stack(slot.tensor.sizes()) &&
+        !is_packed(slot.tensor))
       ++holders[slot.tensor.unsafeGetTensorImpl()];
   }
   if (holders.empty()) return;
@@ -124,8 +132,9 @@ void split_stacks(const jit::Module& root) {
         const at::Tensor tensor = module.attr(slot.attribute).toTensor();
         const c10::TensorImpl* key = tensor.unsafeGetTensorImpl();
         const auto use = uses.tensors.find(key);
-        return holders[key] == 1 && !pinned.contains(key) && tensor.size(0) == slot.tensor.size(0) &&
-               use != uses.tensors.end() && use->second.is_stack && use->second.writing_op.empty();
+        return holders[key] == 1 && !pinned.contains(key) &&
+               tensor.size(0) == slot.tensor.size(0) && use != uses.tensors.end() &&
+               use->second.is_stack && use->second.writing_op.empty();
       };
       if (each.type->getAttribute(slot.attribute)->kind() == c10::TensorType::Kind &&
           std::ranges::all_of(each.instances, holds_stack))

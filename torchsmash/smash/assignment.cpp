@@ -95,7 +95,8 @@ void check_formats_agree(const Assignment& assigned, const Layer& layer) {
 }
 
 /// A layer whose safeguard asks for it is rounded as without data, whatever the others go through.
-void back_off_to_eight_bits(const std::vector<Layer>& layers, const std::vector<WeightRows>& weights,
+void back_off_to_eight_bits(const std::vector<Layer>& layers,
+                            const std::vector<WeightRows>& weights,
                             std::vector<Assignment>& assigned, std::deque<Job>& jobs) {
   Job* plain = nullptr;
   for (size_t i = 0; i < layers.size(); ++i) {

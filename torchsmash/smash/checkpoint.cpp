@@ -1,5 +1,6 @@
 #include "torchsmash/smash/checkpoint.h"
 
+#include <array>
 #include "torchsmash/algorithms/options.h"
 #include "torchsmash/fail.h"
 #include "torchsmash/runtime/counted_call.h"
@@ -7,9 +8,8 @@
 #include "torchsmash/smash/file_weights.h"
 #include "torchsmash/smash/plan.h"
 #include "torchsmash/smash/recipe.h"
-#include "torchsmash/smash/weight_spool.h"
 #include "torchsmash/smash/safeguards.h"
-#include <array>
+#include "torchsmash/smash/weight_spool.h"
 
 namespace torchsmash {
 namespace {
@@ -84,7 +84,10 @@ void refuse_quantized(const SmashReport& report) {
   for (const WeightReport& weight : report.weights) {
     for (const auto& [ending, scheme] : kMarks) {
       if (('.' + weight.name).ends_with(ending))
-        fail("the checkpoint is quantized already: '{}' is part of {} weights; start from its float original", weight.name, scheme);
+        fail(
+            "the checkpoint is quantized already: '{}' is part of {} weights; start from its float "
+            "original",
+            weight.name, scheme);
     }
   }
 }

@@ -176,7 +176,8 @@ void Compressor::finish() {
   for (size_t i = 0; i < weights_.size(); ++i) {
     WeightReport& weight = report_.weights[i];
     if (!counts_zeros_[i]) weight.zeros.reset();
-    if (takes(i) || !assigned_[i].passed_over.empty()) weight.safeguard = layers_[i].safeguard.reason;
+    if (takes(i) || !assigned_[i].passed_over.empty())
+      weight.safeguard = layers_[i].safeguard.reason;
     if (!takes(i) && weight.algorithm.empty() && !assigned_[i].passed_over.empty())
       weight.skipped = assigned_[i].passed_over;
   }

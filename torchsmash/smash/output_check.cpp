@@ -76,7 +76,8 @@ class Tally {
   }
 
   OutputLoss loss(const std::string& path) const {
-    OutputLoss loss{.output = path, .sqnr = noise_ == 0 ? INFINITY : 10 * std::log10(signal_ / noise_)};
+    OutputLoss loss{.output = path,
+                    .sqnr = noise_ == 0 ? INFINITY : 10 * std::log10(signal_ / noise_)};
     if (predictions_ > 0) loss.kl_divergence = divergence_ / predictions_;
     return loss;
   }

@@ -3,8 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "torchsmash/model/replacements.h"
 #include "torchsmash/model/padding.h"
+#include "torchsmash/model/replacements.h"
 #include "torchsmash/smash/config.h"
 #include "torchsmash/smash/report.h"
 

@@ -33,10 +33,10 @@ std::string plan_text(const SmashReport& report) {
                          {"algorithm", weight.algorithm},
                          {"skipped", weight.skipped},
                          {"remark", weight.remark},
-                         {"safeguard", weight.safeguard},
                          {"fused", weight.kernel != kDenseKernel},
                          {"original_bytes", weight.original_bytes}};
     plan[weight.name]["zeros"] = weight.zeros ? json(*weight.zeros) : json();
+    if (!weight.safeguard.empty()) plan[weight.name]["safeguard"] = weight.safeguard;
     if (weight.error) plan[weight.name]["error"] = *weight.error;
   }
   return plan.dump();

@@ -1,12 +1,12 @@
 #include <map>
 
+#include <set>
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
 #include "torchsmash/mixed_precision/choice_json.h"
+#include "torchsmash/model/fixed_numbers.h"
 #include "torchsmash/smash/algorithm_table.h"
 #include "torchsmash/smash/assignment.h"
-#include "torchsmash/model/fixed_numbers.h"
-#include <set>
 
 namespace torchsmash {
 namespace {
@@ -26,7 +26,8 @@ size_t find_layer(const std::vector<Layer>& layers, const std::string& name) {
 }
 
 /// The plan's choices by layer. One for a stack of experts holds for each of its matrices.
-std::vector<std::pair<std::string, LayerChoice>> choices_of(const Plan& plan, const std::vector<Layer>& layers) {
+std::vector<std::pair<std::string, LayerChoice>> choices_of(const Plan& plan,
+                                                            const std::vector<Layer>& layers) {
   std::set<std::string> names;
   for (const Layer& layer : layers) names.insert(layer.name());
   std::vector<std::pair<std::string, LayerChoice>> choices;

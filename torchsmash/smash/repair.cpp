@@ -6,8 +6,8 @@
 #include "torchsmash/distributed/peers.h"
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
-#include "torchsmash/smash/stage.h"
 #include "torchsmash/smash/safeguards.h"
+#include "torchsmash/smash/stage.h"
 
 namespace torchsmash {
 namespace {
@@ -26,8 +26,9 @@ struct Group {
 
 const char* reason_for(Precision precision) {
   return precision == Precision::kEightBits ? "8 bits, as fewer lost too much"
-         : precision == Precision::kExact   ? "not compressed, as rounding it lost too much"
-                                            : "8 bits and float activations, as int8 ones lost too much";
+         : precision == Precision::kExact
+             ? "not compressed, as rounding it lost too much"
+             : "8 bits and float activations, as int8 ones lost too much";
 }
 
 /// Losses are shares of the bound.
@@ -42,7 +43,8 @@ class Repair {
         progress_(progress),
         peers_(config.processes()),
         // Fresh inputs may lose more than those that were measured, the more so if those are few.
-        accepted_(std::min(0.85, 1 / (1 + 2 / std::sqrt(std::max<int64_t>(1, check.positions()))))) {}
+        accepted_(
+            std::min(0.85, 1 / (1 + 2 / std::sqrt(std::max<int64_t>(1, check.positions()))))) {}
 
   Staged run() {
     std::optional<Staged> best;
@@ -61,8 +63,10 @@ class Repair {
       if (!goes_on) break;
     }
     if (best_loss > 1) {
-      fail_budget("the default cannot compress {} within its bound: at best, {}; name an algorithm, such as rtn:bits=8, to accept a larger loss",
-                  model_.name(), loss_text(*best->report.quality));
+      fail_budget(
+          "the default cannot compress {} within its bound: at best, {}; name an algorithm, such "
+          "as rtn:bits=8, to accept a larger loss",
+          model_.name(), loss_text(*best->report.quality));
     }
     return *std::move(best);
   }
@@ -108,9 +112,10 @@ class Repair {
       Staged trial = blank_;
       for (Layer& layer : trial.layers) layer.safeguard.precision = Precision::kExact;
       for (const size_t i : group.layers)
-        trial.layers[i].safeguard.precision = std::max(precision, blank_.layers[i].safeguard.precision);
-      const double loss =
-          loss_of(stage(model_, std::move(trial), config_, {}, Purpose::kTrial, nullptr), group.layers);
+        trial.layers[i].safeguard.precision =
+            std::max(precision, blank_.layers[i].safeguard.precision);
+      const double loss = loss_of(
+          stage(model_, std::move(trial), config_, {}, Purpose::kTrial, nullptr), group.layers);
       if (loss < std::min(group.loss / 2, accepted_ / 2)) return {precision, loss};
     }
     return {Precision::kExact, 0};

@@ -4,9 +4,9 @@
 #include <numeric>
 #include <set>
 
+#include <cmath>
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
-#include <cmath>
 
 namespace torchsmash {
 namespace {
@@ -26,9 +26,10 @@ double ratio(int64_t a, int64_t b) {
 nlohmann::json quality_json(const QualityCheck& quality) {
   nlohmann::json outputs = nlohmann::json::array();
   for (const OutputLoss& loss : quality.outputs) {
-    outputs.push_back({{"output", loss.output},
-                       {"sqnr", loss.sqnr},
-                       {"kl_divergence", loss.kl_divergence ? nlohmann::json(*loss.kl_divergence) : nullptr}});
+    outputs.push_back(
+        {{"output", loss.output},
+         {"sqnr", loss.sqnr},
+         {"kl_divergence", loss.kl_divergence ? nlohmann::json(*loss.kl_divergence) : nullptr}});
   }
   return {{"outputs", outputs},
           {"samples", quality.samples},

@@ -34,7 +34,8 @@ std::string note_of(const WeightReport& weight) {
   if (!weight.skipped.empty()) notes.push_back("skipped: " + weight.skipped);
   if (weight.zeros) notes.push_back(fmt::format("{:.0f}% pruned", 100 * weight.sparsity()));
   if (!weight.remark.empty()) notes.push_back(weight.remark);
-  if (weight.safeguard != weight.skipped && !weight.safeguard.empty()) notes.push_back(weight.safeguard);
+  if (weight.safeguard != weight.skipped && !weight.safeguard.empty())
+    notes.push_back(weight.safeguard);
   if (!weight.tied.empty())
     notes.push_back(fmt::format("tied to {}", fmt::join(weight.tied, ", ")));
   if (weight.dense_fallbacks > 0)
@@ -56,8 +57,9 @@ std::vector<std::string> row_of(const WeightReport& weight, int64_t count) {
 void print_totals(std::ostream& out, const SmashReport& report) {
   out << fmt::format("Tensors: {} -> {} ({:.2f}x smaller, {:.2f} bits a weight); {} in memory\n",
                      format_bytes(report.original_bytes()), format_bytes(report.bytes()),
-                     static_cast<double>(report.original_bytes()) / static_cast<double>(std::max<int64_t>(1, report.bytes())), report.bits(),
-                     format_bytes(report.resident_bytes()));
+                     static_cast<double>(report.original_bytes()) /
+                         static_cast<double>(std::max<int64_t>(1, report.bytes())),
+                     report.bits(), format_bytes(report.resident_bytes()));
   if (report.sparsity() > 0) {
     out << fmt::format("Sparsity: {:.2f}% of the pruned weights\n", 100 * report.sparsity());
   }
@@ -73,8 +75,10 @@ void print_totals(std::ostream& out, const SmashReport& report) {
     if (!search->quality.is_null()) out << "Held out: " << quality_text(search->quality) << '\n';
   }
   if (const auto& slimming = report.slimming) {
-    out << fmt::format("Channels: {:.1f}% of the MACs are removed\n",
-                       100 * (1 - static_cast<double>(slimming->macs_after) / static_cast<double>(std::max<int64_t>(1, slimming->macs_before))));
+    out << fmt::format(
+        "Channels: {:.1f}% of the MACs are removed\n",
+        100 * (1 - static_cast<double>(slimming->macs_after) /
+                       static_cast<double>(std::max<int64_t>(1, slimming->macs_before))));
   }
   if (const auto& recovery = report.recovery) {
     out << fmt::format("Distilled: held-out {} from {:.3g} to {:.3g}, at step {} of {}\n",
@@ -83,7 +87,8 @@ void print_totals(std::ostream& out, const SmashReport& report) {
   }
   if (const auto& quality = report.quality; quality && !quality->outputs.empty()) {
     out << fmt::format("Loss: {}, on {} {} sample{}\n", loss_text(*quality), quality->samples,
-                       quality->is_held_out ? "held-out" : "calibration", quality->samples == 1 ? "" : "s");
+                       quality->is_held_out ? "held-out" : "calibration",
+                       quality->samples == 1 ? "" : "s");
   }
   for (const std::string& warning : report.warnings) out << "Warning: " << warning << '\n';
 }
@@ -103,7 +108,8 @@ std::vector<Remark> remarks_of(const SmashReport& report) {
   for (const WeightReport& weight : report.weights) {
     const auto add = [&](const std::string& text, bool is_safeguard) {
       auto known = std::ranges::find(remarks, text, &Remark::text);
-      if (known == remarks.end()) known = remarks.insert(known, {.text = text, .is_safeguard = is_safeguard});
+      if (known == remarks.end())
+        known = remarks.insert(known, {.text = text, .is_safeguard = is_safeguard});
       known->names.push_back(weight.name);
       known->bytes += weight.original_bytes;
     };
@@ -128,12 +134,17 @@ std::string some_of(const std::vector<std::string>& names) {
 
 std::string loss_text(const QualityCheck& quality) {
   if (quality.outputs.empty()) return "no output to compare";
-  const OutputLoss& worst = *std::ranges::max_element(quality.outputs, {}, &OutputLoss::share_of_bound);
+  const OutputLoss& worst =
+      *std::ranges::max_element(quality.outputs, {}, &OutputLoss::share_of_bound);
   const std::string figure =
       std::isnan(worst.sqnr) ? "NaN, infinity or a missing tensor"
-      : worst.kl_divergence  ? fmt::format("KL divergence {:.3g} (the bound is {})", *worst.kl_divergence, OutputLoss::kMaxKlDivergence)
-                             : fmt::format("SQNR {:.1f} dB (the bound is {} dB)", worst.sqnr, OutputLoss::kMinSqnr);
-  return quality.outputs.size() == 1 ? figure : fmt::format("{} in the worst output, {:?}", figure, worst.output);
+      : worst.kl_divergence
+          ? fmt::format("KL divergence {:.3g} (the bound is {})", *worst.kl_divergence,
+                        OutputLoss::kMaxKlDivergence)
+          : fmt::format("SQNR {:.1f} dB (the bound is {} dB)", worst.sqnr, OutputLoss::kMinSqnr);
+  return quality.outputs.size() == 1
+             ? figure
+             : fmt::format("{} in the worst output, {:?}", figure, worst.output);
 }
 
 std::string summary_of(const SmashReport& report) {
@@ -143,7 +154,8 @@ std::string summary_of(const SmashReport& report) {
   for (size_t i = 0; i < std::min(kMostRemarks, remarks.size()); ++i)
     out << fmt::format("{}: {}\n", some_of(remarks[i].names), remarks[i].text);
   if (remarks.size() > kMostRemarks)
-    out << fmt::format("There are {} more remarks, on fewer bytes\n", remarks.size() - kMostRemarks);
+    out << fmt::format("There are {} more remarks, on fewer bytes\n",
+                       remarks.size() - kMostRemarks);
   if (!remarks.empty()) out << '\n';
   print_totals(out, report);
   if (!report.quality) out << "Loss: not measured, as there was no data\n";

@@ -69,15 +69,15 @@ void add_safeguards(std::vector<Layer>& layers, const std::vector<WeightRows>& w
     if (is_tiny(weight.elements(), in_model) && !is_tiny(largest, in_model)) {
       safeguard = {.precision = Precision::kExact, .reason = "too small to be worth rounding"};
     } else if (usage.is_stack && calibrates) {
-      safeguard = {.precision = Precision::kEightBits, .reason = "8 bits, as no data calibrates a stack of matrices"};
+      safeguard = {.precision = Precision::kEightBits,
+                   .reason = "8 bits, as no data calibrates a stack of matrices"};
     } else if (!looks_fixed(first_rows, is_trained(layers[i]))) {
       // Few rows say little about the size of a column.
       constexpr int64_t kFewestValues = 16;
       if (usage.role != Role::kEmbedding && !usage.may_be_grouped && !usage.is_stack &&
           (usage.reads_raw_input || weight.elements() / weight.channels() >= kFewestValues))
         safeguard.channel_scales = uneven_channels(weight, spread);
-      if (safeguard.channel_scales.defined())
-        safeguard.reason = kEvenedOut;
+      if (safeguard.channel_scales.defined()) safeguard.reason = kEvenedOut;
       if (!calibrates && usage.reads_raw_input && !reads_pixels(weight)) {
         safeguard.precision = Precision::kFloatActivations;
         append(safeguard.reason, "float activations, as it reads raw inputs or a spectrum");

@@ -11,18 +11,18 @@
 #include "torchsmash/runtime/module_file.h"
 #include "torchsmash/runtime/script_file.h"
 #include "torchsmash/runtime/serialization.h"
+#include "torchsmash/script/depthwise.h"
 #include "torchsmash/smash/algorithm_table.h"
 #include "torchsmash/smash/costs.h"
 #include "torchsmash/smash/journal.h"
 #include "torchsmash/smash/plan.h"
 #include "torchsmash/smash/recipe.h"
+#include "torchsmash/smash/repair.h"
+#include "torchsmash/smash/safeguards.h"
 #include "torchsmash/smash/search.h"
 #include "torchsmash/smash/stage.h"
 #include "torchsmash/smash/whole_model.h"
 #include "torchsmash/weights/virtual_weight.h"
-#include "torchsmash/smash/repair.h"
-#include "torchsmash/smash/safeguards.h"
-#include "torchsmash/script/depthwise.h"
 
 namespace torchsmash {
 namespace {
@@ -117,7 +117,8 @@ Staged compress(const Model& original, const Draft& draft, SmashConfig config, b
   if (config.contains(Distill::kName)) check_training_data(config.data());
   const at::NoGradGuard no_grad;
   const Model& model = draft.model();
-  if (model.is_script() && config.contains(Structured::kName)) free_depthwise_widths(model.script());
+  if (model.is_script() && config.contains(Structured::kName))
+    free_depthwise_widths(model.script());
   Staged blank(model, find_layers(model, data));
   blank.report.warnings = original.warnings();
   blank.report.plan = config.plan();
@@ -164,13 +165,16 @@ Utilization utilization(const Model& model, const SmashConfig& config,
                         const ProgressCallback& progress) {
   const SmashConfig effective = with_default_algorithm(config);
   const Draft draft = draft_of(model, effective);
-  return utilization_of(draft.model(), compress(model, draft, effective, config.steps().empty(), progress),
+  return utilization_of(draft.model(),
+                        compress(model, draft, effective, config.steps().empty(), progress),
                         effective.data());
 }
 
 SmashReport preview(const Model& model, const SmashConfig& config,
                     const ProgressCallback& progress) {
-  return compress(model, draft_of(model, config), with_default_algorithm(config), config.steps().empty(), progress).report;
+  return compress(model, draft_of(model, config), with_default_algorithm(config),
+                  config.steps().empty(), progress)
+      .report;
 }
 
 SmashedModel smash(const Model& model, const SmashConfig& config,

@@ -10,10 +10,10 @@
 #include "torchsmash/mixed_precision/judge.h"
 #include "torchsmash/model/autoregressive.h"
 #include "torchsmash/model/inference.h"
+#include "torchsmash/model/logits.h"
 #include "torchsmash/model/widened.h"
 #include "torchsmash/smash/costs.h"
 #include "torchsmash/weights/virtual_weight.h"
-#include "torchsmash/model/logits.h"
 
 namespace torchsmash {
 namespace {

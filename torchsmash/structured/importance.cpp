@@ -6,9 +6,9 @@
 #include <algorithm>
 
 #include "torchsmash/model/gradients.h"
-#include "torchsmash/model/widened.h"
 #include "torchsmash/model/logits.h"
 #include "torchsmash/model/padding.h"
+#include "torchsmash/model/widened.h"
 
 namespace torchsmash {
 namespace {
@@ -78,7 +78,9 @@ Scores taylor_importance(const Model& model, const std::vector<Layer>& layers,
         scores.softmax(-1).nan_to_num(1).reshape({-1, scores.size(-1)}).cpu();
     const at::Tensor labels = chances.multinomial(1, /*replacement=*/true, generator);
     chances.scatter_(1, labels, chances.gather(1, labels) - 1);
-    return padding.cleared(chances.view(scores.sizes())).movedim(-1, *class_axis).to(output.device());
+    return padding.cleared(chances.view(scores.sizes()))
+        .movedim(-1, *class_axis)
+        .to(output.device());
   };
   const Widened widened(model, data.batch(0).inputs);
   const InferenceScope scope(model);
@@ -86,7 +88,8 @@ Scores taylor_importance(const Model& model, const std::vector<Layer>& layers,
   for (int64_t batch = 0; batch < data.size(); ++batch) {
     const Batch given = data.batch(batch);
     padding = Padding(model, given);
-    const std::vector<at::Tensor> gradients = gradients_of(model, scope, given.inputs, wanted, loss);
+    const std::vector<at::Tensor> gradients =
+        gradients_of(model, scope, given.inputs, wanted, loss);
     Scores changes = no_scores(coupling);
     for (size_t i = 0; i < wanted.size(); ++i) {
       if (gradients[i].defined())

@@ -4,9 +4,9 @@
 #include <ATen/ATen.h>
 #include <torch/library.h>
 
+#include <list>
 #include "torchsmash/fail.h"
 #include "torchsmash/weights/virtual_weight.h"
-#include <list>
 
 namespace torchsmash {
 namespace {
@@ -117,7 +117,8 @@ void call_dense(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
       if (alias != nullptr && alias->isWrite()) {
         check_writable(tensor, schema.name());
         notify(tensor, {.kind = WeightUse::Kind::kWrite, .op = schema.name()});
-        if (source_of(tensor) != nullptr && source_of(tensor)->mask.defined()) written.emplace_back(tensor);
+        if (source_of(tensor) != nullptr && source_of(tensor)->mask.defined())
+          written.emplace_back(tensor);
         return tensor;
       }
       if (i == 0 && alias != nullptr) may_view_temporary = reads_as_temporary(tensor);

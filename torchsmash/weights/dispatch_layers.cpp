@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <torch/library.h>
 
+#include <ATen/autocast_mode.h>
 #include "torchsmash/fail.h"
 #include "torchsmash/weights/cpu_convolution.h"
 #include "torchsmash/weights/dispatch.h"
@@ -10,7 +11,6 @@
 #include "torchsmash/weights/fused_ops.h"
 #include "torchsmash/weights/matrix.h"
 #include "torchsmash/weights/virtual_weight.h"
-#include <ATen/autocast_mode.h>
 
 namespace torchsmash {
 namespace {
@@ -191,12 +191,14 @@ void with_autocast(const c10::OperatorHandle& op, Stack* stack) {
   const auto arguments = arguments_of(op, stack);
   const Tensor w = arguments[1].toTensor();
   const at::DeviceType device = w.device().type();
-  if ((!w.is_cpu() && !w.is_cuda()) || !at::autocast::is_autocast_enabled(device) || w.scalar_type() == at::kDouble)
+  if ((!w.is_cpu() && !w.is_cuda()) || !at::autocast::is_autocast_enabled(device) ||
+      w.scalar_type() == at::kDouble)
     return kConvolve(op, stack);
   const at::ScalarType promised = at::autocast::get_autocast_dtype(device);
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   for (c10::IValue* operand : {&arguments[0], &arguments[2]}) {
-    if (operand->isTensor() && operand->toTensor().defined() && operand->toTensor().is_floating_point())
+    if (operand->isTensor() && operand->toTensor().defined() &&
+        operand->toTensor().is_floating_point())
       *operand = operand->toTensor().to(w.scalar_type());
   }
   kConvolve(op, stack);

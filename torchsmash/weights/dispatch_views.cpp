@@ -102,7 +102,8 @@ at::Tensor convert_stored(const c10::OperatorHandle& op, Stack* stack, const at:
   if (converted.is_same(stored)) return self;
   if (source.mask.defined() && !converted.is_alias_of(stored)) {
     source.mask = source.mask.to(converted.device());
-    source.hidden = source.hidden.to(converted.device(), converted.scalar_type(), /*non_blocking=*/false, /*copy=*/true);
+    source.hidden = source.hidden.to(converted.device(), converted.scalar_type(),
+                                     /*non_blocking=*/false, /*copy=*/true);
   }
   set_source(converted, std::move(source));
   return converted;

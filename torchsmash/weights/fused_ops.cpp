@@ -67,7 +67,8 @@ at::Tensor fused_linear(const std::shared_ptr<const PackedWeight>& weight, Range
                         const at::Tensor& x, const at::Tensor& bias) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   if (!needs_gradient(x, bias)) return weight->multiply(in_memory(x), rows, in_memory(bias));
-  const at::Tensor y = PackedProduct::apply(in_memory(x), c10::make_intrusive<SavedWeight>(weight, rows));
+  const at::Tensor y =
+      PackedProduct::apply(in_memory(x), c10::make_intrusive<SavedWeight>(weight, rows));
   return bias.defined() ? y + bias : y;
 }
 
@@ -76,7 +77,8 @@ at::Tensor fused_convolution(const std::shared_ptr<const PackedWeight>& weight, 
                              at::MemoryFormat format) {
   if (needs_gradient(x, bias))
     return convolve_patches(weight, x, bias, geometry).contiguous(format);
-  return weight->convolve(in_memory(x), in_memory(bias), geometry, format != at::MemoryFormat::Contiguous);
+  return weight->convolve(in_memory(x), in_memory(bias), geometry,
+                          format != at::MemoryFormat::Contiguous);
 }
 
 void prepare_dense_convolution(const PackedWeight& weight, at::Tensor& x, at::Tensor& bias) {

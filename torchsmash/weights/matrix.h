@@ -4,11 +4,11 @@
 #include <ATen/Parallel.h>
 #include <ATen/core/Tensor.h>
 
+#include <c10/util/FunctionRef.h>
 #include <algorithm>
 #include <cstdint>
 #include <numeric>
 #include <vector>
-#include <c10/util/FunctionRef.h>
 
 namespace torchsmash {
 

@@ -1,8 +1,8 @@
 #include "torchsmash/weights/tensor_internals.h"
 
+#include <ATen/MemoryOverlap.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/util/strides.h>
-#include <ATen/MemoryOverlap.h>
 
 namespace torchsmash {
 namespace {
@@ -72,7 +72,8 @@ void change_mask(const at::Tensor& weight, Source& source) {
   }
   if (!source.mask.defined() || source.hidden.defined()) return;
   const c10::InferenceMode mode = mode_of(weight);
-  if (at::has_internal_overlap(weight) == at::MemOverlap::Yes) set_values(weight, memory_of(weight).clone());
+  if (at::has_internal_overlap(weight) == at::MemOverlap::Yes)
+    set_values(weight, memory_of(weight).clone());
   source.hidden = memory_of(weight).clone();
   memory_of(weight).masked_fill_(source.mask.logical_not(), 0);
 }

@@ -79,7 +79,10 @@ void pack(const at::Tensor& weight, const CompressedWeight& compressed) {
 
 void check_can_unpack(const at::Tensor& weight, std::string_view name) {
   if (is_packed(weight) && !source_of(weight)->packed->is_linear())
-    fail("{} has input thresholds, an input range or a corrected bias, which an ordinary tensor cannot hold; torchsmash::dense reads its values alone", name);
+    fail(
+        "{} has input thresholds, an input range or a corrected bias, which an ordinary tensor "
+        "cannot hold; torchsmash::dense reads its values alone",
+        name);
 }
 
 void unpack(const at::Tensor& weight) {

@@ -8,8 +8,8 @@
 
 namespace torchsmash {
 
-/// Makes `weight` read as zero wherever `keep`, of the same shape, is zero. The hidden values are kept,
-/// and only the kept ones get gradients. A second mask adds to the first.
+/// Makes `weight` read as zero wherever `keep`, of the same shape, is zero. The hidden values are
+/// kept, and only the kept ones get gradients. A second mask adds to the first.
 void mask(const at::Tensor& weight, const at::Tensor& keep);
 
 /// Takes the mask off, if there is one, so that the hidden values show again.

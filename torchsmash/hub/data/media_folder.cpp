@@ -28,7 +28,8 @@ void list_media(const fs::path& folder, const fs::path& prefix, std::set<fs::pat
     if (is_hidden(name.string())) continue;
     if (entry.is_directory()) {
       list_media(entry.path(), prefix / name, open, files);
-    } else if (is_sound(name) || has_extension(name, {".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".pjpeg", ".pjp", ".png"})) {
+    } else if (is_sound(name) || has_extension(name, {".jpg", ".jpeg", ".jpe", ".jfif", ".jif",
+                                                      ".pjpeg", ".pjp", ".png"})) {
       files.push_back(prefix / name);
     } else if (has_extension(name, {".avif", ".bmp", ".gif", ".heic", ".tif", ".tiff", ".webp",
                                     ".flac", ".mp3", ".ogg"})) {

@@ -2,11 +2,11 @@
 // 32-bit words.
 #include <ATen/ATen.h>
 
+#include <array>
 #include "torchsmash/fail.h"
 #include "torchsmash/hub/export/saved_model.h"
 #include "torchsmash/weights/bitmask.h"
 #include "torchsmash/weights/stored_rows.h"
-#include <array>
 
 namespace torchsmash::hub {
 namespace {
@@ -28,13 +28,8 @@ bool is_table(const std::string& name) {
 
 bool has_known_groups(const CompressedWeight& weight) {
   const int64_t size = weight.group_size;
-  return weight.columns() % size == 0 && (size == weight.columns() || size == 32 || size == 64 || size == 128);
-}
-
-/// Any other table is written as floats. transformers cannot tie an output layer to a packed one.
-bool is_packed_table(const SavedModel& model, const std::string& name, const CompressedWeight& weight) {
-  return name.ends_with(".embed_tokens.weight") && !model.file().aliases().contains("lm_head.weight") &&
-         !weight.codebook.defined() && !weight.offsets.defined() && !weight.zero_points.defined() && has_known_groups(weight);
+  return weight.columns() % size == 0 &&
+         (size == weight.columns() || size == 32 || size == 64 || size == 128);
 }
 
 /// vLLM multiplies by these layers as one, so they must have one scheme, or none.
@@ -44,9 +39,13 @@ void check_fused_layers(const SavedModel& model, const std::map<std::string, jso
   for (const auto& [module, scheme] : schemes) {
     for (const auto& [own, partner] : kPartners) {
       if (!module.ends_with(own)) continue;
-      const auto other = schemes.find(module.substr(0, module.size() - own.size()) + std::string(partner));
+      const auto other =
+          schemes.find(module.substr(0, module.size() - own.size()) + std::string(partner));
       if (other != schemes.end() && other->second != scheme)
-        model.refuse(module + ".weight", fmt::format("vLLM fuses it with '{}', so the two need the same bits and groups", other->first));
+        model.refuse(
+            module + ".weight",
+            fmt::format("vLLM fuses it with '{}', so the two need the same bits and groups",
+                        other->first));
     }
   }
 }
@@ -58,7 +57,8 @@ json scheme_of(const SavedModel& model, const std::string& name, const Compresse
     model.refuse(name, "it has no codebooks or float offsets");
   if (weight.columns() % weight.group_size != 0)
     model.refuse(name, fmt::format("its groups must divide the {} inputs", weight.columns()));
-  if (!has_known_groups(weight)) model.refuse(name, "vLLM takes only groups of 32, 64 or 128, or whole rows");
+  if (!has_known_groups(weight))
+    model.refuse(name, "vLLM takes only groups of 32, 64 or 128, or whole rows");
   const bool is_by_row = weight.group_size == weight.columns();
   return {{"type", "int"},
           {"num_bits", weight.bits},
@@ -75,7 +75,7 @@ Parts parts_of(const SavedModel& model, const std::string& name) {
     return {{name, [&file, name] { return file.read_tensor(name); }}};
   const CompressedWeight weight = file.read_weight(name);
   Parts parts;
-  if (is_table(name) && !is_packed_table(model, name, weight)) {
+  if (is_table(name)) {
     parts[name] = [weight] {
       const at::Tensor values = weight.dequantize();
       return values.abs().max().item<float>() < 65504 ? values.to(at::kHalf) : values;
@@ -107,8 +107,9 @@ json quantization_config(SavedModel& model) {
     of_modules[module] = nullptr;
     if (!weight || !has_codes(*weight)) {
       if (!is_table(name)) ignored.push_back(module);
-    } else if (is_table(name) && !is_packed_table(model, name, *weight)) {
-      model.warn(name, "a table that is tied, or not in symmetric groups, is written as 16-bit floats");
+    } else if (is_table(name)) {
+      model.warn(
+          name, "a table is written as 16-bit floats, since transformers cannot load a packed one");
     } else {
       schemes[of_modules[module] = scheme_of(model, name, *weight)].push_back(module);
     }
@@ -118,14 +119,12 @@ json quantization_config(SavedModel& model) {
   json groups = json::object();
   for (const auto& [scheme, modules] : schemes) {
     const std::string key = fmt::format("group_{}", groups.size());
-    // "Linear" matches neither vLLM's output layer nor a table.
+    // "Linear" does not match the class of vLLM's output layer.
     json targets = schemes.size() == 1 ? json::array({"Linear"}) : json::array();
     for (const std::string& module : modules) {
-      if (schemes.size() > 1 || module == "lm_head" || is_table(module + ".weight")) targets.push_back(module);
+      if (schemes.size() > 1 || module == "lm_head") targets.push_back(module);
     }
-    groups[key] = {{"format", "pack-quantized"},
-                   {"targets", targets},
-                   {"weights", scheme}};
+    groups[key] = {{"format", "pack-quantized"}, {"targets", targets}, {"weights", scheme}};
   }
   return {{"quant_method", "compressed-tensors"},
           {"format", "pack-quantized"},

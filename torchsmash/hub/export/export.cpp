@@ -3,11 +3,11 @@
 #include <c10/util/ScopeExit.h>
 
 #include "torchsmash/fail.h"
+#include "torchsmash/hub/chat_templates.h"
 #include "torchsmash/hub/export/saved_model.h"
+#include "torchsmash/hub/repository.h"
 #include "torchsmash/smash/file_weights.h"
 #include "torchsmash/smash/plan.h"
-#include "torchsmash/hub/chat_templates.h"
-#include "torchsmash/hub/repository.h"
 
 namespace torchsmash::hub {
 namespace {

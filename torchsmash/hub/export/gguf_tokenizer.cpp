@@ -5,11 +5,11 @@
 #include <map>
 
 #include "torchsmash/fail.h"
+#include "torchsmash/hub/chat_templates.h"
 #include "torchsmash/hub/settings.h"
 #include "torchsmash/hub/tokenizer.h"
 #include "torchsmash/hub/tokenizer_file.h"
 #include "torchsmash/io/text.h"
-#include "torchsmash/hub/chat_templates.h"
 
 namespace torchsmash::hub {
 namespace {
@@ -69,7 +69,8 @@ json settings_in(const Attachments& files, const char* name) {
 }
 
 /// The token that `tokenizer_config.json` names for a role, which llama.cpp's converter puts first.
-std::vector<int64_t> named_token(const SavedModel& model, const Tokenizer& tokenizer, const char* role) {
+std::vector<int64_t> named_token(const SavedModel& model, const Tokenizer& tokenizer,
+                                 const char* role) {
   const json settings = settings_in(model.attachments(), "tokenizer_config.json");
   const json& entry = member(settings, role);
   const json& text = entry.is_object() ? member(entry, "content") : entry;
