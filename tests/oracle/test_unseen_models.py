@@ -199,3 +199,27 @@ def test_a_frozen_file_with_many_constants_numbers_them_all(cli, smash, tmp_path
     } == names
     assert sum(weight["format"] == "q8_0" for weight in weights.values()) == 45
     assert sqnr(small(x), net(x)) > 35
+
+
+def test_a_fill_value_is_no_signal(cli, smash, tmp_path):
+    class Masking(nn.Linear):
+        def forward(self, x):
+            return super().forward(x).masked_fill(torch.arange(64) < 8, -1e9)
+
+    net, x = Masking(64, 64), torch.randn(16, 64)
+    small = smash(net, x, words=["-a", "rtn:bits=2,activations=float"])[2]
+    expected = pytest.approx(sqnr(small(x)[:, 8:], net(x)[:, 8:]), abs=0.1)
+    data = ["--data", tmp_path / "data", "--batch-size", 16]
+    result = cli.json("eval", tmp_path / "in.pt", tmp_path / "out.pt", *data)
+    assert result["models"][1]["metrics"]["sqnr"]["value"] == expected
+    words = ["smash", tmp_path / "in.pt", "--dry-run", "-a", "rtn:bits=2,activations=float"]
+    assert cli.json(*words, *data)["quality"]["outputs"][0]["sqnr"] == expected
+
+
+def test_a_few_classes_that_agree_earn_no_fewer_bits(smash):
+    class Deciding(nn.Linear):
+        def forward(self, x):
+            return super().forward(x).argmax(1), x.mean(1)
+
+    weights, _, _ = smash(Deciding(64, 64), torch.randn(16, 64), calibrates=True)
+    assert weights["weight"]["format"] == "q8_0"

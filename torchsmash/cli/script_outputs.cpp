@@ -38,8 +38,10 @@ ScriptOutputs try_first_model(const EvalArguments& arguments, const DataModule& 
       found.others.push_back(path);
   }
 
-  const at::Tensor first = scored.to(at::kDouble, /*non_blocking=*/false, /*copy=*/true);
-  const at::Tensor second = select_output(model, scope.run(data.batch(0).inputs)).to(at::kDouble);
+  const at::Tensor first =
+      selected_output(model, output).values.to(at::kDouble, /*non_blocking=*/false, /*copy=*/true);
+  const at::Tensor second =
+      selected_output(model, scope.run(data.batch(0).inputs)).values.to(at::kDouble);
   // The optimizer may fuse ops for the second call, which then rounds differently.
   const double tolerance = scored.element_size() < 4 ? 1e-2 : 1e-4;
   if (first.sizes() != second.sizes() ||
@@ -53,10 +55,11 @@ ScriptOutputs try_first_model(const EvalArguments& arguments, const DataModule& 
 }
 
 OtherOutputs::OtherOutputs(const std::vector<std::string>& paths, const DataModule& data) {
+  constexpr int64_t kMostBatches = 32;  // Each output takes a pass of its own.
   for (const std::string& path : paths) {
     const std::shared_ptr<Metric> metric = make_metric("sqnr");
     metric->set_name(fmt::format("sqnr[{}]", path));
-    agents_.emplace_back(path, EvaluationAgent(Task(metric, data.spread(1))));
+    agents_.emplace_back(path, EvaluationAgent(Task(metric, data.spread(kMostBatches))));
   }
 }
 

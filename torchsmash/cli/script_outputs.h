@@ -18,7 +18,7 @@ struct ScriptOutputs {
 ScriptOutputs try_first_model(const EvalArguments& arguments, const DataModule& data,
                               const Common& common);
 
-/// Gives later models the SQNR of each of the other outputs, on the first batch.
+/// Gives later models the SQNR of each of the other outputs, on some of the batches.
 class OtherOutputs {
  public:
   OtherOutputs(const std::vector<std::string>& paths, const DataModule& data);

@@ -69,6 +69,7 @@ Output selected_output(const Model& model, const c10::IValue& returned) {
   for (const auto& [path, tensor] : tensors_in(returned)) {
     if (tensor.is_same(output.values) && !output.path.ends_with("logits")) output.path = path;
   }
+  if (output.values.is_complex()) output.values = at::view_as_real(output.values.resolve_conj());
   return output;
 }
 
@@ -82,6 +83,7 @@ std::optional<int64_t> known_class_axis(const Model& model, const Batch& batch,
   if (output.is_selected && batch.labels.defined()) {
     if (has_regression_targets(batch)) return std::nullopt;
     if (!batch.labels.is_floating_point()) {
+      if (batch.labels.sizes() == values.sizes()) return std::nullopt;  // Several labels may hold.
       const std::vector<int64_t> axes = axes_that_fit(batch.labels, values);
       if (axes.size() == 1) return axes[0];
       if (axes.size() > 1)
@@ -129,6 +131,15 @@ std::optional<int64_t> find_class_axis(const Model& model, const Batch& batch,
   const Output output = selected_output(model, InferenceScope(model).run(batch.inputs));
   const std::optional<int64_t> known = known_class_axis(model, batch, output, layers);
   return known || !is_required ? known : required_class_axis(model, batch, output);
+}
+
+void clear_ruled_out(at::Tensor& original, at::Tensor& changed) {
+  constexpr double kLargestFill = -9000;  // The usual ones are -1e4, -1e9 and the lowest float.
+  if (!original.is_floating_point() || original.min().item<double>() > kLargestFill) return;
+  const at::Tensor is_fill = original.le(kLargestFill) & original.eq(changed);
+  if (is_fill.all().item<bool>()) return;
+  original = original.masked_fill(is_fill, 0);
+  changed = changed.masked_fill(is_fill, 0);
 }
 
 at::Tensor class_labels(const at::Tensor& labels, const at::Tensor& scores, int64_t axis) {

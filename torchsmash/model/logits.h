@@ -34,6 +34,10 @@ int64_t required_class_axis(const Model& model, const Batch& batch, const Output
 std::optional<int64_t> find_class_axis(const Model& model, const Batch& batch,
                                        std::span<const Layer> layers, bool is_required = false);
 
+/// A model may rule classes out with minus infinity, or with a huge negative number. That is no
+/// signal, so this zeroes it where both tensors, of one shape, have it.
+void clear_ruled_out(at::Tensor& original, at::Tensor& changed);
+
 /// Integer `labels` without an axis of size one in the classes' place. If there are labels for
 /// many positions of a sample, 255 and -1 become `kIgnoredLabel` where they cannot be classes.
 at::Tensor class_labels(const at::Tensor& labels, const at::Tensor& scores, int64_t axis);

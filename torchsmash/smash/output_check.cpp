@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <set>
 #include "torchsmash/data/hold_out.h"
 #include "torchsmash/evaluation/metric.h"
 #include "torchsmash/model/inference.h"
@@ -34,15 +35,21 @@ int64_t batches_to_check(const Model& model, const DataModule& data) {
   return std::min(enough, (data.size() + 7) / 8);
 }
 
-/// The floats among the outputs, or all of them if there are none.
+/// All outputs but the indices of a ranked list, whose values are beside them: close ones swap
+/// places without harm.
 std::vector<std::pair<std::string, at::Tensor>> checked_tensors(const c10::IValue& returned) {
   auto tensors = tensors_in(returned);
   for (auto& [path, tensor] : tensors) {
     if (tensor.layout() != at::kStrided) tensor = tensor.to_dense();
     if (tensor.is_complex()) tensor = at::view_as_real(tensor.resolve_conj());
   }
-  const auto is_float = [](const auto& item) { return item.second.is_floating_point(); };
-  if (std::ranges::any_of(tensors, is_float)) std::erase_if(tensors, std::not_fn(is_float));
+  std::set<std::vector<int64_t>> float_shapes;
+  for (const auto& [path, tensor] : tensors) {
+    if (tensor.is_floating_point() && tensor.dim() > 1) float_shapes.insert(tensor.sizes().vec());
+  }
+  std::erase_if(tensors, [&](const auto& item) {
+    return !item.second.is_floating_point() && float_shapes.contains(item.second.sizes().vec());
+  });
   return tensors;
 }
 
@@ -78,6 +85,7 @@ class Tally {
   OutputLoss loss(const std::string& path) const {
     OutputLoss loss{.output = path,
                     .sqnr = noise_ == 0 ? INFINITY : 10 * std::log10(signal_ / noise_)};
+    loss.is_integer = is_integer_;
     if (predictions_ > 0) loss.kl_divergence = divergence_ / predictions_;
     return loss;
   }
@@ -88,6 +96,7 @@ class Tally {
   /// Where the original is NaN or infinite, there is nothing to lose.
   void add_values(at::Tensor original, at::Tensor changed) {
     if (!original.is_floating_point()) {
+      is_integer_ = true;
       signal_ += static_cast<double>(original.numel());
       return add_noise(original.ne(changed).sum().item<double>());
     }
@@ -96,6 +105,8 @@ class Tally {
       changed = changed.masked_select(is_finite);
       original = original.masked_select(is_finite);
     }
+    if (original.numel() == 0) return;
+    clear_ruled_out(original, changed);
     constexpr int64_t kElementsInCache = 1 << 18;
     const std::vector<at::Tensor> truths = original.flatten().split(kElementsInCache);
     const std::vector<at::Tensor> others = changed.flatten().split(kElementsInCache);
@@ -126,6 +137,7 @@ class Tally {
   double noise_ = 0;
   double divergence_ = 0;
   double predictions_ = 0;
+  bool is_integer_ = false;
 };
 
 }  // namespace
@@ -192,6 +204,16 @@ QualityCheck OutputCheck::measure(const Model& model, const Replacements& replac
     if (packed != nullptr) packed->calls().fused = packed->calls().dense = 0;
   }
   return check;
+}
+
+bool OutputCheck::has_too_few_integers() const {
+  constexpr int64_t kFewest = 300;  // If none of so many differs, under 1% do, with 95% confidence.
+  int64_t count = 0;
+  for (const std::vector<Original>& outputs : originals_) {
+    for (const Original& output : outputs)
+      count += output.values.is_floating_point() ? 0 : output.values.numel();
+  }
+  return count > 0 && count < kFewest;
 }
 
 int64_t OutputCheck::positions() const {

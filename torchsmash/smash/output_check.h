@@ -34,6 +34,9 @@ class OutputCheck {
   /// How many vectors or predictions the first output has in all, which sets the measure's noise.
   int64_t positions() const;
 
+  /// Integers either differ or do not, so a few that agree say little about the rest.
+  bool has_too_few_integers() const;
+
  private:
   struct Original {
     std::string path;

@@ -47,6 +47,14 @@ class Repair {
             std::min(0.85, 1 / (1 + 2 / std::sqrt(std::max<int64_t>(1, check.positions()))))) {}
 
   Staged run() {
+    if (check_.has_too_few_integers() && !config_.data().empty()) {
+      for (Layer& layer : blank_.layers) {
+        if (layer.safeguard.precision != Precision::kDefault) continue;
+        layer.safeguard.precision = Precision::kEightBits;
+        append(layer.safeguard.reason,
+               "8 bits, as too few integer outputs can be checked for fewer");
+      }
+    }
     std::optional<Staged> best;
     double best_loss = INFINITY;
     for (int round = 1;; ++round) {

@@ -93,6 +93,7 @@ struct OutputLoss {
   std::string output;  ///< As for `Model::select_output`; empty if the model returns one tensor.
   double sqnr = 0;     ///< In dB. It is infinite for an equal output, and NaN for a broken one.
   std::optional<double> kl_divergence = {};  ///< In nats, if the output is known to be logits.
+  bool is_integer = false;  ///< Then the noise of `sqnr` is the number of values that differ.
 
   /// The loss over the most that the bound allows, in which sums of small losses add up.
   double share_of_bound() const;

@@ -138,6 +138,8 @@ std::string loss_text(const QualityCheck& quality) {
       *std::ranges::max_element(quality.outputs, {}, &OutputLoss::share_of_bound);
   const std::string figure =
       std::isnan(worst.sqnr) ? "NaN, infinity or a missing tensor"
+      : worst.is_integer
+          ? fmt::format("{:.2g}% of the integers differ (the bound is 1%)", worst.share_of_bound())
       : worst.kl_divergence
           ? fmt::format("KL divergence {:.3g} (the bound is {})", *worst.kl_divergence,
                         OutputLoss::kMaxKlDivergence)

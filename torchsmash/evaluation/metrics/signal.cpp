@@ -3,6 +3,7 @@
 
 #include "torchsmash/evaluation/metrics/comparison.h"
 #include "torchsmash/fail.h"
+#include "torchsmash/model/logits.h"
 
 namespace torchsmash {
 namespace {
@@ -67,12 +68,10 @@ class SignalMean : public MeanComparison {
   void compare(const at::Tensor& whole, const at::Tensor& truth) final {
     is_thinned_ = is_pairwise() && whole.dim() > 1 && whole.sizes() != truth.sizes() &&
                   thinned(whole).sizes() == truth.sizes() && whole.size(-1) > kStride;
-    const at::Tensor output = is_thinned_ ? thinned(whole) : whole;
-    if (output.sizes() != truth.sizes() || truth.min().item<double>() > -INFINITY)
-      return add(output, truth);
-    // Both may rule a class out.
-    const at::Tensor is_ruled_out = output.isneginf() & truth.isneginf();
-    add(output.masked_fill(is_ruled_out, 0), truth.masked_fill(is_ruled_out, 0));
+    at::Tensor output = is_thinned_ ? thinned(whole) : whole;
+    at::Tensor original = truth;
+    if (output.sizes() == truth.sizes()) clear_ruled_out(original, output);
+    add(output, original);
   }
 
   bool is_thinned_ = false;
