@@ -16,7 +16,7 @@ from sklearn import datasets
 
 MAX_KL_DIVERGENCE, MIN_SQNR = 0.05, 20
 
-# For each model: its kind of input, and its outputs, of which those that are logits end in "logits".
+# For each model, its kind of input and its outputs. Those that end in "logits" are class scores.
 PRETRAINED = {
     "intfloat/e5-small-v2": ("text", [""]),
     "cross-encoder/ms-marco-MiniLM-L6-v2": ("text", [""]),
@@ -80,7 +80,7 @@ def train_on_table(name: str, width: int, work: Path) -> Subject:
         torch.autograd.backward(loss)
         optimizer.step()
     with torch.no_grad():
-        first.bias -= first.weight.div_(deviation) @ mean
+        first.bias.sub_(first.weight.div_(deviation) @ mean)
     torch.jit.trace(net.eval(), rows[:1]).save(work / f"{name}.pt")
     save_file({"input": rows}, work / f"{name}.data.safetensors")
     return Subject(name, work / f"{name}.pt", work / f"{name}.data.safetensors", [""])

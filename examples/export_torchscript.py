@@ -73,7 +73,7 @@ def sentence_pooling(name: str) -> Pick | None:
     """What sentence-transformers does after the encoder, if the model is one of theirs."""
 
     def settings(file: str) -> Any:
-        path = transformers.utils.cached_file(
+        path = transformers.utils.hub.cached_file(
             name, file, _raise_exceptions_for_missing_entries=False
         )
         return json.loads(Path(path).read_bytes()) if path else None
