@@ -290,7 +290,9 @@ def test_default_metrics_suit_the_output(cli, tmp_path):
     classes = ["--batch-size", 4, "--metrics", "kl_divergence"]
     assert "one score a sample" in cli.run(*command, *classes).stderr
     save_file({"input": torch.rand(8, 3), "label": torch.zeros(8, 3)}, tmp_path / "data")
-    assert "no single best class" in cli.run(*command, "--metrics", "accuracy").stderr
+    command += ["--metrics", "accuracy"]
+    assert "as a regressor's" in cli.run(*command).stderr
+    assert "no single best class" in cli.run(*command, "--class-axis", 1).stderr
 
 
 def test_the_custom_metric_example(bin_dir):

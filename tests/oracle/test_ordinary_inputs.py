@@ -78,7 +78,7 @@ def photos(tmp_path):
 
 
 def test_class_names_must_be_as_many_as_the_models_classes(cli, photos, tmp_path):
-    assert "names 3 classes, and the model has 10" in cli.error(*photos)
+    assert "names 3 classes, and the model has 10" in cli.run(*photos).stderr
     rows = "file,label\ncat/1.jfif,0E+00\ndog/1.jfif,1\neel/1.jfif,9\n"
     (tmp_path / "photos" / "labels.csv").write_text(rows)
     assert cli.json(*photos)["models"][0]["metrics"]["accuracy"]["protocol"]["scored"] == 3

@@ -21,8 +21,8 @@ std::string hash_of(std::span<const int64_t> tokens) {
 std::vector<int64_t> encode_start(std::string_view text, const Tokenizer& tokenizer,
                                   std::optional<int64_t> wanted) {
   constexpr int64_t kSpareTokens = 256;  // A cut changes the tokens just before it.
-  for (size_t bytes = 1 << 16; wanted && *wanted < std::ssize(text); bytes *= 4) {
-    const size_t cut = text.find_first_of(" \n", std::max<int64_t>(bytes, *wanted));
+  for (int64_t bytes = 1 << 16; wanted && *wanted < std::ssize(text); bytes *= 4) {
+    const size_t cut = text.find_first_of(" \n", std::max(bytes, *wanted));
     if (cut == text.npos) break;
     std::vector<int64_t> tokens = tokenizer.encode(text.substr(0, cut));
     if (std::ssize(tokens) - kSpareTokens >= *wanted) return tokens;

@@ -41,8 +41,9 @@ void refuse_binary(std::string_view text, const std::filesystem::path& path) {
 template <typename Number>
 std::optional<Number> parse_whole(std::string_view text) {
   Number number{};
-  const char* const end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, number) != std::from_chars_result{end}) return std::nullopt;
+  const char* const end = std::to_address(text.end());
+  if (std::from_chars(std::to_address(text.begin()), end, number) != std::from_chars_result{end})
+    return std::nullopt;
   return number;
 }
 

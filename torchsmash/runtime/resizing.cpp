@@ -35,12 +35,12 @@ void follow_width(torch::nn::Module& module) {
 
 }  // namespace
 
-void follow_depthwise_width(const torch::nn::Module& owner) {
+void follow_depthwise_width(const torch::nn::Module& module) {
   // A tensor knows its owner as const, but whoever resizes it holds a module that is not.
-  auto& module = const_cast<torch::nn::Module&>(owner);  // NOLINT(*-const-cast)
-  follow_width<torch::nn::Conv1d>(module);
-  follow_width<torch::nn::Conv2d>(module);
-  follow_width<torch::nn::Conv3d>(module);
+  auto& owner = const_cast<torch::nn::Module&>(module);  // NOLINT(*-const-cast)
+  follow_width<torch::nn::Conv1d>(owner);
+  follow_width<torch::nn::Conv2d>(owner);
+  follow_width<torch::nn::Conv3d>(owner);
 }
 
 void remember_shape(const at::Tensor& tensor) {

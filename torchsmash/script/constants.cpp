@@ -120,7 +120,7 @@ class Lifter {
     // LibTorch's work on a class grows with the square of its attributes, so many are spread out.
     constexpr int kMostInRoot = 64;
     constexpr int kInHolder = 16;
-    const Path held = {fmt::format("{}{}", kConstantsHolder, unnamed_ / kInHolder), name};
+    Path held = {fmt::format("{}{}", kConstantsHolder, unnamed_ / kInHolder), name};
     if (std::optional<jit::Module> holder =
             unnamed_ > kMostInRoot ? container_for(held) : std::nullopt) {
       holder->register_parameter(name, tensor, /*is_buffer=*/false);

@@ -44,9 +44,9 @@ class SignalMean : public MeanComparison {
 
   at::Tensor summarize(const at::Tensor& reference, int64_t batches) override {
     constexpr int64_t kLeastWidth = 4096;
-    constexpr int64_t kExactBytes = int64_t{2} << 30U;
+    constexpr int64_t kMostWholeBytes = int64_t{2} << 30U;
     const bool is_large = reference.dim() > 1 && reference.size(-1) >= kLeastWidth &&
-                          4 * reference.numel() * batches > kExactBytes;
+                          4 * reference.numel() * batches > kMostWholeBytes;
     return is_large ? thinned(reference) : reference;
   }
 

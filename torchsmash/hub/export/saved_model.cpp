@@ -85,7 +85,8 @@ CompressedWeight SavedModel::plain_weight(const std::string& name) {
 }
 
 void SavedModel::refuse(const std::string& name, std::string_view why) const {
-  fail("'{}' is {}, which {} cannot hold: {}", name, file_.read_weight(name).format(), target_,
+  fail("'{}' is {}, which {} cannot hold: {}", name,
+       file_.is_compressed(name) ? file_.read_weight(name).format() : "not compressed", target_,
        why);
 }
 
