@@ -47,6 +47,12 @@ def test_only_an_earlier_report_is_replaced(cli, files, suffix):
     assert "--force" in cli.error(*words, files / f"notes.{suffix}")
 
 
+def test_an_original_that_carries_a_processor_is_no_earlier_output(cli, files):
+    extra = {"torchsmash.json": json.dumps({"attachments": {"preprocessor_config.json": "{}"}})}
+    torch.jit.load(files / "script").save(files / "original", _extra_files=extra)
+    assert "--force" in cli.error("smash", files / "script", "-o", files / "original")
+
+
 def test_a_link_is_written_through(cli, files):
     (files / "link").symlink_to("small")
     cli.json("smash", files / "model", "-o", files / "link", "-a", "rtn:bits=4")

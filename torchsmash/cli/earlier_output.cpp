@@ -11,6 +11,7 @@
 #include "torchsmash/io/safetensors.h"
 #include "torchsmash/io/text.h"
 #include "torchsmash/io/torch_archive.h"
+#include "torchsmash/runtime/counted_call.h"
 #include "torchsmash/runtime/script_file.h"
 
 namespace torchsmash::cli {
@@ -37,11 +38,18 @@ bool are_statistics(const json& object) {
   return object.is_object() && std::ranges::all_of(object, is_numbers);
 }
 
+/// An original has attachments too if it carries a processor, but no config among them.
+bool is_smashed_script(const fs::path& path) {
+  caffe2::serialize::PyTorchStreamReader archive(path.string());
+  const auto [bytes, size] = archive.getRecord(std::string("extra/") + kAttachmentsFile);
+  return std::string_view(static_cast<const char*>(bytes.get()), size).find(kConfigAttachment) !=
+         std::string_view::npos;
+}
+
 bool is_earlier(const fs::path& path, Written kind) {
   switch (kind) {
     case Written::kSmashedModel:
-      return is_torchscript(path) ? caffe2::serialize::PyTorchStreamReader(path.string())
-                                        .hasRecord(std::string("extra/") + kAttachmentsFile)
+      return is_torchscript(path) ? is_smashed_script(path)
                                   : ModelFile(open_tensors(path)).is_ours();
     case Written::kExport:
       return starts_with_mark(path, "GGUF", "torchsmash") ||
