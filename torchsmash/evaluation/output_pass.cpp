@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "torchsmash/data/samples.h"
 #include "torchsmash/evaluation/metrics/comparison.h"
 #include "torchsmash/evaluation/scene.h"
 #include "torchsmash/fail.h"
@@ -11,10 +12,6 @@
 
 namespace torchsmash {
 namespace {
-
-int64_t samples_in(const Batch& batch) {
-  return batch.inputs[0].dim() == 0 ? 1 : batch.inputs[0].size(0);
-}
 
 class Pass {
  public:

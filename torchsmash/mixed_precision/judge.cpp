@@ -9,15 +9,11 @@
 
 namespace torchsmash {
 
-namespace {
-
 double kl_distance(const at::Tensor& original, const at::Tensor& changed) {
   const auto metric = std::static_pointer_cast<StatefulMetric>(make_metric("kl_divergence"));
   metric->update(original, changed);
   return metric->compute().value;
 }
-
-}  // namespace
 
 double relative_error(const at::Tensor& original, const at::Tensor& changed) {
   const at::Tensor wide = original.to(at::kDouble);

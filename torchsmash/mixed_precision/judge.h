@@ -11,6 +11,9 @@ namespace torchsmash {
 
 using OutputDistance = std::function<double(const at::Tensor& original, const at::Tensor& changed)>;
 
+/// Of class scores along the last axis, in nats.
+double kl_distance(const at::Tensor& original, const at::Tensor& changed);
+
 /// The squared error over the original's own squares.
 double relative_error(const at::Tensor& original, const at::Tensor& changed);
 

@@ -7,7 +7,8 @@
 
 #include <set>
 #include "torchsmash/data/hold_out.h"
-#include "torchsmash/evaluation/metric.h"
+#include "torchsmash/data/samples.h"
+#include "torchsmash/mixed_precision/judge.h"
 #include "torchsmash/model/inference.h"
 #include "torchsmash/model/logits.h"
 #include "torchsmash/model/widened.h"
@@ -16,11 +17,6 @@
 
 namespace torchsmash {
 namespace {
-
-int64_t samples_in(const Batch& batch) {
-  const at::Tensor& first = batch.inputs.at(0);
-  return first.defined() && first.dim() > 0 ? first.size(0) : 1;
-}
 
 /// Enough for a steady measure, and no more than an eighth of the data.
 int64_t batches_to_check(const Model& model, const DataModule& data) {
@@ -127,10 +123,8 @@ class Tally {
       changed = changed.index({is_sound});
     }
     if (original.numel() == 0) return;
-    const auto metric = std::static_pointer_cast<StatefulMetric>(make_metric("kl_divergence"));
-    metric->update(original, changed);
     predictions_ += static_cast<double>(original.size(0));
-    divergence_ += metric->compute().value * static_cast<double>(original.size(0));
+    divergence_ += kl_distance(original, changed) * static_cast<double>(original.size(0));
   }
 
   double signal_ = 0;

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "torchsmash/data/hold_out.h"
+#include "torchsmash/data/samples.h"
 #include "torchsmash/evaluation/bench.h"
 #include "torchsmash/evaluation/timing.h"
 #include "torchsmash/fail.h"
@@ -64,10 +65,6 @@ CallTrace trace_of(const SearchInputs& inputs, const DataModule& data) {
   const std::vector<at::Tensor> first = data.batch(0).inputs;
   const Widened widened(inputs.model, first);
   return trace_call(inputs.model, inputs.blank.layers, first);
-}
-
-int64_t samples_in(const Batch& batch) {
-  return batch.inputs[0].dim() == 0 ? 1 : batch.inputs[0].size(0);
 }
 
 /// As much of the data as `samples` allows, which may be less than one: the start of a sequence.

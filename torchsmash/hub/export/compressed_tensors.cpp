@@ -28,8 +28,7 @@ bool is_table(const std::string& name) {
 
 bool has_known_groups(const CompressedWeight& weight) {
   const int64_t size = weight.group_size;
-  return weight.columns() % size == 0 &&
-         (size == weight.columns() || size == 32 || size == 64 || size == 128);
+  return size == weight.columns() || size == 32 || size == 64 || size == 128;
 }
 
 /// vLLM multiplies by these layers as one, so they must have one scheme, or none.

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "torchsmash/data/batch.h"
+
+namespace torchsmash {
+
+/// Along the first axis of the first input; one if that has no axis.
+inline int64_t samples_in(const Batch& batch) {
+  const at::Tensor& first = batch.inputs.at(0);
+  return first.defined() && first.dim() > 0 ? first.size(0) : 1;
+}
+
+}  // namespace torchsmash
