@@ -79,8 +79,9 @@ std::vector<Fold> find_folds(const std::vector<ScriptClass>& classes) {
         jit::Inline(graph);
       for (const c10::Symbol kind : {c10::aten::_weight_norm, c10::aten::mul, c10::aten::div}) {
         for (jit::Node* node : nodes_of(graph, kind)) {
-          const auto original = std::ranges::find_if(node->inputs(), reads_an_original);
-          if (original != node->inputs().end() && node->owningGraph() == &graph &&
+          const c10::ArrayRef<jit::Value*> inputs = node->inputs();
+          const auto original = std::ranges::find_if(inputs, reads_an_original);
+          if (original != inputs.end() && node->owningGraph() == &graph &&
               is_static(node->output()))
             folds.push_back({node, *original, &each});
         }
