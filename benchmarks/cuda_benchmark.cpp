@@ -1,8 +1,8 @@
 // Our fused CUDA kernels beside cuBLAS f16, PyTorch's 4-bit product and its 2:4 product.
 //
-// Each contender is a CUDA graph of products with several copies of the weight in turn, which
-// together are far larger than the L2 cache. Contenders take turns, and times are medians.
-// The 2:4 peer is cuSPARSELt with its default algorithm.
+// Each contender multiplies with several copies of the weight in turn, which together are far
+// larger than the L2 cache: as a CUDA graph, and call by call. Contenders take turns, and times are
+// medians. The 2:4 peer is cuSPARSELt with its default algorithm.
 #include <ATen/ATen.h>
 #include <fmt/format.h>
 
@@ -22,7 +22,7 @@ namespace {
 using namespace torchsmash;
 using at::Tensor;
 
-constexpr int kReplays = 20;
+constexpr int kReplays = 5;
 constexpr int kRounds = 9;
 const at::Device kGpu(at::kCUDA, 0);
 
@@ -55,8 +55,8 @@ std::vector<Contender> contenders_for(int64_t size) {
   const auto pruned = [&](const CompressedWeight& weight) {
     return encode(weight, to_bitmask(kept), {Encoding::Kind::kNm, {2, 4}});
   };
-  const auto rounded = [&](int bits) {
-    return round_to_nearest(values, {0, 1}, {.bits = bits, .group_size = 128});
+  const auto rounded = [&](int bits, int64_t group_size) {
+    return round_to_nearest(values, {0, 1}, {.bits = bits, .group_size = group_size});
   };
   const auto dense = [=]() -> Layer {
     return [weight = values.to(kGpu)](const Tensor& x) { return at::linear(x, weight); };
@@ -73,15 +73,18 @@ std::vector<Contender> contenders_for(int64_t size) {
     };
   };
   return {{"cuBLAS f16", dense},
-          ours("4-bit", rounded(4)),
-          ours("4-bit 2:4", pruned(rounded(4))),
+          ours("4-bit g128", rounded(4, 128)),
+          ours("4-bit g32", rounded(4, 32)),
+          ours("2:4 g128", pruned(rounded(4, 128))),
+          ours("2:4 g32", pruned(rounded(4, 32))),
+          ours("5-bit g32", rounded(5, 32)),
+          ours("8-bit g128", rounded(8, 128)),
           ours("f16 2:4", pruned(float_weight(values))),
-          ours("8-bit", rounded(8)),
           {"PyTorch 4-bit", int4pack, {}, at::kBFloat16},
           {"PyTorch 2:4", sparselt, {}, at::kHalf, 8}};
 }
 
-std::function<void()> graph_of(Contender& contender, int64_t inputs, int64_t size) {
+std::function<void()> work_of(Contender& contender, int64_t inputs, int64_t size, bool as_graph) {
   while (std::ssize(contender.copies) < copies_for(size))
     contender.copies.push_back(contender.make_copy());
   const int64_t padded =
@@ -93,9 +96,10 @@ std::function<void()> graph_of(Contender& contender, int64_t inputs, int64_t siz
           3e-3 * expected.abs().max().item<double>()))
       throw std::logic_error(contender.name + " gives a wrong result");
   }
-  const auto replay = cuda_backend(kGpu).capture([x, &contender] {
+  const std::function<void()> calls = [x, &contender] {
     for (const Layer& layer : contender.copies) layer(x);
-  });
+  };
+  const auto replay = as_graph ? cuda_backend(kGpu).capture(calls, /*may_wait=*/true) : calls;
   return [replay, x] {
     for (int i = 0; i < kReplays; ++i) replay();
     x[0][0].cpu();  // It waits for them.
@@ -107,31 +111,33 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-void print_row(std::vector<Contender>& contenders, int64_t inputs, int64_t size) {
-  std::vector<std::function<void()>> graphs(contenders.size());
-  for (size_t i = 0; i < graphs.size(); ++i) {
+void print_row(std::vector<Contender>& contenders, int64_t inputs, int64_t size, bool as_graph) {
+  std::vector<std::function<void()>> works(contenders.size());
+  for (size_t i = 0; i < works.size(); ++i) {
+    // It takes over ten times as long as cuBLAS there.
+    if (contenders[i].name == "PyTorch 4-bit" && inputs > 512) continue;
     try {
-      graphs[i] = graph_of(contenders[i], inputs, size);
+      works[i] = work_of(contenders[i], inputs, size, as_graph);
     } catch (const std::exception& error) {
       if (!contenders[i].name.starts_with("PyTorch")) throw;
       std::cerr << contenders[i].name << " does not run: " << first_line(error) << '\n';
     }
   }
-  std::vector<std::vector<double>> times(graphs.size());
-  std::vector<std::vector<double>> gains(graphs.size());
+  std::vector<std::vector<double>> times(works.size());
+  std::vector<std::vector<double>> gains(works.size());
   for (int round = 0; round < kRounds; ++round) {
-    for (size_t i = 0; i < graphs.size(); ++i) {
-      if (!graphs[i]) continue;
+    for (size_t i = 0; i < works.size(); ++i) {
+      if (!works[i]) continue;
       const Stopwatch watch;
-      graphs[i]();
+      works[i]();
       times[i].push_back(1000 * watch.milliseconds() /
                          static_cast<double>(copies_for(size) * kReplays));
       gains[i].push_back(times[0].back() / times[i].back());
     }
   }
-  std::cout << fmt::format("| {} | {} |", size, inputs);
-  for (size_t i = 0; i < graphs.size(); ++i)
-    std::cout << (graphs[i]
+  std::cout << fmt::format("| {} |", inputs);
+  for (size_t i = 0; i < works.size(); ++i)
+    std::cout << (works[i]
                       ? fmt::format(" {:.1f} µs, {:.2f}× |", median(times[i]), median(gains[i]))
                       : " none |");
   std::cout << '\n' << std::flush;
@@ -144,10 +150,16 @@ int main() try {
   const at::NoGradGuard no_grad;
   for (const int64_t size : {8192, 4096}) {
     std::vector<Contender> contenders = contenders_for(size);
-    std::cout << "| Size | Rows |";
-    for (const Contender& contender : contenders) std::cout << ' ' << contender.name << " |";
-    std::cout << '\n';
-    for (const int64_t inputs : {1, 4, 8, 16, 32, 64, 128}) print_row(contenders, inputs, size);
+    for (const bool as_graph : {true, false}) {
+      std::cout << fmt::format("\n{0} × {0}, {1}\n\n| Rows |", size,
+                               as_graph ? "as a graph" : "call by call");
+      for (const Contender& contender : contenders) std::cout << ' ' << contender.name << " |";
+      std::cout << '\n';
+      for (const int64_t inputs :
+           {1, 8, 16, 32, 64, 65, 128, 192, 256, 384, 512, 1024, 2048, 8192}) {
+        if (as_graph || inputs <= 512) print_row(contenders, inputs, size, as_graph);
+      }
+    }
   }
 } catch (const std::exception& error) {
   std::cerr << "error: " << first_line(error) << '\n';

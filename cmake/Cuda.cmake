@@ -21,7 +21,7 @@ if(TORCHSMASH_HAS_NVCC)
   # Machine code for both, as a driver refuses PTX from a newer toolkit; PTX is for later GPUs.
   # LibTorch's package has put its own choice into the flags.
   string(REGEX REPLACE "-gencode[ =][^ ]+" "" CMAKE_CUDA_FLAGS "${CMAKE_CUDA_FLAGS}")
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+  set(CMAKE_CUDA_ARCHITECTURES 80 90a-real)
   set(CMAKE_CUDA_STANDARD 20)
   if(CMAKE_VERSION VERSION_LESS 3.25.2)
     set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)

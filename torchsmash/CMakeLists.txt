@@ -52,6 +52,7 @@ add_library(torchsmash_runtime SHARED
   weights/patches.cpp
   weights/repacking.cpp
   weights/rounding.cpp
+  weights/shared_input.cpp
   weights/sparse_encoding.cpp
   weights/stored_rows.cpp
   weights/tensor_internals.cpp

@@ -11,6 +11,7 @@ if(TORCHSMASH_TESTS)
     host_model/instructions.cpp
     host_model/kernels.cpp
     host_model/memory.cpp
-    host_model/shared_memory.cpp)
+    host_model/shared_memory.cpp
+    host_model/warpgroup.cpp)
   target_link_libraries(torchsmash_cuda_model PUBLIC torchsmash_kernels)
 endif()

@@ -1,6 +1,7 @@
-// Dequantizes rows, with a block for each: all of a weight's, or those that a lookup names.
+// Dequantizes any rows of any weight, with a block for each.
 #pragma once
 
+#include "kernels/cuda/expand-inl.h"
 #include "kernels/cuda/stored-inl.h"
 
 namespace torchsmash::kernels::cuda {
@@ -39,8 +40,9 @@ TORCHSMASH_KERNEL void decode_stored(StoredWeight weight, Lookup lookup) {
 
 /// The four weights from `column` on, which is a multiple of four.
 template <Format kFormat>
-TORCHSMASH_DEVICE Sums decode_run(const TiledWeight& weight, int row, int column) {
+TORCHSMASH_DEVICE Quad decode_run(const TiledWeight& weight, int row, int column) {
   constexpr TileShape kShape(kFormat);
+  constexpr uint32_t kMask = (1U << kShape.bits) - 1;
   const TileLayout& layout = weight.layout;
   const std::byte* const tile =
       weight.data + layout.tile_at(row / kBandRows, column / kShape.columns);
@@ -49,27 +51,30 @@ TORCHSMASH_DEVICE Sums decode_run(const TiledWeight& weight, int row, int column
   float offset = 0;
   auto zero = static_cast<float>(layout.fixed_zero);
   if constexpr (kShape.bits <= 8) {
-    const Floats group{
-        weight.data + layout.group_at(row / kBandRows, column / layout.group_size) + scale_at(row),
-        Type::kF16};
+    const Floats group{weight.data + layout.scales_at(row / kBandRows, column / kShape.columns) +
+                           layout.group_at(slab) + scale_at(row),
+                       Type::kF16};
     scale = load_float(group, 0);
-    if (layout.zero == Zero::kPoints) zero = load_float(group, kBandRows);
+    if (layout.zero == Zero::kPoints)
+      zero = static_cast<float>(ptx::load<uint16_t>(address_of(group, kBandRows)) & kMask);
     if (layout.zero == Zero::kOffsets) offset = load_float(group, kBandRows);
   }
   const auto value = [&](int index) {  // Among the row's cells in the slab.
-    constexpr int kPairs = 16 / kShape.bits;
     const int operand = (2 * slab + row / 16 % 2) * kShape.depth + index / 16;
-    const int pair = 4 * operand + 2 * (index / 8 % 2) + row / 8 % 2;
+    const int bit = (4 * operand + 2 * (index / 8 % 2) + row / 8 % 2) * kShape.bits;
+    const auto half = [&](int word) -> uint32_t {
+      return ptx::load<uint16_t>(tile + word_at(4 * (row % 8) + index % 8 / 2, word) +
+                                 2 * (index % 2));
+    };
+    const bool goes_on = 16 % kShape.bits != 0 && bit % 16 + kShape.bits > 16;
     const uint32_t cell =
-        ptx::load<uint32_t>(tile + word_at(4 * (row % 8) + index % 8 / 2, pair / kPairs)) >>
-            (16 * (index % 2) + pair % kPairs * kShape.bits) &
-        ((1U << kShape.bits) - 1);
+        (half(bit / 16) | (goes_on ? half(bit / 16 + 1) << 16U : 0)) >> (bit % 16) & kMask;
     return kShape.bits == 16 ? widen(cell, layout.value_type)
                              : (static_cast<float>(cell) - zero) * scale + offset;
   };
   const int run = column % kSlabColumns / 4;
   if constexpr (!kShape.is_sparse)
-    return {value(4 * run), value(4 * run + 1), value(4 * run + 2), value(4 * run + 3)};
+    return {{value(4 * run), value(4 * run + 1), value(4 * run + 2), value(4 * run + 3)}};
   const int lane = 4 * (row % 8) + 2 * (row / 16 % 2) + run / 4;
   const uint32_t places =
       ptx::load<uint32_t>(tile + kShape.value_bytes + 4 * (lane * kShape.slabs + slab)) >>
@@ -79,34 +84,17 @@ TORCHSMASH_DEVICE Sums decode_run(const TiledWeight& weight, int row, int column
   const auto at = [&](uint32_t place) {
     return (places & 3U) == place ? low : (places >> 2U & 3U) == place ? high : 0;
   };
-  return {at(0), at(1), at(2), at(3)};
+  return {{at(0), at(1), at(2), at(3)}};
 }
 
 template <Format kFormat>
 TORCHSMASH_KERNEL void decode_tiled(TiledWeight weight, Lookup lookup) {
-  struct alignas(16) Quad {
-    Sums values;
-  };
   weight.layout.format = kFormat;  // For the compiler to know.
   const int row = row_of_block(lookup, weight.layout.rows);
   const int columns = weight.layout.columns;
-  const Type type = lookup.out.type;
-  const Floats out{address_of(lookup.out, int64_t{ptx::block_x()} * columns), type};
-  const bool is_aligned = reinterpret_cast<uintptr_t>(out.data) % (4 * size_of(type)) == 0;
-  for (int column = 4 * ptx::thread_x(); column < columns; column += 4 * kThreads) {
-    const Sums run = decode_run<kFormat>(weight, row, column);
-    if (!is_aligned || column + 4 > columns) {
-      TORCHSMASH_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        if (column + i < columns) store_float(out, column + i, run[i]);
-      }
-    } else if (type == Type::kF32) {
-      ptx::store(address_of(out, column), Quad{run});
-    } else {
-      ptx::store(address_of(out, column),
-                 Words<2>{{narrow(run[0], run[1], type), narrow(run[2], run[3], type)}});
-    }
-  }
+  const Floats out = from_index(lookup.out, int64_t{ptx::block_x()} * columns);
+  for (int column = 4 * ptx::thread_x(); column < columns; column += 4 * kThreads)
+    store_quad(out, column, columns, decode_run<kFormat>(weight, row, column));
 }
 
 inline void launch_decode_stored(const Target& target, const StoredWeight& weight,
@@ -119,6 +107,7 @@ inline void launch_decode_tiled(const Target& target, const TiledWeight& weight,
                                 const Lookup& lookup) {
   if (lookup.count == 0) return;
   with_format(weight.layout.format, [&]<Format kFormat>() {
+    if (can_expand(weight.layout, lookup)) return launch_expand<kFormat>(target, weight, lookup);
     ptx::launch(target, {.blocks = lookup.count}, decode_tiled<kFormat>, weight, lookup);
   });
 }

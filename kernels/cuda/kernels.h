@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "kernels/cuda/tile_layout.h"
+#include "kernels/cuda/schedule.h"
 
 namespace torchsmash::kernels::cuda {
 
@@ -40,8 +40,10 @@ struct TiledWeight {
 /// The current device, and where to launch on it.
 struct Target {
   void* stream = nullptr;
+  int device = 0;
   int processors = 0;
-  int shared_bytes = 0;  ///< The most that a block may have.
+  int shared_bytes = 0;    ///< The most that a block may have.
+  bool is_hopper = false;  ///< Compute capability 9.0, with `wgmma` and early starts.
 };
 
 /// Rows to decode into `out` [count, columns]: those of `indices`, or else from `first` on.
@@ -52,23 +54,44 @@ struct Lookup {
   Floats out;
 };
 
-inline constexpr int kMostInputs = 64;
-
 /// `y = x W[begin:end]^T + bias`
 struct Product {
   TiledWeight weight;
   int begin = 0;
   int end = 0;
-  Floats x;                   ///< f16 or bf16 [inputs, padded_width(columns)], aligned to 16 bytes.
-  int inputs = 0;             ///< 1 to `kMostInputs`.
-  Floats bias;                ///< Null, or [end - begin].
-  Floats y;                   ///< [inputs, end - begin]
-  int splits = 1;             ///< Blocks that share the columns of a row.
+  Floats x;        ///< f16 or bf16 [inputs, padded_width(columns)], aligned to 16 bytes.
+  int inputs = 0;  ///< 1 to 65,535.
+  Floats bias;     ///< Null, or [end - begin].
+  Floats y;        ///< [inputs, end - begin]
+  Schedule schedule = {};
   float* partials = nullptr;  ///< With several splits: scratch [splits, inputs, end - begin].
 };
 
 /// The padding must be zeros.
 constexpr int padded_width(int columns) { return ceil_div(columns, 8) * 8; }
+
+inline constexpr int kMostRotation = 8192;
+
+/// Null, or values that repeat as often as it takes.
+struct Factors {
+  const float* data = nullptr;
+  int period = 0;
+};
+
+/// The steps that a `CompressedWeight` applies to a layer's inputs, in this order.
+struct Transform {
+  Floats x;
+  Floats out;
+  int64_t count = 0;
+  Factors thresholds = {};
+  Factors scales = {};
+  int rotation = 0;  ///< Zero, or a power of two up to `kMostRotation` that divides `count`.
+
+  /// If `step` is positive, results are rounded to `low` to `high` times it.
+  float step = 0;
+  float low = 0;
+  float high = 0;
+};
 
 /// Keeps the two largest magnitudes of every four in a row. Of equal ones the later wins.
 struct Selection {
@@ -89,6 +112,7 @@ struct Kernels {
   void (*decode_stored)(const Target&, const StoredWeight&, const Lookup&);
   void (*decode_tiled)(const Target&, const TiledWeight&, const Lookup&);
   void (*multiply)(const Target&, const Product&);
+  void (*transform)(const Target&, const Transform&);
   void (*select_2of4)(const Target&, const Selection&);
 };
 
@@ -101,7 +125,10 @@ const Kernels& model_kernels();
 /// Nothing if no fused kernel takes the weight. It reads none of its memory.
 std::optional<TileLayout> tile_layout_for(const StoredWeight& weight);
 
-/// The number that should take the least time, with one block at a time on each processor.
-int splits_for(const Target& target, const Product& product);
+/// With more, it is faster to dequantize for cuBLAS.
+int most_fused_inputs(const Target& target);
+
+/// The one that should take the least time.
+Schedule best_schedule(const Target& target, const Product& product);
 
 }  // namespace torchsmash::kernels::cuda

@@ -14,11 +14,17 @@ struct alignas(4 * kCount) Words : std::array<uint32_t, kCount> {};
 
 using Sums = std::array<float, 4>;
 
+/// Floats that one instruction loads or stores.
+struct alignas(16) Quad : Sums {};
+
 struct Grid {
   int blocks = 1;
   int blocks_y = 1;
-  int threads = 256;
+  int threads = kWarps * kLanes;
   int shared_bytes = 0;
+
+  /// On Hopper it may start before the kernel ahead of it ends, so it must wait for that itself.
+  bool starts_early = false;
 };
 
 }  // namespace torchsmash::kernels::cuda

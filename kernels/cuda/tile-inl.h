@@ -21,18 +21,19 @@ TORCHSMASH_DEVICE uint32_t cell_for_tile(const StoredWeight& from, bool is_spars
 /// An operand of `mma` is four registers, each with a pair of cells from one row.
 TORCHSMASH_DEVICE uint32_t value_word(const StoredWeight& from, const TileShape& shape, int band,
                                       int tile, int lane, int word) {
-  const int pairs = 16 / shape.bits;
   uint32_t bits = 0;
-  for (int i = 0; i < pairs; ++i) {
-    const int operand = (word * pairs + i) / 4;
-    const int r = (word * pairs + i) % 4;
+  for (int pair = 16 * word / shape.bits; pair * shape.bits < 16 * (word + 1); ++pair) {
+    const int operand = pair / 4;
+    const int r = pair % 4;
     const int slab = tile * shape.slabs + operand / (2 * shape.depth);
     const int row = band * kBandRows + 16 * (operand / shape.depth % 2) + 8 * (r % 2) + lane / 4;
     const int index =
         16 * (slab * shape.depth + operand % shape.depth) + 8 * (r / 2) + 2 * (lane % 4);
-    for (int half = 0; half < 2; ++half)
-      bits |= cell_for_tile(from, shape.is_sparse, row, index + half)
-              << (16 * half + i * shape.bits);
+    for (int half = 0; half < 2; ++half) {
+      // A cell may start in the word before this one, or end in the next.
+      const uint32_t cell = cell_for_tile(from, shape.is_sparse, row, index + half);
+      bits |= cell << (pair * shape.bits - 16 * (word - 1)) >> 16U << (16 * half);
+    }
   }
   return bits;
 }
@@ -69,18 +70,21 @@ TORCHSMASH_KERNEL void tile_values(StoredWeight from, TiledWeight to) {
 TORCHSMASH_KERNEL void tile_scales(StoredWeight from, TiledWeight to) {
   const int row = ptx::block_x() * kBandRows + ptx::thread_x() % kBandRows;
   const StoredRow stored(from, std::min(row, from.rows - 1));
-  for (int group = ptx::thread_x() / kBandRows; group < to.layout.groups();
-       group += kThreads / kBandRows) {
-    const Floats out{to.data + to.layout.group_at(ptx::block_x(), group) + scale_at(row),
+  const TileLayout& layout = to.layout;
+  const int width = layout.shape().columns / layout.groups_in_tile;
+  for (int i = ptx::thread_x() / kBandRows; i < layout.groups(); i += kThreads / kBandRows) {
+    const Floats out{to.data + layout.scales_at(ptx::block_x(), 0) +
+                         int64_t{i} * layout.group_bytes() + scale_at(row),
                      Type::kF16};
+    const int group = i * width / from.group_size;
     const bool is_real = row < from.rows && group < stored.groups();
     store_float(out, 0, is_real ? stored.scale(group) : 0);
-    if (to.layout.zero == Zero::kFixed) continue;
-    float zero = 0;
-    if (is_real)
-      zero = to.layout.zero == Zero::kPoints ? static_cast<float>(stored.zero_code(group))
-                                             : stored.offset(group);
-    store_float(out, kBandRows, zero);
+    if (layout.zero == Zero::kOffsets)
+      store_float(out, kBandRows, is_real ? stored.offset(group) : 0);
+    if (layout.zero == Zero::kPoints)
+      ptx::store<uint16_t>(
+          address_of(out, kBandRows),
+          is_real ? stored_point(stored.zero_code(group), layout.shape().bits) : 0);
   }
 }
 

@@ -25,7 +25,8 @@ const Device& model_device();
 /// Null, with the reason, if there is none.
 const Device* gpu_device(std::string& reason);
 
-inline constexpr int kProbeInputs = 16;  ///< Words for each lane.
+inline constexpr int kProbeThreads = 4 * kLanes;
+inline constexpr int kProbeInputs = 16;  ///< Words for each thread.
 inline constexpr int kProbeOutputs = 48;
 
 /// Frees all that it has handed out when it ends.

@@ -31,9 +31,10 @@ const Device* gpu_device(std::string& reason) {
     reason = "the GPU's compute capability is below 8.0";
     return nullptr;
   }
+  const bool is_hopper = attribute(cudaDevAttrComputeCapabilityMajor) == 9;
   static const Device device = {gpu_kernels(),
-                                {nullptr, attribute(cudaDevAttrMultiProcessorCount),
-                                 attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)},
+                                {nullptr, 0, attribute(cudaDevAttrMultiProcessorCount),
+                                 attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin), is_hopper},
                                 allocate,
                                 [](void* address) { cudaFree(address); },
                                 copy,

@@ -16,11 +16,13 @@ namespace {
 namespace model = host_model;
 using ::testing::HasSubstr;
 
+const int kShared = model::shared_start();
+
 /// Empty if two warps run `body` without one.
-std::string fault_in(const std::function<void(int thread)>& body) {
+std::string fault_in(const std::function<void(int thread)>& body,
+                     const Grid& grid = {.threads = 64, .shared_bytes = 1024}) {
   try {
-    model::run_grid(model_device().target, {.threads = 64, .shared_bytes = 1024},
-                    [&] { body(model::thread_x()); });
+    model::run_grid(model_device().target, grid, [&] { body(model::thread_x()); });
   } catch (const model::Fault& fault) {
     return fault.what();
   }
@@ -93,21 +95,22 @@ TEST(HostModel, FindsWhatIsUndefinedOnAGpu) {
   EXPECT_THAT(fault_in([&](int) { model::load<Words<4>>(data + 8); }), HasSubstr("misaligned"));
   EXPECT_THAT(fault_in([&](int) { model::load<uint8_t>(data + 1024); }), HasSubstr("out of range"));
   EXPECT_THAT(fault_in([&](int) { model::load<uint8_t>(&arena); }), HasSubstr("out of range"));
-  EXPECT_THAT(fault_in([&](int i) { model::copy_async(16 * i + 4, data); }),
+  EXPECT_THAT(fault_in([&](int i) { model::copy_async(kShared + 16 * i + 4, data); }),
               HasSubstr("misaligned"));
-  EXPECT_THAT(fault_in([&](int i) { model::load_matrices(8 * i); }),
+  EXPECT_THAT(fault_in([&](int i) { model::load_matrices(kShared + 8 * i); }),
               HasSubstr("before it is written"));
-  EXPECT_THAT(fault_in([&](int) { model::load_matrices(8); }), HasSubstr("misaligned"));
-  EXPECT_THAT(fault_in([&](int i) { model::store_shared(32 * i, i); }), HasSubstr("out of range"));
-  EXPECT_THAT(fault_in([&](int i) { model::store_shared(0, i); }), HasSubstr("race"));
+  EXPECT_THAT(fault_in([&](int) { model::load_matrices(kShared + 8); }), HasSubstr("misaligned"));
+  EXPECT_THAT(fault_in([&](int i) { model::store_shared(kShared + 32 * i, i); }),
+              HasSubstr("out of range"));
+  EXPECT_THAT(fault_in([&](int i) { model::store_shared(kShared, i); }), HasSubstr("race"));
 
   const auto reading_a_copy = [&](bool commits, size_t pending, bool has_barrier) {
     return fault_in([&](int i) {
-      model::copy_async(16 * i, data);
+      model::copy_async(kShared + 16 * i, data);
       if (commits) model::commit_copies();
       model::land_copies(pending);
       if (has_barrier) model::barrier();
-      model::load_shared<float>(0);
+      model::load_shared<float>(kShared);
     });
   };
   EXPECT_EQ(reading_a_copy(true, 0, true), "");
@@ -116,24 +119,67 @@ TEST(HostModel, FindsWhatIsUndefinedOnAGpu) {
   EXPECT_THAT(reading_a_copy(true, 0, false), HasSubstr("race"));
 }
 
+TEST(HostModel, FindsAnEarlyKernelThatDoesNotWait) {
+  Arena arena(model_device());
+  const std::byte* const data = arena.scratch(4);
+  const auto loading = [&](bool waits) {
+    return fault_in(
+        [&](int) {
+          if (waits) model::wait_for_earlier_kernels();
+          model::load<float>(data);
+        },
+        {.starts_early = true});
+  };
+  EXPECT_EQ(loading(true), "");
+  EXPECT_THAT(loading(false), HasSubstr("before it has waited"));
+}
+
+TEST(HostModel, FindsWhatIsUndefinedInAWarpgroup) {
+  enum class Slip { kNone, kNoProxyFence, kNoFence, kMisaligned, kWarpsDiffer, kOverwrites };
+  const auto multiplying = [](Slip slip) {
+    const auto body = [&](int i) {
+      std::array<Sums, 1> d = {};
+      model::store_shared(kShared + 16 * i, Words<4>());
+      if (slip != Slip::kNoProxyFence) model::show_writes_to_warpgroups();
+      model::barrier();
+      if (slip != Slip::kNoFence) model::start_warpgroup();
+      const int offset = slip == Slip::kMisaligned ? 128 : slip == Slip::kWarpsDiffer ? i & 32 : 0;
+      model::wgmma<Type::kF16>(d, {}, kShared + offset);
+      model::commit_warpgroup();
+      model::barrier();
+      if (slip == Slip::kOverwrites) model::store_shared(kShared + 16 * i, Words<4>());
+      model::wait_for_warpgroup<0>();
+    };
+    return fault_in(body, {.threads = 128, .shared_bytes = 2048});
+  };
+  EXPECT_EQ(multiplying(Slip::kNone), "");
+  EXPECT_THAT(multiplying(Slip::kNoProxyFence), HasSubstr("passed no fence"));
+  EXPECT_THAT(multiplying(Slip::kNoFence), HasSubstr("no fence before it"));
+  EXPECT_THAT(multiplying(Slip::kMisaligned), HasSubstr("misaligned"));
+  EXPECT_THAT(multiplying(Slip::kWarpsDiffer), HasSubstr("differ"));
+  EXPECT_NE(multiplying(Slip::kOverwrites), "");
+}
+
 using Registers = std::vector<uint32_t>;
 
 Registers probe_on(const Device& device, const Registers& inputs) {
   Arena arena(device);
-  uint32_t* const outputs = arena.upload(Registers(kLanes * kProbeOutputs));
+  uint32_t* const outputs = arena.upload(Registers(kProbeThreads * kProbeOutputs));
   device.probe(device.target, arena.upload(inputs), outputs);
-  return arena.download<uint32_t>(outputs, kLanes * kProbeOutputs);
+  return arena.download<uint32_t>(outputs, kProbeThreads * kProbeOutputs);
 }
 
-void expect_as_on_the_model(const Registers& inputs, const Registers& outputs) {
-  const Registers modelled = probe_on(model_device(), inputs);
+void expect_as_on_the_model(const Registers& inputs, const Registers& outputs, bool is_hopper) {
+  Device device = model_device();
+  device.target.is_hopper = is_hopper;
+  const Registers modelled = probe_on(device, inputs);
   for (size_t i = 0; i < modelled.size(); ++i)
     ASSERT_EQ(outputs.at(i), modelled[i])
-        << "lane " << i / kProbeOutputs << ", result " << i % kProbeOutputs;
+        << "thread " << i / kProbeOutputs << ", result " << i % kProbeOutputs;
 }
 
 Registers random_inputs(unsigned seed) {
-  Registers inputs(kLanes * kProbeInputs);
+  Registers inputs(kProbeThreads * kProbeInputs);
   std::ranges::generate(inputs, std::mt19937(seed));
   return inputs;
 }
@@ -159,16 +205,17 @@ TEST(HostModel, EqualsTheGpuInEachInstruction) {
     EXPECT_TRUE(file.flush()) << "cannot write " << path;
   }
   for (unsigned seed = 0; seed < 20 && !HasFailure(); ++seed)
-    expect_as_on_the_model(random_inputs(seed), probe_on(*gpu, random_inputs(seed)));
+    expect_as_on_the_model(random_inputs(seed), probe_on(*gpu, random_inputs(seed)),
+                           gpu->target.is_hopper);
 }
 
 TEST(HostModel, EqualsWhatAGpuHasRecorded) {
   std::ifstream file(FIXTURES "/cuda_instructions.txt");
   if (!file) GTEST_SKIP() << "no GPU has recorded tests/fixtures/cuda_instructions.txt yet";
   const Registers all(std::istream_iterator<uint32_t>(file >> std::hex), {});
-  ASSERT_EQ(all.size(), kLanes * (kProbeInputs + kProbeOutputs));
-  const auto middle = all.begin() + kLanes * kProbeInputs;
-  expect_as_on_the_model({all.begin(), middle}, {middle, all.end()});
+  ASSERT_EQ(all.size(), kProbeThreads * (kProbeInputs + kProbeOutputs));
+  const auto middle = all.begin() + kProbeThreads * kProbeInputs;
+  expect_as_on_the_model({all.begin(), middle}, {middle, all.end()}, /*is_hopper=*/true);
 }
 
 }  // namespace

@@ -39,8 +39,7 @@ struct Trial {
   Type type = kF16;
   bool is_exact = true;
   int begin = 0;
-  int splits = 1;
-  int shared_kb = 0;  ///< Less than the device has, for fewer stages.
+  std::optional<Schedule> schedule = {};  ///< By default the best.
 };
 
 /// `change` gets the tiles before the product does.
@@ -57,19 +56,18 @@ AssertionResult multiplies(const Device& device, Random& random, const Trial& t,
   Values bias(random.below(2) * outputs);
   for (double& value : bias) value = random.number(t.is_exact, t.type);
   const Type out = t.is_exact ? kF32 : t.type;
-  const Product product = {tiled(device, arena, weight),
-                           t.begin,
-                           end,
-                           upload_floats(arena, x, t.type),
-                           t.inputs,
-                           upload_floats(arena, bias, t.type),
-                           {arena.scratch(t.inputs * outputs * size_of(out)), out},
-                           t.splits,
-                           arena.upload(std::vector<float>(t.splits * t.inputs * outputs, NAN))};
+  Product product = {tiled(device, arena, weight),
+                     t.begin,
+                     end,
+                     upload_floats(arena, x, t.type),
+                     t.inputs,
+                     upload_floats(arena, bias, t.type),
+                     {arena.scratch(t.inputs * outputs * size_of(out)), out}};
+  product.schedule = t.schedule.value_or(best_schedule(device.target, product));
+  product.partials =
+      arena.upload(std::vector<float>(product.schedule.splits * t.inputs * outputs, NAN));
   if (change) change(product.weight);
-  Target target = device.target;
-  if (t.shared_kb > 0) target.shared_bytes = std::min(target.shared_bytes, t.shared_kb * 1024);
-  device.kernels.multiply(target, product);
+  device.kernels.multiply(device.target, product);
 
   Values expected;
   Values bounds;
@@ -102,7 +100,10 @@ const std::vector<Recipe> kFused = {{4, 32},
                                     {4, 32, kOffsets, 2, 4},
                                     {3, 64, kZeroPoints, 2, 4},
                                     {16, 0, kSymmetric, 2, 4, kF16},
-                                    {16, 0, kSymmetric, 2, 4, kBf16}};
+                                    {16, 0, kSymmetric, 2, 4, kBf16},
+                                    {5, 32, kZeroPoints},
+                                    {5, 64, kOffsets},
+                                    {7, 256}};
 
 class CudaKernels : public ::testing::TestWithParam<std::string> {
  protected:
@@ -113,12 +114,11 @@ class CudaKernels : public ::testing::TestWithParam<std::string> {
   }
 
   /// Some rows by their indices, and all but the first as a range.
-  void expect_decoding(const Recipe& recipe, int rows, int columns) {
+  void expect_decoding(const Recipe& recipe, int rows, int columns, bool is_range) {
     Arena arena(*device);
     const TestWeight weight(arena, random, recipe, rows, columns, false);
     const auto type = static_cast<Type>(random.below(3));
     std::vector<int64_t> indices = {rows - 1, 0, random.below(rows), 0};
-    const bool is_range = rows > 1 && random.below(2) == 0;
     if (is_range) {
       indices.resize(rows - 1);
       std::iota(indices.begin(), indices.end(), 1);
@@ -147,6 +147,8 @@ class CudaKernels : public ::testing::TestWithParam<std::string> {
     }
   }
 
+  int most_octets() const { return device->target.is_hopper ? 16 : 4; }
+
   const Device* device = nullptr;
   Random random{1};
 };
@@ -154,29 +156,35 @@ class CudaKernels : public ::testing::TestWithParam<std::string> {
 TEST_P(CudaKernels, DecodeEveryFormat) {
   for (const auto& [kept, run] : {std::pair(0, 0), {40, 0}, {2, 4}, {1, 2}, {3, 8}, {5, 16}}) {
     for (const auto& [bits, type] : {std::pair(16, kF16), {16, kBf16}, {32, kF32}})
-      expect_decoding({bits, 0, kSymmetric, kept, run, type}, 3, 1 + random.below(600));
+      expect_decoding({bits, 0, kSymmetric, kept, run, type}, 3, 1 + random.below(600), bits == 32);
     for (int bits = 2; bits <= 8; ++bits) {
       for (const Levels levels : {kSymmetric, kZeroPoints, kOffsets, kCodebook}) {
         if (levels == kCodebook && bits != 4) continue;
         const int group = std::array{1, 7, 32, 48, 64, 128, kRow}.at(random.below(7));
         expect_decoding({bits, group, levels, kept, run, random.below(4) == 0 ? kF32 : kF16},
-                        1 + random.below(5), 1 + random.below(600));
+                        2 + random.below(4), 1 + random.below(600), random.below(2) == 0);
       }
     }
   }
   for (const Recipe& recipe : kFused) {
-    expect_decoding(recipe, 67, 261);
-    expect_decoding(recipe, 3, 1100);
+    expect_decoding(recipe, 67, 261, true);
+    expect_decoding(recipe, 67, 264, true);
+    expect_decoding(recipe, 3, 1100, false);
   }
 }
 
 TEST_P(CudaKernels, MultiplyEveryFormatOnRaggedShapes) {
   for (size_t i = 0; i < kFused.size(); ++i) {
     for (const Type type : {kF16, kBf16}) {
-      for (const int most : {8, 16, 32, 64}) {
-        Trial trial{kFused[i], 1 + random.below(80), 1 + random.below(600), most - random.below(8),
-                    type,      random.below(3) > 0};
+      for (int octets = 1; octets <= most_octets(); octets *= 2) {
+        Trial trial{kFused[i],
+                    1 + random.below(80),
+                    1 + random.below(octets < 8 ? 600 : 260),
+                    8 * octets - random.below(8),
+                    type,
+                    random.below(3) > 0};
         if (trial.rows > 2 && random.below(3) == 0) trial.begin = random.below(trial.rows - 1);
+        trial.schedule = {octets, octets < 4 ? 4 : 8, 1, least_stages(octets)};
         EXPECT_TRUE(multiplies(*device, random, trial))
             << "recipe " << i << ", " << trial.rows << " x " << trial.columns << ", "
             << trial.inputs << " inputs";
@@ -185,16 +193,76 @@ TEST_P(CudaKernels, MultiplyEveryFormatOnRaggedShapes) {
   }
 }
 
-TEST_P(CudaKernels, MultiplyWithSeveralBlocksSplitsAndStages) {
-  for (const size_t i : {1, 6, 10, 13}) {
-    // These go round the ring of stages, of which 99 kB hold two or three.
-    for (const int shared_kb : {0, 120, 99})
-      EXPECT_TRUE(
-          multiplies(*device, random, {kFused[i], 9, 2900, 11, kF16, true, 0, 1, shared_kb}))
-          << i << ' ' << shared_kb;
-    EXPECT_TRUE(multiplies(*device, random, {kFused[i], 140, 1100, 1, kBf16, true, 33, 3})) << i;
-    EXPECT_TRUE(multiplies(*device, random, {kFused[i], 300, 260, 64, kF16, false, 0, 2, 99})) << i;
-    EXPECT_TRUE(multiplies(*device, random, {kFused[i], 1, 1, 1})) << i;
+TEST_P(CudaKernels, MultiplyWithEverySchedule) {
+  constexpr std::array kRecipes = {1, 6, 10, 13, 15};
+  int turn = 0;
+  for (int octets = 1; octets <= most_octets(); octets *= 2) {
+    for (int bands = least_bands(octets); bands <= kWarps; bands *= 2) {
+      for (int stages = least_stages(octets); stages <= kMostStages; ++stages, ++turn) {
+        const Schedule schedule = {octets, bands, stages == least_stages(octets) ? 3 : 1, stages};
+        // There are two blocks of rows, which go round the ring of stages.
+        const Trial trial = {kFused[kRecipes.at(turn % kRecipes.size())],
+                             kBandRows * bands + 35,
+                             128 * schedule.slices() * stages + 70,
+                             schedule.splits > 1 ? schedule.inputs() + 1 : schedule.inputs() - 3,
+                             turn % 2 == 0 ? kF16 : kBf16,
+                             true,
+                             33,
+                             schedule};
+        Arena arena(*device);
+        const TestWeight like(arena, random, trial.recipe, 1, trial.columns, true);
+        if (schedule.shared_bytes(*tile_layout_for(like.stored)) > device->target.shared_bytes)
+          continue;
+        EXPECT_TRUE(multiplies(*device, random, trial)) << octets << ' ' << bands << ' ' << stages;
+      }
+    }
+  }
+}
+
+TEST_P(CudaKernels, MultiplyFromOneTo300Inputs) {
+  for (const int inputs : {1, 2, 8, 9, 16, 17, 33, 64, 65, 128, 129, 257, 300}) {
+    const size_t i = random.below(static_cast<int>(kFused.size()));
+    EXPECT_TRUE(multiplies(*device, random, {kFused[i], 70, 200, inputs})) << inputs << ' ' << i;
+  }
+  for (const Recipe& recipe : kFused) EXPECT_TRUE(multiplies(*device, random, {recipe, 1, 1, 1}));
+}
+
+TEST_P(CudaKernels, TransformInputs) {
+  for (const int rotation : {0, 2, 128, 1024, kMostRotation}) {
+    const int channels = rotation == 0 ? 37 : rotation * (rotation < 1024 ? 3 : 1);
+    const int count = channels * (rotation < 1024 ? 5 : 1);
+    const auto type = static_cast<Type>(random.below(3));
+    Arena arena(*device);
+    Values x(count);
+    for (double& value : x) value = random.number(false, type);
+    std::vector<float> thresholds(channels);
+    std::vector<float> scales(channels);
+    for (float& value : thresholds) value = static_cast<float>(random.below(3));
+    for (float& value : scales) value = static_cast<float>(random.number(false, kF16));
+    const int block = std::max(rotation, 1);
+    Values expected(count);
+    for (int i = 0; i < count; ++i) {
+      for (int j = i - i % block; j < i - i % block + block; ++j) {
+        const int sign = std::popcount(static_cast<unsigned>(i & j) % block) % 2 == 0 ? 1 : -1;
+        if (std::abs(x[j]) >= thresholds[j % channels])
+          expected[i] += sign * x[j] * scales[j % channels] / std::sqrt(block);
+      }
+    }
+    Transform transform = {
+        upload_floats(arena, x, type),        {arena.scratch(4 * x.size()), kF32}, count,
+        {arena.upload(thresholds), channels}, {arena.upload(scales), channels},    rotation};
+    device->kernels.transform(device->target, transform);
+    const Values mixed = download_floats(arena, transform.out, count);
+    EXPECT_TRUE(within(mixed, expected, Values(count, 1e-5))) << rotation;
+
+    transform.step = 0.5;
+    transform.low = -3;
+    transform.high = 4;
+    transform.out.type = kBf16;
+    device->kernels.transform(device->target, transform);
+    for (int i = 0; i < count; ++i)
+      expected[i] = std::clamp(std::rint(2 * mixed[i]) / 2, -1.5, 2.0);
+    EXPECT_EQ(download_floats(arena, transform.out, count), expected) << rotation;
   }
 }
 
@@ -253,7 +321,7 @@ INSTANTIATE_TEST_SUITE_P(On, CudaKernels, ::testing::Values("Model", "Gpu"),
 
 TEST(HostModel, NoticesEachMissingBarrierOfTheProduct) {
   Random random(2);
-  const Trial trial = {kFused[0], 64, 2560, 8};
+  const Trial trial = {kFused[0], 64, 2560, 8, kF16, true, 0, Schedule{1, 2, 1, 4}};
   ASSERT_TRUE(multiplies(model_device(), random, trial));
   const int barriers = host_model::barriers_met();
   EXPECT_EQ(barriers, 5 + 2);

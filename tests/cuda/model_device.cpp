@@ -4,17 +4,18 @@
 namespace torchsmash::kernels::cuda::testing {
 
 const Device& model_device() {
-  static const Device device = {model_kernels(),
-                                {.processors = 132, .shared_bytes = 227 * 1024},  // An H100's.
-                                host_model::allocate,
-                                host_model::release,
-                                [](void* to, const void* from, size_t bytes) {
-                                  std::memcpy(host_model::on_host(to, bytes), from, bytes);
-                                },
-                                [](void* to, const void* from, size_t bytes) {
-                                  std::memcpy(to, host_model::on_host(from, bytes), bytes);
-                                },
-                                launch_probe};
+  static const Device device = {
+      model_kernels(),
+      {.processors = 132, .shared_bytes = 227 * 1024, .is_hopper = true},  // An H100's.
+      host_model::allocate,
+      host_model::release,
+      [](void* to, const void* from, size_t bytes) {
+        std::memcpy(host_model::on_host(to, bytes), from, bytes);
+      },
+      [](void* to, const void* from, size_t bytes) {
+        std::memcpy(to, host_model::on_host(from, bytes), bytes);
+      },
+      launch_probe};
   return device;
 }
 

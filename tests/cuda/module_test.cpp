@@ -1,17 +1,16 @@
 // Packed modules on a GPU, which is simulated if LibTorch has no CUDA. It needs only the runtime.
-#include <gmock/gmock.h>
 #include <torch/nn/modules/conv.h>
 #include <torch/nn/modules/embedding.h>
 #include <torch/nn/modules/linear.h>
 #include <torch/nn/modules/rnn.h>
 
-#include "tests/support/expect.h"
+#include "tests/cuda/on_gpu.h"
 #include "torchsmash/runtime.h"
 #include "torchsmash/runtime/cuda_graphs.h"
 #include "torchsmash/weights/bitmask.h"
-#include "torchsmash/weights/cuda_backend.h"
 #include "torchsmash/weights/matrix.h"
 #include "torchsmash/weights/rounding.h"
+#include "torchsmash/weights/shared_input.h"
 #include "torchsmash/weights/tensor_internals.h"
 
 namespace torchsmash::testing {
@@ -20,27 +19,6 @@ namespace {
 namespace nn = torch::nn;
 using at::Tensor;
 using ::testing::HasSubstr;
-
-class OnGpu : public ::testing::Test {
- protected:
-  void SetUp() override {
-    try {
-      check_device(gpu);
-    } catch (const Error& error) {
-      GTEST_SKIP() << error.what();
-    }
-    at::manual_seed(1);
-  }
-
-  const at::Device gpu{at::kCUDA, 0};
-  const at::NoGradGuard no_grad;
-};
-
-double error_between(const Tensor& actual, const Tensor& expected) {
-  EXPECT_EQ(actual.sizes(), expected.sizes());
-  return ((actual.cpu().to(at::kDouble) - expected).abs().max() / expected.abs().max())
-      .item<double>();
-}
 
 CompressedWeight rounded(const Tensor& weight, const CodeFormat& format = {}) {
   return round_to_nearest(weight.detach(), matrix_axes(weight.dim(), 0), format);
@@ -95,7 +73,7 @@ TEST_F(OnGpu, AModuleMovesRunsAndIsSavedPacked) {
   const Tensor ids = at::randint(50, {2, 5}, at::kLong);
   const Tensor expected = net.forward(ids);
   net.to(gpu);
-  EXPECT_EQ(packed_of(net.back->weight).cuda()->kernel(), "cuda/mma_w4");
+  EXPECT_EQ(packed_of(net.back->weight).cuda()->kernel(at::kFloat), "cuda/mma_w4");
   EXPECT_LT(packed_of(net.back->weight).resident_bytes(), 64 * 1100 * 5 / 8);
   const Tensor output = net.forward(ids.to(gpu));
   EXPECT_LT(error_between(output, expected), 0.02);
@@ -130,7 +108,8 @@ TEST_F(OnGpu, ProductsMatchTheCpuInEveryFormatAndType) {
   const Encoding two_of_four = {Encoding::Kind::kNm, {2, 4}};
   const std::vector<std::pair<CompressedWeight, std::string>> weights = {
       {rounded(values, {Grid::kZeroPoint, 3, 64}), "cuda/mma_w4"},
-      {rounded(values, {Grid::kSymmetric, 5, 268}), "cuda/mma_w8"},
+      {rounded(values, {Grid::kSymmetric, 5, 268}), "cuda/mma_w5"},
+      {rounded(values, {Grid::kSymmetric, 6, 128}), "cuda/mma_w8"},
       {encode(rounded(values), kept, two_of_four), "cuda/mma_w4_sparse"},
       {encode(float_weight(values.to(at::kHalf)), kept, two_of_four), "cuda/mma_w16_sparse"},
       {encode(rounded(values, {Grid::kNf4}), to_bitmask(values.gt(0)), {Encoding::Kind::kBitmask}),
@@ -143,7 +122,9 @@ TEST_F(OnGpu, ProductsMatchTheCpuInEveryFormatAndType) {
                                       {at::kDouble, 1e-6}}) {
       const Tensor weight = values.to(gpu, type);
       pack(weight, compressed);
-      EXPECT_EQ(packed_of(weight).cuda()->kernel(), kernel);
+      const bool is_fused =
+          weight.element_size() == 2 || (type == at::kFloat && compressed.bits <= 8);
+      EXPECT_EQ(packed_of(weight).cuda()->kernel(type), is_fused ? kernel : "cuda/dequantize");
       for (const int64_t inputs : {3, 65}) {
         const Tensor x = at::randn({inputs, 268}).to(type);
         const Tensor bias = at::randn({30}).to(type);
@@ -156,6 +137,70 @@ TEST_F(OnGpu, ProductsMatchTheCpuInEveryFormatAndType) {
       EXPECT_EQ(at::linear(at::empty({0, 268}, weight.options()), weight).size(1), 37);
     }
   }
+}
+
+TEST_F(OnGpu, ManyRowsAreDequantizedAndCountedAsThat) {
+  const CompressedWeight compressed = rounded(at::randn({40, 64}));
+  const Tensor weight = at::empty({40, 64}, at::device(gpu).dtype(at::kHalf));
+  pack(weight, compressed);
+  for (const int64_t inputs : {65, 70000}) {
+    const Tensor x = at::randn({inputs, 64}).to(at::kHalf);
+    EXPECT_LT(error_between(at::linear(x.to(gpu), weight),
+                            at::linear(x.to(at::kFloat), compressed.dequantize())),
+              3e-3);
+  }
+  EXPECT_EQ(packed_of(weight).calls().fused, 1);
+  EXPECT_EQ(packed_of(weight).calls().dense, 1);
+}
+
+TEST_F(OnGpu, OnlyEqualTransformsOfTheSameInputShareAResult) {
+  const Tensor scales = at::rand({64}) + 0.5;
+  const InputTransform transform = InputTransform{.scales = scales, .rotation = 32}.to(gpu);
+  const Tensor x = at::randn({2, 64}).to(gpu, at::kHalf);
+  Tensor first;
+  const auto is_first = [&](const InputTransform& other, const Tensor& input) {
+    return SharedInput::transformed(other.to(gpu), input).is_same(first);
+  };
+  {
+    const SharedInput shared(x);
+    first = SharedInput::transformed(transform, x);
+    EXPECT_FALSE(is_first(transform, x.clone()));
+    EXPECT_TRUE(is_first({.scales = scales.clone(), .rotation = 32}, x));
+    EXPECT_FALSE(is_first({.scales = scales, .rotation = 64}, x));
+    first = SharedInput::transformed(transform, x);
+    EXPECT_FALSE(is_first({.scales = -scales, .rotation = 32}, x));
+    first = SharedInput::transformed(transform, x);
+  }
+  EXPECT_FALSE(is_first(transform, x));
+}
+
+TEST_F(OnGpu, TheBatcherWorksOnItsCallersStream) {
+  Tiny net;
+  net.compress();
+  const Tensor ids = at::randint(50, {2, 5}, at::kLong);
+  const Tensor expected = net.forward(ids);
+  net.to(gpu);
+  on_second_stream([&](c10::Stream stream) {
+    const Batcher batcher([&](const std::vector<Tensor>& inputs) -> c10::IValue {
+      EXPECT_EQ(current_stream(), stream);
+      return net.forward(inputs[0]);
+    });
+    EXPECT_LT(error_between(batcher.forward({ids.to(gpu)}).toTensor(), expected), 0.02);
+  });
+}
+
+// On Hopper each kernel may start before the last has ended, and gets memory that it has just
+// freed.
+TEST_F(OnGpu, AChainOfProductsGivesWhatSingleOnesDo) {
+  CompressedWeight compressed = rounded(at::randn({256, 256}) / 16);
+  compressed.rotation = 128;
+  const Tensor weight = at::empty({256, 256}, at::device(gpu).dtype(at::kHalf));
+  pack(weight, compressed);
+  Tensor chained = at::randn({3, 256}).to(gpu, at::kHalf);
+  Tensor single = chained;
+  for (int i = 0; i < 20; ++i) chained = at::linear(chained, weight);
+  for (int i = 0; i < 20; ++i) single = at::linear(single, weight).cpu().to(gpu);
+  EXPECT_TRUE(chained.equal(single));
 }
 
 TEST_F(OnGpu, InputTransformsMatchTheCpuAndInputsNeedNoAlignment) {

@@ -2,6 +2,8 @@
 //
 // Its memory is the host model's, so code that reads it as the CPU's crashes. Our kernels run on
 // that model. LibTorch's ops run on the CPU, and refuse a mix of devices as they do on a GPU.
+#include "tests/cuda/simulated_gpu.h"
+
 #include <ATen/ATen.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/detail/CUDAHooksInterface.h>
@@ -11,6 +13,7 @@
 
 #include <cstring>
 #include <map>
+#include <mutex>
 
 #include "kernels/cuda/host_model/host_model.h"
 #include "torchsmash/weights/cuda_backend.h"
@@ -34,6 +37,15 @@ namespace host_model = kernels::cuda::host_model;
 using Guard = c10::impl::FakeGuardImpl<c10::kCUDA>;
 
 C10_REGISTER_GUARD_IMPL(CUDA, Guard)
+
+std::mutex log_mutex;
+GpuLog gpu_log;
+
+void log_work(int GpuLog::* count = nullptr) {
+  const std::scoped_lock lock(log_mutex);
+  gpu_log.streams.insert(Guard::getCurrentStreamIdFor(0));
+  if (count != nullptr) ++(gpu_log.*count);
+}
 
 struct DeviceAllocator final : c10::Allocator {
   c10::DataPtr allocate(size_t bytes) override {
@@ -122,6 +134,7 @@ void run_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const bool copies = schema.name() == "aten::copy_";
   const size_t first = stack->size() - schema.arguments().size();
   const bool copies_to_host = copies && stack->at(first).toTensor().is_cpu();
+  log_work();
   Mirror mirror;
   for (size_t i = first; i < stack->size(); ++i) {
     const bool may_be_on_cpu =
@@ -152,14 +165,35 @@ TORCH_LIBRARY_IMPL(aten, CUDA, library) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<&run_on_cpu>());
 }
 
-const CudaBackend backend = {
-    kernels::cuda::model_kernels(), [] { return 1; },
-    [] { return kernels::cuda::Target{.processors = 4, .shared_bytes = 99 * 1024}; },
-    [](const std::function<void()>& work) {
-      work();
-      return work;
-    }};
+const kernels::cuda::Kernels logged_kernels = [] {
+  kernels::cuda::Kernels all = kernels::cuda::model_kernels();
+  all.transform = [](const kernels::cuda::Target& target,
+                     const kernels::cuda::Transform& transform) {
+    log_work(&GpuLog::transforms);
+    kernels::cuda::model_kernels().transform(target, transform);
+  };
+  return all;
+}();
+
+const CudaBackend backend = {logged_kernels, [] { return 1; },
+                             [] {
+                               log_work();
+                               return kernels::cuda::Target{.processors = 4,
+                                                            .shared_bytes = 99 * 1024};
+                             },
+                             [](const std::function<void()>& work, bool /*may_wait*/) {
+                               log_work(&GpuLog::captures);
+                               work();
+                               return work;
+                             },
+                             [] {}};
 const bool is_installed = (install(backend), true);
 
 }  // namespace
+
+GpuLog take_gpu_log() {
+  const std::scoped_lock lock(log_mutex);
+  return std::exchange(gpu_log, {});
+}
+
 }  // namespace torchsmash

@@ -1,29 +1,20 @@
 // Compressing and evaluating a model that is on a GPU.
+#include <c10/core/CachingDeviceAllocator.h>
+
+#include "tests/cuda/on_gpu.h"
 #include "tests/support/calibrated.h"
-#include "torchsmash/weights/cuda_backend.h"
 
 namespace torchsmash::testing {
 namespace {
 
-class SmashOnGpu : public Seeded {
+class SmashOnGpu : public OnGpu {
  protected:
-  void SetUp() override {
-    Seeded::SetUp();
-    try {
-      check_device(at::kCUDA);
-    } catch (const Error& error) {
-      GTEST_SKIP() << error.what();
-    }
-  }
-
   static std::shared_ptr<Net> net_on(at::Device device) {
     at::manual_seed(2);
     auto net = std::make_shared<Net>();
     net->to(device);
     return net;
   }
-
-  const at::NoGradGuard no_grad;
 };
 
 TEST_F(SmashOnGpu, EveryAlgorithmLosesWhatItDoesOnTheCpu) {
@@ -46,6 +37,35 @@ TEST_F(SmashOnGpu, EveryAlgorithmLosesWhatItDoesOnTheCpu) {
         << algorithms.back();
   }
 }
+
+TEST_F(SmashOnGpu, CalibrationWorksOnItsCallersStream) {
+  const Tensor x = correlated(64, 40);
+  const auto on_default = net_on(gpu);
+  smash(on_default, config_of({"gptq:drift=true"}, x));
+  const auto net = net_on(gpu);
+  const Tensor expected = on_default->forward(x.to(gpu)).cpu();
+  on_second_stream([&](c10::Stream stream) {
+    const Model model(net, [&](const std::vector<Tensor>& inputs) {
+      EXPECT_EQ(current_stream(), stream);
+      return net->forward(inputs[0]);
+    });
+    smash(model, config_of({"gptq:drift=true"}, x));
+    EXPECT_LT(error_between(net->forward(x.to(gpu)), expected), 1e-3);
+  });
+}
+
+#ifndef SIMULATED_GPU
+TEST_F(SmashOnGpu, CalibrationKeepsNoWorkspaceForEachBatch) {
+  const auto net = net_on(gpu);
+  auto& allocator = *c10::getDeviceAllocator(at::kCUDA);
+  allocator.resetPeakStats(0);
+  const int64_t before = allocator.getDeviceStats(0).allocated_bytes[0].current;
+  smash(net,
+        SmashConfig().add("gptq").add_data(DataModule::from_tensors(correlated(64, 40), {}, 1)));
+  // It has room for the workspaces of the caller and of one batch.
+  EXPECT_LT(allocator.getDeviceStats(0).allocated_bytes[0].peak - before, 80 << 20);
+}
+#endif
 
 TEST_F(SmashOnGpu, MetricsEqualTheCpus) {
   const DataModule data =

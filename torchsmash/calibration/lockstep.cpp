@@ -1,6 +1,20 @@
 #include "torchsmash/calibration/lockstep.h"
 
+#include <c10/core/DeviceGuard.h>
+
+#include "torchsmash/weights/cuda_backend.h"
+
 namespace torchsmash {
+namespace {
+
+/// Each thread would keep up to 32 MiB for cuBLAS, though only one runs at a time.
+void release_workspace(at::Device device) {
+  if (!device.is_cuda()) return;
+  const c10::DeviceGuard guard(device);
+  cuda_backend(device).release_workspace();
+}
+
+}  // namespace
 
 thread_local Lockstep::Stream* Lockstep::current_ = nullptr;
 
@@ -8,6 +22,7 @@ Lockstep::Stream::Stream(Side own_side, const std::function<void()>& body)
     : side(own_side), call([this, body] {
         current_ = this;
         body();
+        release_workspace(device);
       }) {}
 
 Lockstep::Lockstep(int64_t batches, bool with_reference, const std::function<void(int64_t)>& run,
@@ -31,6 +46,8 @@ std::optional<Lockstep::Side> Lockstep::side_of_this_thread() {
 
 void Lockstep::stop_at(size_t layer, LayerCall call) {
   current_->layer = layer;
+  current_->device = call.input.device();
+  release_workspace(current_->device);
   current_->waiting = std::move(call);
   current_->call.pause();
 }

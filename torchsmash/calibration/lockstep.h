@@ -47,7 +47,8 @@ class Lockstep {
     Stream(Side own_side, const std::function<void()>& body);
 
     Side side;
-    std::optional<size_t> layer;  ///< Where it waits.
+    std::optional<size_t> layer;   ///< Where it waits.
+    at::Device device = at::kCPU;  ///< Of the last layer that it came to.
     LayerCall waiting;
     PausableCall call;
   };

@@ -1,10 +1,11 @@
 #include "torchsmash/calibration/pausable_call.h"
 
 #include <ATen/Parallel.h>
-#include <ATen/ThreadLocalState.h>
 
 #include <stdexcept>
 #include <utility>
+
+#include "torchsmash/runtime/caller_state.h"
 
 // Only LLVM's and Intel's OpenMP have it.
 extern "C" [[gnu::weak]] void kmp_set_blocktime(int milliseconds);
@@ -12,10 +13,10 @@ extern "C" [[gnu::weak]] void kmp_set_blocktime(int milliseconds);
 namespace torchsmash {
 
 PausableCall::PausableCall(std::function<void()> body) {
-  thread_ = std::thread([this, call = std::move(body), modes = at::ThreadLocalState()] {
+  thread_ = std::thread([this, call = std::move(body), owner = CallerState()] {
     std::exception_ptr failure;
     try {
-      const at::ThreadLocalStateGuard guard(modes);
+      const CallerState::Guard as_owner(owner);
       pause();
       at::init_num_threads();
       // Each thread has workers of its own, which would otherwise spin while it is paused.

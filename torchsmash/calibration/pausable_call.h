@@ -11,7 +11,7 @@
 namespace torchsmash {
 
 /// A call that can stop midway, and go on later. It has a thread for its stack, but runs only while
-/// its owner waits, and with the LibTorch modes that the owner had when it made this.
+/// its owner waits, and with the LibTorch modes and streams that the owner had when it made this.
 class PausableCall {
  public:
   using Duration = std::chrono::steady_clock::duration;

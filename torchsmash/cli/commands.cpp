@@ -79,7 +79,14 @@ void run_inspect(const std::string& model, const Common& common) {
 }
 
 void run_generate(const GenerateArguments& arguments, const Common& common) {
-  const hub::LanguageModel model = open_language_model(arguments.model, common);
+  // A GPU's fused kernels take half floats: the checkpoint's own, or else f16, as bf16 is too
+  // coarse for the logits of a model that was not trained in it.
+  const bool takes_halves = !common.dtype && !chosen_device(common).is_cpu();
+  hub::LoadOptions loading;
+  if (takes_halves) loading.dtype.reset();
+  const hub::LanguageModel model = open_language_model(arguments.model, common, loading);
+  if (takes_halves && model.network().parameters().front().element_size() > 2)
+    model.network().to(at::kHalf);
   hub::GenerateOptions options{arguments.max_tokens, arguments.temperature, arguments.seed};
   if (!common.json) {
     options.on_text = [prompt = arguments.prompt](std::string_view text) mutable {

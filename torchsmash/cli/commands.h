@@ -17,6 +17,7 @@ struct Common {
   ProgressCallback progress;
   std::vector<std::string> libraries = {};  ///< Those that were loaded.
   std::string device = "cpu";
+  std::optional<std::string> dtype = {};  ///< In which a language model computes.
   bool force = false;  ///< Lets an output replace a file that the command did not write.
   int local_rank = 0;  ///< Among torchrun's processes on this machine; "cuda" means that GPU.
 };

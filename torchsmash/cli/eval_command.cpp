@@ -78,8 +78,11 @@ Metrics make_metrics(const std::vector<std::string>& requests, const EvalArgumen
            metric->info().name);
     const auto* measured = dynamic_cast<const BenchMetric*>(metric.get());
     if (measured != nullptr && measured->kind() == "inference_memory" &&
-        chosen_device(common).is_cpu())
+        chosen_device(common).is_cpu()) {
+      if (common.dtype)
+        fail("inference_memory on the CPU is measured in float32, so it takes no --dtype");
       metric = std::make_shared<FreshMemory>(metric->info(), arguments.method, common.libraries);
+    }
   }
   return metrics;
 }

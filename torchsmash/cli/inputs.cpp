@@ -34,6 +34,14 @@ hub::DataOptions options_of(const DataArguments& arguments, const Opened& opened
           .progress = common.progress};
 }
 
+at::ScalarType type_named(const std::string& text) {
+  const std::string name = normalized(text);
+  if (name == "f32" || name == "fp32" || name == "float32") return at::kFloat;
+  if (name == "f16" || name == "fp16" || name == "float16") return at::kHalf;
+  if (name == "bf16" || name == "bfloat16") return at::kBFloat16;
+  fail("--dtype must be f32, f16 or bf16, not {:?}", text);
+}
+
 }  // namespace
 
 at::Device chosen_device(const Common& common) {
@@ -73,13 +81,17 @@ Processes join_processes(const Common& common) {
 hub::LanguageModel open_language_model(const std::string& source, const Common& common,
                                        hub::LoadOptions options) {
   options.device = chosen_device(common);
+  if (common.dtype) options.dtype = type_named(*common.dtype);
   options.progress = common.progress;
   return hub::load_language_model(source, options);
 }
 
 Opened open_model(const std::string& source, const std::string& method, const Common& common) {
-  if (is_torchscript(source))
+  if (is_torchscript(source)) {
+    if (common.dtype)
+      fail("--dtype is for language models; TorchScript keeps the types in its file");
     return {Model::from_torchscript(source, method, chosen_device(common))};
+  }
   if (!method.empty()) fail("--method is for TorchScript, which '{}' is not", source);
   const hub::LanguageModel model = open_language_model(source, common);
   return {model, model};

@@ -22,11 +22,11 @@ at::Device chosen_device(const Common& common);
 /// notice if it fails. Only the first prints and writes results.
 Processes join_processes(const Common& common);
 
-/// On that device.
+/// On that device, and in the type of `--dtype` if it is given.
 hub::LanguageModel open_language_model(const std::string& source, const Common& common,
                                        hub::LoadOptions options = {});
 
-/// TorchScript, or a language model in float32.
+/// TorchScript, or a language model, which is in float32 by default.
 Opened open_model(const std::string& source, const std::string& method, const Common& common);
 
 /// Finds out before the long work whether `output` could be written, and would replace no file

@@ -201,6 +201,9 @@ int run(int argc, char** argv) {
     command->add_flag("--json", common.json, "Print the result as JSON");
     if (std::ranges::count(kRunningCommands, command->get_name()) > 0)
       command->add_option("--device", common.device, "cpu, cuda or cuda:N")->capture_default_str();
+    if (command->get_name() == "eval" || command->get_name() == "generate")
+      command->add_option("--dtype", common.dtype,
+                          "f32, f16 or bf16, for a language model to compute in");
     if (std::ranges::count(kWritingCommands, command->get_name()) > 0)
       command->add_flag("--force", common.force, "Replace a file that this command did not write");
     command

@@ -35,6 +35,8 @@ class KvCache {
 
   std::vector<Layer> layers_;
   int64_t length_ = 0;
+  at::Tensor constant_;  ///< The model's, on a GPU.
+  at::Tensor position_;  ///< While a CUDA graph is captured: `length_`, on the GPU.
 };
 
 /// A decoder-only language model: an ordinary module, with the parameter names of transformers.
@@ -49,6 +51,7 @@ class CausalLm : public torch::nn::Module, public Autoregressive {
   /// Only the last position's logits, [batch, vocabulary].
   at::Tensor next_logits(const at::Tensor& ids, KvCache& cache);
 
+  /// On a GPU, a step of one token replays a CUDA graph.
   Step start_sequence() override;
 
   /// The longest sequence that the model takes.
@@ -62,10 +65,13 @@ class CausalLm : public torch::nn::Module, public Autoregressive {
         vocabulary_size_(vocabulary_size) {}
 
  private:
+  class Sequence;
+
   /// The final states [batch, tokens, width]. `cache` may be null.
   virtual at::Tensor states(const at::Tensor& ids, KvCache* cache) = 0;
   virtual at::Tensor logits(const at::Tensor& states) = 0;
 
+  void check(const at::Tensor& ids, const KvCache* cache) const;
   at::Tensor checked_states(const at::Tensor& ids, KvCache* cache);
 
   int64_t context_length_;

@@ -22,7 +22,7 @@ class Decoder {
   /// The tokens [batch, 1] that follow `ids`.
   at::Tensor next(const at::Tensor& ids) {
     const c10::InferenceMode inference;
-    const at::Tensor logits = model_.network().next_logits(ids, cache_).to(at::kCPU, at::kFloat);
+    const at::Tensor logits = step_(ids).to(at::kCPU, at::kFloat);
     const auto [best, likeliest] = logits.max(-1, /*keepdim=*/true);
     if (!std::isfinite(best.sum().item<double>()))
       fail("{} returns NaN or infinity", model_.name());
@@ -37,7 +37,7 @@ class Decoder {
   const LanguageModel& model_;
   double temperature_;
   at::Generator generator_;
-  KvCache cache_;
+  Autoregressive::Step step_ = model_.network().start_sequence();
 };
 
 int64_t start_token_of(const LanguageModel& model) {

@@ -109,9 +109,7 @@ class Gpt2 final : public CausalLm {
  private:
   at::Tensor states(const at::Tensor& ids, KvCache* cache) override {
     Attention attention(cache);
-    const int64_t start = attention.start();
-    const at::Tensor positions = at::arange(start, start + ids.size(1), ids.options());
-    at::Tensor x = (tokens_(ids) + positions_(positions)).flatten(0, 1);
+    at::Tensor x = (tokens_(ids) + positions_(attention.positions(ids))).flatten(0, 1);
     for (const auto& block : blocks_) x = block->forward(x, ids.size(0), attention);
     return norm_(x).unflatten(0, ids.sizes());
   }

@@ -10,6 +10,7 @@
 #include "torchsmash/hub/architecture.h"
 #include "torchsmash/hub/attention.h"
 #include "torchsmash/hub/layer_steps.h"
+#include "torchsmash/weights/shared_input.h"
 
 namespace torchsmash::hub {
 namespace {
@@ -53,9 +54,8 @@ struct LlamaConfig {
 /// Rotary position embedding for the tokens of one pass. Channel i pairs with i + head size / 2.
 class Rotation {
  public:
-  Rotation(const at::Tensor& frequencies, int64_t start, const at::Tensor& states) {
-    const at::Tensor positions = at::arange(start, start + states.size(1), at::kFloat);
-    const at::Tensor angles = positions.view({-1, 1, 1, 1}) * frequencies;
+  Rotation(const at::Tensor& frequencies, const at::Tensor& positions, const at::Tensor& states) {
+    const at::Tensor angles = positions.to(at::kFloat).view({-1, 1, 1, 1}) * frequencies;
     sin_ = angles.sin();
     cos_ = angles.cos().to(states.options());
     signed_sin_ = at::cat({-sin_, sin_}, -2).to(states.options());
@@ -124,6 +124,7 @@ class Block : public nn::Module {
   // all its batches at once.
   at::Tensor attend(const at::Tensor& x, const Rotation& rotate, Attention& attention) const {
     const at::Tensor normed = attention_norm_->forward(x);
+    const SharedInput shared(normed);
     const auto heads_of = [&](const nn::Linear& layer) {
       return product(layer, normed).view({x.size(0), x.size(1), -1, head_size_});
     };
@@ -144,6 +145,7 @@ class Block : public nn::Module {
   }
 
   at::Tensor gated(const at::Tensor& x) const {
+    const SharedInput shared(x);
     at::Tensor gate = product(gate_, x);
     if (!takes_fused_steps(gate)) return at::silu(gate).mul_(product(up_, x));
     fused_silu_product(gate, product(up_, x));
@@ -178,7 +180,7 @@ class Llama final : public CausalLm {
   at::Tensor states(const at::Tensor& ids, KvCache* cache) override {
     Attention attention(cache);
     at::Tensor x = tokens_(ids);
-    const Rotation rotate(frequencies_, attention.start(), x);
+    const Rotation rotate(attention.moved(frequencies_, ids.device()), attention.positions(ids), x);
     for (const auto& block : blocks_) {
       x = block->attend(x, rotate, attention);
       x = block->feed_forward(x);

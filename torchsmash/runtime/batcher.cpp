@@ -1,7 +1,6 @@
 #include "torchsmash/runtime/batcher.h"
 
 #include <ATen/Parallel.h>
-#include <ATen/ThreadLocalState.h>
 #include <ATen/core/grad_mode.h>
 
 #include <algorithm>
@@ -15,6 +14,7 @@
 #include <unistd.h>
 #include "torchsmash/fail.h"
 #include "torchsmash/io/text.h"
+#include "torchsmash/runtime/caller_state.h"
 #include "torchsmash/runtime/merged_call.h"
 
 namespace torchsmash {
@@ -26,7 +26,7 @@ struct Call {
   CallInputs inputs;
   Clock::time_point deadline;
   bool is_inference = c10::InferenceMode::is_enabled();
-  at::ThreadLocalState modes = {};
+  CallerState caller = {};
   std::promise<c10::IValue> result = {};
 };
 
@@ -97,6 +97,7 @@ class Batcher::Worker {
     bool is_full = samples == 0;
     for (const auto& call : std::span(waiting_).subspan(1)) {
       if (call->is_inference != oldest.is_inference ||
+          call->caller.streams != oldest.caller.streams ||
           !can_merge(oldest.inputs, call->inputs, options_.pad))
         continue;
       const int64_t more = samples_in_call(call->inputs);
@@ -128,7 +129,7 @@ class Batcher::Worker {
   void answer(std::span<const std::shared_ptr<Call>> batch) {
     std::vector<c10::IValue> results;
     try {
-      const at::ThreadLocalStateGuard modes(batch[0]->modes);
+      const CallerState::Guard as_caller(batch[0]->caller);
       const at::NoGradGuard no_grad;
       std::vector<const CallInputs*> calls;
       for (const auto& call : batch) calls.push_back(&call->inputs);

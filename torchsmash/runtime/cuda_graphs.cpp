@@ -8,8 +8,8 @@
 
 namespace torchsmash {
 
-CudaGraphs::CudaGraphs(Call call, const std::vector<ModuleTensor>& weights)
-    : call_(std::move(call)) {
+CudaGraphs::CudaGraphs(Call call, const std::vector<ModuleTensor>& weights, bool may_wait)
+    : call_(std::move(call)), may_wait_(may_wait) {
   for (const ModuleTensor& entry : weights) weights_.emplace_back(entry.tensor(), Place());
 }
 
@@ -41,10 +41,13 @@ CudaGraphs::Graph& CudaGraphs::graph_for(const std::vector<at::Tensor>& inputs) 
   Graph& graph = added.front();
   for (const at::Tensor& input : inputs)
     graph.inputs.push_back(input.defined() ? input.clone() : input);
-  graph.replay = cuda_backend(inputs[0].device()).capture([this, &graph] {
-    std::vector<at::Tensor> arguments = graph.inputs;
-    graph.output = call_(arguments);
-  });
+  graph.replay = cuda_backend(inputs[0].device())
+                     .capture(
+                         [this, &graph] {
+                           std::vector<at::Tensor> arguments = graph.inputs;
+                           graph.output = call_(arguments);
+                         },
+                         may_wait_);
   graphs_.splice(graphs_.begin(), added);
   return graph;
 }

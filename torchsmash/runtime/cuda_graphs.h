@@ -18,7 +18,8 @@ class CudaGraphs {
   using Call = std::function<c10::IValue(std::vector<at::Tensor>&)>;
 
   /// The graphs are captured anew when one of `weights` has been moved, masked or packed.
-  CudaGraphs(Call call, const std::vector<ModuleTensor>& weights);
+  /// `may_wait` is false only for a call that is known to read no tensor's values on the CPU.
+  CudaGraphs(Call call, const std::vector<ModuleTensor>& weights, bool may_wait = true);
 
   /// The result is a copy, and has no gradients.
   c10::IValue run(const std::vector<at::Tensor>& inputs);
@@ -42,6 +43,7 @@ class CudaGraphs {
   Graph& graph_for(const std::vector<at::Tensor>& inputs);
 
   Call call_;
+  bool may_wait_;
   std::vector<std::pair<at::Tensor, Place>> weights_;
   std::list<Graph> graphs_;  ///< The last that was used is first.
   std::mutex mutex_;

@@ -116,7 +116,7 @@ Staged stage(const Model& model, Staged staged, const SmashConfig& config, const
       staged.packed[i] = nullptr;
       continue;
     }
-    describe_device(*staged.packed[i], staged.report.weights[i]);
+    describe_device(*staged.packed[i], layers[i].tensor().scalar_type(), staged.report.weights[i]);
     if (rewriting_step(config) == nullptr && !staged.values[i].defined() &&
         shares_storage(layers[i])) {
       // After a rewrite, what shares it is the module that is about to be replaced.

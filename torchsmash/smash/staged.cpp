@@ -25,7 +25,7 @@ Staged::Staged(const Model& model, std::vector<Layer> found) : Replacements(std:
     if (is_packed(tensor)) {
       if (!layers[i].usage.fusable) weight.kernel = kDenseKernel;
       describe(source_of(tensor)->packed->unpack(), weight);
-      describe_device(*source_of(tensor)->packed, weight);
+      describe_device(*source_of(tensor)->packed, tensor.scalar_type(), weight);
       if (weight.algorithm.empty()) weight.skipped = "packed already";
       continue;
     }
@@ -52,11 +52,11 @@ void describe_tensor(const Model& model, const at::Tensor& tensor, WeightReport&
     describe_sparse_tensor(*sparse, weight);
 }
 
-void describe_device(const PackedWeight& packed, WeightReport& weight) {
+void describe_device(const PackedWeight& packed, at::ScalarType type, WeightReport& weight) {
   if (packed.cuda() == nullptr) return;
   weight.resident_bytes = packed.resident_bytes();
   if (weight.kernel != kDenseKernel)
-    weight.kernel = packed.shape().size() > 2 ? "cuda/dequantize" : packed.cuda()->kernel();
+    weight.kernel = packed.shape().size() > 2 ? "cuda/dequantize" : packed.cuda()->kernel(type);
 }
 
 void check_layer(const Layer& layer, bool is_compressed) {

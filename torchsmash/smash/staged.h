@@ -25,7 +25,8 @@ void check_layer(const Layer& layer, bool is_compressed);
 /// it.
 void describe_tensor(const Model& model, const at::Tensor& tensor, WeightReport& weight);
 
-/// Corrects the kernel and the memory in the report of a weight that is on a GPU.
-void describe_device(const PackedWeight& packed, WeightReport& weight);
+/// Corrects the kernel and the memory in the report of a weight that is on a GPU, and has that
+/// type.
+void describe_device(const PackedWeight& packed, at::ScalarType type, WeightReport& weight);
 
 }  // namespace torchsmash

@@ -24,7 +24,7 @@ void record(const Model& model, Staged& staged, size_t index, const char* algori
   weight.skipped.clear();
   if (const auto& packed = staged.packed[index]) {
     describe(packed->unpack(), weight);
-    return describe_device(*packed, weight);
+    return describe_device(*packed, staged.layers[index].tensor().scalar_type(), weight);
   }
   const at::Tensor& values = staged.values[index];
   weight.shape = values.sizes().vec();

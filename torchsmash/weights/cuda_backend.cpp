@@ -1,5 +1,8 @@
 #include "torchsmash/weights/cuda_backend.h"
 
+#include <ATen/detail/CUDAHooksInterface.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
 #include "torchsmash/fail.h"
 
 namespace torchsmash {
@@ -12,6 +15,16 @@ const CudaBackend* installed = nullptr;
 void install(const CudaBackend& backend) { installed = &backend; }
 
 bool has_cuda_backend() { return installed != nullptr; }
+
+std::vector<c10::Stream> current_streams() {
+  std::vector<c10::Stream> streams;
+  const int count = installed == nullptr ? 0 : installed->device_count();
+  for (c10::DeviceIndex i = 0; i < count; ++i) {
+    if (at::detail::getCUDAHooks().hasPrimaryContext(i))
+      streams.push_back(c10::impl::VirtualGuardImpl(c10::kCUDA).getStream({c10::kCUDA, i}));
+  }
+  return streams;
+}
 
 void check_device(c10::Device device) {
   if (!device.is_cpu()) cuda_backend(device);

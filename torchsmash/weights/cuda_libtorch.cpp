@@ -1,4 +1,5 @@
 // The only file that needs a LibTorch with CUDA.
+#include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/util/ScopeExit.h>
@@ -16,16 +17,23 @@ int device_count() { return c10::cuda::device_count(); }
 
 kernels::cuda::Target current_target() {
   const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
-  const auto attribute = [&](cudaDeviceAttr name) {
-    int value = 0;
-    C10_CUDA_CHECK(cudaDeviceGetAttribute(&value, name, stream.device_index()));
-    return value;
-  };
-  if (attribute(cudaDevAttrComputeCapabilityMajor) < 8)
+  const cudaDeviceProp& gpu =
+      *at::cuda::getDeviceProperties(stream.device_index());  // It is cached.
+  if (gpu.major < 8)
     fail("packed weights need compute capability 8.0 or more, which {} lacks",
          stream.device().str());
-  return {stream.stream(), attribute(cudaDevAttrMultiProcessorCount),
-          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
+  return {stream.stream(), stream.device_index(), gpu.multiProcessorCount,
+          static_cast<int>(gpu.sharedMemPerBlockOptin), gpu.major == 9 && gpu.minor == 0};
+}
+
+void release_workspace() {
+  const std::tuple<void*, void*> key = {at::cuda::getCurrentCUDABlasHandle(),
+                                        c10::cuda::getCurrentCUDAStream().stream()};
+  for (auto* workspaces : {&at::cuda::cublas_handle_stream_to_workspace(),
+                           &at::cuda::cublaslt_handle_stream_to_workspace()}) {
+    const std::scoped_lock lock(workspaces->mutex);
+    workspaces->map.erase(key);
+  }
 }
 
 [[noreturn]] void refuse_capture(std::string_view cause) {
@@ -48,17 +56,26 @@ void run_without_waiting(const std::function<void()>& work) {
   }
 }
 
-std::function<void()> capture(const std::function<void()>& work) {
-  // The default stream cannot be captured. One other serves all graphs, as cuBLAS keeps a workspace
-  // for each stream.
-  static std::map<c10::DeviceIndex, c10::cuda::CUDAStream> streams;
+/// The default stream cannot be captured, and one from LibTorch's pool may be in use. One stream
+/// serves all graphs of a GPU, as cuBLAS keeps a workspace for each.
+c10::cuda::CUDAStream capture_stream() {
+  static std::map<c10::DeviceIndex, cudaStream_t> streams;
+  const c10::DeviceIndex device = c10::cuda::current_device();
+  cudaStream_t& stream = streams[device];
+  if (stream == nullptr) C10_CUDA_CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return c10::cuda::getStreamFromExternal(stream, device);
+}
+
+std::function<void()> capture(const std::function<void()>& work, bool may_wait) {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   c10::cuda::getCurrentCUDAStream().synchronize();
-  const c10::cuda::CUDAStreamGuard guard(
-      streams.emplace(c10::cuda::current_device(), c10::cuda::getStreamFromPool()).first->second);
-  for (int i = 0; i < 2; ++i) work();  // Libraries set themselves up, and TorchScript compiles.
-  run_without_waiting(work);
+  const c10::cuda::CUDAStreamGuard guard(capture_stream());
+  work();  // Libraries set themselves up.
+  if (may_wait) {
+    work();  // TorchScript compiles.
+    run_without_waiting(work);
+  }
   guard.current_stream().synchronize();
   const auto graph = std::make_shared<at::cuda::CUDAGraph>();
   graph->capture_begin({0, 0}, cudaStreamCaptureModeThreadLocal);
@@ -75,7 +92,8 @@ std::function<void()> capture(const std::function<void()>& work) {
   return [graph] { graph->replay(); };
 }
 
-const CudaBackend backend = {kernels::cuda::gpu_kernels(), device_count, current_target, capture};
+const CudaBackend backend = {kernels::cuda::gpu_kernels(), device_count, current_target, capture,
+                             release_workspace};
 const bool is_installed = (install(backend), true);
 
 }  // namespace

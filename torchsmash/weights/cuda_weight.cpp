@@ -3,7 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "torchsmash/fail.h"
-#include "torchsmash/weights/cuda_backend.h"
+#include "torchsmash/weights/cuda_launch.h"
 #include "torchsmash/weights/stored_rows.h"
 
 namespace torchsmash {
@@ -11,36 +11,10 @@ namespace {
 
 namespace gpu = kernels::cuda;
 
-gpu::Floats floats_of(const at::Tensor& tensor) {
-  if (!tensor.defined()) return {};
-  const at::ScalarType type = tensor.scalar_type();
-  return {tensor.data_ptr(), type == at::kHalf       ? gpu::Type::kF16
-                             : type == at::kBFloat16 ? gpu::Type::kBf16
-                                                     : gpu::Type::kF32};
-}
-
-/// The kernels know no f64.
-at::ScalarType kernel_type(at::ScalarType type) {
-  return type == at::kHalf || type == at::kBFloat16 ? type : at::kFloat;
-}
-
 int as_int(int64_t count) {
   if (count > INT32_MAX / 2)
     fail("the CUDA kernels take at most 2^30 rows or columns, not {}", count);
   return static_cast<int>(count);
-}
-
-/// Calls `launch(kernels, target)` with `device` as the current one.
-template <typename Launch>
-void launch_on(at::Device device, const Launch& launch) {
-  const CudaBackend& backend = cuda_backend(device);
-  const c10::DeviceGuard guard(device);
-  const gpu::Target target = backend.current_target();
-  try {
-    launch(backend.kernels, target);
-  } catch (const std::runtime_error& error) {
-    fail_system("on {}, {}", device.str(), error.what());
-  }
 }
 
 }  // namespace
@@ -79,6 +53,7 @@ CudaWeight::CudaWeight(const CompressedWeight& weight, at::Device device)
   tiled_ = {*layout, static_cast<std::byte*>(tiles.data_ptr())};
   launch_on(device, [&](const gpu::Kernels& kernels, const gpu::Target& target) {
     kernels.tile(target, stored_, *tiled_);
+    most_fused_inputs_ = gpu::most_fused_inputs(target);
   });
   tiles.slice(0, 0, 1).cpu();  // It waits, so that any stream may use the tiles.
   memory_ = {tiles};
@@ -91,23 +66,27 @@ int64_t CudaWeight::bytes() const {
   return total;
 }
 
-std::string CudaWeight::kernel() const {
-  constexpr std::array kNames = {"cuda/mma_w4", "cuda/mma_w8", "cuda/mma_w4_sparse",
+bool CudaWeight::fuses(at::ScalarType type, int64_t inputs) const {
+  const bool is_operand = c10::elementSize(type) == 2 || (type == at::kFloat && may_round_inputs_);
+  return tiled_ && is_operand && inputs <= most_fused_inputs_;
+}
+
+std::string CudaWeight::kernel(at::ScalarType type) const {
+  constexpr std::array kNames = {"cuda/mma_w4", "cuda/mma_w5", "cuda/mma_w8", "cuda/mma_w4_sparse",
                                  "cuda/mma_w16_sparse"};
-  return tiled_ ? kNames.at(static_cast<size_t>(tiled_->layout.format)) : "cuda/dequantize";
+  return tiled_ && fuses(type, 1) ? kNames.at(static_cast<size_t>(tiled_->layout.format))
+                                  : "cuda/dequantize";
 }
 
 at::Tensor CudaWeight::multiply(const at::Tensor& x, kernels::Range rows,
                                 const at::Tensor& bias) const {
   constexpr int64_t kMostDenseElements = int64_t{1} << 26U;
   const at::Tensor matrix = x.reshape({-1, columns_});
-  const bool has_operand_type =
-      x.element_size() == 2 || (x.scalar_type() == at::kFloat && may_round_inputs_);
   at::DimVector sizes(x.sizes());
   sizes.back() = rows.end - rows.begin;
   if (x.numel() == 0 || rows.begin == rows.end) return x.new_empty(sizes);
   // Autograd would refuse a change in place to a result that it knows to be a view.
-  if (tiled_ && has_operand_type && matrix.size(0) <= gpu::kMostInputs)
+  if (fuses(x.scalar_type(), matrix.size(0)))
     return at::_unsafe_view(multiply_fused(matrix, rows, bias), sizes);
   std::vector<at::Tensor> parts;
   const int64_t step = std::max<int64_t>(1, kMostDenseElements / columns_);
@@ -134,9 +113,9 @@ at::Tensor CudaWeight::multiply_fused(const at::Tensor& x, kernels::Range rows,
                        as_int(x.size(0)), floats_of(biases),  floats_of(y)};
   launch_on(device_, [&](const gpu::Kernels& kernels, const gpu::Target& target) {
     at::Tensor partials;
-    product.splits = gpu::splits_for(target, product);
-    if (product.splits > 1) {
-      partials = x.new_empty({product.splits, y.numel()}, at::kFloat);
+    product.schedule = gpu::best_schedule(target, product);
+    if (product.schedule.splits > 1) {
+      partials = x.new_empty({product.schedule.splits, y.numel()}, at::kFloat);
       product.partials = partials.data_ptr<float>();
     }
     kernels.multiply(target, product);

@@ -20,8 +20,11 @@ class CudaWeight {
 
   int64_t bytes() const;
 
-  /// Such as "cuda/mma_w4".
-  std::string kernel() const;
+  /// Whether a product with this many rows of inputs runs on the packed weight.
+  bool fuses(at::ScalarType type, int64_t inputs) const;
+
+  /// What runs a few inputs of that type, such as "cuda/mma_w4".
+  std::string kernel(at::ScalarType type) const;
 
   /// `x W[rows]^T + bias`, in the type of `x`. `bias` may be undefined.
   at::Tensor multiply(const at::Tensor& x, kernels::Range rows, const at::Tensor& bias) const;
@@ -38,6 +41,7 @@ class CudaWeight {
   at::Device device_;
   bool may_round_inputs_;
   int64_t columns_;
+  int64_t most_fused_inputs_ = 0;
   std::vector<at::Tensor> memory_;
   kernels::cuda::StoredWeight stored_;
   std::optional<kernels::cuda::TiledWeight> tiled_;

@@ -40,7 +40,10 @@ std::shared_ptr<const PackedWeight> claim(const Tensor& weight, const WeightUse&
   const bool suits = weight.dim() == 2 ? packed->axes()[0] == use.output_axis
                                        : packed->axes() == matrix_axes(weight.dim(), 0);
   if (!suits) return nullptr;
-  ++packed->calls().fused;
+  const bool dequantizes =
+      use.kind == Kind::kProduct && packed->cuda() != nullptr &&
+      !packed->cuda()->fuses(use.input.scalar_type(), use.input.numel() / packed->columns());
+  ++(dequantizes ? packed->calls().dense : packed->calls().fused);
   return packed;
 }
 

@@ -9,6 +9,7 @@
 
 #include "torchsmash/fail.h"
 #include "torchsmash/weights/codes.h"
+#include "torchsmash/weights/cuda_launch.h"
 #include "torchsmash/weights/matrix.h"
 
 namespace torchsmash {
@@ -100,16 +101,36 @@ void round_to_range(std::span<float> values, const InputRange& range) {
   for (float& value : values) value = rounded(std::clamp(value * inverse, low, high)) * step;
 }
 
-/// `InputTransform::apply` in LibTorch's own ops, for a GPU.
-at::Tensor applied_by_ops(const InputTransform& transform, at::Tensor x) {
-  if (const at::Tensor& least = transform.thresholds; least.defined()) {
-    const at::Tensor sets = x.unflatten(-1, {-1, least.size(0)});
-    x = sets.masked_fill(sets.abs().lt(least), 0).flatten(-2);
-  }
-  x = transform.mix(x);
+at::Tensor applied_on_gpu(const InputTransform& transform, const at::Tensor& x) {
+  const auto values_of = [](const at::Tensor& part) -> kernels::cuda::Factors {
+    if (!part.defined()) return {};
+    return {part.const_data_ptr<float>(), static_cast<int>(part.size(0))};
+  };
   const auto [bits, step, zero_point] = transform.range;
-  if (bits == 0) return x;
-  return (x * (1 / step)).clamp_(-zero_point, (1 << bits) - 1 - zero_point).round_().mul_(step);
+  at::Tensor result = at::empty(x.sizes(), x.options());
+  launch_on(x.device(), [&](const auto& kernels, const auto& target) {
+    kernels.transform(target, {.x = floats_of(x),
+                               .out = floats_of(result),
+                               .count = x.numel(),
+                               .thresholds = values_of(transform.thresholds),
+                               .scales = values_of(transform.scales),
+                               .rotation = static_cast<int>(transform.rotation),
+                               .step = bits == 0 ? 0 : step,
+                               .low = static_cast<float>(-zero_point),
+                               .high = static_cast<float>((1 << bits) - 1 - zero_point)});
+  });
+  return result;
+}
+
+std::string content_of(const InputTransform& transform) {
+  const auto [bits, step, zero_point] = transform.range;
+  std::string content = fmt::format("{} {} {} {}", transform.rotation, bits, step, zero_point);
+  for (const at::Tensor& part : {transform.thresholds, transform.scales}) {
+    const at::Tensor values = part.defined() ? part.cpu().contiguous() : at::empty({0});
+    content += fmt::format(" {}:", values.numel());
+    content.append(static_cast<const char*>(values.const_data_ptr()), values.nbytes());
+  }
+  return content;
 }
 
 at::Tensor contiguous_as(const at::Tensor& part, at::ScalarType type) {
@@ -132,10 +153,15 @@ void InputTransform::store_in(CompressedWeight& weight) const {
 
 InputTransform InputTransform::to(at::Device device) const {
   const auto moved = [&](const at::Tensor& part) {
-    return part.defined() ? part.to(device) : part;
+    return part.defined() ? part.to(device).contiguous() : part;
   };
   InputTransform result = {moved(thresholds), moved(scales), rotation, range};
-  if (rotation > 0 && !device.is_cpu()) {
+  if (device.is_cpu()) return result;
+  if (rotation > kernels::cuda::kMostRotation)
+    fail("a GPU rotates at most {} channels together, not {}", kernels::cuda::kMostRotation,
+         rotation);
+  result.content = content_of(*this);
+  if (rotation > 0) {
     const int64_t size = std::min<int64_t>(rotation, 128);
     result.signs = rotated(at::eye(size, at::kFloat), {.rotation = size}).sign().to(device);
   }
@@ -148,7 +174,7 @@ at::Tensor InputTransform::apply(const at::Tensor& x) const {
     if (part->defined() && width % part->size(0) != 0)
       fail("the layer was calibrated for {} input channels, and gets {}", part->size(0), width);
   }
-  if (!x.is_cpu()) return applied_by_ops(*this, x.detach());
+  if (!x.is_cpu()) return applied_on_gpu(*this, x);
   at::Tensor result = at::detail::empty_cpu(x.sizes(), at::kFloat);
   const float* const from = x.data_ptr<float>();
   auto* const to = result.data_ptr<float>();

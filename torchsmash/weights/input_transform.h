@@ -2,6 +2,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <string>
+
 #include "torchsmash/weights/compressed_weight.h"
 
 namespace torchsmash {
@@ -18,7 +20,7 @@ struct InputTransform {
   bool is_linear() const { return !thresholds.defined() && range.bits == 0; }
   bool is_identity() const { return is_linear() && !scales.defined() && rotation == 0; }
 
-  /// All steps, on contiguous float32. Autograd does not see it.
+  /// All steps, on contiguous float32, or on a GPU also f16 or bf16. Autograd does not see it.
   at::Tensor apply(const at::Tensor& x) const;
 
   /// The scales and the rotation alone, on f32 or f64, and their inverse.
@@ -33,7 +35,9 @@ struct InputTransform {
   at::Tensor scales;  ///< float32, with values that f16 holds.
   int64_t rotation = 0;
   InputRange range;
-  at::Tensor signs = {};  ///< Only on a GPU: a Hadamard matrix, with which it rotates.
+  at::Tensor signs = {};  ///< Only on a GPU: a Hadamard matrix, with which `mix` rotates.
+  std::string content =
+      {};  ///< Only on a GPU: the bytes of all parts, by which equal ones are known.
 };
 
 }  // namespace torchsmash

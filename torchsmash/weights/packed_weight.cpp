@@ -12,6 +12,7 @@
 #include "torchsmash/weights/matrix.h"
 #include "torchsmash/weights/output_memory.h"
 #include "torchsmash/weights/repacking.h"
+#include "torchsmash/weights/shared_input.h"
 #include "torchsmash/weights/stored_rows.h"
 #include "torchsmash/weights/weight_memory.h"
 
@@ -156,9 +157,7 @@ at::Tensor PackedWeight::multiply_on_gpu(const at::Tensor& x, Range rows,
   const at::NoGradGuard no_grad;
   const at::Tensor biases = total_bias(bias, output_bias_, rows);
   const at::Tensor transformed =
-      transform_.is_identity() || x.numel() == 0
-          ? x
-          : as_type(transform_.apply(as_contiguous_float(x)), x.scalar_type());
+      transform_.is_identity() || x.numel() == 0 ? x : SharedInput::transformed(transform_, x);
   if (cuda_ == nullptr) return factors_->multiply(transformed, rows, biases);
   const at::Tensor y = cuda_->multiply(transformed, rows, biases);
   return factors_ ? y.add_(factors_->multiply(transformed, rows, {})) : y;

@@ -76,11 +76,11 @@ void run_warp(std::span<Fiber, kLanes> lanes) {
 void run_block(const Grid& grid, int x, int y) {
   static const auto stacks =
       std::make_unique_for_overwrite<std::byte[]>(kMostThreads * kStackBytes);
-  SharedMemory shared(grid.shared_bytes);
+  SharedMemory shared(grid.shared_bytes, grid.threads);
   std::vector<Fiber> fibers(grid.threads);
   for (int i = 0; i < grid.threads; ++i) {
     Fiber& fiber = fibers[i];
-    fiber.thread = {i, x, y, &shared};
+    fiber.thread = {i, x, y, &shared, !grid.starts_early};
     getcontext(&fiber.context);
     fiber.context.uc_stack = {.ss_sp = &stacks[i * kStackBytes], .ss_size = kStackBytes};
     fiber.context.uc_link = &scheduler;
@@ -94,6 +94,10 @@ void run_block(const Grid& grid, int x, int y) {
     if (waiting < grid.threads) throw Fault("a thread is missing from its block's barrier");
     shared.pass_barrier();
     for (Fiber& fiber : fibers) fiber.state = State::kReady;
+  }
+  for (int i = 0; i < grid.threads; ++i) {
+    if (fibers[i].thread.product_addresses != fibers[i - i % (4 * kLanes)].thread.product_addresses)
+      throw Fault("the warps of a warpgroup differ in their wgmma");
   }
   last_barriers = fibers[0].barriers;
 }

@@ -6,8 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/cuda/host_model/shared_memory.h"
-#include "kernels/cuda/operands.h"
+#include "kernels/cuda/host_model/instructions.h"
 
 namespace torchsmash::kernels::cuda::host_model {
 
@@ -21,14 +20,23 @@ struct Thread {
   int block_x = 0;
   int block_y = 0;
   SharedMemory* shared = nullptr;
+  bool has_waited = true;  ///< For earlier kernels.
   std::vector<AsyncCopy> uncommitted;
   std::deque<std::vector<AsyncCopy>> committed;
+
+  bool has_started_products = false;
+  std::vector<WarpgroupOperands> uncommitted_products;
+  std::deque<std::vector<WarpgroupOperands>> committed_products;
+  std::vector<int> product_addresses;  ///< Of B, in which a warpgroup must agree.
 };
 
 Thread& this_thread();
 
 /// Carries out a warp's instruction, given each lane's operands.
 using WarpInstruction = void (*)(std::span<void* const, kLanes> operands);
+
+/// `mma` on the operands of all lanes.
+void multiply_fragments(std::span<void* const, kLanes> lanes);
 
 /// Returns once all lanes of this warp have come with the same instruction, and it has run.
 void meet_warp(WarpInstruction instruction, void* operands);

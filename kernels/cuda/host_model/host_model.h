@@ -3,7 +3,8 @@
 //
 // What is undefined on a GPU throws `Fault` here: illegal metadata, an access that is misaligned or
 // out of range, a lane that misses a warp's instruction, a race on shared memory, and a read of
-// shared memory that nothing has written or that an asynchronous copy has yet to reach.
+// shared memory that nothing has written or that an asynchronous copy has yet to reach, a missing
+// fence, and a use of global memory before an early kernel has waited.
 #pragma once
 
 #include <cstddef>

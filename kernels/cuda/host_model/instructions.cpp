@@ -48,9 +48,11 @@ int spread(Lanes lanes, int selector, int row, int stored) {
   return 4 * chunk + static_cast<int>(nibble >> (2 * (stored % 2)) & 3U);
 }
 
+}  // namespace
+
 // The specification leaves the order and the rounding of the sum open. This one is exact, and is
 // rounded once.
-void run_mma(Lanes lanes) {
+void multiply_fragments(Lanes lanes) {
   const auto& first = of_lane<MmaOperands>(lanes, 0);
   std::array<std::array<double, 16>, 16> a = {};
   std::array<std::array<double, 8>, 32> b = {};
@@ -85,8 +87,6 @@ void run_mma(Lanes lanes) {
   }
 }
 
-}  // namespace
-
 int thread_x() { return this_thread().index; }
 int block_x() { return this_thread().block_x; }
 int block_y() { return this_thread().block_y; }
@@ -94,6 +94,8 @@ int block_y() { return this_thread().block_y; }
 void stop(const char* cause) { throw Fault(cause); }
 
 std::byte* global(const void* address, size_t bytes) {
+  if (!this_thread().has_waited)
+    throw Fault("a kernel that starts early touches global memory before it has waited");
   if (reinterpret_cast<uintptr_t>(address) % bytes != 0)
     throw Fault("an access of global memory is misaligned");
   return on_host(address, bytes);
@@ -107,10 +109,17 @@ void write_shared(int to, const void* from, int bytes) {
   this_thread().shared->write(thread_x(), to, from, bytes);
 }
 
-void copy_async(int to, const void* from, int bytes) {
-  if (bytes < 0 || bytes > 16) throw Fault("cp.async reads more than it writes");
+void prefetch(const void* from, int bytes) {
+  if ((reinterpret_cast<uintptr_t>(from) | bytes) % 16 != 0)
+    throw Fault("a prefetch is misaligned");
+  on_host(from, bytes);
+}
+
+void wait_for_earlier_kernels() { this_thread().has_waited = true; }
+
+void copy_async(int to, const void* from, bool is_real) {
   AsyncCopy& copy = this_thread().uncommitted.emplace_back(AsyncCopy{to});
-  std::memcpy(copy.bytes.data(), global(from, 16), bytes);
+  if (is_real) std::memcpy(copy.bytes.data(), global(from, 16), 16);
   this_thread().shared->reserve(thread_x(), to, 16);
 }
 
@@ -146,6 +155,6 @@ uint32_t fma_pair(Type type, uint32_t a, uint32_t b, uint32_t c) {
   return result;
 }
 
-void mma(MmaOperands operands) { meet_warp(run_mma, &operands); }
+void mma(MmaOperands operands) { meet_warp(multiply_fragments, &operands); }
 
 }  // namespace torchsmash::kernels::cuda::host_model

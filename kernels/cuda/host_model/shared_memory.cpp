@@ -8,10 +8,10 @@
 namespace torchsmash::kernels::cuda::host_model {
 
 SharedMemory::Word* SharedMemory::words_at(int address, int bytes) {
-  if (address < 0 || address + bytes > std::ssize(bytes_))
+  if (address < kStart || address - kStart + bytes > std::ssize(bytes_))
     throw Fault("an access of shared memory is out of range");
   if (address % bytes != 0) throw Fault("an access of shared memory is misaligned");
-  return &words_[address / 4];
+  return &words_[(address - kStart) / 4];
 }
 
 void SharedMemory::check_apart(const Access& earlier, int thread) const {
@@ -27,7 +27,13 @@ void SharedMemory::read(int thread, int address, void* to, int bytes) {
     word.read = {phase_,
                  word.read.phase != phase_ || word.read.thread == thread ? thread : kSeveral};
   }
-  std::memcpy(to, &bytes_[address], bytes);
+  std::memcpy(to, &bytes_[address - kStart], bytes);
+}
+
+void SharedMemory::read_for_warpgroup(int thread, int address, uint32_t& to) {
+  read(thread, address, &to, 4);
+  if (const Word& word = *words_at(address, 4); word.fences == fences_[word.written.thread])
+    throw Fault("wgmma reads shared memory whose writer has passed no fence");
 }
 
 void SharedMemory::reserve(int thread, int address, int bytes) {
@@ -42,8 +48,8 @@ void SharedMemory::reserve(int thread, int address, int bytes) {
 
 void SharedMemory::land(int thread, int address, const void* from, int bytes) {
   for (Word& word : std::span(words_at(address, bytes), bytes / 4))
-    word = {.written = {phase_, thread}};
-  std::memcpy(&bytes_[address], from, bytes);
+    word = {.written = {phase_, thread}, .fences = fences_[thread]};
+  std::memcpy(&bytes_[address - kStart], from, bytes);
 }
 
 void SharedMemory::write(int thread, int address, const void* from, int bytes) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
 namespace torchsmash::kernels::cuda::host_model {
@@ -9,7 +10,9 @@ namespace torchsmash::kernels::cuda::host_model {
 /// so it finds a race whichever thread happens to run first.
 class SharedMemory {
  public:
-  explicit SharedMemory(int bytes) : bytes_(bytes), words_(bytes / 4) {}
+  static constexpr int kStart = 1024;
+
+  SharedMemory(int bytes, int threads) : bytes_(bytes), words_(bytes / 4), fences_(threads) {}
 
   void read(int thread, int address, void* to, int bytes);
   void write(int thread, int address, const void* from, int bytes);
@@ -17,6 +20,10 @@ class SharedMemory {
   /// From now until its `land`, nothing may touch the place of an asynchronous copy.
   void reserve(int thread, int address, int bytes);
   void land(int thread, int address, const void* from, int bytes);
+
+  /// It sees a write only after its thread's `fence`.
+  void read_for_warpgroup(int thread, int address, uint32_t& to);
+  void fence(int thread) { ++fences_[thread]; }
 
   void pass_barrier() { ++phase_; }
 
@@ -31,6 +38,7 @@ class SharedMemory {
   struct Word {
     Access written;
     Access read;
+    int fences = 0;  ///< That its writer had passed.
     bool awaits_copy = false;
   };
 
@@ -39,6 +47,7 @@ class SharedMemory {
 
   std::vector<std::byte> bytes_;
   std::vector<Word> words_;
+  std::vector<int> fences_;
   int phase_ = 0;
 };
 
