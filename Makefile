@@ -21,7 +21,7 @@ SOURCES = $(shell find benchmarks cmake examples kernels tests torchsmash -name 
   -o -name '*.cu')
 
 .PHONY: all demo package everything test test-cpp test-oldest test-wheel test-sanitized test-neon \
-  fuzz lint format bench bench-more with-benchmarks gpu-kit clean
+  fuzz lint format bench bench-more with-benchmarks cuda-counts gpu-kit clean
 
 all: build/build.ninja
 	$(BUILD) --target torchsmash_cli
@@ -84,8 +84,12 @@ lint: with-benchmarks $(CHECK_ENV)/.ready
 with-benchmarks: build/build.ninja $(DEPS)/ggml/.ready
 	$(CONFIGURE) -B build -DTORCHSMASH_BENCHMARKS=ON -Dggml_ROOT=$(DEPS)/ggml
 
-gpu-kit: $(BUILD_ENV)/.ready $(DEPS)/sanitizer/.ready
-	cmake/gpu_kit.sh $(BUILD_ENV) $(DEPS)/sanitizer $(DEPS)/gpu-kit
+cuda-counts: build/build.ninja $(CHECK_ENV)/.ready
+	$(BUILD) --target torchsmash_cuda_kernels
+	$(CHECK_ENV)/bin/python benchmarks/cuda_counts.py build/lib/libtorchsmash_cuda_kernels.a
+
+gpu-kit: $(BUILD_ENV)/.ready
+	cmake/gpu_kit.sh $(BUILD_ENV) $(DEPS)/gpu-kit
 
 format: $(CHECK_ENV)/.ready
 	@$(CHECK_ENV)/bin/clang-format -i $(SOURCES)
@@ -98,7 +102,7 @@ $(BUILD_DIR)/build.ninja: $(BUILD_ENV)/.ready
 	$(CONFIGURE) -B $(BUILD_DIR) $(OPTIONS)
 
 $(patsubst %,$(DEPS)/%/.ready,build oldest wheel): cmake/environments/tools.txt
-$(patsubst %,$(DEPS)/%/.ready,build oldest wheel check bench neon sanitizer): \
+$(patsubst %,$(DEPS)/%/.ready,build oldest wheel check bench neon): \
   $(DEPS)/%/.ready: cmake/environments/%.txt
 	cmake/environments/create.sh cmake/environments/$*.txt $(@D)
 	touch $@

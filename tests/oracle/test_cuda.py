@@ -1,11 +1,9 @@
 """The CUDA kernels' machine code, and the program on a simulated GPU."""
 
-import os
 import re
 import subprocess
-import sys
-from pathlib import Path
 
+import cuda_counts
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -13,33 +11,66 @@ from torch import nn
 
 
 @pytest.fixture(scope="module")
-def disassemble(bin_dir):
+def kernels(bin_dir):
     library = bin_dir.parent / "lib" / "libtorchsmash_cuda_kernels.a"
     if not library.exists():
         pytest.skip("the build found no nvcc")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    return lambda *options: subprocess.check_output(
-        ["cuobjdump", *options, library], text=True, env=os.environ | {"PATH": path}
-    )
+    return library
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-def test_products_use_tensor_cores_and_wide_loads_and_nothing_spills(disassemble, architecture):
-    _, *parts = re.split(r"Function : (\S+)", disassemble("-sass", "-arch", architecture))
-    functions = dict(zip(parts[::2], parts[1::2], strict=True))
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90a"])
+def test_products_use_tensor_cores_and_wide_loads_and_nothing_spills(kernels, architecture):
     products = set()
-    for name, code in functions.items():
-        found = re.search(r"8multiplyI.*FormatE(\d)E.*TypeE(\d)ELi(\d)E", name)
-        if not found:
+    for name, instructions in cuda_counts.disassemble(kernels, architecture).items():
+        code = "\n".join(line for _, line in instructions)
+        assert not re.search(r"\b(LDL|STL)\b", code), name
+        found = re.search(r"8multiplyI.*FormatE(\d)E.*TypeE(\d)ELb(\d)ELi(\d+)E", name)
+        if not found or (int(found[4]) >= 8 and architecture == "sm_80"):
             continue
         products.add(found.groups())
-        shape = "SP.16832" if found[1] in "23" else "16816"
+        sparse, depth = (".SP", 32) if found[1] in "34" else ("", 16)
         kind = ".BF16" if found[2] == "1" else ""
-        assert set(re.findall(r"HMMA\.\S+", code)) == {f"HMMA.{shape}.F32{kind}"}, name
+        expected = f"HMMA{sparse}.168{depth}.F32{kind}"
+        if int(found[4]) >= 8:
+            expected = f"HGMMA{sparse}.64x{8 * int(found[4])}x{depth}.F32{kind}"
+            # The compiler waits after each one if it cannot prove that they may overlap.
+            assert "DEPBAR.LE gsb0, 0x1" in code, name
+        assert set(re.findall(r"HG?MMA\.\S+", code)) == {expected}, name
         assert set(re.findall(r"LDGSTS\.E\.BYPASS\.(\d+)", code)) == {"128"}, name
-        assert "LDS.128" in code and "LDSM" in code, name
-    assert len(products) == 4 * 2 * 4
-    assert [name for name, code in functions.items() if re.search(r"\b(LDL|STL)\b", code)] == []
+        assert "LDS.128" in code, name
+    assert len(products) == 5 * 2 * 2 * (3 if architecture == "sm_80" else 5)
+
+
+KNOWN_LOOP = """
+template <int kSteps> __global__ void loop(float* out, unsigned a, int trips) {
+  float d[4] = {};
+  a += threadIdx.x;
+#pragma unroll 1
+  for (int trip = 0; trip < trips; ++trip) {
+#pragma unroll
+    for (int i = 0; i < kSteps; ++i) asm volatile("fma.rn.f16x2 %0, %0, %0, %0;" : "+r"(a));
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+                 "{%0,%1,%2,%3}, {%4,%4}, {%4}, {%0,%1,%2,%3};"
+                 : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(a));
+  }
+  *out = d[0] + d[1] + d[2] + d[3];
+}
+template __global__ void loop<10>(float*, unsigned, int);
+template __global__ void loop<50>(float*, unsigned, int);
+"""
+
+
+def test_counting_finds_the_length_of_a_known_loop(kernels, tmp_path):
+    source, compiled = tmp_path / "loop.cu", tmp_path / "loop.o"
+    source.write_text(KNOWN_LOOP)
+    cache = (kernels.parents[1] / "CMakeCache.txt").read_text()
+    nvcc = re.search(r"CUDAToolkit_NVCC_EXECUTABLE:\w+=(.*)", cache)[1]
+    subprocess.check_call([nvcc, "-arch=sm_90", "-c", source, "-o", compiled])
+    functions = cuda_counts.disassemble(compiled, "sm_90").values()
+    short, long = sorted(map(cuda_counts.main_loop_length, functions))
+    assert long - short == 40
+    # Besides the mma there are a counter, its test and a branch, and perhaps moves.
+    assert 10 + 4 <= short <= 10 + 8
 
 
 @pytest.fixture(scope="module")
@@ -67,15 +98,30 @@ def test_a_language_model_runs_there(cli, on_gpu, tiny_model, tmp_path, model_ty
     text.write_text("The quick brown fox jumps over the lazy dog. " * 3)
     data = ["--data", text, "--context", 32, "--max-tokens", 32]
     report = cli.json("smash", model, "-o", small, *data, *on_gpu)
-    assert {w["kernel"] for w in report["weights"] if len(w["shape"]) == 2} == {"cuda/mma_w8"}
+    # In float32, the output layer's float activations go to cuBLAS.
+    kernels = [w["kernel"] for w in report["weights"] if len(w["shape"]) == 2]
+    assert kernels.count("cuda/dequantize") == 1 and "cuda/mma_w5" in kernels
     scoring = ["eval", model, small, *data, "--metrics", "perplexity,kl_divergence"]
     # The CPU rounds activations, and that is half of its divergence.
     expected = pytest.approx(values(cli.json(*scoring)), rel=0.01, abs=3e-4)
     assert values(cli.json(*scoring, *on_gpu)) == expected
     writing = ["generate", model, "--prompt", "The", "--max-tokens", 4]
-    assert cli.json(*writing, *on_gpu)["tokens"] == cli.json(*writing)["tokens"]
+    for dtype in ([], ["--dtype", "F32"]):
+        assert cli.json(*writing, *on_gpu, *dtype)["tokens"] == cli.json(*writing)["tokens"]
     collecting = ["collect", model, *data, "-o", tmp_path / "maxima.json"]
     assert cli.json(*collecting, *on_gpu)["values"].keys() == cli.json(*collecting)["values"].keys()
+
+
+def test_the_type_to_compute_in_can_be_chosen(cli, on_gpu, tiny_model, tmp_path):
+    model, text = tiny_model(), tmp_path / "text"
+    text.write_text("The quick brown fox jumps over the lazy dog. ")
+    scoring = ["eval", model, "--data", text, "--context", 32, "--metrics", "perplexity", *on_gpu]
+    exact, *halves = (
+        values(cli.json(*scoring, "--dtype", name))["perplexity"] for name in ("f32", "f16", "bf16")
+    )
+    assert len({exact, *halves}) == 3
+    assert halves == pytest.approx([exact, exact], rel=0.02)
+    assert "must be f32, f16 or bf16" in cli.error(*scoring, "--dtype", "int8")
 
 
 class Traced(nn.Module):
