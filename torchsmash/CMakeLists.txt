@@ -13,6 +13,7 @@ add_library(torchsmash_runtime SHARED
   io/weight_entry.cpp
   runtime/batcher.cpp
   runtime/cuda_graphs.cpp
+  runtime/export_guard.cpp
   runtime/merged_call.cpp
   runtime/module_file.cpp
   runtime/module_tensors.cpp
@@ -73,7 +74,7 @@ target_sources(torchsmash_runtime PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SO
   weights/virtual_weight.h)
 target_include_directories(torchsmash_runtime SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR})
 target_compile_features(torchsmash_runtime PUBLIC cxx_std_20)
-target_link_libraries(torchsmash_runtime PUBLIC torch PRIVATE torchsmash_kernels)
+target_link_libraries(torchsmash_runtime PUBLIC torch PRIVATE torchsmash_kernels ${CMAKE_DL_LIBS})
 # The linker would drop the library from a program that needs only what it registers.
 target_link_options(torchsmash_runtime INTERFACE $<$<PLATFORM_ID:Linux>:LINKER:--no-as-needed>)
 # The export macro is unused, and would set this target's precompiled header apart.

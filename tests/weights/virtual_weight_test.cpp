@@ -210,12 +210,31 @@ TEST_F(Packed, PassesGradientsWithoutKeepingADenseCopy) {
   EXPECT_TRUE(close(layer->bias.grad(), upstream.sum(0)));
 }
 
-TEST_F(Packed, TorchSaveThrows) {
+TEST_F(Packed, LibTorchsOwnSavingThrowsAndKeepsTheEarlierFile) {
+  const TemporaryFolder folder;
+  const std::string plain = folder / "plain.pt";
+  const std::string scripted = folder / "scripted.pt";
   nn::Linear layer(8, 4);
+  torch::jit::Module script("M");
+  script.register_attribute("weights", c10::ListType::ofTensors(),
+                            c10::List<Tensor>({layer->weight}));
+  script.define("def forward(self):\n  return self.weights\n");
+  const Tensor before = layer->weight.detach().clone();
+  torch::save(layer, plain);
+  script.save(scripted);
+
   pack_at(layer->weight, 4);
   std::ostringstream out;
-  EXPECT_THAT([&] { torch::save(layer, out); },
-              ::testing::ThrowsMessage<c10::Error>(HasSubstr("torchsmash::save")));
+  const auto refuses = ::testing::ThrowsMessage<c10::Error>(HasSubstr("torchsmash::save"));
+  EXPECT_THAT([&] { torch::save(layer, out); }, refuses);
+  EXPECT_THAT([&] { torch::save(layer, plain); }, refuses);
+  EXPECT_THAT([&] { torch::save(layer->weight, plain); }, refuses);
+  EXPECT_THAT([&] { script.save(scripted); }, refuses);
+
+  nn::Linear loaded(8, 4);
+  torch::load(loaded, plain);
+  EXPECT_TRUE(loaded->weight.equal(before));
+  EXPECT_TRUE(load_torchscript(scripted).attr("weights").toTensorVector().at(0).equal(before));
 }
 
 TEST_F(Packed, FourThreadsCallForwardAtOnce) {
