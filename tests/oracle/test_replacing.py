@@ -47,6 +47,16 @@ def test_only_an_earlier_report_is_replaced(cli, files, suffix):
     assert "--force" in cli.error(*words, files / f"notes.{suffix}")
 
 
+def test_torchscript_from_smash_and_from_export_are_told_apart(cli, files):
+    small, plain, again = (files / f"{name}.pt" for name in ("small", "plain", "again"))
+    cli.json("smash", files / "script", "-o", small)
+    for _ in range(2):
+        cli.json("export", small, "--to", "float", "-o", plain)
+    assert "--force" in cli.error("smash", files / "script", "-o", plain)
+    cli.json("smash", plain, "-o", again)
+    assert "--force" in cli.error("export", small, "--to", "float", "-o", again)
+
+
 def test_an_original_that_carries_a_processor_is_no_earlier_output(cli, files):
     extra = {"torchsmash.json": json.dumps({"attachments": {"preprocessor_config.json": "{}"}})}
     torch.jit.load(files / "script").save(files / "original", _extra_files=extra)

@@ -38,6 +38,11 @@ bool are_statistics(const json& object) {
   return object.is_object() && std::ranges::all_of(object, is_numbers);
 }
 
+bool is_exported_script(const fs::path& path) {
+  return caffe2::serialize::PyTorchStreamReader(path.string())
+      .hasRecord(std::string("extra/") + kExportMark);
+}
+
 /// An original has attachments too if it carries a processor, but no config among them.
 bool is_smashed_script(const fs::path& path) {
   caffe2::serialize::PyTorchStreamReader archive(path.string());
@@ -49,9 +54,10 @@ bool is_smashed_script(const fs::path& path) {
 bool is_earlier(const fs::path& path, Written kind) {
   switch (kind) {
     case Written::kSmashedModel:
-      return is_torchscript(path) ? is_smashed_script(path)
+      return is_torchscript(path) ? is_smashed_script(path) && !is_exported_script(path)
                                   : ModelFile(open_tensors(path)).is_ours();
     case Written::kExport:
+      if (is_torchscript(path)) return is_exported_script(path);
       return starts_with_mark(path, "GGUF", "torchsmash") ||
              SafetensorsReader(path).metadata().contains("quantization");
     case Written::kStatistics:

@@ -70,6 +70,7 @@ Model Model::from_torchscript(const std::filesystem::path& path, const std::stri
   model.attachments_ = attachments_in(file.extra_files);
   model.use_batcher(BatcherOptions::saved_in(model.attachments_));
   file.extra_files.erase(kAttachmentsFile);
+  file.extra_files.erase(kExportMark);
   model.script_->extra_files = std::move(file.extra_files);
   model.script_->warnings = std::move(file.warnings);
   model.set_loaded_from(static_cast<int64_t>(std::filesystem::file_size(path)),

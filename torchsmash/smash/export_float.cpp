@@ -4,6 +4,7 @@
 #include "torchsmash/fail.h"
 #include "torchsmash/runtime.h"
 #include "torchsmash/runtime/module_tensors.h"
+#include "torchsmash/runtime/script_file.h"
 #include "torchsmash/smash/checkpoint.h"
 #include "torchsmash/smash/file_weights.h"
 #include "torchsmash/smash/plan.h"
@@ -58,6 +59,7 @@ CheckpointResult export_script(const std::filesystem::path& input,
       check_expressible(entry.name(), *source_of(entry.tensor())->packed);
     for (const at::Tensor& holder : entry.holders) unpack(holder);
   }
+  extra_files[kExportMark] = "float";
   save_torchscript(module, output, Flavor::kPortable, extra_files);
   return summarize(output, std::move(report));
 }
