@@ -66,7 +66,7 @@ torchsmash_use_c10d(library_tests distributed/processes_test.cpp)
 if(TORCHSMASH_HUB)
   add_subdirectory(fuzz)
   torchsmash_test(hub_tests
-    SOURCES hub/mock_server.cpp hub/repository_test.cpp hub/tokenizer_test.cpp
+    SOURCES hub/download_test.cpp hub/mock_server.cpp hub/repository_test.cpp hub/tokenizer_test.cpp
     LIBRARIES torchsmash_hub_files fmt::fmt nlohmann_json::nlohmann_json)
 
   # The programs through which the Python tests in oracle/ reach the library.

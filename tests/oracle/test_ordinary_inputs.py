@@ -112,3 +112,23 @@ def test_the_export_script_keeps_a_classifiers_head(tmp_path):
     edit(tmp_path / "config.json", architectures=["BertForNothing"])
     refusal = subprocess.run(command, capture_output=True, text=True).stderr
     assert "BertForNothing" in refusal and "Traceback" not in refusal
+
+
+def test_the_export_script_keeps_a_detectors_heads(tmp_path):
+    pytest.importorskip("torchvision", reason="the script needs torchvision for images")
+    backbone = transformers.ResNetConfig(
+        embedding_size=8, hidden_sizes=[8, 8], depths=[1, 1], out_features=["stage2"]
+    )
+    sizes = {"d_model": 32, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32, "num_queries": 5}
+    config = transformers.DetrConfig(
+        backbone_config=backbone, encoder_layers=1, decoder_layers=1, **sizes
+    )
+    model = transformers.DetrForObjectDetection(config).eval()
+    model.save_pretrained(tmp_path)
+    processor = transformers.DetrImageProcessor(size={"shortest_edge": 32, "longest_edge": 64})
+    processor.save_pretrained(tmp_path)
+    script = Path(__file__).parents[2] / "examples" / "export_torchscript.py"
+    subprocess.run([sys.executable, script, tmp_path, tmp_path / "out.pt"], check=True)
+    pixels = torch.randn(3, 3, 32, 32)
+    expected = {key: model(pixels)[key] for key in ("logits", "pred_boxes")}
+    torch.testing.assert_close(torch.jit.load(tmp_path / "out.pt")(pixels), expected)
