@@ -175,7 +175,9 @@ const kernels::cuda::Kernels logged_kernels = [] {
   return all;
 }();
 
-const CudaBackend backend = {logged_kernels, [] { return 1; },
+const CudaBackend backend = {logged_kernels,
+                             [] { return 1; },
+                             [] { return true; },
                              [] {
                                log_work();
                                return kernels::cuda::Target{.processors = 4,

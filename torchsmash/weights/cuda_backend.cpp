@@ -18,7 +18,7 @@ bool has_cuda_backend() { return installed != nullptr; }
 
 std::vector<c10::Stream> current_streams() {
   std::vector<c10::Stream> streams;
-  const int count = installed == nullptr ? 0 : installed->device_count();
+  const int count = installed != nullptr && installed->is_in_use() ? installed->device_count() : 0;
   for (c10::DeviceIndex i = 0; i < count; ++i) {
     if (at::detail::getCUDAHooks().hasPrimaryContext(i))
       streams.push_back(c10::impl::VirtualGuardImpl(c10::kCUDA).getStream({c10::kCUDA, i}));

@@ -15,6 +15,9 @@ struct CudaBackend {
   const kernels::cuda::Kernels& kernels;
   int (*device_count)();
 
+  /// Whether LibTorch has set CUDA up. Asking does not start the driver, which would break a fork.
+  bool (*is_in_use)();
+
   /// LibTorch's current device and stream.
   kernels::cuda::Target (*current_target)();
 

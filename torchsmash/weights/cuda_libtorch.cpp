@@ -1,6 +1,7 @@
 // The only file that needs a LibTorch with CUDA.
 #include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/cuda/CUDAGraph.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/util/ScopeExit.h>
 
@@ -14,6 +15,8 @@ namespace torchsmash {
 namespace {
 
 int device_count() { return c10::cuda::device_count(); }
+
+bool is_in_use() { return c10::cuda::CUDACachingAllocator::get()->initialized(); }
 
 kernels::cuda::Target current_target() {
   const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
@@ -92,7 +95,11 @@ std::function<void()> capture(const std::function<void()>& work, bool may_wait) 
   return [graph] { graph->replay(); };
 }
 
-const CudaBackend backend = {kernels::cuda::gpu_kernels(), device_count, current_target, capture,
+const CudaBackend backend = {kernels::cuda::gpu_kernels(),
+                             device_count,
+                             is_in_use,
+                             current_target,
+                             capture,
                              release_workspace};
 const bool is_installed = (install(backend), true);
 
