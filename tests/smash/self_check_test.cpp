@@ -1,5 +1,6 @@
 #include "tests/support/calibrated.h"
 #include "torchsmash/data/hold_out.h"
+#include "torchsmash/smash/output_check.h"
 
 namespace torchsmash::testing {
 namespace {
@@ -50,6 +51,18 @@ TEST_F(SelfCheck, ReportsTheLossOfNamedAlgorithmsAndWarns) {
   EXPECT_EQ(report["0.weight"].fused_calls, 0);
   EXPECT_THAT(report.warnings, Contains(HasSubstr("beyond the bound")));
   EXPECT_THAT(summary_of(report), HasSubstr("32 held-out samples"));
+}
+
+TEST_F(SelfCheck, DistillDoesNotTrainOnTheWindowsThatAreChecked) {
+  const DataModule text = DataModule::from_tensors(at::arange(128, at::kLong).view({32, 4}), {}, 1);
+  SmashConfig config = SmashConfig().add("rtn").add("distill");
+  config.add_data(DataModule::from_splits(text, text.spread(8), text));
+  const CheckData check = take_check_data(nn::Embedding(128, 8), config, /*is_default=*/false);
+  ASSERT_EQ(check.batches.size(), 1);
+  const DataModule train = config.data().train();
+  EXPECT_EQ(train.size(), 31);
+  for (int64_t i = 0; i < train.size(); ++i)
+    EXPECT_FALSE(train.batch(i).inputs[0].equal(check.batches.batch(0).inputs[0]));
 }
 
 TEST_F(SelfCheck, LabelsShowThatAnOutputIsLogits) {

@@ -1,5 +1,7 @@
 #include "torchsmash/data/hold_out.h"
 
+#include <algorithm>
+
 namespace torchsmash {
 
 std::pair<DataModule, DataModule> hold_out(const DataModule& data, int64_t period) {
@@ -21,6 +23,21 @@ std::pair<DataModule, DataModule> hold_out_few(const DataModule& data, int64_t c
   };
   return {DataModule::from_callback(count, read_held),
           DataModule::from_callback(data.size() - count, read_rest)};
+}
+
+DataModule without(const DataModule& data, const DataModule& held_out) {
+  std::vector<at::Tensor> held(held_out.size());
+  for (int64_t i = 0; i < held_out.size(); ++i) held[i] = held_out.batch(i).inputs.at(0);
+  std::vector<int64_t> kept;
+  for (int64_t i = 0; i < data.size(); ++i) {
+    const at::Tensor input = data.batch(i).inputs.at(0);
+    if (std::ranges::none_of(held, [&](const at::Tensor& one) { return one.equal(input); }))
+      kept.push_back(i);
+  }
+  if (std::ssize(kept) == data.size()) return data;
+  if (kept.empty()) return {};
+  return DataModule::from_callback(
+      std::ssize(kept), [=](int64_t i) { return data.batch(kept[i]); }, data.protocol());
 }
 
 }  // namespace torchsmash

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
-
 #include <set>
+
 #include "torchsmash/data/hold_out.h"
 #include "torchsmash/data/samples.h"
 #include "torchsmash/mixed_precision/judge.h"
@@ -152,7 +152,12 @@ CheckData take_check_data(const Model& model, SmashConfig& config, bool is_defau
   if (!learns) return {data.spread(count)};
   if (data.size() < (is_default ? 2 : 8)) return {data.spread(count), /*is_held_out=*/false};
   const auto [held_out, rest] = hold_out_few(data, count);
-  config.add_data(!all.validation().empty() ? DataModule::from_splits(all.train(), rest, all.test())
+  // A text's windows for calibration are a few of those for training.
+  const at::Tensor first = data.batch(0).inputs.at(0);
+  const bool may_train_on_them = config.contains(Distill::kName) && !all.validation().empty() &&
+                                 first.defined() && !first.is_floating_point();
+  const DataModule train = may_train_on_them ? without(all.train(), held_out) : all.train();
+  config.add_data(!all.validation().empty() ? DataModule::from_splits(train, rest, all.test())
                   : !all.train().empty()    ? DataModule::from_splits(rest, {}, all.test())
                                             : rest);
   return {held_out};
