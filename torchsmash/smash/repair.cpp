@@ -14,6 +14,7 @@ namespace {
 
 constexpr int kMostRounds = 6;
 constexpr int kMostSplits = 32;
+constexpr const char* kSearching = "Finding the layers at fault";
 
 /// A finite stand-in for the loss of a broken output, so that it can be ranked.
 constexpr double kRuined = 1e9;
@@ -94,6 +95,7 @@ class Repair {
   }
 
   /// Splits the group that loses most, again and again, so that the layers at fault end up alone.
+  /// Each split costs two passes of the model, so it ends once no group of several loses much.
   std::vector<Group> groups_of(const Staged& staged) const {
     std::vector<Group> groups(1);
     for (size_t i = 0; i < staged.layers.size(); ++i) {
@@ -104,13 +106,15 @@ class Repair {
     for (int64_t done = 1; done <= splits; ++done) {
       Group& worst = *std::ranges::max_element(
           groups, {}, [](const Group& group) { return group.layers.size() > 1 ? group.loss : -1; });
+      if (done > 1 && worst.loss < accepted_ / 4) break;
       Group later{{worst.layers.begin() + std::ssize(worst.layers) / 2, worst.layers.end()}};
       worst.layers.resize(worst.layers.size() - later.layers.size());
       worst.loss = loss_of(staged, worst.layers);
       later.loss = loss_of(staged, later.layers);
       groups.push_back(std::move(later));
-      if (progress_) progress_({"Finding the layers at fault", done, splits});
+      if (progress_) progress_({kSearching, done - 1, splits});
     }
+    if (progress_ && splits > 0) progress_({kSearching, splits, splits});
     return groups;
   }
 
