@@ -14,27 +14,37 @@ bool has_floats(const at::Tensor& x) { return x.defined() && x.is_floating_point
 Widened::Widened(const Model& model, const std::vector<at::Tensor>& inputs, When when) {
   if (model.is_script() || std::ranges::any_of(inputs, has_floats)) return;
   // A model that writes to a weight, or reads its memory, needs it to have some.
-  if (!widen(model, inputs, when) && when == When::kOnUse) widen(model, inputs, When::kAtOnce);
+  if (!try_to_widen(model, inputs, when) && when == When::kOnUse)
+    try_to_widen(model, inputs, When::kAtOnce);
 }
 
-bool Widened::widen(const Model& model, const std::vector<at::Tensor>& inputs, When when) {
-  try {
-    const at::NoGradGuard no_grad;
-    for (const ModuleTensor& entry : tensors_of(model)) {
-      for (const at::Tensor& holder : entry.holders) {
-        if (!has_floats(holder) || holder.element_size() != 2 || !holder.is_cpu()) continue;
-        if (when == When::kOnUse && entry.is_parameter && never_compressed(holder).empty() &&
-            payload_of(holder) == nullptr) {
-          trials_.emplace_back(holder, at::kFloat);
-          continue;
-        }
-        const c10::InferenceMode as_created(holder.is_inference());
-        const at::Tensor before = holder.detach();
-        holder.set_data(before.to(at::kFloat));
-        originals_.emplace_back(holder, before);
+Widened::Widened(const Model& model, std::optional<When> method) : Widened() {
+  if (method) widen(model, *method);
+}
+
+void Widened::widen(const Model& model, When when) {
+  const at::NoGradGuard no_grad;
+  for (const ModuleTensor& entry : tensors_of(model)) {
+    for (const at::Tensor& holder : entry.holders) {
+      if (!has_floats(holder) || holder.element_size() != 2 || !holder.is_cpu()) continue;
+      method_ = when;
+      if (when == When::kOnUse && entry.is_parameter && never_compressed(holder).empty() &&
+          payload_of(holder) == nullptr) {
+        trials_.emplace_back(holder, at::kFloat);
+        continue;
       }
+      const c10::InferenceMode as_created(holder.is_inference());
+      const at::Tensor before = holder.detach();
+      holder.set_data(before.to(at::kFloat));
+      originals_.emplace_back(holder, before);
     }
-    if (!originals_.empty() || !trials_.empty()) InferenceScope(model).run(inputs);
+  }
+}
+
+bool Widened::try_to_widen(const Model& model, const std::vector<at::Tensor>& inputs, When when) {
+  try {
+    widen(model, when);
+    if (method_) trial_output_ = InferenceScope(model).run(inputs);
     return true;
   } catch (const std::exception&) {
     // Its code names the narrow type. If it fails in that too, the caller will hear of it.
@@ -44,6 +54,7 @@ bool Widened::widen(const Model& model, const std::vector<at::Tensor>& inputs, W
 }
 
 void Widened::restore() {
+  method_.reset();
   trials_.clear();
   for (const auto& [holder, before] : std::exchange(originals_, {})) {
     const c10::InferenceMode as_created(holder.is_inference());

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <deque>
+#include <optional>
 #include <utility>
 #include <vector>
-
-#include <deque>
 
 #include "torchsmash/model/model.h"
 #include "torchsmash/weights/tensor_internals.h"
@@ -21,17 +21,33 @@ class Widened {
 
   /// Changes nothing for any other model, nor for one that then fails on `inputs`.
   Widened(const Model& model, const std::vector<at::Tensor>& inputs, When when = When::kAtOnce);
+
+  /// Repeats the `method()` of an earlier scope on the same model, which spares the trial call.
+  Widened(const Model& model, std::optional<When> method);
   Widened(const Widened&) = delete;
   Widened& operator=(const Widened&) = delete;
   ~Widened() { restore(); }
 
+  /// Nothing if the model was left as it is.
+  std::optional<When> method() const { return method_; }
+
+  /// Hands over what the model returned for `inputs`; None if it was left as it is.
+  c10::IValue take_trial_output() { return std::exchange(trial_output_, {}); }
+
  private:
-  /// Returns whether the model runs so, and otherwise restores it.
-  bool widen(const Model& model, const std::vector<at::Tensor>& inputs, When when);
+  /// A constructor that delegates to this one restores the model if it throws.
+  Widened() = default;
+
+  void widen(const Model& model, When when);
+
+  /// Returns whether the model runs when widened, and otherwise restores it.
+  bool try_to_widen(const Model& model, const std::vector<at::Tensor>& inputs, When when);
   void restore();
 
   std::vector<std::pair<at::Tensor, at::Tensor>> originals_;  ///< Each tensor, and what it held.
   std::deque<TrialContents> trials_;
+  std::optional<When> method_;
+  c10::IValue trial_output_;
 };
 
 }  // namespace torchsmash

@@ -11,22 +11,23 @@
 #include "torchsmash/mixed_precision/judge.h"
 #include "torchsmash/model/inference.h"
 #include "torchsmash/model/logits.h"
-#include "torchsmash/model/widened.h"
 #include "torchsmash/smash/recipe.h"
 #include "torchsmash/weights/packed_weight.h"
 
 namespace torchsmash {
 namespace {
 
-/// Enough for a steady measure, and no more than an eighth of the data.
-int64_t batches_to_check(const Model& model, const DataModule& data) {
-  constexpr int64_t kSamples = 32;
+/// Enough for a steady measure, and no more than an eighth of the data. Algorithms that learn
+/// nothing from data are done before the model has run on that much, so they get a quarter of it.
+int64_t batches_to_check(const Model& model, const DataModule& data, bool learns) {
+  const int64_t wanted_samples = learns ? 32 : 8;
+  const int64_t wanted_tokens = learns ? kCheckedTokens : kCheckedTokens / 4;
   const Batch batch = data.batch(0);
   const at::Tensor& first = batch.inputs.at(0);
-  int64_t enough = (kSamples - 1) / std::max<int64_t>(1, samples_in(batch)) + 1;
+  int64_t enough = (wanted_samples - 1) / std::max<int64_t>(1, samples_in(batch)) + 1;
   if (first.defined() && !first.is_floating_point() && first.dim() == 2) {
     const int64_t tokens = Padding(model, batch).real_part(first, 0).numel();
-    enough = std::min(enough, (kCheckedTokens - 1) / std::max<int64_t>(1, tokens) + 1);
+    enough = std::min(enough, (wanted_tokens - 1) / std::max<int64_t>(1, tokens) + 1);
   }
   return std::min(enough, (data.size() + 7) / 8);
 }
@@ -145,10 +146,10 @@ CheckData take_check_data(const Model& model, SmashConfig& config, bool is_defau
     if (example.empty() || (example[0].numel() == 1 && !example[0].is_floating_point())) return {};
     return {DataModule({{example}})};
   }
-  const int64_t count = batches_to_check(model, data);
   const bool learns = calibrated_step(config) != nullptr || config.contains(Structured::kName) ||
                       config.contains(Distill::kName) ||
                       (config.contains(MixedPrecision::kName) && !config.plan());
+  const int64_t count = batches_to_check(model, data, learns);
   if (!learns) return {data.spread(count)};
   if (data.size() < (is_default ? 2 : 8)) return {data.spread(count), /*is_held_out=*/false};
   const auto [held_out, rest] = hold_out_few(data, count);
@@ -165,12 +166,14 @@ CheckData take_check_data(const Model& model, SmashConfig& config, bool is_defau
 
 OutputCheck::OutputCheck(const Model& original, const std::vector<Layer>& layers, CheckData data)
     : data_(std::move(data)) {
-  const Widened widened(original, data_.batches.batch(0).inputs, Widened::When::kOnUse);
+  Widened widened(original, data_.batches.batch(0).inputs, Widened::When::kOnUse);
+  widening_ = widened.method();
   const InferenceScope scope(original);
   for (int64_t i = 0; i < batches(); ++i) {
     const Batch batch = data_.batches.batch(i);
     paddings_.emplace_back(original, batch);
-    const c10::IValue returned = scope.run(data_.batches.batch(i).inputs);
+    c10::IValue returned = widened.take_trial_output();
+    if (returned.isNone()) returned = scope.run(data_.batches.batch(i).inputs);
     std::vector<Original>& kept = originals_.emplace_back();
     for (const auto& [path, values] : checked_tensors(returned)) {
       const Output output{values, path, values.is_same(select_output(original, returned))};
@@ -184,7 +187,7 @@ QualityCheck OutputCheck::measure(const Model& model, const Replacements& replac
   QualityCheck check{.is_held_out = data_.is_held_out};
   std::map<std::string, Tally> tallies;
   std::vector<std::string> paths;
-  const Widened widened(model, data_.batches.batch(0).inputs, Widened::When::kOnUse);
+  const Widened widened(model, widening_);
   const Rehearsal rehearsal(replacements);
   const InferenceScope scope(model);
   for (int64_t i = 0; i < std::min(batches(), most_batches); ++i) {

@@ -5,6 +5,7 @@
 
 #include "torchsmash/model/padding.h"
 #include "torchsmash/model/replacements.h"
+#include "torchsmash/model/widened.h"
 #include "torchsmash/smash/config.h"
 #include "torchsmash/smash/report.h"
 
@@ -45,6 +46,7 @@ class OutputCheck {
   };
 
   CheckData data_;
+  std::optional<Widened::When> widening_;
   std::vector<Padding> paddings_;
   std::vector<std::vector<Original>> originals_;  ///< For each batch.
 };
