@@ -20,20 +20,28 @@ BENCHMARKS ?= $(addsuffix _benchmark,layer model memory pruning checkpoint solve
 SOURCES = $(shell find benchmarks cmake examples kernels tests torchsmash -name '*.h' -o -name '*.cpp' \
   -o -name '*.cu')
 
+# Of a clean build on a 2 GHz Xeon.
+PROGRAM_CPU_MINUTES := 13
+EVERYTHING_CPU_MINUTES := 28
+minutes = about $$(( $(1) / $(JOBS) + 1 )) minutes with $(JOBS) jobs, if nothing is built yet
+
 .PHONY: all demo package everything test test-cpp test-oldest test-wheel test-sanitized test-neon \
   fuzz lint format bench bench-more with-benchmarks cuda-counts gpu-kit clean
 
 all: build/build.ninja
+	@echo "== Compiling the libraries and the program: $(call minutes,$(PROGRAM_CPU_MINUTES))"
 	$(BUILD) --target torchsmash_cli
 
-demo: build/build.ninja
-	$(BUILD) --target torchsmash_cli demo
+demo: all
+	$(BUILD) --target demo
+	@echo "== Downloading, compressing and measuring a small model: about a minute"
 	build/bin/demo build/demo.safetensors
 
 package: all
 	cpack --config build/CPackConfig.cmake -B build
 
 everything: $(BUILD_DIR)/build.ninja
+	@echo "== Compiling everything, with the tests: $(call minutes,$(EVERYTHING_CPU_MINUTES))"
 	$(BUILD)
 
 test-cpp: everything
@@ -104,6 +112,7 @@ $(BUILD_DIR)/build.ninja: $(BUILD_ENV)/.ready
 $(patsubst %,$(DEPS)/%/.ready,build oldest wheel): cmake/environments/tools.txt
 $(patsubst %,$(DEPS)/%/.ready,build oldest wheel check bench neon): \
   $(DEPS)/%/.ready: cmake/environments/%.txt
+	@echo "== Installing the packages for '$*' into .deps/: a few minutes, once"
 	cmake/environments/create.sh cmake/environments/$*.txt $(@D)
 	touch $@
 

@@ -9,8 +9,8 @@
 
 #include "benchmarks/ggml_layers.h"
 #include "torchsmash/hub.h"
-#include "torchsmash/weights/tensor_internals.h"
-#include "torchsmash/weights/weight_memory.h"
+#include "torchsmash/weights/dispatch/tensor_internals.h"
+#include "torchsmash/weights/packed/weight_memory.h"
 
 namespace torchsmash::benchmarks {
 namespace {

@@ -8,14 +8,14 @@
 
 #include <iostream>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/stopwatch.h"
-#include "torchsmash/weights/bitmask.h"
-#include "torchsmash/weights/cuda_backend.h"
-#include "torchsmash/weights/cuda_weight.h"
-#include "torchsmash/weights/rounding.h"
-#include "torchsmash/weights/sparse_encoding.h"
-#include "torchsmash/weights/virtual_weight.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/stopwatch.h"
+#include "torchsmash/device/cuda_backend.h"
+#include "torchsmash/weights/dispatch/virtual_weight.h"
+#include "torchsmash/weights/format/bitmask.h"
+#include "torchsmash/weights/format/quantize.h"
+#include "torchsmash/weights/format/sparse_encoding.h"
+#include "torchsmash/weights/packed/cuda_weight.h"
 
 namespace {
 
@@ -56,7 +56,7 @@ std::vector<Contender> contenders_for(int64_t size) {
     return encode(weight, to_bitmask(kept), {Encoding::Kind::kNm, {2, 4}});
   };
   const auto rounded = [&](int bits, int64_t group_size) {
-    return round_to_nearest(values, {0, 1}, {.bits = bits, .group_size = group_size});
+    return quantize_to_nearest(values, {0, 1}, {.bits = bits, .group_size = group_size});
   };
   const auto dense = [=]() -> Layer {
     return [weight = values.to(kGpu)](const Tensor& x) { return at::linear(x, weight); };

@@ -9,7 +9,7 @@
 #include <ggml.h>
 
 #include "benchmarks/interleave.h"
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
 
 namespace torchsmash::benchmarks {
 

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <functional>
 
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
 
 namespace torchsmash::benchmarks {
 

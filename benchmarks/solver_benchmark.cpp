@@ -6,8 +6,8 @@
 #include <iostream>
 #include <random>
 
-#include "torchsmash/mixed_precision/solver.h"
-#include "torchsmash/stopwatch.h"
+#include "torchsmash/base/stopwatch.h"
+#include "torchsmash/passes/mixed_precision/solver.h"
 
 namespace {
 

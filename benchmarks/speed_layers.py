@@ -39,8 +39,8 @@ WORKS = [
     Work("2:4 with 4 bits", [TWO_OF_FOUR, "rtn:group_size=32"], (DENSE,), {1: 1.15}, dense=Q4_0),
     Work("2:4 in f16", [TWO_OF_FOUR, "half"], ("float32",), {1: 3}),
     Work("90% sparse float32", ["magnitude:sparsity=0.9"], ("float32",), {1: 4}),
-    Work("half the inputs zero, 4-bit", Q4_0, (DENSE,), {1: 1.3}, dense=Q4_0, skips_half=True),
-    Work("half the inputs zero, float32", [], (DENSE,), {1: 1.3}, skips_half=True),
+    Work("50% activation sparsity, 4-bit", Q4_0, (DENSE,), {1: 1.3}, dense=Q4_0, skips_half=True),
+    Work("50% activation sparsity, float32", [], (DENSE,), {1: 1.3}, skips_half=True),
 ]
 
 

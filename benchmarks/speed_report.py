@@ -46,7 +46,7 @@ def layer_table(results: list[Result]) -> str:
         rows.append(
             [*start_of(row), *map(gains, cells), *times_of(cells[sizes.index(MAIN_SHAPE)][-1])]
         )
-    return table(["Work", "Fastest of", "Target", *sizes, "Ours, ms", "Peer, ms"], rows)
+    return table(["Workload", "Fastest of", "Target", *sizes, "Ours, ms", "Baseline, ms"], rows)
 
 
 def model_table(models: list[Measured]) -> str:
@@ -62,7 +62,16 @@ def model_table(models: list[Measured]) -> str:
         for row in by_row(model.results)
     ]
     return table(
-        ["Model", "Peer", "Target", "Gain", "Ours, ms", "Peer, ms", "Our quality", "The peer's"],
+        [
+            "Model",
+            "Baseline",
+            "Target",
+            "Speedup",
+            "Ours, ms",
+            "Baseline, ms",
+            "Our quality",
+            "Its quality",
+        ],
         rows,
     )
 
@@ -95,7 +104,7 @@ def plot(results: list[Result], path: Path) -> None:
     axes.set_xticks(ticks, [f"{tick:g}×" for tick in ticks])
     axes.minorticks_off()
     axes.grid(alpha=0.2)
-    axes.set_xlabel("Our speed as a multiple of the peer's; a dot for each shape")
+    axes.set_xlabel("Our speed as a multiple of the baseline's; a dot for each shape")
     axes.legend(fontsize=8)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "speed"}):
         figure.savefig(path, metadata={"Date": None, "Creator": None})
@@ -109,10 +118,10 @@ def write(
         "# CPU speed",
         "`make bench` writes this page. [Benchmarks](benchmarks.md#cpu-speed) has its method.",
         "\n".join(f"- {name}: {value}" for name, value in machine.items()),
-        f"A gain is the peer's time over ours, as the median of {ROUNDS} rounds, with 1 thread "
+        f"A speedup is the baseline's time over ours, as the median of {ROUNDS} rounds, with 1 thread "
         "and then with 2.\nThose below our target are in *italics*. A row with no target is a "
-        "further peer for the work above it.",
-        "![The gains in both tables](speed.svg)",
+        "further baseline for the workload above it.",
+        "![The speedups in both tables](speed.svg)",
         "## Layers",
         f"Shapes are outputs × inputs. Times are for {MAIN_SHAPE} with 2 threads.",
         layer_table(layers),

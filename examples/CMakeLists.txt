@@ -5,6 +5,7 @@ function(torchsmash_example name library)
 endfunction()
 
 torchsmash_example(compress_module torchsmash::torchsmash)
+torchsmash_example(custom_algorithm torchsmash::torchsmash)
 torchsmash_example(custom_metric torchsmash::torchsmash)
 torchsmash_example(load_module torchsmash::runtime)
 if(TORCHSMASH_HUB)

@@ -23,38 +23,38 @@ torchsmash_test(library_tests
     algorithms/low_rank_test.cpp
     algorithms/pruning_test.cpp
     algorithms/quantizers_test.cpp
+    base/text_test.cpp
     calibration/calibration_test.cpp
+    config/config_test.cpp
     data/data_module_test.cpp
     distributed/processes_test.cpp
     evaluation/agent_test.cpp
     evaluation/efficiency_test.cpp
     io/model_file_test.cpp
-    io/text_test.cpp
-    mixed_precision/search_test.cpp
-    mixed_precision/solver_test.cpp
-    recovery/distill_test.cpp
+    passes/distill_test.cpp
+    passes/search_test.cpp
+    passes/self_check_test.cpp
+    passes/solver_test.cpp
+    passes/structured_test.cpp
+    pipeline/resume_test.cpp
     report/report_test.cpp
     runtime/batcher_test.cpp
     runtime/serialization_test.cpp
     runtime/step_cache_test.cpp
     runtime/telemetry_test.cpp
-    script/torchscript_test.cpp
     smash/checkpoint_test.cpp
-    smash/config_test.cpp
-    smash/resume_test.cpp
-    smash/self_check_test.cpp
     smash/smash_test.cpp
     smash/sparse_quantize_test.cpp
     sparsity/data_norm_sparsifier_test.cpp
     sparsity/data_scheduler_test.cpp
     sparsity/data_sparsifier_test.cpp
-    structured/structured_test.cpp
+    torchscript/torchscript_test.cpp
     weights/cpu_kernels_test.cpp
     weights/input_transform_test.cpp
     weights/layers_test.cpp
     weights/sparse_encoding_test.cpp
-    weights/tensor_internals_test.cpp
     weights/state_test.cpp
+    weights/tensor_internals_test.cpp
     weights/virtual_weight_test.cpp
   LIBRARIES torchsmash::torchsmash)
 target_compile_definitions(library_tests PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
@@ -68,6 +68,10 @@ if(TORCHSMASH_HUB)
   torchsmash_test(hub_tests
     SOURCES hub/download_test.cpp hub/mock_server.cpp hub/repository_test.cpp hub/tokenizer_test.cpp
     LIBRARIES torchsmash_hub_files fmt::fmt nlohmann_json::nlohmann_json)
+
+  torchsmash_test(extension_tests SOURCES extensions/algorithm_test.cpp extensions/codec_test.cpp
+    LIBRARIES torchsmash::hub)
+  torchsmash_use_libtorch(extension_tests)
 
   # The programs through which the Python tests in oracle/ reach the library.
   add_executable(tokenize oracle/tokenize.cpp)

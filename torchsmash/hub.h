@@ -1,9 +1,9 @@
 // Language models, tokenizers, processors and data, by name. Link `torchsmash::hub`.
 #pragma once
 
-#include "torchsmash/hub/data.h"
-#include "torchsmash/hub/export.h"
-#include "torchsmash/hub/generate.h"
-#include "torchsmash/hub/language_model.h"
-#include "torchsmash/hub/tokenizer.h"
+#include "torchsmash/hub/data/data.h"
+#include "torchsmash/hub/export/export.h"
+#include "torchsmash/hub/models/generate.h"
+#include "torchsmash/hub/models/language_model.h"
+#include "torchsmash/hub/tokenizer/tokenizer.h"
 #include "torchsmash/torchsmash.h"

@@ -1,7 +1,7 @@
 // Compressing and evaluating models. Link `torchsmash::torchsmash`.
 #pragma once
 
-#include "torchsmash/algorithms/options.h"
+#include "torchsmash/algorithms/common/options.h"
 #include "torchsmash/calibration/statistics.h"
 #include "torchsmash/data/data_module.h"
 #include "torchsmash/evaluation/agent.h"
@@ -10,6 +10,7 @@
 #include "torchsmash/report/evaluation_report.h"
 #include "torchsmash/runtime.h"
 #include "torchsmash/smash/checkpoint.h"
+#include "torchsmash/smash/inspect.h"
 #include "torchsmash/smash/smash.h"
 #include "torchsmash/smash/sparse_quantize.h"
 #include "torchsmash/sparsity/data_norm_sparsifier.h"

@@ -42,9 +42,9 @@ HWY_INLINE void add_windows(const PanelColumn* weights, const float* x, const in
 }
 
 inline void depthwise(const Panels& weight, const Windows& windows, const Output& out) {
-  constexpr int kMostPositions = 4;
+  constexpr int kMaxPositions = 4;
   const PanelLayout& layout = weight.layout;
-  HWY_ALIGN PanelColumn weights[kMostTaps];
+  HWY_ALIGN PanelColumn weights[kMaxTaps];
   for (auto [panel, end] = panels_of(out); panel < end; ++panel) {
     with_decoder(layout, [&, own = panel]<typename Decoder>() HWY_ATTR {
       Decoder decoder(weight);
@@ -58,7 +58,7 @@ inline void depthwise(const Panels& weight, const Windows& windows, const Output
     const PanelOutput output(out, panel);
     const PanelColumn bias = output.bias();
     const float* const x = windows.x + panel * kPanelRows;
-    for_each_team<kMostPositions>(
+    for_each_team<kMaxPositions>(
         std::ssize(windows.starts), [&]<int Positions>(int64_t first) HWY_ATTR {
           HWY_ALIGN PanelColumn results[Positions];
           add_windows<Positions>(weights, x, &windows.starts[first], windows.taps, bias, results);

@@ -45,7 +45,7 @@ constexpr int64_t padded_row_floats(const PanelLayout& layout) {
 void pad_activations(const PanelLayout& layout, const float* x, float* padded);
 
 /// The most padded columns of a depthwise convolution's weight.
-inline constexpr int64_t kMostTaps = 128;
+inline constexpr int64_t kMaxTaps = 128;
 
 /// Where the inputs of a convolution lie: those of tap t of position p at `x + starts[p] +
 /// taps[t]`.

@@ -61,7 +61,7 @@ HWY_NOINLINE void stream_floats(const Panels& weight, const float* x, const Outp
 /// The products of decoded columns with the inputs.
 struct FloatProduct {
   static constexpr int kVectors = 2;
-  static constexpr int kMostInputs = HWY_MAX_BYTES >= 64 ? 8 : 6;
+  static constexpr int kMaxInputs = HWY_MAX_BYTES >= 64 ? 8 : 6;
   static constexpr int64_t kColumns = 128;
 
   const PanelColumn* decoded;
@@ -101,7 +101,7 @@ struct FloatProduct {
   }
 
   HWY_NOINLINE void add_all(const float* x, int64_t count, const Totals& totals) {
-    for_each_team<kMostInputs>(count, [&]<int Inputs>(int64_t input) HWY_ATTR {
+    for_each_team<kMaxInputs>(count, [&]<int Inputs>(int64_t input) HWY_ATTR {
       for (int64_t lane = 0; lane < kPanelRows; lane += kVectors * kLanes)
         add<Inputs>(x + input * stride, lane, totals.at(input, lane));
     });

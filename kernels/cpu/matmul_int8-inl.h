@@ -110,7 +110,7 @@ template <int Bits, int Block>
 struct TileProduct {
   static constexpr bool kManyRegisters = HWY_MAX_BYTES >= 64 || HWY_ARCH_ARM_A64;
   static constexpr int kVectors = kManyRegisters || Dot<Bits>::kRegisters == 1 ? 2 : 1;
-  static constexpr int kMostInputs = kManyRegisters && Dot<Bits>::kRegisters == 1 ? 6 : 4;
+  static constexpr int kMaxInputs = kManyRegisters && Dot<Bits>::kRegisters == 1 ? 6 : 4;
 
   const CodeTile& tile;
   int64_t blocks;
@@ -182,7 +182,7 @@ void multiply_many(const Panels& weight, const std::byte* rounded, int64_t count
   const PanelLayout& layout = weight.layout;
   const auto* const x = reinterpret_cast<const RoundedBlock<Block>*>(rounded);
   const int64_t blocks = layout.blocks();
-  const int64_t calls = divide_up(count, Product::kMostInputs) * (kPanelRows / kWidth);
+  const int64_t calls = divide_up(count, Product::kMaxInputs) * (kPanelRows / kWidth);
   const int64_t lines =
       layout.is_by_column() ? 0 : divide_up(layout.block_bytes() / kLineBytes, calls);
   const Bytes table = table_bytes(layout);
@@ -202,7 +202,7 @@ void multiply_many(const Panels& weight, const std::byte* rounded, int64_t count
                        lines,
                        reader.cells(),
                        reader.cells() + length * layout.block_bytes()};
-    for_each_team<Product::kMostInputs>(count, [&]<int Inputs>(int64_t input) HWY_ATTR {
+    for_each_team<Product::kMaxInputs>(count, [&]<int Inputs>(int64_t input) HWY_ATTR {
       for (int64_t lane = 0; lane < kPanelRows; lane += kWidth)
         product.template add<Inputs>(x + input * blocks + first, lane, totals.at(input, lane));
     });

@@ -49,11 +49,11 @@ enum class Order {
   kByColumn,
 
   /// Each row lies in one piece, so that a lookup reads few lines: its words or floats, its scales,
-  /// and its shifts. It has at most `kMostByRowBytes`. A product first makes dense panels of them.
+  /// and its shifts. It has at most `kMaxByRowBytes`. A product first makes dense panels of them.
   kByRow,
 };
 
-inline constexpr int64_t kMostByRowBytes = 512;
+inline constexpr int64_t kMaxByRowBytes = 512;
 
 /// How a code becomes a value.
 enum class Levels {

@@ -149,7 +149,7 @@ inline void transpose_items(const std::byte* from, int64_t row_bytes, int64_t co
 template <typename Multiply>
 HWY_NOINLINE void for_each_dense_panel(const Panels& weight, const Output& out,
                                        const Multiply& multiply) {
-  alignas(kLineBytes) std::byte memory[kPanelRows * kMostByRowBytes];
+  alignas(kLineBytes) std::byte memory[kPanelRows * kMaxByRowBytes];
   const PanelLayout& layout = weight.layout;
   Panels dense = {layout, memory};
   dense.layout.order = Order::kDense;

@@ -6,12 +6,12 @@ if(TORCHSMASH_HAS_NVCC)
 endif()
 
 if(TORCHSMASH_TESTS)
-  add_library(torchsmash_cuda_model STATIC
-    host_model/block.cpp
-    host_model/instructions.cpp
-    host_model/kernels.cpp
-    host_model/memory.cpp
-    host_model/shared_memory.cpp
-    host_model/warpgroup.cpp)
-  target_link_libraries(torchsmash_cuda_model PUBLIC torchsmash_kernels)
+  add_library(torchsmash_cuda_emulator STATIC
+    emulator/block.cpp
+    emulator/instructions.cpp
+    emulator/kernels.cpp
+    emulator/memory.cpp
+    emulator/shared_memory.cpp
+    emulator/warpgroup.cpp)
+  target_link_libraries(torchsmash_cuda_emulator PUBLIC torchsmash_kernels)
 endif()

@@ -21,7 +21,7 @@ double cycles_of(const Target& target, const Product& product, const Schedule& s
   const double bytes = kWarps * shape.bytes + 2 * schedule.slices() * shape.columns *
                                                   std::min(product.inputs, schedule.inputs());
   const double step =
-      std::max({700 + 0.3 * tensor, tensor, bytes / 28}) + 100 * (kMostStages - schedule.stages);
+      std::max({700 + 0.3 * tensor, tensor, bytes / 28}) + 100 * (kMaxStages - schedule.stages);
   const double partials = 1.0 * schedule.splits * product.inputs * (product.end - product.begin);
   return std::ceil(blocks / target.processors) * (steps * step + 2000 + 200 * schedule.octets) +
          (schedule.splits > 1 ? 3000 + partials / 500 : 0);
@@ -68,7 +68,7 @@ Schedule best_schedule(const Target& target, const Product& product) {
     for (int bands = least_bands(octets); bands <= kWarps; bands *= 2) {
       Schedule schedule = {octets, bands};
       schedule.stages =
-          std::min(target.shared_bytes / schedule.stage_bytes(product.weight.layout), kMostStages);
+          std::min(target.shared_bytes / schedule.stage_bytes(product.weight.layout), kMaxStages);
       if (schedule.stages < least_stages(octets)) continue;
       for (; schedule.splits <= 8; schedule.splits *= 2) {
         const double cycles = cycles_of(target, product, schedule);

@@ -1,7 +1,7 @@
 // Floats whose type is known only at run time.
 //
 // Like all of the kernels' source, this is in an unnamed namespace: a program can then hold both
-// nvcc's version and the host model's.
+// nvcc's version and the emulator's.
 #pragma once
 
 #include "kernels/cuda/ptx.h"

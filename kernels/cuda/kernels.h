@@ -70,7 +70,7 @@ struct Product {
 /// The padding must be zeros.
 constexpr int padded_width(int columns) { return ceil_div(columns, 8) * 8; }
 
-inline constexpr int kMostRotation = 8192;
+inline constexpr int kMaxRotation = 8192;
 
 /// Null, or values that repeat as often as it takes.
 struct Factors {
@@ -85,7 +85,7 @@ struct Transform {
   int64_t count = 0;
   Factors thresholds = {};
   Factors scales = {};
-  int rotation = 0;  ///< Zero, or a power of two up to `kMostRotation` that divides `count`.
+  int rotation = 0;  ///< Zero, or a power of two up to `kMaxRotation` that divides `count`.
 
   /// If `step` is positive, results are rounded to `low` to `high` times it.
   float step = 0;
@@ -119,7 +119,7 @@ struct Kernels {
 /// From nvcc.
 const Kernels& gpu_kernels();
 
-/// The same source, on the host model.
+/// The same source, on the emulator.
 const Kernels& model_kernels();
 
 /// Nothing if no fused kernel takes the weight. It reads none of its memory.

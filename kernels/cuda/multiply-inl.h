@@ -12,10 +12,10 @@ namespace torchsmash::kernels::cuda {
 namespace {
 
 /// Until at most `pending` groups of copies are under way.
-template <int kLeast = 0>
+template <int kMin = 0>
 TORCHSMASH_DEVICE void wait_for_stage(int pending) {
-  if (kLeast == kMostStages - 2 || pending == kLeast) ptx::wait_for_copies<kLeast>();
-  if constexpr (kLeast < kMostStages - 2) wait_for_stage<kLeast + 1>(pending);
+  if (kMin == kMaxStages - 2 || pending == kMin) ptx::wait_for_copies<kMin>();
+  if constexpr (kMin < kMaxStages - 2) wait_for_stage<kMin + 1>(pending);
 }
 
 template <Format kFormat, Type kType, bool kIsGeneral, int kOctets>

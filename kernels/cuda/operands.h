@@ -1,4 +1,4 @@
-// What the instructions take, on a GPU and on the host model.
+// What the instructions take, on a GPU and on the emulator.
 #pragma once
 
 #include <array>

@@ -1,10 +1,10 @@
 // Every instruction and every access to memory that the kernels use. Any compiler but nvcc gets the
-// host model's, which host_model/instructions.h also describes.
+// emulator's, which emulator/instructions.h also describes.
 #pragma once
 
 #ifndef __CUDACC__
 
-#include "kernels/cuda/host_model/instructions.h"
+#include "kernels/cuda/emulator/instructions.h"
 
 #define TORCHSMASH_KERNEL
 #define TORCHSMASH_KERNEL_FOR(BLOCKS)
@@ -13,7 +13,7 @@
 #define TORCHSMASH_ROLLED
 
 namespace torchsmash::kernels::cuda {
-namespace ptx = host_model;
+namespace ptx = emulator;
 }
 
 #else

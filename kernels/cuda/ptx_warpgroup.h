@@ -1,4 +1,4 @@
-// Hopper's `wgmma`, which host_model/instructions.h describes. Only ptx.h includes this.
+// Hopper's `wgmma`, which emulator/instructions.h describes. Only ptx.h includes this.
 #pragma once
 
 namespace torchsmash::kernels::cuda::ptx {

@@ -11,7 +11,7 @@ namespace torchsmash::kernels::cuda {
 inline constexpr int kPanelRowBytes = 128;
 inline constexpr int kPanelAlignment = 8 * kPanelRowBytes;
 
-inline constexpr int kMostStages = 4;
+inline constexpr int kMaxStages = 4;
 
 /// Whether a block with this many octets of inputs multiplies with `wgmma`.
 constexpr bool uses_warpgroups(int octets) { return octets >= 8; }

@@ -106,7 +106,7 @@ TEST_F(RtnTest, CodebooksTakeTheNearestLevelAndBeatEvenLevelsOnNormalWeights) {
   EXPECT_LT(error("rtn:codebook=nf4,group_size=128"), error("rtn:group_size=128"));
   EXPECT_LT(error("rtn:codebook=iq4_nl"), error("rtn"));
   for (const Grid grid : {Grid::kNf4, Grid::kIq4Nl}) {
-    const CompressedWeight compressed = round_to_nearest(weight, {0, 1}, {grid, 4, 256});
+    const CompressedWeight compressed = quantize_to_nearest(weight, {0, 1}, {grid, 4, 256});
     const Tensor levels = (compressed.scales.to(at::kFloat) * compressed.codebook).unsqueeze(1);
     const Tensor least = (levels - weight.unsqueeze(2)).abs().amin(2);
     EXPECT_TRUE(close((compressed.dequantize() - weight).abs(), least));

@@ -68,7 +68,7 @@ TEST_F(LowRankFactors, RunInEveryKindOfLayerAsTheirDenseValuesDo) {
     const auto pack_factors = [&](const Tensor& weight) {
       CompressedWeight parts{
           .shape = weight.sizes().vec(), .axes = matrix_axes(weight.dim(), 0), .bits = 0};
-      if (has_values) parts = round_to_nearest(weight, parts.axes, {});
+      if (has_values) parts = quantize_to_nearest(weight, parts.axes, {});
       parts.activations = Activations::kFloat;
       parts.low_rank_up = (0.1 * at::randn({parts.rows(), 3})).to(at::kHalf);
       parts.low_rank_down = at::randn({3, parts.columns()}).to(at::kHalf);

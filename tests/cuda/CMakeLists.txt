@@ -1,6 +1,6 @@
 torchsmash_test(cuda_kernel_tests
-  SOURCES host_model_test.cpp kernels_test.cpp model_device.cpp
-  LIBRARIES torchsmash_cuda_model)
+  SOURCES emulator_test.cpp kernels_test.cpp emulated_device.cpp
+  LIBRARIES torchsmash_cuda_emulator)
 target_compile_definitions(cuda_kernel_tests PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 if(TORCHSMASH_HAS_NVCC)
   target_sources(cuda_kernel_tests PRIVATE gpu_device.cu)
@@ -19,7 +19,7 @@ if(TORCHSMASH_HUB)
 elseif(NOT TORCHSMASH_RUNTIME_ONLY)
   # The networks need none of the hub's libraries, which a machine with a GPU may lack.
   foreach(name architecture attention causal_lm gpt2 layer_steps llama settings)
-    target_sources(cuda_module_tests PRIVATE ${PROJECT_SOURCE_DIR}/torchsmash/hub/${name}.cpp)
+    target_sources(cuda_module_tests PRIVATE ${PROJECT_SOURCE_DIR}/torchsmash/hub/models/${name}.cpp)
   endforeach()
 endif()
 
@@ -27,7 +27,7 @@ if(NOT TARGET torch_cuda)
   # The Python tests load it into the program too.
   add_library(simulated_gpu SHARED simulated_gpu.cpp)
   set_target_properties(simulated_gpu PROPERTIES DEFINE_SYMBOL "")
-  target_link_libraries(simulated_gpu PUBLIC torchsmash::runtime PRIVATE torchsmash_cuda_model)
+  target_link_libraries(simulated_gpu PUBLIC torchsmash::runtime PRIVATE torchsmash_cuda_emulator)
   torchsmash_use_libtorch(simulated_gpu)
   target_link_libraries(cuda_module_tests PRIVATE simulated_gpu)
   set_source_files_properties(language_model_test.cpp module_test.cpp smash_test.cpp

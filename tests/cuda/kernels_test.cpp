@@ -1,7 +1,7 @@
-// Every kernel against double precision, element by element, on the host model and on a GPU.
+// Every kernel against double precision, element by element, on the emulator and on a GPU.
 #include <gmock/gmock.h>
 
-#include "kernels/cuda/host_model/host_model.h"
+#include "kernels/cuda/emulator/emulator.h"
 #include "tests/cuda/weights.h"
 
 namespace torchsmash::kernels::cuda::testing {
@@ -198,7 +198,7 @@ TEST_P(CudaKernels, MultiplyWithEverySchedule) {
   int turn = 0;
   for (int octets = 1; octets <= most_octets(); octets *= 2) {
     for (int bands = least_bands(octets); bands <= kWarps; bands *= 2) {
-      for (int stages = least_stages(octets); stages <= kMostStages; ++stages, ++turn) {
+      for (int stages = least_stages(octets); stages <= kMaxStages; ++stages, ++turn) {
         const Schedule schedule = {octets, bands, stages == least_stages(octets) ? 3 : 1, stages};
         // There are two blocks of rows, which go round the ring of stages.
         const Trial trial = {kFused[kRecipes.at(turn % kRecipes.size())],
@@ -228,7 +228,7 @@ TEST_P(CudaKernels, MultiplyFromOneTo300Inputs) {
 }
 
 TEST_P(CudaKernels, TransformInputs) {
-  for (const int rotation : {0, 2, 128, 1024, kMostRotation}) {
+  for (const int rotation : {0, 2, 128, 1024, kMaxRotation}) {
     const int channels = rotation == 0 ? 37 : rotation * (rotation < 1024 ? 3 : 1);
     const int count = channels * (rotation < 1024 ? 5 : 1);
     const auto type = static_cast<Type>(random.below(3));
@@ -319,17 +319,17 @@ TEST_P(CudaKernels, TwoSwappedNibblesOfMetadataAreNoticed) {
 INSTANTIATE_TEST_SUITE_P(On, CudaKernels, ::testing::Values("Model", "Gpu"),
                          [](const auto& test) { return test.param; });
 
-TEST(HostModel, NoticesEachMissingBarrierOfTheProduct) {
+TEST(Emulator, NoticesEachMissingBarrierOfTheProduct) {
   Random random(2);
   const Trial trial = {kFused[0], 64, 2560, 8, kF16, true, 0, Schedule{1, 2, 1, 4}};
   ASSERT_TRUE(multiplies(model_device(), random, trial));
-  const int barriers = host_model::barriers_met();
+  const int barriers = emulator::barriers_met();
   EXPECT_EQ(barriers, 5 + 2);
   for (int i = 0; i < barriers; ++i) {
-    host_model::skip_barrier(i);
-    EXPECT_THROW(std::ignore = multiplies(model_device(), random, trial), host_model::Fault) << i;
+    emulator::skip_barrier(i);
+    EXPECT_THROW(std::ignore = multiplies(model_device(), random, trial), emulator::Fault) << i;
   }
-  host_model::skip_barrier(-1);
+  emulator::skip_barrier(-1);
 }
 
 }  // namespace

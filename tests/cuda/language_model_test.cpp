@@ -1,6 +1,6 @@
 // Small language models on a GPU, from calibration to decoding.
 #include "tests/cuda/on_gpu.h"
-#include "torchsmash/hub/architecture.h"
+#include "torchsmash/hub/models/architecture.h"
 #include "torchsmash/torchsmash.h"
 
 namespace torchsmash::testing {

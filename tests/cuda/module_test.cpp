@@ -7,11 +7,11 @@
 #include "tests/cuda/on_gpu.h"
 #include "torchsmash/runtime.h"
 #include "torchsmash/runtime/cuda_graphs.h"
-#include "torchsmash/weights/bitmask.h"
-#include "torchsmash/weights/matrix.h"
-#include "torchsmash/weights/rounding.h"
-#include "torchsmash/weights/shared_input.h"
-#include "torchsmash/weights/tensor_internals.h"
+#include "torchsmash/weights/dispatch/tensor_internals.h"
+#include "torchsmash/weights/format/bitmask.h"
+#include "torchsmash/weights/format/matrix.h"
+#include "torchsmash/weights/format/quantize.h"
+#include "torchsmash/weights/packed/shared_input.h"
 
 namespace torchsmash::testing {
 namespace {
@@ -20,8 +20,8 @@ namespace nn = torch::nn;
 using at::Tensor;
 using ::testing::HasSubstr;
 
-CompressedWeight rounded(const Tensor& weight, const CodeFormat& format = {}) {
-  return round_to_nearest(weight.detach(), matrix_axes(weight.dim(), 0), format);
+CompressedWeight rounded(const Tensor& weight, const QuantScheme& format = {}) {
+  return quantize_to_nearest(weight.detach(), matrix_axes(weight.dim(), 0), format);
 }
 
 const PackedWeight& packed_of(const Tensor& weight) { return *source_of(weight)->packed; }

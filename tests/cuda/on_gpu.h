@@ -8,7 +8,7 @@
 
 #include "tests/cuda/simulated_gpu.h"
 #include "tests/support/expect.h"
-#include "torchsmash/weights/cuda_backend.h"
+#include "torchsmash/device/cuda_backend.h"
 
 namespace torchsmash::testing {
 

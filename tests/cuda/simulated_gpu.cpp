@@ -1,6 +1,6 @@
 // Gives a LibTorch without CUDA a device "cuda", so that the library's way to a GPU can be tested.
 //
-// Its memory is the host model's, so code that reads it as the CPU's crashes. Our kernels run on
+// Its memory is the emulator's, so code that reads it as the CPU's crashes. Our kernels run on
 // that model. LibTorch's ops run on the CPU, and refuse a mix of devices as they do on a GPU.
 #include "tests/cuda/simulated_gpu.h"
 
@@ -15,8 +15,8 @@
 #include <map>
 #include <mutex>
 
-#include "kernels/cuda/host_model/host_model.h"
-#include "torchsmash/weights/cuda_backend.h"
+#include "kernels/cuda/emulator/emulator.h"
+#include "torchsmash/device/cuda_backend.h"
 
 namespace at {
 
@@ -33,7 +33,7 @@ C10_REGISTER_CLASS(CUDAHooksRegistry, CUDAHooks, SimulatedHooks)
 namespace torchsmash {
 namespace {
 
-namespace host_model = kernels::cuda::host_model;
+namespace emulator = kernels::cuda::emulator;
 using Guard = c10::impl::FakeGuardImpl<c10::kCUDA>;
 
 C10_REGISTER_GUARD_IMPL(CUDA, Guard)
@@ -49,11 +49,11 @@ void log_work(int GpuLog::* count = nullptr) {
 
 struct DeviceAllocator final : c10::Allocator {
   c10::DataPtr allocate(size_t bytes) override {
-    void* address = host_model::allocate(bytes);
-    return {address, address, host_model::release, {c10::kCUDA, 0}};
+    void* address = emulator::allocate(bytes);
+    return {address, address, emulator::release, {c10::kCUDA, 0}};
   }
   void copy_data(void* to, const void* from, size_t bytes) const override {
-    std::memcpy(host_model::on_host(to, bytes), host_model::on_host(from, bytes), bytes);
+    std::memcpy(emulator::on_host(to, bytes), emulator::on_host(from, bytes), bytes);
   }
 };
 
@@ -70,7 +70,7 @@ c10::Storage uploaded(const c10::Storage& host) {
   static auto* const allocator = new DeviceAllocator;
   c10::Storage storage({}, host.sym_nbytes(), allocator, /*resizable=*/true);
   if (host.nbytes() > 0)
-    std::memcpy(host_model::on_host(storage.data(), host.nbytes()), host.data(), host.nbytes());
+    std::memcpy(emulator::on_host(storage.data(), host.nbytes()), host.data(), host.nbytes());
   return storage;
 }
 
@@ -93,7 +93,7 @@ class Mirror {
     if (!host) {
       device = storage;
       host = c10::Storage({}, storage.nbytes(),
-                          {host_model::on_host(storage.data(), storage.nbytes()), c10::kCPU},
+                          {emulator::on_host(storage.data(), storage.nbytes()), c10::kCPU},
                           c10::GetCPUAllocator(), /*resizable=*/true);
     }
     return tensors_.emplace_back(tensor, shaped_like(tensor, host)).second;

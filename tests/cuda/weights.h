@@ -6,7 +6,7 @@
 #include <numeric>
 #include <random>
 
-#include "kernels/cuda/host_model/halves.h"
+#include "kernels/cuda/emulator/halves.h"
 #include "tests/cuda/device.h"
 
 namespace torchsmash::kernels::cuda::testing {
@@ -15,12 +15,12 @@ using Values = std::vector<double>;
 
 inline double rounded(double value, Type type) {
   return type == Type::kF32 ? static_cast<float>(value)
-                            : host_model::from_half(host_model::to_half(value, type), type);
+                            : emulator::from_half(emulator::to_half(value, type), type);
 }
 
 inline uint32_t bits_of(double value, Type type) {
   return type == Type::kF32 ? std::bit_cast<uint32_t>(static_cast<float>(value))
-                            : host_model::to_half(value, type);
+                            : emulator::to_half(value, type);
 }
 
 /// Fields from the lowest bit on.
@@ -50,7 +50,7 @@ inline Values download_floats(const Arena& arena, Floats floats, size_t count) {
   }
   Values values(count);
   std::ranges::transform(arena.download<uint16_t>(floats.data, count), values.begin(),
-                         [&](uint16_t bits) { return host_model::from_half(bits, floats.type); });
+                         [&](uint16_t bits) { return emulator::from_half(bits, floats.type); });
   return values;
 }
 

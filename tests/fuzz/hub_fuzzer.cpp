@@ -2,12 +2,12 @@
 #include <ATen/ATen.h>
 
 #include "tests/fuzz/harness.h"
-#include "torchsmash/hub/architecture.h"
-#include "torchsmash/hub/data.h"
-#include "torchsmash/hub/pattern.h"
-#include "torchsmash/hub/repository.h"
-#include "torchsmash/hub/tokenizer.h"
-#include "torchsmash/io/text.h"
+#include "torchsmash/base/text.h"
+#include "torchsmash/hub/data/data.h"
+#include "torchsmash/hub/download/repository.h"
+#include "torchsmash/hub/models/architecture.h"
+#include "torchsmash/hub/tokenizer/pattern.h"
+#include "torchsmash/hub/tokenizer/tokenizer.h"
 
 namespace torchsmash::fuzz {
 namespace {

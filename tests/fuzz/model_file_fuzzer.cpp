@@ -3,21 +3,21 @@
 
 #include "kernels/cpu/panels.h"
 #include "tests/fuzz/harness.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/io/model_file.h"
-#include "torchsmash/io/text.h"
-#include "torchsmash/weights/packed_weight.h"
-#include "torchsmash/weights/stored_rows.h"
+#include "torchsmash/weights/format/stored_rows.h"
+#include "torchsmash/weights/packed/packed_weight.h"
 
 namespace torchsmash::fuzz {
 namespace {
 
 using nlohmann::json;
 
-constexpr int64_t kMostElements = 1 << 16;
+constexpr int64_t kMaxElements = 1 << 16;
 
 void use(const CompressedWeight& weight) {
   // Two thin factors can stand for a large matrix.
-  if (weight.rows() * weight.columns() > kMostElements) return;
+  if (weight.rows() * weight.columns() > kMaxElements) return;
   weight.format();
   require(weight.dequantize().sizes() == weight.shape, "dequantizing gives another shape");
   const PackedWeight packed(weight);
@@ -55,7 +55,7 @@ void framed_file(const std::string& text) {
       if (offset.is_number_unsigned()) end = std::max(end, offset.get<size_t>());
     }
   }
-  data.resize(std::min<size_t>(end, kMostElements), '\x21');
+  data.resize(std::min<size_t>(end, kMaxElements), '\x21');
   header["__metadata__"] = {{"torchsmash", manifest}};
   line = shown(header);
   const uint64_t length = line.size();

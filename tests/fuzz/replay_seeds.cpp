@@ -2,7 +2,7 @@
 #include <iostream>
 
 #include "tests/fuzz/harness.h"
-#include "torchsmash/io/files.h"
+#include "torchsmash/base/files.h"
 
 extern "C" {
 int fuzz_hub(const uint8_t* data, size_t size);

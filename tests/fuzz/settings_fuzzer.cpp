@@ -2,15 +2,15 @@
 #include <ranges>
 
 #include "tests/fuzz/harness.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/calibration/statistics_file.h"
+#include "torchsmash/config/choice_json.h"
+#include "torchsmash/config/config.h"
 #include "torchsmash/evaluation/metric_table.h"
 #include "torchsmash/hub/data/labels.h"
-#include "torchsmash/hub/model_id.h"
-#include "torchsmash/io/text.h"
-#include "torchsmash/mixed_precision/choice_json.h"
-#include "torchsmash/mixed_precision/request.h"
+#include "torchsmash/hub/download/model_id.h"
 #include "torchsmash/model/selection.h"
-#include "torchsmash/smash/config.h"
+#include "torchsmash/passes/mixed_precision/request.h"
 
 namespace torchsmash::fuzz {
 namespace {

@@ -2,10 +2,10 @@
 #include <caffe2/serialize/inline_container.h>
 
 #include "tests/fuzz/harness.h"
-#include "torchsmash/hub/data/archives.h"
 #include "torchsmash/hub/data/sources.h"
+#include "torchsmash/hub/download/archives.h"
 #include "torchsmash/io/state_dict.h"
-#include "torchsmash/io/torch_archive.h"
+#include "torchsmash/torchscript/torch_archive.h"
 
 namespace torchsmash::fuzz {
 namespace {

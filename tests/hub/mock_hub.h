@@ -7,8 +7,8 @@
 
 #include "tests/hub/mock_server.h"
 #include "tests/support/expect.h"
-#include "torchsmash/hub/repository.h"
-#include "torchsmash/io/files.h"
+#include "torchsmash/base/files.h"
+#include "torchsmash/hub/download/repository.h"
 
 namespace torchsmash::hub {
 

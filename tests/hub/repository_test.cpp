@@ -2,8 +2,8 @@
 #include <utility>
 
 #include "tests/hub/mock_hub.h"
-#include "torchsmash/hub/environment.h"
-#include "torchsmash/hub/remote_repository.h"
+#include "torchsmash/hub/download/environment.h"
+#include "torchsmash/hub/download/remote_repository.h"
 
 namespace torchsmash::hub {
 namespace {

@@ -1,4 +1,4 @@
-#include "torchsmash/hub/tokenizer.h"
+#include "torchsmash/hub/tokenizer/tokenizer.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -30,7 +30,7 @@ TEST(Safetensors, RefusesWhatIsPastItsLimits) {
   EXPECT_THAT(refusal_of(std::string(reinterpret_cast<const char*>(&length), 8) + "{}"),
               HasSubstr("the limit is 100000000"));
   std::string header = "{";
-  for (int i = 0; i <= kMostTensors; ++i) header += R"("a":{"data_offsets":0},)";
+  for (int i = 0; i <= kMaxTensors; ++i) header += R"("a":{"data_offsets":0},)";
   EXPECT_THAT(refusal_of(file_of(header, 0)), HasSubstr("more than 1000000 tensors"));
   const auto with_shape = [](const std::vector<int64_t>& shape) {
     const json entry = {{"dtype", "U8"}, {"shape", shape}, {"data_offsets", {0, 0}}};
@@ -73,7 +73,7 @@ TEST(Safetensors, RefusesAHeaderThatDoesNotFitItsData) {
 TEST(ModelFile, RefusesWhatItDoesNotKnowAndWhatIsDamaged) {
   const auto after = [](const std::function<void(json&, Safetensors&)>& change) {
     Safetensors file =
-        to_safetensors({.weights = {{"w", round_to_nearest(at::ones({4, 40}), {0, 1}, {})}}});
+        to_safetensors({.weights = {{"w", quantize_to_nearest(at::ones({4, 40}), {0, 1}, {})}}});
     json manifest = json::parse(file.metadata["torchsmash"]);
     change(manifest, file);
     file.metadata["torchsmash"] = manifest.dump();

@@ -287,7 +287,7 @@ class MatmulTest : public ::testing::TestWithParam<Format> {
       layout.bits = layout.bits <= 4 ? 4 : 8;
       if (layout.order == Order::kTwoOfFour) layout.order = Order::kDense;
     }
-    if (layout.is_by_row() && layout.row_bytes() > kMostByRowBytes) layout.order = Order::kDense;
+    if (layout.is_by_row() && layout.row_bytes() > kMaxByRowBytes) layout.order = Order::kDense;
     return layout;
   }
 

@@ -2,7 +2,7 @@
 // Writes each batch of one sample as "SET.INDEX.input" and "SET.INDEX.label".
 #include <iostream>
 
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
 #include "torchsmash/hub.h"
 #include "torchsmash/io/safetensors.h"
 

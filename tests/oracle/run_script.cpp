@@ -7,7 +7,7 @@
 #include "torchsmash/model/inference.h"
 #include "torchsmash/model/layers.h"
 #include "torchsmash/torchsmash.h"
-#include "torchsmash/weights/tensor_internals.h"
+#include "torchsmash/weights/dispatch/tensor_internals.h"
 
 int main(int argc, char** argv) try {
   using namespace torchsmash;

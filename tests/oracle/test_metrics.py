@@ -295,6 +295,12 @@ def test_default_metrics_suit_the_output(cli, tmp_path):
     assert "no single best class" in cli.run(*command, "--class-axis", 1).stderr
 
 
+def test_the_custom_algorithm_example(bin_dir):
+    assert len((ROOT / "examples" / "custom_algorithm.cpp").read_text().splitlines()) < 40
+    program = bin_dir / "custom_algorithm"
+    assert "q4_0" in subprocess.run([program], capture_output=True, text=True, check=True).stdout
+
+
 def test_the_custom_metric_example(bin_dir):
     assert len((ROOT / "examples" / "custom_metric.cpp").read_text().splitlines()) < 30
     output = subprocess.run([bin_dir / "custom_metric"], capture_output=True, text=True, check=True)

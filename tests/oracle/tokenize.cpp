@@ -5,9 +5,9 @@
 #include <iostream>
 #include <string>
 
-#include "torchsmash/error.h"
-#include "torchsmash/hub/tokenizer.h"
-#include "torchsmash/io/files.h"
+#include "torchsmash/base/error.h"
+#include "torchsmash/base/files.h"
+#include "torchsmash/hub/tokenizer/tokenizer.h"
 
 int main(int argc, char** argv) {
   if (argc != 3) {

@@ -1,5 +1,5 @@
 #include "tests/support/tensors.h"
-#include "torchsmash/io/files.h"
+#include "torchsmash/base/files.h"
 
 namespace torchsmash::testing {
 namespace {

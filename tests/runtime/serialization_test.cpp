@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "tests/support/tensors.h"
-#include "torchsmash/io/files.h"
+#include "torchsmash/base/files.h"
 
 namespace torchsmash::testing {
 namespace {

@@ -11,7 +11,7 @@
 #include <system_error>
 #include <utility>
 
-#include "torchsmash/error.h"
+#include "torchsmash/base/error.h"
 
 namespace torchsmash::testing {
 

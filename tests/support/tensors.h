@@ -6,9 +6,9 @@
 
 #include "tests/support/expect.h"
 #include "torchsmash/torchsmash.h"
-#include "torchsmash/weights/matrix.h"
-#include "torchsmash/weights/rounding.h"
-#include "torchsmash/weights/tensor_internals.h"
+#include "torchsmash/weights/dispatch/tensor_internals.h"
+#include "torchsmash/weights/format/matrix.h"
+#include "torchsmash/weights/format/quantize.h"
 
 namespace torchsmash::testing {
 
@@ -39,7 +39,7 @@ inline int64_t zeros_of(const Tensor& tensor) { return dense(tensor).eq(0).sum()
 
 /// Packs `weight` with float activations, and returns the values that it now stands for.
 inline Tensor pack_at(const Tensor& weight, int bits, int64_t output_axis = 0) {
-  CompressedWeight compressed = round_to_nearest(
+  CompressedWeight compressed = quantize_to_nearest(
       dense(weight).detach(), matrix_axes(weight.dim(), output_axis), {.bits = bits});
   compressed.activations = Activations::kFloat;
   pack(weight, compressed);

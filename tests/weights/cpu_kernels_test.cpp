@@ -3,8 +3,8 @@
 
 #include "tests/support/tensors.h"
 
-#include "torchsmash/weights/bitmask.h"
-#include "torchsmash/weights/output_memory.h"
+#include "torchsmash/weights/format/bitmask.h"
+#include "torchsmash/weights/packed/output_memory.h"
 
 namespace torchsmash::testing {
 namespace {
@@ -58,7 +58,7 @@ void expect_products(const CompressedWeight& compressed, const std::string& kern
 TEST_F(CpuKernels, EachWidthStaysItsSizeInMemory) {
   const Tensor values = at::randn({448, 96});
   for (int bits = 2; bits <= 8; ++bits) {
-    const CompressedWeight compressed = round_to_nearest(values, {0, 1}, {.bits = bits});
+    const CompressedWeight compressed = quantize_to_nearest(values, {0, 1}, {.bits = bits});
     EXPECT_EQ(resident_bytes_of(compressed), compressed.bytes());
     expect_products(compressed, "int8_w" + std::to_string(bits));
   }
@@ -70,11 +70,12 @@ TEST_F(CpuKernels, TwoOfFourHoldsOnlyTheKeptCells) {
   const auto pruned = [&](const CompressedWeight& whole) {
     return encode(whole, kept, {Encoding::Kind::kNm, {2, 4}});
   };
-  const CompressedWeight nibbles = pruned(round_to_nearest(values, {0, 1}, {.bits = 4}));
+  const CompressedWeight nibbles = pruned(quantize_to_nearest(values, {0, 1}, {.bits = 4}));
   EXPECT_EQ(resident_bytes_of(nibbles), nibbles.bytes());
   expect_products(nibbles, "int8_w4_2of4");
-  expect_products(pruned(round_to_nearest(values, {0, 1}, {Grid::kZeroPoint, 7})), "int8_w8_2of4");
-  expect_products(pruned(round_to_nearest(values, {0, 1}, {.bits = 3})), "int8_w3");
+  expect_products(pruned(quantize_to_nearest(values, {0, 1}, {Grid::kZeroPoint, 7})),
+                  "int8_w8_2of4");
+  expect_products(pruned(quantize_to_nearest(values, {0, 1}, {.bits = 3})), "int8_w3");
   expect_products(pruned(float_weight(values.to(at::kBFloat16))), "f32_bf16_2of4");
 }
 
@@ -85,16 +86,17 @@ TEST_F(CpuKernels, ThresholdsSkipColumnsWhereTheyAreLong) {
   };
   const Tensor values = at::randn({800, 160});
   expect_products(thresholded(float_weight(values)), "f32_f32_skipping");
-  expect_products(thresholded(round_to_nearest(values, {0, 1}, {Grid::kZeroPoint, 4, 64})),
+  expect_products(thresholded(quantize_to_nearest(values, {0, 1}, {Grid::kZeroPoint, 4, 64})),
                   "int8_w4_skipping");
-  expect_products(thresholded(round_to_nearest(values, {0, 1}, {.bits = 8})), "int8_w8_skipping");
-  expect_products(thresholded(round_to_nearest(values.slice(0, 0, 400), {0, 1}, {.bits = 4})),
+  expect_products(thresholded(quantize_to_nearest(values, {0, 1}, {.bits = 8})),
+                  "int8_w8_skipping");
+  expect_products(thresholded(quantize_to_nearest(values.slice(0, 0, 400), {0, 1}, {.bits = 4})),
                   "int8_w4");
 }
 
 TEST_F(CpuKernels, ANarrowTableLiesByRowAndStillMultiplies) {
   const Tensor values = at::randn({4100, 64});
-  expect_products(round_to_nearest(values, {0, 1}, {Grid::kZeroPoint, 5}), "int8_w5_rows");
+  expect_products(quantize_to_nearest(values, {0, 1}, {Grid::kZeroPoint, 5}), "int8_w5_rows");
   expect_products(float_weight(values.to(at::kHalf)), "f32_f16_rows");
 }
 
@@ -111,7 +113,7 @@ TEST_F(CpuKernels, OnlyFreedResultsAreReused) {
 }
 
 TEST_F(CpuKernels, ThreadsShareATallWeight) {
-  expect_products(round_to_nearest(at::randn({5000, 1024}), {0, 1}, {.bits = 4}), "int8_w4");
+  expect_products(quantize_to_nearest(at::randn({5000, 1024}), {0, 1}, {.bits = 4}), "int8_w4");
 }
 
 TEST_F(CpuKernels, ConvolutionsOfEveryGeometry) {
@@ -138,7 +140,7 @@ TEST_F(CpuKernels, ConvolutionsOfEveryGeometry) {
       dilation.push_back(one_of({1, 1, 2}));
     }
     CompressedWeight compressed =
-        round_to_nearest(at::randn(shape), matrix_axes(rank + 2, 0), {.bits = 8});
+        quantize_to_nearest(at::randn(shape), matrix_axes(rank + 2, 0), {.bits = 8});
     const Tensor x = at::randn(sizes);
     Tensor read = x;
     if (trial % 3 == 0) {
@@ -165,7 +167,7 @@ TEST_F(CpuKernels, ConvolutionsOfEveryGeometry) {
 
 TEST_F(CpuKernels, AFirstLayerRoundsItsWindows) {
   const CompressedWeight compressed =
-      round_to_nearest(at::randn({40, 3, 7, 7}), matrix_axes(4, 0), {.bits = 8});
+      quantize_to_nearest(at::randn({40, 3, 7, 7}), matrix_axes(4, 0), {.bits = 8});
   const Tensor x = at::randn({1, 3, 70, 70});
   const Tensor windows =
       at::constant_pad_nd(patches_of(x, {7, 7}, {{2, 2}, {3, 3}, {1, 1}}).flatten(3), {0, 13});

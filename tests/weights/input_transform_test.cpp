@@ -22,7 +22,7 @@ CompressedWeight mixed(CompressedWeight weight, int64_t rotation) {
 }
 
 TEST_F(InputTransformTest, ThresholdsScalesAndRotationComeInThatOrder) {
-  CompressedWeight plain = round_to_nearest(at::randn({37, 96}), {0, 1}, {});
+  CompressedWeight plain = quantize_to_nearest(at::randn({37, 96}), {0, 1}, {});
   plain.activations = Activations::kFloat;
   const Tensor x = at::randn({3, 5, 96});
   for (const int64_t rotation : {0, 2, 4, 32}) {
@@ -46,12 +46,12 @@ TEST_F(InputTransformTest, ThresholdsScalesAndRotationComeInThatOrder) {
 }
 
 TEST_F(InputTransformTest, TheIntegerKernelsReadAFixedRangeExactly) {
-  for (const CodeFormat& format :
-       {CodeFormat{.bits = 8}, CodeFormat{.bits = 4, .group_size = 20},
-        CodeFormat{.grid = Grid::kZeroPoint, .bits = 5}, CodeFormat{.grid = Grid::kIq4Nl}}) {
+  for (const QuantScheme& format :
+       {QuantScheme{.bits = 8}, QuantScheme{.bits = 4, .group_size = 20},
+        QuantScheme{.grid = Grid::kZeroPoint, .bits = 5}, QuantScheme{.grid = Grid::kIq4Nl}}) {
     for (const InputRange& range : {InputRange{8, 0.1F, 0}, InputRange{8, 0.02F, 255},
                                     InputRange{8, 3, 128}, InputRange{3, 0.5F, 2}}) {
-      CompressedWeight weight = round_to_nearest(at::randn({37, 75}), {0, 1}, format);
+      CompressedWeight weight = quantize_to_nearest(at::randn({37, 75}), {0, 1}, format);
       weight.input_range = range;
       const Tensor packed = at::zeros({37, 75});
       pack(packed, weight);
@@ -70,7 +70,7 @@ TEST_F(InputTransformTest, ConvolutionsWithNoKernelApplyItToo) {
   for (const auto& [groups, transposed] : {std::pair(1, false), {2, false}, {1, true}}) {
     const Tensor packed = at::randn({8, 8, 3, 3});
     CompressedWeight weight =
-        mixed(round_to_nearest(packed, matrix_axes(4, transposed ? 1 : 0), {.bits = 8}), 4);
+        mixed(quantize_to_nearest(packed, matrix_axes(4, transposed ? 1 : 0), {.bits = 8}), 4);
     weight.activations = Activations::kFloat;
     weight.input_thresholds = at::tensor({0.7F});
     weight.output_bias = at::randn({8});
@@ -86,7 +86,7 @@ TEST_F(InputTransformTest, ConvolutionsWithNoKernelApplyItToo) {
 
 TEST_F(InputTransformTest, PartsThatDoNotFitAreRefused) {
   const auto with = [](const std::function<void(CompressedWeight&)>& change) {
-    CompressedWeight weight = round_to_nearest(at::ones({4, 48}), {0, 1}, {});
+    CompressedWeight weight = quantize_to_nearest(at::ones({4, 48}), {0, 1}, {});
     change(weight);
     return error_of([&] { weight.validate(); });
   };

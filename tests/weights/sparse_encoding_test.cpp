@@ -1,8 +1,8 @@
-#include "torchsmash/weights/sparse_encoding.h"
+#include "torchsmash/weights/format/sparse_encoding.h"
 
 #include "tests/support/tensors.h"
 #include "torchsmash/io/model_file.h"
-#include "torchsmash/weights/bitmask.h"
+#include "torchsmash/weights/format/bitmask.h"
 
 namespace torchsmash::testing {
 namespace {
@@ -26,15 +26,15 @@ CompressedWeight random_kind_of(const Tensor& matrix) {
       return float_weight(
           matrix.to(std::array{at::kFloat, at::kHalf, at::kBFloat16}.at(one_of({0, 1, 2}))));
     case 1:
-      return round_to_nearest(matrix, {0, 1}, {Grid::kSymmetric, bits, group});
+      return quantize_to_nearest(matrix, {0, 1}, {Grid::kSymmetric, bits, group});
     case 2:
-      return round_to_nearest(matrix, {0, 1}, {Grid::kZeroPoint, bits, group});
+      return quantize_to_nearest(matrix, {0, 1}, {Grid::kZeroPoint, bits, group});
     case 3:
-      return round_to_nearest(matrix, {0, 1}, {Grid::kNf4, 4, group});
+      return quantize_to_nearest(matrix, {0, 1}, {Grid::kNf4, 4, group});
     case 4:
-      return round_to_nearest(matrix, {0, 1}, {Grid::kIq4Nl, 4, group});
+      return quantize_to_nearest(matrix, {0, 1}, {Grid::kIq4Nl, 4, group});
     default:
-      return round_between_extremes(matrix, bits);
+      return quantize_rows_min_max(matrix, bits);
   }
 }
 
@@ -77,7 +77,7 @@ TEST_F(SparseEncoding, AnyValuesInAnyPatternAreExactSmallAndRun) {
 
 TEST_F(SparseEncoding, TakesTheSmallestThatKeepsZerosExact) {
   const auto format = [](Grid grid, const Tensor& keep) {
-    return smallest(round_to_nearest(at::randn({64, 64}) * keep, {0, 1}, {grid}), keep).format();
+    return smallest(quantize_to_nearest(at::randn({64, 64}) * keep, {0, 1}, {grid}), keep).format();
   };
   const Tensor chance = at::rand({64, 64});
   EXPECT_EQ(format(Grid::kSymmetric, chance > 0.2), "q4_0");

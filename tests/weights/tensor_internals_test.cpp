@@ -1,5 +1,5 @@
 // If one of these fails on a new LibTorch, virtual weights cannot be trusted on it.
-#include "torchsmash/weights/tensor_internals.h"
+#include "torchsmash/weights/dispatch/tensor_internals.h"
 
 #include "tests/support/tensors.h"
 

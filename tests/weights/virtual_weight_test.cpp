@@ -151,7 +151,7 @@ TEST_F(Packed, UnpacksToTheSameParts) {
   for (const Grid grid : {Grid::kSymmetric, Grid::kZeroPoint}) {
     for (int bits = 2; bits <= 8; ++bits) {
       CompressedWeight weight =
-          round_to_nearest(at::randn({37, 5, 9}), {1, 2, 0}, {grid, bits, 20});
+          quantize_to_nearest(at::randn({37, 5, 9}), {1, 2, 0}, {grid, bits, 20});
       if (grid == Grid::kSymmetric && bits % 2 == 0) weight.offsets = at::randn_like(weight.scales);
       const CompressedWeight again = PackedWeight(weight).unpack();
       EXPECT_EQ(again.format(), weight.format());
@@ -167,7 +167,7 @@ TEST_F(Packed, UnpacksToTheSameParts) {
 TEST_F(Packed, ALargeWeightDequantizesAsTheKernelsReadIt) {
   const Tensor values = at::randn({1100, 1000});
   for (const Grid grid : {Grid::kSymmetric, Grid::kZeroPoint, Grid::kNf4}) {
-    CompressedWeight weight = round_to_nearest(values, {0, 1}, {.grid = grid});
+    CompressedWeight weight = quantize_to_nearest(values, {0, 1}, {.grid = grid});
     if (grid == Grid::kSymmetric) weight.offsets = at::randn_like(weight.scales);
     EXPECT_TRUE(close(weight.dequantize(), PackedWeight(weight).dequantize()));
   }

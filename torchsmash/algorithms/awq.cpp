@@ -1,17 +1,19 @@
 // Activation-aware weight quantization (Lin et al. 2023).
-#include "torchsmash/algorithms/channel_scales.h"
-#include "torchsmash/algorithms/code_writer.h"
-#include "torchsmash/algorithms/rounding_options.h"
+#include "torchsmash/algorithms/common/algorithm.h"
+#include "torchsmash/algorithms/common/channel_scales.h"
+#include "torchsmash/algorithms/common/code_writer.h"
+#include "torchsmash/algorithms/common/options.h"
+#include "torchsmash/algorithms/common/quantizer_options.h"
 
 namespace torchsmash {
 namespace {
 
 /// Enlarges the weights of large inputs, by the power of the inputs' size that rounds best.
-void scale(WeightWork& work, const nlohmann::json& /*options*/) {
+void apply_awq(WeightWork& work, OptionValues /*options*/) {
   constexpr int kPowers = 20;
   constexpr int64_t kTriedRows = 256;
   const LayerInputs* inputs =
-      work.rounding ? work.varied_inputs("its inputs are not scaled") : nullptr;
+      work.quantization ? work.varied_inputs("its inputs are not scaled") : nullptr;
   if (inputs == nullptr) return;
   const at::Tensor squares = inputs->moments().mean_square.mean(0);
   const at::Tensor sizes = cautious_sizes(squares.sqrt());
@@ -26,7 +28,7 @@ void scale(WeightWork& work, const nlohmann::json& /*options*/) {
   for (int step = 0; step < kPowers; ++step) {
     const InputTransform trial{.scales = logs.mul(-1.0 * step / kPowers).exp()};
     const at::Tensor rounded =
-        round_plainly(trial.unfold(sample), work.rounding->format).dequantize();
+        quantize_rtn(trial.unfold(sample), work.quantization->format).dequantize();
     const auto error = (trial.fold(rounded) - sample).square_().mv(importance).sum().item<double>();
     if (error < least)
       std::tie(least, best) = std::pair(error, step == 0 ? at::Tensor() : trial.scales);
@@ -37,18 +39,19 @@ void scale(WeightWork& work, const nlohmann::json& /*options*/) {
 
 }  // namespace
 
-nlohmann::json Awq::to_json() const { return rounding_json(*this); }
+void Awq::declare(OptionList& list) { declare_format(list, *this); }
 
 Algorithm awq_algorithm() {
   return {
       .name = Awq::kName,
-      .summary = "Scales large inputs down and their weights up, and then rounds with clipping.",
+      .summary =
+          "Activation-aware quantization: scales salient channels, then quantizes with clipping.",
       .stage = Stage::kScale,
-      .options = rounding_options({}),
-      .imply = imply_rounding,
+      .options = options_of<Awq>(),
+      .imply = imply_quantization,
       .needs = needs_inputs,
-      .rounding = rounding_of,
-      .apply = scale};
+      .quantization = quantization_of<Awq>,
+      .apply = apply_awq};
 }
 
 }  // namespace torchsmash

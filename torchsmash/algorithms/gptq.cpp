@@ -1,43 +1,40 @@
-#include "torchsmash/algorithms/code_writer.h"
-#include "torchsmash/algorithms/error_feedback.h"
-#include "torchsmash/algorithms/rounding_options.h"
+#include "torchsmash/algorithms/common/algorithm.h"
+#include "torchsmash/algorithms/common/code_writer.h"
+#include "torchsmash/algorithms/common/error_feedback.h"
+#include "torchsmash/algorithms/common/options.h"
+#include "torchsmash/algorithms/common/quantizer_options.h"
 
 namespace torchsmash {
 namespace {
 
-using nlohmann::json;
-
-void quantize(WeightWork& work, const json& options) {
+void apply_gptq(WeightWork& work, const Gptq& options) {
   constexpr std::string_view kFallback = "it got plain rounding";
-  const auto inverse = invert_hessian(work, options.at("damping").get<double>(),
-                                      options.at("act_order").get<bool>(), kFallback);
+  const auto inverse = invert_hessian(work, *options.damping, options.act_order, kFallback);
   if (inverse && feed_back_errors(work, *inverse, {}, kFallback)) return;
-  const CodeFormat& format = work.rounding->format;
+  const QuantScheme& format = work.quantization->format;
   // A table has no inputs, and all its errors count alike.
-  work.weight = work.inputs ? round_plainly(work.matrix(), format)
-                            : round_with_clipping(work.matrix(), format);
+  work.weight = work.inputs ? quantize_rtn(work.matrix(), format)
+                            : quantize_with_clipping(work.matrix(), format);
 }
 
 }  // namespace
 
-json Gptq::to_json() const {
-  json options = rounding_json(*this);
-  if (!act_order) options["act_order"] = false;
-  set_if_given(options, "damping", damping);
-  if (drift) options["drift"] = true;
-  return options;
+void Gptq::declare(OptionList& list) {
+  declare_format(list, *this);
+  list.add("act_order", act_order, "quantizes the columns with the largest activations first");
+  declare_feedback(list, *this);
 }
 
 Algorithm gptq_algorithm() {
-  std::vector<Option> own = feedback_options();
-  own.insert(own.begin(), {"act_order", true, "rounds the columns with the largest inputs first"});
   return {.name = Gptq::kName,
-          .summary = "Rounds a column at a time, and lets the others make up for its error.",
-          .options = rounding_options(own),
-          .imply = imply_rounding,
-          .needs = feedback_needs,
-          .rounding = rounding_of,
-          .apply = quantize};
+          .summary =
+              "Quantizes column by column, and compensates each error through the inverse Hessian.",
+          .stage = Stage::kQuantize,
+          .options = options_of<Gptq>(),
+          .imply = imply_quantization,
+          .needs = feedback_needs<Gptq>,
+          .quantization = quantization_of<Gptq>,
+          .apply = apply_gptq};
 }
 
 }  // namespace torchsmash

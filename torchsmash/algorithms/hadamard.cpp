@@ -3,16 +3,17 @@
 #include <numeric>
 #include <random>
 
-#include "torchsmash/algorithms/typed_options.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
+#include "torchsmash/algorithms/common/algorithm.h"
+#include "torchsmash/algorithms/common/options.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 
 namespace torchsmash {
 namespace {
 
 using nlohmann::json;
 
-void imply(json& options) {
+void imply_hadamard(json& options) {
   if (!std::has_single_bit(options.value("block", uint64_t{2})))
     fail("block must be a power of two, not {}", options["block"].dump());
 }
@@ -26,8 +27,8 @@ at::Tensor random_signs(int64_t count) {
   return at::tensor(signs);
 }
 
-void rotate(WeightWork& work, const json& options) {
-  const int64_t block = std::gcd(work.channels, options.at("block").get<int64_t>());
+void apply_hadamard(WeightWork& work, const Hadamard& options) {
+  const int64_t block = std::gcd(work.channels, *options.block);
   if (work.will_be_pruned || block == 1) {
     append(work.advice,
            block > 1 ? "not rotated, which would fill in its zeros"
@@ -44,21 +45,19 @@ void rotate(WeightWork& work, const json& options) {
 
 }  // namespace
 
-json Hadamard::to_json() const {
-  json options = {{"target_modules", targets_json(target_modules)}};
-  set_if_given(options, "block", block);
-  return options;
+void Hadamard::declare(OptionList& list) {
+  list.add("block", block, 128, "the most channels that mix; a power of two", {2, 4096});
 }
 
 Algorithm hadamard_algorithm() {
-  return {
-      .name = Hadamard::kName,
-      .summary =
-          "Rotates weights and inputs ahead of a quantizer, which spreads outliers; needs no data.",
-      .stage = Stage::kRotate,
-      .options = {{"block", 128, "the most channels that mix; a power of two", {}, 2, 4096}},
-      .imply = imply,
-      .apply = rotate};
+  return {.name = Hadamard::kName,
+          .summary =
+              "Rotates weights and activations ahead of a quantizer, which spreads outliers; needs "
+              "no data.",
+          .stage = Stage::kRotate,
+          .options = options_of<Hadamard>(),
+          .imply = imply_hadamard,
+          .apply = apply_hadamard};
 }
 
 }  // namespace torchsmash

@@ -1,14 +1,14 @@
-#include "torchsmash/algorithms/algorithm.h"
-#include "torchsmash/algorithms/options.h"
-#include "torchsmash/io/text.h"
+#include "torchsmash/algorithms/common/algorithm.h"
+#include "torchsmash/algorithms/common/options.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/model/selection.h"
-#include "torchsmash/weights/sparse_encoding.h"
+#include "torchsmash/weights/format/sparse_encoding.h"
 
 namespace torchsmash {
 namespace {
 
-void narrow(WeightWork& work, const nlohmann::json& options) {
-  const at::ScalarType type = options.at("dtype") == "f16" ? at::kHalf : at::kBFloat16;
+void apply_half(WeightWork& work, const Half& options) {
+  const at::ScalarType type = options.dtype == Half::Type::kFloat16 ? at::kHalf : at::kBFloat16;
   const at::Tensor values = work.matrix().to(type);
   if (values.isfinite().all().item<bool>()) {
     work.weight = float_weight(values);
@@ -20,17 +20,16 @@ void narrow(WeightWork& work, const nlohmann::json& options) {
 
 }  // namespace
 
-nlohmann::json Half::to_json() const {
-  nlohmann::json options = {{"target_modules", targets_json(target_modules)}};
-  if (dtype == Type::kBFloat16) options["dtype"] = "bf16";
-  return options;
+void Half::declare(OptionList& list) {
+  list.add("dtype", dtype, "f16 has more precision, bf16 more range", {.words = {"f16", "bf16"}});
 }
 
 Algorithm half_algorithm() {
   return {.name = Half::kName,
           .summary = "Stores weights as 16-bit floats; inputs and outputs keep their type.",
-          .options = {{"dtype", "f16", "f16 is more exact, bf16 reaches further", {"f16", "bf16"}}},
-          .apply = narrow};
+          .stage = Stage::kQuantize,
+          .options = options_of<Half>(),
+          .apply = apply_half};
 }
 
 }  // namespace torchsmash

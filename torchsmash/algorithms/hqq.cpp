@@ -1,9 +1,11 @@
 // Half-quadratic quantization (Badri and Shaji 2023), with its published settings.
 #include <cmath>
 
-#include "torchsmash/algorithms/code_writer.h"
-#include "torchsmash/algorithms/rounding_options.h"
-#include "torchsmash/weights/codes.h"
+#include "torchsmash/algorithms/common/algorithm.h"
+#include "torchsmash/algorithms/common/code_writer.h"
+#include "torchsmash/algorithms/common/options.h"
+#include "torchsmash/algorithms/common/quantizer_options.h"
+#include "torchsmash/weights/format/codes.h"
 
 namespace torchsmash {
 namespace {
@@ -42,10 +44,10 @@ GroupLevels fit_offset(GroupLevels levels, std::span<const float> values, float 
   return best;
 }
 
-void optimize(WeightWork& work, const nlohmann::json& /*options*/) {
-  const CodeFormat& format = work.rounding->format;
+void apply_hqq(WeightWork& work, OptionValues /*options*/) {
+  const QuantScheme& format = work.quantization->format;
   const auto highest = static_cast<float>((1 << format.bits) - 1);
-  work.weight = round_by_groups(
+  work.weight = quantize_by_groups(
       work.matrix(), format, [highest](const CodeWriter& writer, auto values, int64_t) {
         return writer.stored(fit_offset(writer.spanning(values), values, highest));
       });
@@ -53,14 +55,16 @@ void optimize(WeightWork& work, const nlohmann::json& /*options*/) {
 
 }  // namespace
 
-nlohmann::json Hqq::to_json() const { return size_json(*this); }
+void Hqq::declare(OptionList& list) { declare_format(list, *this, 4, 64); }
 
 Algorithm hqq_algorithm() {
-  return {.name = Hqq::kName,
-          .summary = "Rounds with a float offset for each group, fitted robustly; needs no data.",
-          .options = size_options(4, 64),
-          .rounding = rounding_of,
-          .apply = optimize};
+  return {
+      .name = Hqq::kName,
+      .summary = "Half-quadratic quantization: fits a float offset for each group; needs no data.",
+      .stage = Stage::kQuantize,
+      .options = options_of<Hqq>(),
+      .quantization = quantization_of<Hqq>,
+      .apply = apply_hqq};
 }
 
 }  // namespace torchsmash

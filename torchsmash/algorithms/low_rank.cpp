@@ -1,16 +1,17 @@
 // The factors with the least error in the layer's outputs, as in SVD-LLM (Wang et al. 2024) and,
 // for a correction, EoRA (Liu et al. 2024).
-#include "torchsmash/algorithms/error_feedback.h"
-#include "torchsmash/algorithms/typed_options.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
+#include "torchsmash/algorithms/common/algorithm.h"
+#include "torchsmash/algorithms/common/error_feedback.h"
+#include "torchsmash/algorithms/common/options.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 
 namespace torchsmash {
 namespace {
 
 using nlohmann::json;
 
-void imply(json& options) {
+void imply_low_rank(json& options) {
   if (options.value("rank", int64_t{0}) > 0 && options.value("share", 0.0) > 0)
     fail("give rank or share, not both");
 }
@@ -51,13 +52,13 @@ at::Tensor residual_of(WeightWork& work) {
   return (work.weight ? target - work.stored() : target).to(at::kDouble);
 }
 
-void factorize(WeightWork& work, const json& options) {
+void apply_low_rank(WeightWork& work, const LowRank& options) {
   constexpr int64_t kCorrectionRank = 16;
   const int64_t rows = work.original.size(0);
   const int64_t columns = work.original.size(1);
   const double even = static_cast<double>(rows * columns) / static_cast<double>(rows + columns);
-  const auto share = options.at("share").get<double>();
-  auto rank = options.at("rank").get<int64_t>();
+  const auto share = *options.share;
+  auto rank = *options.rank;
   if (rank == 0 && share == 0 && work.weight) rank = kCorrectionRank;
   if (rank == 0)
     rank = std::max<int64_t>(1, static_cast<int64_t>((share == 0 ? 0.5 : share) * even));
@@ -82,25 +83,21 @@ void factorize(WeightWork& work, const json& options) {
 
 }  // namespace
 
-json LowRank::to_json() const {
-  json options = {{"target_modules", targets_json(target_modules)}};
-  set_if_given(options, "rank", rank);
-  set_if_given(options, "share", share);
-  return options;
+void LowRank::declare(OptionList& list) {
+  list.add("rank", rank, 0, "0 takes 16 for a correction, and else goes by share");
+  list.add("share", share, 0.0, "the factors' elements over the weight's; 0 takes a half", {0, 1});
 }
 
 Algorithm low_rank_algorithm() {
   return {.name = LowRank::kName,
           .summary =
-              "Replaces a weight by two thin factors, or adds them to a pruned or quantized one.",
+              "Replaces a weight by low-rank factors, or adds them to a pruned or quantized one.",
           .stage = Stage::kFactor,
-          .options =
-              {{"rank", 0, "0 takes 16 for a correction, and else goes by share", {}, 0, INT64_MAX},
-               {"share", 0.0, "the factors' elements over the weight's; 0 takes a half", {}, 0, 1}},
-          .imply = imply,
+          .options = options_of<LowRank>(),
+          .imply = imply_low_rank,
           .needs = needs_inputs,
           .takes_inner_layers_only = true,
-          .apply = factorize};
+          .apply = apply_low_rank};
 }
 
 }  // namespace torchsmash

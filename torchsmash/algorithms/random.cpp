@@ -1,4 +1,7 @@
-#include "torchsmash/algorithms/scored_pruning.h"
+#include "torchsmash/algorithms/common/scored_pruning.h"
+
+#include "torchsmash/algorithms/common/algorithm.h"
+#include "torchsmash/algorithms/common/options.h"
 
 namespace torchsmash {
 namespace {
@@ -25,30 +28,28 @@ at::Tensor random_scores(uint64_t seed, const WeightRows& weight, int64_t first,
   return scores.masked_fill_(values.eq(0), 0);
 }
 
-std::unique_ptr<Pruner> make_pruner(const std::vector<const WeightRows*>& weights,
-                                    const nlohmann::json& options,
-                                    const ProgressCallback& progress) {
-  return make_scored_pruner(std::bind_front(random_scores, options.at("seed").get<uint64_t>()),
-                            weights, options, progress);
+std::unique_ptr<Pruner> make_random_pruner(const std::vector<const WeightRows*>& weights,
+                                           const Random& options,
+                                           const ProgressCallback& progress) {
+  return make_scored_pruner(std::bind_front(random_scores, options.seed), weights,
+                            {*options.sparsity, options.pattern, options.scope, options.block},
+                            progress);
 }
 
 }  // namespace
 
-nlohmann::json Random::to_json() const {
-  nlohmann::json options = pruning_json(*this);
-  if (seed != 0) options["seed"] = seed;
-  return options;
+void Random::declare(OptionList& list) {
+  declare_pruning(list, *this);
+  list.add("seed", seed, "the same seed prunes the same places");
 }
 
 Algorithm random_algorithm() {
-  std::vector<Option> options = pruning_options();
-  options.push_back({"seed", 0, "the same seed prunes the same places", {}, 0, INT64_MAX});
   return {.name = Random::kName,
-          .summary = "Prunes by chance, as a baseline for other pruners.",
+          .summary = "Prunes at random, as a baseline for other pruners.",
           .stage = Stage::kPrune,
-          .options = std::move(options),
+          .options = options_of<Random>(),
           .imply = imply_pruning,
-          .make_pruner = make_pruner};
+          .make_pruner = make_random_pruner};
 }
 
 }  // namespace torchsmash

@@ -1,31 +1,32 @@
-#include "torchsmash/algorithms/code_writer.h"
-#include "torchsmash/algorithms/rounding_options.h"
+#include "torchsmash/algorithms/common/algorithm.h"
+#include "torchsmash/algorithms/common/code_writer.h"
+#include "torchsmash/algorithms/common/options.h"
+#include "torchsmash/algorithms/common/quantizer_options.h"
 
 namespace torchsmash {
 namespace {
 
-void round(WeightWork& work, const nlohmann::json& options) {
-  const CodeFormat& format = work.rounding->format;
-  work.weight = options.at("clip").get<bool>()
-                    ? round_with_clipping(work.matrix(), format, work.importance)
-                    : round_plainly(work.matrix(), format);
+void apply_rtn(WeightWork& work, const Rtn& options) {
+  const QuantScheme& format = work.quantization->format;
+  work.weight = options.clip ? quantize_with_clipping(work.matrix(), format, work.importance)
+                             : quantize_rtn(work.matrix(), format);
 }
 
 }  // namespace
 
-nlohmann::json Rtn::to_json() const {
-  nlohmann::json options = rounding_json(*this);
-  if (clip) options["clip"] = true;
-  return options;
+void Rtn::declare(OptionList& list) {
+  declare_format(list, *this);
+  list.add("clip", clip, "searches for each group's best clipping range");
 }
 
 Algorithm rtn_algorithm() {
   return {.name = Rtn::kName,
-          .summary = "Rounds each weight to the nearest level of its group; needs no data.",
-          .options = rounding_options({{"clip", false, "searches for each group's best range"}}),
-          .imply = imply_rounding,
-          .rounding = rounding_of,
-          .apply = round};
+          .summary = "Round-to-nearest quantization with a scale for each group; needs no data.",
+          .stage = Stage::kQuantize,
+          .options = options_of<Rtn>(),
+          .imply = imply_quantization,
+          .quantization = quantization_of<Rtn>,
+          .apply = apply_rtn};
 }
 
 }  // namespace torchsmash

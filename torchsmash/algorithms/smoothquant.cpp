@@ -1,14 +1,16 @@
 // SmoothQuant (Xiao et al. 2022).
-#include "torchsmash/algorithms/channel_scales.h"
-#include "torchsmash/algorithms/rounding_options.h"
+#include "torchsmash/algorithms/common/algorithm.h"
+#include "torchsmash/algorithms/common/channel_scales.h"
+#include "torchsmash/algorithms/common/options.h"
+#include "torchsmash/algorithms/common/quantizer_options.h"
 
 namespace torchsmash {
 namespace {
 
-void smooth(WeightWork& work, const nlohmann::json& options) {
+void apply_smoothquant(WeightWork& work, const SmoothQuant& options) {
   const LayerInputs* inputs = work.varied_inputs("its inputs are not scaled");
   if (inputs == nullptr) return;
-  const auto alpha = options.at("alpha").get<double>();
+  const auto alpha = *options.alpha;
   const at::Tensor of_inputs =
       relative_logs(by_channel(inputs->moments().peak, work.channels).amax(0));
   const at::Tensor of_weights =
@@ -18,22 +20,22 @@ void smooth(WeightWork& work, const nlohmann::json& options) {
 
 }  // namespace
 
-nlohmann::json SmoothQuant::to_json() const {
-  nlohmann::json options = rounding_json(*this);
-  set_if_given(options, "alpha", alpha);
-  return options;
+void SmoothQuant::declare(OptionList& list) {
+  declare_format(list, *this, 8);
+  list.add("alpha", alpha, 0.5, "the migration strength", {0, 1});
 }
 
 Algorithm smoothquant_algorithm() {
   return {
       .name = SmoothQuant::kName,
-      .summary = "Moves the inputs' outliers into the weights, so that both round well at 8 bits.",
+      .summary =
+          "Migrates activation outliers into the weights, so that both quantize well to 8 bits.",
       .stage = Stage::kScale,
-      .options = rounding_options({{"alpha", 0.5, "how much the weights take over", {}, 0, 1}}, 8),
-      .imply = imply_rounding,
+      .options = options_of<SmoothQuant>(),
+      .imply = imply_quantization,
       .needs = needs_inputs,
-      .rounding = rounding_of,
-      .apply = smooth};
+      .quantization = quantization_of<SmoothQuant>,
+      .apply = apply_smoothquant};
 }
 
 }  // namespace torchsmash

@@ -1,47 +1,38 @@
-#include "torchsmash/algorithms/error_feedback.h"
-#include "torchsmash/algorithms/scored_pruning.h"
+#include "torchsmash/algorithms/common/algorithm.h"
+#include "torchsmash/algorithms/common/error_feedback.h"
+#include "torchsmash/algorithms/common/options.h"
+#include "torchsmash/algorithms/common/scored_pruning.h"
 
 namespace torchsmash {
 namespace {
 
-using nlohmann::json;
-
-void prune(WeightWork& work, const json& options) {
+void apply_sparsegpt(WeightWork& work, const SparseGpt& options) {
   constexpr std::string_view kFallback = "it was pruned by magnitude";
-  PruningRule rule{options.at("sparsity").get<double>()};
-  if (options.at("pattern") != "none") {
-    const auto [kept, run] = split_pair(options.at("pattern"));
-    rule.pattern = {static_cast<int>(kept), static_cast<int>(run)};
-  }
-  const auto inverse =
-      invert_hessian(work, options.at("damping").get<double>(), /*by_activation=*/false, kFallback);
+  const PruningRule rule{*options.sparsity, options.pattern};
+  const auto inverse = invert_hessian(work, *options.damping, /*by_activation=*/false, kFallback);
   if (inverse && feed_back_errors(work, *inverse, rule, kFallback)) return;
   const at::Tensor sizes = work.original.abs().to(at::kFloat);
-  work.keep_only(keep_within_rows(work.kept.defined() ? sizes * work.kept : sizes, options));
+  work.keep_only(keep_within_rows(work.kept.defined() ? sizes * work.kept : sizes, rule));
 }
 
 }  // namespace
 
-json SparseGpt::to_json() const {
-  json options = row_pruning_json(*this);
-  set_if_given(options, "damping", damping);
-  if (drift) options["drift"] = true;
-  return options;
+void SparseGpt::declare(OptionList& list) {
+  declare_pruning(list, *this);
+  declare_feedback(list, *this);
 }
 
 Algorithm sparsegpt_algorithm() {
-  std::vector<Option> options = row_pruning_options();
-  std::ranges::copy(feedback_options(), std::back_inserter(options));
   return {.name = SparseGpt::kName,
           .summary =
-              "Prunes a column at a time, and lets the others make up for it; also rounds, for a "
-              "quantizer.",
+              "Prunes column by column, and compensates through the inverse Hessian; with a "
+              "quantizer, does both at once.",
           .stage = Stage::kPrune,
-          .options = std::move(options),
+          .options = options_of<SparseGpt>(),
           .imply = imply_pruning,
-          .needs = feedback_needs,
+          .needs = feedback_needs<SparseGpt>,
           .takes_inner_layers_only = true,
-          .apply = prune};
+          .apply = apply_sparsegpt};
 }
 
 }  // namespace torchsmash

@@ -1,10 +1,12 @@
 #include <cmath>
 
-#include "torchsmash/algorithms/channel_scales.h"
-#include "torchsmash/algorithms/rounding_options.h"
+#include "torchsmash/algorithms/common/algorithm.h"
+#include "torchsmash/algorithms/common/channel_scales.h"
+#include "torchsmash/algorithms/common/options.h"
+#include "torchsmash/algorithms/common/quantizer_options.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/calibration/threshold_search.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
 
 namespace torchsmash {
 namespace {
@@ -19,22 +21,19 @@ struct Interval {
   double high = 0;
 };
 
-bool reads_file(const json& options) { return !options.value("maxima", "").empty(); }
-
-void imply(json& options) {
+void imply_static_activations(json& options) {
   if (options.contains("percentile")) options.emplace("method", "percentile");
   if (options.value("percentile", kPercentile) != kPercentile && options["method"] != "percentile")
     fail("percentile is for method=percentile, not {}", options["method"].get<std::string>());
-  if (!reads_file(options)) return;
+  if (options.value("maxima", "").empty()) return;
   options.emplace("method", "max");
   options.emplace("bias_correction", false);
   if (options["method"] != "max")
     fail("maxima means method=max, not {}", options["method"].get<std::string>());
 }
 
-Needs needs(const json& options) {
-  return reads_file(options) && !options.at("bias_correction").get<bool>() ? Needs::kNothing
-                                                                           : Needs::kInputs;
+Needs static_activations_needs(const StaticActivations& options) {
+  return !options.maxima.empty() && !*options.bias_correction ? Needs::kNothing : Needs::kInputs;
 }
 
 InputRange range_over(Interval interval, int bits) {
@@ -50,7 +49,7 @@ Interval extremes_of(const LayerInputs& inputs) {
     const auto [low, high] = vectors.aminmax();
     all = {std::min(all.low, low.item<double>()), std::max(all.high, high.item<double>())};
   });
-  const at::Tensor ends = inputs.peers().max(at::tensor({-all.low, all.high}, at::kDouble));
+  const at::Tensor ends = inputs.collectives().max(at::tensor({-all.low, all.high}, at::kDouble));
   return {-ends[0].item<double>(), ends[1].item<double>()};
 }
 
@@ -79,7 +78,7 @@ at::Tensor weighted_histogram(const WeightWork& work, const LayerInputs& inputs,
       }
     }
   });
-  return inputs.peers().sum(counts).cpu();
+  return inputs.collectives().sum(counts).cpu();
 }
 
 /// Draws in both ends together, and then each alone, for the least squared error on a histogram.
@@ -111,22 +110,23 @@ Interval by_squared_error(const WeightWork& work, const LayerInputs& inputs, Int
   return best;
 }
 
-std::optional<InputRange> range_from_data(WeightWork& work, const json& options) {
+std::optional<InputRange> range_from_data(WeightWork& work, const StaticActivations& options) {
   const LayerInputs* plain = work.varied_inputs("its inputs have no fixed range");
   if (plain == nullptr) return std::nullopt;
   const LayerInputs inputs = plain->through(work.transform);
-  const auto bits = options.at("bits").get<int>();
+  const auto bits = *options.bits;
   const Interval all = extremes_of(inputs);
-  if (options.at("method") == "max" || !std::isnormal(range_over(all, bits).step))
+  if (options.method == StaticActivations::Method::kMax ||
+      !std::isnormal(range_over(all, bits).step))
     return range_over(all, bits);
-  return range_over(options.at("method") == "mse"
+  return range_over(options.method == StaticActivations::Method::kMse
                         ? by_squared_error(work, inputs, all, bits)
-                        : by_percentile(inputs, all, options.at("percentile").get<double>()),
+                        : by_percentile(inputs, all, *options.percentile),
                     bits);
 }
 
 /// The maxima have no sign, so the range is symmetric.
-std::optional<InputRange> range_from_file(WeightWork& work, const json& options) {
+std::optional<InputRange> range_from_file(WeightWork& work, const StaticActivations& options) {
   if (work.transform.rotation > 0)
     fail("the maxima are of inputs that were not rotated; give data in their place");
   if (!work.collected.defined()) {
@@ -135,8 +135,8 @@ std::optional<InputRange> range_from_file(WeightWork& work, const json& options)
   }
   const at::Tensor maxima =
       work.collected.numel() == 1 ? work.collected.expand({work.channels}) : work.collected;
-  const int middle = 1 << (options.at("bits").get<int>() - 1);
-  return InputRange{options.at("bits").get<int>(),
+  const int middle = 1 << (*options.bits - 1);
+  return InputRange{*options.bits,
                     work.transform.mix(maxima).max().item<float>() / static_cast<float>(middle - 1),
                     middle};
 }
@@ -152,46 +152,39 @@ at::Tensor mean_error(const WeightWork& work, const LayerInputs& inputs) {
       .to(at::kFloat);
 }
 
-void fix_range(WeightWork& work, const json& options) {
+void apply_static_activations(WeightWork& work, const StaticActivations& options) {
   const std::optional<InputRange> range =
-      (reads_file(options) ? range_from_file : range_from_data)(work, options);
+      (options.maxima.empty() ? range_from_data : range_from_file)(work, options);
   if (!range) return;
   if (!std::isnormal(range->step))
     return append(work.remark, "its inputs are too small for a fixed range");
   work.transform.range = *range;
-  if (!options.at("bias_correction").get<bool>()) return;
+  if (!*options.bias_correction) return;
   if (const LayerInputs* inputs = work.varied_inputs("its bias is not corrected"))
     work.output_bias = mean_error(work, *inputs).nan_to_num(0, 0, 0);
 }
 
 }  // namespace
 
-json StaticActivations::to_json() const {
-  constexpr std::array kMethods = {"max", "percentile", "mse"};
-  json options = {{"target_modules", targets_json(target_modules)}};
-  set_if_given(options, "bits", bits);
-  if (method) options["method"] = kMethods.at(static_cast<size_t>(*method));
-  set_if_given(options, "percentile", percentile);
-  set_if_given(options, "bias_correction", bias_correction);
-  if (!maxima.empty()) options["maxima"] = maxima.string();
-  return options;
+void StaticActivations::declare(OptionList& list) {
+  list.add("bits", bits, 8, "bits per activation", {2, 8});
+  list.add("method", method, Method::kMse, "how the range is chosen",
+           {.words = {"max", "percentile", "mse"}});
+  list.add("percentile", percentile, kPercentile, "of the magnitudes, for that method", {50, 100});
+  list.add("bias_correction", bias_correction, true, "keeps the mean of each output");
+  list.add("maxima", maxima, "a file from collect, in place of data");
 }
 
 Algorithm static_activations_algorithm() {
-  return {
-      .name = StaticActivations::kName,
-      .summary = "Rounds the inputs of quantized layers to a calibrated range.",
-      .stage = Stage::kRange,
-      .options = {{"bits", 8, "bits in an input", {}, 2, 8},
-                  {"method", "mse", "how the range is chosen", {"max", "percentile", "mse"}},
-                  {"percentile", kPercentile, "of the magnitudes, for that method", {}, 50, 100},
-                  {"bias_correction", true, "keeps the mean of each output"},
-                  {"maxima", "", "from collect, in place of data"}},
-      .imply = imply,
-      .needs = needs,
-      .file_option = "maxima",
-      .takes_inner_layers_only = true,
-      .apply = fix_range};
+  return {.name = StaticActivations::kName,
+          .summary = "Static per-tensor quantization of the activations of quantized layers.",
+          .stage = Stage::kRange,
+          .options = options_of<StaticActivations>(),
+          .imply = imply_static_activations,
+          .needs = static_activations_needs,
+          .file_option = "maxima",
+          .takes_inner_layers_only = true,
+          .apply = apply_static_activations};
 }
 
 }  // namespace torchsmash

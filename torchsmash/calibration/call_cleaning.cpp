@@ -87,8 +87,8 @@ void drop_unrelated_references(LayerCall& call) {
   const at::Tensor gaps = at::linalg_vector_norm(rows - references, 2, 1);
   if (is_reordered(rows, references, gaps)) return call.reference.reset();
   // One token may also have taken the place of another that the reference does not hold.
-  constexpr double kLeastCorrelation = 0.5;
-  at::Tensor is_unrelated = at::cosine_similarity(rows, references, 1).lt(kLeastCorrelation);
+  constexpr double kMinCorrelation = 0.5;
+  at::Tensor is_unrelated = at::cosine_similarity(rows, references, 1).lt(kMinCorrelation);
   if (!is_unrelated.any().item<bool>()) return;
   while (is_unrelated.dim() < call.input.dim()) is_unrelated = is_unrelated.unsqueeze(-1);
   call.reference = at::where(is_unrelated, call.input, call.reference);

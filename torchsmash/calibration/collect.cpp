@@ -2,9 +2,9 @@
 
 #include <set>
 
+#include "torchsmash/base/fail.h"
 #include "torchsmash/calibration/statistics.h"
 #include "torchsmash/calibration/threshold_search.h"
-#include "torchsmash/fail.h"
 #include "torchsmash/model/fingerprint.h"
 #include "torchsmash/model/inference.h"
 #include "torchsmash/model/padding.h"
@@ -38,15 +38,16 @@ class Tally {
     }
   }
 
-  /// Returns whether the data is needed again. If not, it has taken in the tallies of `peers`.
-  bool end_pass(const Peers& peers) {
-    if (options_.statistic == Statistic::kThreshold && search_.end_pass(peers)) return true;
+  /// Returns whether the data is needed again. If not, it has taken in the tallies of
+  /// `collectives`.
+  bool end_pass(const Collectives& collectives) {
+    if (options_.statistic == Statistic::kThreshold && search_.end_pass(collectives)) return true;
     const auto whole = [&](const at::Tensor& own) { return own.expand({channels_}).clone(); };
-    set_channels(peers.max(channels_));
-    is_broken_ = peers.any(is_broken_);
-    counts_ = peers.sum(whole(counts_)).cpu();
-    total_ = (options_.statistic == Statistic::kMax ? peers.max(whole(total_))
-                                                    : peers.sum(whole(total_)))
+    set_channels(collectives.max(channels_));
+    is_broken_ = collectives.any(is_broken_);
+    counts_ = collectives.sum(whole(counts_)).cpu();
+    total_ = (options_.statistic == Statistic::kMax ? collectives.max(whole(total_))
+                                                    : collectives.sum(whole(total_)))
                  .cpu();
     return false;
   }
@@ -79,11 +80,12 @@ class Tally {
 };
 
 /// The batches of one process may reach layers that those of another do not.
-std::vector<std::string> layers_of_all(const std::vector<std::string>& own, const Peers& peers) {
-  if (peers.is_alone()) return own;
+std::vector<std::string> layers_of_all(const std::vector<std::string>& own,
+                                       const Collectives& collectives) {
+  if (collectives.is_alone()) return own;
   std::vector<std::string> all;
   std::set<std::string> known;
-  for (const std::string& list : peers.gather(nlohmann::json(own).dump())) {
+  for (const std::string& list : collectives.gather(nlohmann::json(own).dump())) {
     for (const std::string& layer : nlohmann::json::parse(list).get<std::vector<std::string>>()) {
       if (known.insert(layer).second) all.push_back(layer);
     }
@@ -100,12 +102,12 @@ Statistics collect(const Model& model, const DataModule& data, const CollectOpti
   if (!(options.target_sparsity >= 0 && options.target_sparsity <= 1))
     fail("the target sparsity must be 0 to 1, not {}", options.target_sparsity);
   Statistics result{.per_channel = options.per_channel, .warnings = model.warnings()};
-  const Peers peers(options.processes);
-  if (!peers.is_alone()) {
+  const Collectives collectives(options.processes);
+  if (!collectives.is_alone()) {
     const nlohmann::json settings = {options.statistic, options.target_sparsity,
                                      options.per_channel, targets_json(options.target_modules)};
-    peers.check_same(fingerprint_of(model, batches, settings.dump()),
-                     "another model, data or options");
+    collectives.check_same(fingerprint_of(model, batches, settings.dump()),
+                           "another model, data or options");
   }
   std::map<std::string, Tally> tallies;
   std::vector<std::string> layers;  // In the order in which they first ran.
@@ -127,10 +129,10 @@ Statistics collect(const Model& model, const DataModule& data, const CollectOpti
       padding = Padding(model, batch);
       scope.run(batch.inputs);
     };
-    peers.for_own_batches(batches.size(), run, "Collecting", progress);
-    layers = layers_of_all(layers, peers);
+    collectives.for_own_batches(batches.size(), run, "Collecting", progress);
+    layers = layers_of_all(layers, collectives);
     for (const std::string& layer : layers)
-      needs_pass = tallies.try_emplace(layer, layer, options).first->second.end_pass(peers);
+      needs_pass = tallies.try_emplace(layer, layer, options).first->second.end_pass(collectives);
   }
   if (tallies.empty()) fail("the data reaches no linear or convolution layer among those chosen");
   for (const std::string& layer : layers) {

@@ -1,12 +1,12 @@
 #include <deque>
 #include <mutex>
 
+#include "torchsmash/base/fail.h"
 #include "torchsmash/calibration/statistics.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/model/draft.h"
 #include "torchsmash/model/selection.h"
-#include "torchsmash/weights/observer.h"
-#include "torchsmash/weights/tensor_internals.h"
+#include "torchsmash/model/working_copy.h"
+#include "torchsmash/weights/dispatch/observer.h"
+#include "torchsmash/weights/dispatch/tensor_internals.h"
 
 namespace torchsmash {
 namespace {
@@ -20,9 +20,9 @@ at::Tensor after_thresholds(const at::Tensor& input, const at::Tensor& weight) {
 }  // namespace
 
 struct InputObserver::State {
-  State(const Model& model, Callback given) : draft(model), callback(std::move(given)) {}
+  State(const Model& model, Callback given) : working(model), callback(std::move(given)) {}
 
-  Draft draft;
+  WorkingCopy working;
   Callback callback;
   std::recursive_mutex mutex;  // The model may run branches on threads of its own.
   std::deque<ScopedObserver> observers;
@@ -31,7 +31,7 @@ struct InputObserver::State {
 InputObserver::InputObserver(const Model& model, Callback callback, const TargetModules& targets)
     : state_(std::make_unique<State>(model, std::move(callback))) {
   if (!state_->callback) fail("the observer's callback is empty");
-  const std::vector<Layer> layers = find_layers(state_->draft.model());
+  const std::vector<Layer> layers = find_layers(state_->working.model());
   const std::vector<bool> chosen = select(layers, targets);
   for (size_t i = 0; i < layers.size(); ++i) {
     if (!chosen[i] || !layers[i].is_parameter || !never_compressed(layers[i].tensor()).empty())
@@ -39,7 +39,7 @@ InputObserver::InputObserver(const Model& model, Callback callback, const Target
     for (const at::Tensor& holder : layers[i].holders) {
       state_->observers.emplace_back(
           holder, [state = state_.get(), holder, name = layers[i].path()](const WeightUse& use) {
-            if (use.kind != WeightUse::Kind::kProduct && use.geometry == nullptr) return;
+            if (use.kind != WeightUse::Kind::kMatmul && use.geometry == nullptr) return;
             const at::Tensor input = use.geometry == nullptr ? use.input : use.input.movedim(1, -1);
             const std::scoped_lock lock(state->mutex);
             state->callback(name, after_thresholds(input, holder));
@@ -50,6 +50,6 @@ InputObserver::InputObserver(const Model& model, Callback callback, const Target
 
 InputObserver::~InputObserver() = default;
 
-const Model& InputObserver::model() const { return state_->draft.model(); }
+const Model& InputObserver::model() const { return state_->working.model(); }
 
 }  // namespace torchsmash

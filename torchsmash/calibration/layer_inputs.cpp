@@ -51,8 +51,8 @@ void add_products(const at::Tensor& sum, const at::Tensor& a, const at::Tensor& 
 }
 
 LayerInputs::LayerInputs(const std::vector<LayerCall>& calls, std::vector<int64_t> kernel,
-                         Peers peers)
-    : kernel_(std::move(kernel)), peers_(std::move(peers)) {
+                         Collectives collectives)
+    : kernel_(std::move(kernel)), collectives_(std::move(collectives)) {
   for (LayerCall call : without_padding(calls, kernel_)) {
     has_dropped_samples_ = drop_broken_samples(call) || has_dropped_samples_;
     if (call.input.numel() == 0) continue;
@@ -71,10 +71,10 @@ LayerInputs::LayerInputs(const std::vector<LayerCall>& calls, std::vector<int64_
     columns_ = call.input.size(-1) / groups_ * c10::multiply_integers(kernel_);
   }
   // The data of this process may never have reached the layer.
-  patches_ = peers_.sum(patches_);
-  groups_ = peers_.max(groups_);
-  columns_ = peers_.max(columns_);
-  has_dropped_samples_ = peers_.any(has_dropped_samples_);
+  patches_ = collectives_.sum(patches_);
+  groups_ = collectives_.max(groups_);
+  columns_ = collectives_.max(columns_);
+  has_dropped_samples_ = collectives_.any(has_dropped_samples_);
 }
 
 LayerInputs LayerInputs::through(const InputTransform& transform) const {
@@ -128,8 +128,8 @@ const LayerInputs::Moments& LayerInputs::moments() const {
         sums + at::stack({x.sum(1), x.square().sum(1), reference.sum(1)}).to(at::kCPU, at::kDouble);
     peak = at::maximum(peak, at::maximum(x.amax(1), -x.amin(1)).cpu());
   });
-  const at::Tensor means = (peers_.sum(sums).cpu() / patches()).to(at::kFloat);
-  known_->moments = {means[0], means[1], peers_.max(peak).cpu(), means[2]};
+  const at::Tensor means = (collectives_.sum(sums).cpu() / patches()).to(at::kFloat);
+  known_->moments = {means[0], means[1], collectives_.max(peak).cpu(), means[2]};
   return known_->moments;
 }
 
@@ -146,7 +146,7 @@ const at::Tensor& LayerInputs::hessian() const {
     }
   });
 
-  sum = peers_.sum(sum);
+  sum = collectives_.sum(sum);
   return known_->hessian = sum.triu_().add_(sum.triu(1).mT()).div_(patches()).cpu();
 }
 
@@ -157,7 +157,7 @@ const at::Tensor& LayerInputs::drift() const {
   for_each_patch(/*with_reference=*/true, [&](const at::Tensor& x, const at::Tensor& reference) {
     add_products(sum, (reference - x).mT(), x);
   });
-  sum = peers_.sum(sum);
+  sum = collectives_.sum(sum);
   return known_->drift = sum.div_(patches()).cpu();
 }
 

@@ -7,9 +7,9 @@
 #include <optional>
 #include <vector>
 
-#include "torchsmash/distributed/peers.h"
-#include "torchsmash/weights/input_transform.h"
-#include "torchsmash/weights/patches.h"
+#include "torchsmash/distributed/collectives.h"
+#include "torchsmash/weights/format/input_transform.h"
+#include "torchsmash/weights/packed/patches.h"
 
 namespace torchsmash {
 
@@ -39,7 +39,8 @@ class LayerInputs {
   };
 
   /// `kernel` is a convolution's size. Samples with NaN or infinity are left out.
-  LayerInputs(const std::vector<LayerCall>& calls, std::vector<int64_t> kernel, Peers peers);
+  LayerInputs(const std::vector<LayerCall>& calls, std::vector<int64_t> kernel,
+              Collectives collectives);
 
   /// The same inputs after `transform`, in place of any earlier one.
   LayerInputs through(const InputTransform& transform) const;
@@ -48,7 +49,7 @@ class LayerInputs {
   int64_t patches() const { return patches_; }
   bool has_dropped_samples() const { return has_dropped_samples_; }
 
-  const Peers& peers() const { return peers_; }
+  const Collectives& collectives() const { return collectives_; }
   /// Visits float32 [count, channels of the input], of this process alone.
   void for_each_vector(const std::function<void(const at::Tensor&)>& visit) const;
 
@@ -77,7 +78,7 @@ class LayerInputs {
 
   std::vector<LayerCall> calls_;  ///< With channels last.
   std::vector<int64_t> kernel_;
-  Peers peers_;
+  Collectives collectives_;
   int64_t patches_ = 0;
   int64_t groups_ = 0;
   int64_t columns_ = 0;

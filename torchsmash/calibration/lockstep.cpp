@@ -2,7 +2,7 @@
 
 #include <c10/core/DeviceGuard.h>
 
-#include "torchsmash/weights/cuda_backend.h"
+#include "torchsmash/device/cuda_backend.h"
 
 namespace torchsmash {
 namespace {
@@ -52,14 +52,14 @@ void Lockstep::stop_at(size_t layer, LayerCall call) {
   current_->call.pause();
 }
 
-std::optional<Lockstep::Stop> Lockstep::next(const Peers& peers) {
+std::optional<Lockstep::Stop> Lockstep::next(const Collectives& collectives) {
   int64_t first = INT64_MAX;
   for (Stream& stream : streams_) {
     is_stuck_ = !stream.layer && stream.call.resume(patience_) == PausableCall::State::kRunning;
     if (is_stuck_) return std::nullopt;
     if (stream.layer) first = std::min(first, static_cast<int64_t>(*stream.layer));
   }
-  first = peers.min(first);
+  first = collectives.min(first);
   if (first == INT64_MAX) return std::nullopt;
   Stop stop{static_cast<size_t>(first)};
   bool previous_is_here = false;

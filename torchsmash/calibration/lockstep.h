@@ -37,8 +37,8 @@ class Lockstep {
 
   /// Lets the calls of the last stop go on. Where batches take different ways, the next stop is the
   /// layer with the lowest number. Nothing once all have ended, or one is stuck. The calls of
-  /// `peers` count too, so a stop may have none of this process.
-  std::optional<Stop> next(const Peers& peers = {});
+  /// `collectives` count too, so a stop may have none of this process.
+  std::optional<Stop> next(const Collectives& collectives = {});
 
   bool is_stuck() const { return is_stuck_; }
 

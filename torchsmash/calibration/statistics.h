@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "torchsmash/base/progress.h"
+#include "torchsmash/base/target_modules.h"
 #include "torchsmash/data/data_module.h"
 #include "torchsmash/distributed/processes.h"
 #include "torchsmash/model/model.h"
-#include "torchsmash/model/target_modules.h"
-#include "torchsmash/progress.h"
 
 namespace torchsmash {
 

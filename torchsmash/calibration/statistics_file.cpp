@@ -1,9 +1,9 @@
 #include "torchsmash/calibration/statistics_file.h"
 
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/files.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/calibration/statistics.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/io/files.h"
-#include "torchsmash/io/text.h"
 
 namespace torchsmash {
 namespace {

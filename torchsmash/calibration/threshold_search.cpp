@@ -37,12 +37,12 @@ void ThresholdSearch::add(const at::Tensor& vectors) {
   }
 }
 
-bool ThresholdSearch::end_pass(const Peers& peers) {
-  channels_.resize(peers.max(std::ssize(channels_)));
+bool ThresholdSearch::end_pass(const Collectives& collectives) {
+  channels_.resize(collectives.max(std::ssize(channels_)));
   if (channels_.empty()) return false;
   counts_.resize(channels_.size() << digit_bits_);
   const at::Tensor own = at::from_blob(counts_.data(), {std::ssize(counts_)}, at::kLong);
-  own.copy_(peers.sum(own));
+  own.copy_(collectives.sum(own));
   for (size_t index = 0; index < channels_.size(); ++index) {
     Channel& channel = channels_[index];
     const auto counts = std::span(counts_).subspan(index << digit_bits_, size_t{1} << digit_bits_);
@@ -79,7 +79,7 @@ at::Tensor threshold_of(const LayerInputs& inputs, double share) {
   ThresholdSearch search(share, /*per_channel=*/false);
   do {
     inputs.for_each_vector([&](const at::Tensor& vectors) { search.add(vectors); });
-  } while (search.end_pass(inputs.peers()));
+  } while (search.end_pass(inputs.collectives()));
   return search.result();
 }
 

@@ -20,8 +20,8 @@ class ThresholdSearch {
   /// Takes float32 [count, channels] on the CPU. NaN and infinity do not count.
   void add(const at::Tensor& vectors);
 
-  /// Ends a pass over the values of all `peers`, and returns whether they are needed again.
-  bool end_pass(const Peers& peers);
+  /// Ends a pass over the values of all `collectives`, and returns whether they are needed again.
+  bool end_pass(const Collectives& collectives);
 
   /// Float32 [1] or [channels].
   at::Tensor result() const;

@@ -1,9 +1,9 @@
 #include <iostream>
 
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/files.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/cli/inputs.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/io/files.h"
-#include "torchsmash/io/text.h"
 
 namespace torchsmash::cli {
 namespace {
@@ -28,7 +28,8 @@ const Kind& find_kind(const std::string& name) {
 }
 
 /// As in MNN, the default is one window from the start of the text.
-DataModule data_of(const CollectArguments& arguments, const Opened& opened, const Common& common) {
+DataModule data_to_collect_on(const CollectArguments& arguments, const Opened& opened,
+                              const Common& common) {
   if (std::optional<DataModule> samples =
           read_samples(arguments.data, opened, common, kCalibrationSamples))
     return *std::move(samples);
@@ -56,7 +57,7 @@ void run_collect(const CollectArguments& arguments, const Common& common) {
     check_output(output, Written::kStatistics, arguments.model, files_of(arguments.data), common);
 
   const Opened opened = open_model(arguments.model, arguments.method, common);
-  const DataModule data = data_of(arguments, opened, common).for_calibration();
+  const DataModule data = data_to_collect_on(arguments, opened, common).for_calibration();
   if (data.size() == 1 && processes.size() > 1 && data.protocol().contains("window"))
     fail("{} processes cannot share one window of text; raise --max-tokens", processes.size());
   const Statistics statistics = collect(opened.model, data, options, common.progress);

@@ -5,14 +5,14 @@
 
 #include <iostream>
 
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/cli/inputs.h"
+#include "torchsmash/config/registry.h"
 #include "torchsmash/evaluation/metric_table.h"
 #include "torchsmash/evaluation/result_text.h"
-#include "torchsmash/fail.h"
 #include "torchsmash/hub.h"
-#include "torchsmash/hub/repository.h"
-#include "torchsmash/io/text.h"
-#include "torchsmash/smash/algorithm_table.h"
+#include "torchsmash/hub/download/repository.h"
 
 namespace torchsmash::cli {
 
@@ -111,16 +111,16 @@ void run_generate(const GenerateArguments& arguments, const Common& common) {
 void run_algorithms(const Common& common) {
   json result = {{"algorithms", json::array()}, {"metrics", json::array()}};
   std::string text;
-  for (const Algorithm& algorithm : algorithm_table()) {
+  for (const Algorithm* algorithm : algorithm_table()) {
     Rows rows;
-    const json options = list_options(algorithm.options, rows);
-    if (algorithm.takes_target_modules) {
+    const json options = list_options(algorithm->options, rows);
+    if (algorithm->takes_target_modules) {
       rows.push_back(
           {"", "include, exclude", "a glob; may repeat", "which weights; see docs/algorithms.md"});
     }
     result["algorithms"].push_back(
-        {{"name", algorithm.name}, {"summary", algorithm.summary}, {"options", options}});
-    text += fmt::format("{}: {}\n{}\n", algorithm.name, algorithm.summary, format_table(rows));
+        {{"name", algorithm->name}, {"summary", algorithm->summary}, {"options", options}});
+    text += fmt::format("{}: {}\n{}\n", algorithm->name, algorithm->summary, format_table(rows));
   }
   text += "Metrics, which also take name and, if they score outputs, call_type:\n\n";
   for (const MetricEntry& metric : metric_table()) {

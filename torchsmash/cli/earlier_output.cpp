@@ -5,14 +5,14 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/io/files.h"
+#include "torchsmash/base/counted_call.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/files.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/io/model_file.h"
 #include "torchsmash/io/safetensors.h"
-#include "torchsmash/io/text.h"
-#include "torchsmash/io/torch_archive.h"
-#include "torchsmash/runtime/counted_call.h"
-#include "torchsmash/runtime/script_file.h"
+#include "torchsmash/torchscript/script_file.h"
+#include "torchsmash/torchscript/torch_archive.h"
 
 namespace torchsmash::cli {
 namespace {

@@ -1,12 +1,12 @@
 #include <iostream>
 
+#include "torchsmash/base/fail.h"
 #include "torchsmash/cli/fresh_memory.h"
 #include "torchsmash/cli/inputs.h"
 #include "torchsmash/cli/script_outputs.h"
-#include "torchsmash/evaluation/bench.h"
 #include "torchsmash/evaluation/metric_table.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/hub/repository.h"
+#include "torchsmash/evaluation/timing_session.h"
+#include "torchsmash/hub/download/repository.h"
 #include "torchsmash/report/summary.h"
 
 namespace torchsmash::cli {
@@ -76,7 +76,7 @@ Metrics make_metrics(const std::vector<std::string>& requests, const EvalArgumen
     if (stateful != nullptr && stateful->is_pairwise() && arguments.models.size() == 1)
       fail("{} compares later models with the first, so it needs two or more, or call_type=single",
            metric->info().name);
-    const auto* measured = dynamic_cast<const BenchMetric*>(metric.get());
+    const auto* measured = dynamic_cast<const SessionMetric*>(metric.get());
     if (measured != nullptr && measured->kind() == "inference_memory" &&
         chosen_device(common).is_cpu()) {
       if (common.dtype)

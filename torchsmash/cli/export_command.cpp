@@ -1,14 +1,13 @@
 #include <algorithm>
 #include <iostream>
 
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/files.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/cli/commands.h"
 #include "torchsmash/cli/earlier_output.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/hub/export.h"
-#include "torchsmash/io/files.h"
-#include "torchsmash/io/model_file.h"
-#include "torchsmash/io/text.h"
-#include "torchsmash/io/torch_archive.h"
+#include "torchsmash/cli/inputs.h"
+#include "torchsmash/hub/export/export.h"
 
 namespace torchsmash::cli {
 namespace {
@@ -24,8 +23,7 @@ bool wants_folder(const ExportArguments& arguments) {
       std::ranges::count(kExtensions, normalized(fs::path(arguments.output).extension().string())) >
           0)
     return false;
-  return !is_torchscript(arguments.model) &&
-         ModelFile(open_tensors(arguments.model)).attachments().contains("config.json");
+  return is_language_model_file(arguments.model);
 }
 
 CheckpointResult export_as_asked(const ExportArguments& arguments, const Common& common) {

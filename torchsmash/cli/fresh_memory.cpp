@@ -10,11 +10,11 @@
 
 #include <iostream>
 
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/files.h"
 #include "torchsmash/cli/inputs.h"
 #include "torchsmash/evaluation/resident_memory.h"
 #include "torchsmash/evaluation/running_mean.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/io/files.h"
 #include "torchsmash/io/safetensors.h"
 #include "torchsmash/model/inference.h"
 

@@ -8,14 +8,16 @@
 #include <iostream>
 #include <sstream>
 
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/files.h"
+#include "torchsmash/base/text.h"
+#include "torchsmash/device/cuda_backend.h"
 #include "torchsmash/hub/data/sources.h"
-#include "torchsmash/hub/repository.h"
-#include "torchsmash/io/files.h"
-#include "torchsmash/io/text.h"
-#include "torchsmash/io/torch_archive.h"
+#include "torchsmash/hub/download/repository.h"
+#include "torchsmash/io/model_file.h"
+#include "torchsmash/model/backend.h"
 #include "torchsmash/report/summary.h"
-#include "torchsmash/weights/cuda_backend.h"
+#include "torchsmash/torchscript/torch_archive.h"
 
 namespace torchsmash::cli {
 namespace {
@@ -86,12 +88,21 @@ hub::LanguageModel open_language_model(const std::string& source, const Common& 
   return hub::load_language_model(source, options);
 }
 
+std::optional<Model> open_program(const std::string& source, const std::string& method,
+                                  const Common& common) {
+  std::optional<Model> model = torchsmash::open_program(source, method, chosen_device(common));
+  if (model && common.dtype)
+    fail("--dtype is for language models; TorchScript keeps the types in its file");
+  return model;
+}
+
+bool is_language_model_file(const std::string& path) {
+  return !is_torchscript(path) &&
+         ModelFile(open_tensors(path)).attachments().contains("config.json");
+}
+
 Opened open_model(const std::string& source, const std::string& method, const Common& common) {
-  if (is_torchscript(source)) {
-    if (common.dtype)
-      fail("--dtype is for language models; TorchScript keeps the types in its file");
-    return {Model::from_torchscript(source, method, chosen_device(common))};
-  }
+  if (std::optional<Model> program = open_program(source, method, common)) return {*program};
   if (!method.empty()) fail("--method is for TorchScript, which '{}' is not", source);
   const hub::LanguageModel model = open_language_model(source, common);
   return {model, model};

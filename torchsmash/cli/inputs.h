@@ -26,6 +26,13 @@ Processes join_processes(const Common& common);
 hub::LanguageModel open_language_model(const std::string& source, const Common& common,
                                        hub::LoadOptions options = {});
 
+/// A file that holds a model's code, on that device. Nothing for any other source.
+std::optional<Model> open_program(const std::string& source, const std::string& method,
+                                  const Common& common);
+
+/// Whether it is a language model that `smash` wrote.
+bool is_language_model_file(const std::string& path);
+
 /// TorchScript, or a language model, which is in float32 by default.
 Opened open_model(const std::string& source, const std::string& method, const Common& common);
 

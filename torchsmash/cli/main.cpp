@@ -7,11 +7,11 @@
 
 #include <unistd.h>
 #include <csignal>
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/telemetry.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/cli/commands.h"
 #include "torchsmash/cli/progress_bar.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
-#include "torchsmash/runtime/telemetry.h"
 
 namespace torchsmash::cli {
 namespace {

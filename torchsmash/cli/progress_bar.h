@@ -1,6 +1,6 @@
 #pragma once
 
-#include "torchsmash/progress.h"
+#include "torchsmash/base/progress.h"
 
 namespace torchsmash::cli {
 

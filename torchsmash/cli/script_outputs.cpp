@@ -1,7 +1,6 @@
 #include "torchsmash/cli/script_outputs.h"
 
-#include "torchsmash/fail.h"
-#include "torchsmash/io/torch_archive.h"
+#include "torchsmash/base/fail.h"
 #include "torchsmash/model/inference.h"
 #include "torchsmash/model/logits.h"
 
@@ -25,8 +24,10 @@ OutputKind kind_of(const Model& model, const Batch& batch, Output output) {
 
 ScriptOutputs try_first_model(const EvalArguments& arguments, const DataModule& data,
                               const Common& common) {
-  if (data.empty() || !is_torchscript(arguments.models[0])) return {};
-  Model model = open_model(arguments.models[0], arguments.method, common).model;
+  std::optional<Model> program =
+      data.empty() ? std::nullopt : open_program(arguments.models[0], arguments.method, common);
+  if (!program) return {};
+  Model& model = *program;
   model.select_output(arguments.output);
   model.set_class_axis(arguments.class_axis);
   const InferenceScope scope(model);
@@ -55,11 +56,11 @@ ScriptOutputs try_first_model(const EvalArguments& arguments, const DataModule& 
 }
 
 OtherOutputs::OtherOutputs(const std::vector<std::string>& paths, const DataModule& data) {
-  constexpr int64_t kMostBatches = 32;  // Each output takes a pass of its own.
+  constexpr int64_t kMaxBatches = 32;  // Each output takes a pass of its own.
   for (const std::string& path : paths) {
     const std::shared_ptr<Metric> metric = make_metric("sqnr");
     metric->set_name(fmt::format("sqnr[{}]", path));
-    agents_.emplace_back(path, EvaluationAgent(Task(metric, data.spread(kMostBatches))));
+    agents_.emplace_back(path, EvaluationAgent(Task(metric, data.spread(kMaxBatches))));
   }
 }
 

@@ -1,15 +1,14 @@
 #include <iostream>
 
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/files.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/cli/inputs.h"
+#include "torchsmash/config/recipe.h"
+#include "torchsmash/config/registry.h"
 #include "torchsmash/data/hold_out.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/io/files.h"
-#include "torchsmash/io/model_file.h"
-#include "torchsmash/io/text.h"
-#include "torchsmash/io/torch_archive.h"
-#include "torchsmash/script/constants.h"
-#include "torchsmash/smash/journal.h"
-#include "torchsmash/smash/recipe.h"
+#include "torchsmash/model/backend.h"
+#include "torchsmash/pipeline/journal.h"
 
 namespace torchsmash::cli {
 namespace {
@@ -45,13 +44,6 @@ struct Smashed {
   SmashConfig config;  ///< As it was run.
 };
 
-/// Whether `model` is a file of tensors alone, and not a language model.
-bool is_checkpoint(const std::string& model) {
-  std::error_code absent;
-  return fs::is_regular_file(model, absent) &&
-         !ModelFile(open_tensors(model)).attachments().contains("config.json");
-}
-
 Smashed smash_file(const SmashArguments& arguments, const SmashConfig& config,
                    const Common& common) {
   if (arguments.data.path)
@@ -71,8 +63,7 @@ Smashed smash_file(const SmashArguments& arguments, const SmashConfig& config,
     std::cerr << "Only the tensors were read. For a model that eval and generate can run, name its "
                  "folder.\n";
   }
-  return {report, static_cast<int64_t>(fs::file_size(arguments.model)),
-          with_default_algorithm(config)};
+  return {report, static_cast<int64_t>(fs::file_size(arguments.model)), Recipe(config).config};
 }
 
 Smashed smash_model(const Model& model, const SmashArguments& arguments, const SmashConfig& config,
@@ -80,13 +71,13 @@ Smashed smash_model(const Model& model, const SmashArguments& arguments, const S
   const int64_t original_bytes = model.disk_bytes();
   if (arguments.dry_run) return {preview(model, config, common.progress), original_bytes};
   const SmashedModel smashed = smash(model, config, common.progress);
-  // So that the file's code names no GPU.
-  if (model.is_script() && !chosen_device(common).is_cpu()) place_on(model.script(), at::kCPU);
+  if (!chosen_device(common).is_cpu()) model.backend().forget_device();
   smashed.save(arguments.output, flavor);
   return {smashed.report(), original_bytes, smashed.config()};
 }
 
-Smashed smash_script(const SmashArguments& arguments, SmashConfig config, const Common& common) {
+Smashed smash_program(Model model, const SmashArguments& arguments, SmashConfig config,
+                      const Common& common) {
   const bool is_searched = config.contains(MixedPrecision::kName);
   const std::string flavor = normalized(arguments.flavor.value_or(
       is_searched ? config["mixed_precision.flavor"].get<std::string>() : "portable"));
@@ -94,7 +85,7 @@ Smashed smash_script(const SmashArguments& arguments, SmashConfig config, const 
     fail_unknown("flavor", flavor, {"portable", "runtime"});
   if (is_searched && config["mixed_precision.flavor"].get<std::string>() != flavor)
     config.set("mixed_precision.flavor", flavor);
-  Model model = open_model(arguments.model, arguments.method, common).model;
+
   model.set_class_axis(arguments.class_axis);
   if (arguments.data.path || calibrated_step(config) != nullptr)
     config.add_data(*read_samples(arguments.data, {model}, common, kCalibrationSamples));
@@ -115,7 +106,7 @@ Smashed smash_script(const SmashArguments& arguments, SmashConfig config, const 
         "torchsmash::load_torchscript runs it at full speed, as --flavor runtime does");
   }
   if (flavor == "portable" &&
-      (config.contains("static_activations") || config.contains("activation_sparsity"))) {
+      (has_stage(config, Stage::kRange) || has_stage(config, Stage::kThreshold))) {
     smashed.report.warnings.emplace_back(
         "stock LibTorch and Python apply no input thresholds, input ranges or corrected biases; "
         "only torchsmash's runtime does");
@@ -156,18 +147,22 @@ Smashed smash_language_model(const SmashArguments& arguments, SmashConfig config
     const std::optional<DataModule> tensors = read_samples(arguments.data, {model, model}, common);
     config.add_data(
         tensors ? *tensors
-                : calibration_text(arguments, model, config.contains(Distill::kName), common));
+                : calibration_text(arguments, model, has_phase(config, Phase::kRecover), common));
   }
   return smash_model(model, arguments, config, Flavor::kPortable, common);
 }
 
 Smashed smash_any(const SmashArguments& arguments, const SmashConfig& config,
                   const Common& common) {
-  if (is_torchscript(arguments.model)) return smash_script(arguments, config, common);
+  if (std::optional<Model> program = open_program(arguments.model, arguments.method, common))
+    return smash_program(*std::move(program), arguments, config, common);
   if (arguments.flavor || !arguments.method.empty())
     fail("--flavor and --method are for TorchScript, which '{}' is not", arguments.model);
-  return is_checkpoint(arguments.model) ? smash_file(arguments, config, common)
-                                        : smash_language_model(arguments, config, common);
+  std::error_code absent;
+  const bool is_checkpoint =
+      fs::is_regular_file(arguments.model, absent) && !is_language_model_file(arguments.model);
+  return is_checkpoint ? smash_file(arguments, config, common)
+                       : smash_language_model(arguments, config, common);
 }
 
 /// After a missed budget there is nothing to resume, and the search's trials are large.
@@ -233,7 +228,8 @@ void run_smash(SmashArguments arguments, const Common& common) {
   }
   auto [report, original_bytes, config] = smash_or_drop_trials(arguments, given, common);
   const auto saves_only_time = [](const SmashConfig::Step& step) {
-    return step.algorithm == StepCaching::kName || step.algorithm == Batching::kName;
+    const std::optional<Pass>& pass = find_algorithm(step.algorithm).pass;
+    return pass && pass->saves_only_time;
   };
   if (!arguments.dry_run && !std::ranges::all_of(config.steps(), saves_only_time) &&
       std::cmp_greater_equal(fs::file_size(arguments.output), original_bytes)) {

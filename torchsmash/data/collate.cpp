@@ -1,8 +1,8 @@
 #include <ATen/ATen.h>
 
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/data/batch.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
 
 namespace torchsmash {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <span>
 
+#include "torchsmash/base/fail.h"
 #include "torchsmash/data/text_file.h"
-#include "torchsmash/fail.h"
 
 namespace torchsmash {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "torchsmash/attachments.h"
+#include "torchsmash/base/attachments.h"
 
 namespace torchsmash {
 

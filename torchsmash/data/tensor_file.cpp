@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "torchsmash/base/fail.h"
 #include "torchsmash/data/data_module.h"
-#include "torchsmash/fail.h"
 #include "torchsmash/io/safetensors.h"
 
 namespace torchsmash {

@@ -1,8 +1,8 @@
 #include "torchsmash/data/text_file.h"
 
-#include "torchsmash/fail.h"
-#include "torchsmash/io/files.h"
-#include "torchsmash/io/text.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/files.h"
+#include "torchsmash/base/text.h"
 
 namespace torchsmash {
 namespace {

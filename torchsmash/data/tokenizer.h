@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "torchsmash/attachments.h"
+#include "torchsmash/base/attachments.h"
 
 namespace torchsmash {
 

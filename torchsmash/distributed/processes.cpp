@@ -15,9 +15,9 @@ using NcclGroup = c10d::nccl2::ProcessGroupNCCL;
 #endif
 #endif
 
-#include "torchsmash/distributed/peers.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
+#include "torchsmash/distributed/collectives.h"
 
 namespace torchsmash {
 namespace {
@@ -86,7 +86,7 @@ Processes Processes::from_environment(c10::Device device) {
   const int port = number_in("MASTER_PORT", 1, UINT16_MAX);
   try {
     Processes all = join(open_store(host, port, rank, size), rank, size, device);
-    Peers(all).meet();  // None may end while another still needs the store.
+    Collectives(all).meet();  // None may end while another still needs the store.
     return all;
   } catch (const std::exception& error) {
     fail_system("process {} of {} cannot join the others at {}:{}: {}", rank, size, host, port,

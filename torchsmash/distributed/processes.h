@@ -29,7 +29,7 @@ class Processes {
   int size() const { return size_; }
 
  private:
-  friend class Peers;
+  friend class Collectives;
 
   std::shared_ptr<c10d::Backend> backend_;
   c10::Device device_ = c10::kCPU;

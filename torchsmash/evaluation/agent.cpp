@@ -1,8 +1,8 @@
 #include "torchsmash/evaluation/agent.h"
 
-#include "torchsmash/evaluation/bench.h"
+#include "torchsmash/base/fail.h"
 #include "torchsmash/evaluation/output_pass.h"
-#include "torchsmash/fail.h"
+#include "torchsmash/evaluation/timing_session.h"
 #include "torchsmash/model/inference.h"
 
 namespace torchsmash {
@@ -19,15 +19,15 @@ MetricResult completed(MetricResult result, const MetricInfo& info, const Model&
   return result;
 }
 
-MetricResult measure(BaseMetric& metric, Bench& bench, size_t index) {
+MetricResult measure(BaseMetric& metric, TimingSession& session, size_t index) {
   MetricResult result;
-  const Model& model = bench.model(index);
+  const Model& model = session.model(index);
   naming_errors(fmt::format("{} of {}", metric.info().name, model.name()), [&] {
-    if (const auto* measured = dynamic_cast<const BenchMetric*>(&metric)) {
-      result = measured->read(bench, index);
+    if (const auto* measured = dynamic_cast<const SessionMetric*>(&metric)) {
+      result = measured->read(session, index);
     } else {
       const InferenceScope scope(model);
-      result = metric.compute(model, bench.data());
+      result = metric.compute(model, session.data());
     }
   });
   return result;
@@ -40,7 +40,7 @@ struct EvaluationAgent::State {
   ProgressCallback progress;
   CacheOptions cache;
   std::shared_ptr<ReferenceOutputs> outputs = nullptr;
-  Bench::Timings timings = {};
+  TimingSession::Timings timings = {};
 };
 
 EvaluationAgent::EvaluationAgent(Task task, ProgressCallback progress, CacheOptions cache)
@@ -62,17 +62,17 @@ std::vector<Evaluation> EvaluationAgent::evaluate_together(const std::vector<Mod
     outputs = std::make_shared<ReferenceOutputs>(
         ReferenceOutputs{models[0].name(), {state_->cache.memory_bytes, state_->cache.folder}});
   }
-  Bench bench(models, task.data(), state_->timings, state_->progress);
+  TimingSession session(models, task.data(), state_->timings, state_->progress);
   std::vector<StatefulMetric*> stateful;
   for (const auto& metric : task.metrics()) {
     if (auto* fed = dynamic_cast<StatefulMetric*>(metric.get())) stateful.push_back(fed);
-    if (is_timed(*metric)) bench.time_first_calls();
+    if (is_timed(*metric)) session.time_first_calls();
   }
   std::vector<std::vector<std::optional<MetricResult>>> scores;
   scores.reserve(models.size());
   for (const Model& model : models)
-    scores.push_back(score_outputs(model, task.data(), stateful, *outputs, Peers(task.processes()),
-                                   state_->progress));
+    scores.push_back(score_outputs(model, task.data(), stateful, *outputs,
+                                   Collectives(task.processes()), state_->progress));
 
   std::vector<Evaluation> evaluations;
   for (size_t i = 0; i < models.size(); ++i) {
@@ -81,12 +81,12 @@ std::vector<Evaluation> EvaluationAgent::evaluate_together(const std::vector<Mod
     for (const auto& metric : task.metrics()) {
       auto* base = dynamic_cast<BaseMetric*>(metric.get());
       const std::optional<MetricResult> result =
-          base == nullptr ? *score++ : measure(*base, bench, i);
+          base == nullptr ? *score++ : measure(*base, session, i);
       if (result) evaluation.metrics.push_back(completed(*result, metric->info(), models[i]));
     }
   }
   state_->outputs = std::move(outputs);
-  state_->timings = bench.reference_timings();
+  state_->timings = session.reference_timings();
   return evaluations;
 }
 

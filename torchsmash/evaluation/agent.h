@@ -10,11 +10,11 @@
 #include <string_view>
 #include <vector>
 
+#include "torchsmash/base/progress.h"
 #include "torchsmash/data/data_module.h"
 #include "torchsmash/distributed/processes.h"
 #include "torchsmash/evaluation/metric.h"
 #include "torchsmash/model/model.h"
-#include "torchsmash/progress.h"
 
 namespace torchsmash {
 

@@ -5,7 +5,7 @@
 #include <ctime>
 #include <fstream>
 
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
 
 namespace torchsmash {
 namespace {

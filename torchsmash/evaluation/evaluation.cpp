@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <ostream>
 
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/evaluation/agent.h"
 #include "torchsmash/evaluation/result_text.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
 
 namespace torchsmash {
 

@@ -1,8 +1,8 @@
 #include "torchsmash/evaluation/metric.h"
 
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/evaluation/running_mean.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
 
 namespace torchsmash {
 

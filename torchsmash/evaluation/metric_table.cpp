@@ -3,8 +3,8 @@
 #include <map>
 #include <mutex>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 
 namespace torchsmash {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <vector>
 
+#include "torchsmash/base/options.h"
 #include "torchsmash/evaluation/metric.h"
-#include "torchsmash/io/options.h"
 
 namespace torchsmash {
 

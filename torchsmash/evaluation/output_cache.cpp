@@ -2,8 +2,8 @@
 
 #include <ATen/ATen.h>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 
 namespace torchsmash {
 namespace {

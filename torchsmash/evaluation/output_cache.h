@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "torchsmash/io/files.h"
+#include "torchsmash/base/files.h"
 
 namespace torchsmash {
 

@@ -2,11 +2,11 @@
 
 #include <ATen/ATen.h>
 
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/data/samples.h"
 #include "torchsmash/evaluation/metrics/comparison.h"
 #include "torchsmash/evaluation/scene.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
 #include "torchsmash/model/fingerprint.h"
 #include "torchsmash/model/inference.h"
 
@@ -15,7 +15,8 @@ namespace {
 
 class Pass {
  public:
-  Pass(const Model& model, const DataModule& data, Peers::Share share, ReferenceOutputs& reference)
+  Pass(const Model& model, const DataModule& data, Collectives::Share share,
+       ReferenceOutputs& reference)
       : model_(model), data_(data), share_(share), reference_(reference), scope_(model) {
     if (share.first > 0) samples_ = share.first * samples_in(data.batch(0));
   }
@@ -46,13 +47,13 @@ class Pass {
     if (index == share_.first && !reference_.is_complete) reference_.cache.check_room(share_.count);
   }
 
-  MetricResult result_of(StatefulMetric& metric, const Peers& peers) const {
+  MetricResult result_of(StatefulMetric& metric, const Collectives& collectives) const {
     MetricResult result;
     naming_errors(fmt::format("{} of {}", metric.info().name, model_.name()),
                   [&] { result = metric.compute(); });
     // Our own metrics repeat their options there, and add only what all processes share.
     if (dynamic_cast<const Comparison*>(&metric) != nullptr)
-      peers.check_same(shown(result.protocol), "other options for " + metric.info().name);
+      collectives.check_same(shown(result.protocol), "other options for " + metric.info().name);
     nlohmann::json protocol = data_.protocol();
     protocol["call_type"] = metric.call_type();
     if (metric.is_pairwise()) protocol["reference"] = reference_.model;
@@ -101,7 +102,7 @@ class Pass {
 
   const Model& model_;
   const DataModule& data_;
-  Peers::Share share_;
+  Collectives::Share share_;
   ReferenceOutputs& reference_;
   InferenceScope scope_;
   int64_t samples_ = 0;  ///< For messages. The batches of other processes count like the first.
@@ -109,17 +110,17 @@ class Pass {
 
 /// Throws unless all processes are about to do the same, with metrics that can be pooled.
 void check_same_work(const Model& model, const DataModule& data,
-                     const std::vector<StatefulMetric*>& metrics, const Peers& peers) {
+                     const std::vector<StatefulMetric*>& metrics, const Collectives& collectives) {
   std::string settings = model.selected_output();
   for (const StatefulMetric* metric : metrics) {
     metric->state();
     settings += fmt::format(" {} {}", metric->info().name, metric->call_type());
   }
-  peers.check_same(fingerprint_of(model, data, settings), "another model, data or metrics");
+  collectives.check_same(fingerprint_of(model, data, settings), "another model, data or metrics");
 }
 
-void pool(StatefulMetric& metric, const Peers& peers) {
-  const std::vector<std::vector<at::Tensor>> states = peers.gather(metric.state());
+void pool(StatefulMetric& metric, const Collectives& collectives) {
+  const std::vector<std::vector<at::Tensor>> states = collectives.gather(metric.state());
   metric.reset();
   for (const std::vector<at::Tensor>& state : states) metric.merge(state);
 }
@@ -139,19 +140,19 @@ void naming_errors(const std::string& place, const std::function<void()>& work) 
 std::vector<std::optional<MetricResult>> score_outputs(const Model& model, const DataModule& data,
                                                        const std::vector<StatefulMetric*>& metrics,
                                                        ReferenceOutputs& reference,
-                                                       const Peers& peers,
+                                                       const Collectives& collectives,
                                                        const ProgressCallback& progress) {
   std::vector<std::optional<MetricResult>> results(metrics.size());
   if (!metrics.empty()) {
     for (StatefulMetric* metric : metrics) metric->reset();
-    if (!peers.is_alone()) check_same_work(model, data, metrics, peers);
-    Pass pass(model, data, peers.share_of(data.size()), reference);
-    peers.for_own_batches(
+    if (!collectives.is_alone()) check_same_work(model, data, metrics, collectives);
+    Pass pass(model, data, collectives.share_of(data.size()), reference);
+    collectives.for_own_batches(
         data.size(), [&](int64_t i) { pass.feed(i, metrics); }, "Evaluating", progress);
     for (size_t i = 0; i < metrics.size(); ++i) {
       if (!reference.is_complete && metrics[i]->is_pairwise()) continue;
-      if (!peers.is_alone()) pool(*metrics[i], peers);
-      results[i] = pass.result_of(*metrics[i], peers);
+      if (!collectives.is_alone()) pool(*metrics[i], collectives);
+      results[i] = pass.result_of(*metrics[i], collectives);
     }
   }
   reference.is_complete = true;

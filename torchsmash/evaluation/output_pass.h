@@ -3,10 +3,10 @@
 
 #include <vector>
 
-#include "torchsmash/distributed/peers.h"
+#include "torchsmash/base/progress.h"
+#include "torchsmash/distributed/collectives.h"
 #include "torchsmash/evaluation/metric.h"
 #include "torchsmash/evaluation/output_cache.h"
-#include "torchsmash/progress.h"
 
 namespace torchsmash {
 
@@ -28,7 +28,7 @@ struct ReferenceOutputs {
 std::vector<std::optional<MetricResult>> score_outputs(const Model& model, const DataModule& data,
                                                        const std::vector<StatefulMetric*>& metrics,
                                                        ReferenceOutputs& reference,
-                                                       const Peers& peers,
+                                                       const Collectives& collectives,
                                                        const ProgressCallback& progress);
 
 /// Runs `work`, and puts `place` ahead of any error that it throws.

@@ -7,8 +7,8 @@
 #include <string>
 #include <thread>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/weights/output_memory.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/weights/packed/output_memory.h"
 
 namespace torchsmash {
 namespace {

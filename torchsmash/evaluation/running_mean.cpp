@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
 
 namespace torchsmash {
 

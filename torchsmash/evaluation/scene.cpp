@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "torchsmash/base/fail.h"
 #include "torchsmash/evaluation/metrics/comparison.h"
-#include "torchsmash/fail.h"
 
 namespace torchsmash {
 namespace {

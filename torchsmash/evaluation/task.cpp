@@ -1,9 +1,9 @@
 #include <algorithm>
 
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/evaluation/agent.h"
 #include "torchsmash/evaluation/metric_table.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
 
 namespace torchsmash {
 

@@ -9,13 +9,13 @@
 namespace torchsmash {
 namespace {
 
-constexpr int64_t kFewestTurns = 6;
-constexpr int64_t kMostTurns = 20;
+constexpr int64_t kMinTurns = 6;
+constexpr int64_t kMaxTurns = 20;
 constexpr double kBudgetMs = 2000;  // For each work.
 
 // A turn is long enough for a small model to have the caches to itself.
 constexpr double kTurnMs = 100;
-constexpr int64_t kMostRunsInTurn = 50;
+constexpr int64_t kMaxRunsInTurn = 50;
 constexpr int64_t kYardstickRuns = 11;
 
 // Ratios that prove nothing, however steady. Two copies of a model lie differently in memory, and
@@ -27,7 +27,7 @@ constexpr double kMarginApart = 1.25;
 std::vector<double> take_turn(const TimedWork& work, int64_t runs, double& spent) {
   std::vector<double> times;
   const double end = spent + kTurnMs;
-  while (runs > 0 ? std::ssize(times) < runs : spent < end && std::ssize(times) < kMostRunsInTurn)
+  while (runs > 0 ? std::ssize(times) < runs : spent < end && std::ssize(times) < kMaxRunsInTurn)
     spent += times.emplace_back(std::max(work.run(), 1e-6));
   return times;
 }
@@ -90,11 +90,11 @@ std::vector<Timing> time_in_turns(const std::vector<TimedWork>& works, const Pac
     for (int64_t i = 0; i < pace.warm_ups; ++i) work.run();
     timings.push_back({.items = work.items, .protocol = work.protocol});
   }
-  const int64_t turns = pace.runs > 0 ? std::min(pace.runs, kMostTurns) : kMostTurns;
+  const int64_t turns = pace.runs > 0 ? std::min(pace.runs, kMaxTurns) : kMaxTurns;
   const double budget = kBudgetMs * static_cast<double>(works.size());
   double spent = 0;
   for (int64_t turn = 0; turn < turns; ++turn) {
-    if (pace.runs == 0 && turn >= kFewestTurns && spent > budget) break;
+    if (pace.runs == 0 && turn >= kMinTurns && spent > budget) break;
     if (progress) progress({"Timing", turn, turns});
     const int64_t runs = (turn + 1) * pace.runs / turns - turn * pace.runs / turns;
     for (size_t step = 0; step < works.size(); ++step) {

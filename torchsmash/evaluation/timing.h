@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "torchsmash/progress.h"
+#include "torchsmash/base/progress.h"
 
 namespace torchsmash {
 

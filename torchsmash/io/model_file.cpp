@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
-#include "torchsmash/weights/stored_rows.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
+#include "torchsmash/weights/format/stored_rows.h"
 
 namespace torchsmash {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "torchsmash/attachments.h"
+#include "torchsmash/base/attachments.h"
 #include "torchsmash/io/safetensors.h"
 #include "torchsmash/io/weight_entry.h"
 

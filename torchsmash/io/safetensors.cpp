@@ -7,9 +7,9 @@
 #include <bit>
 #include <cstring>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
-#include "torchsmash/weights/matrix.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
+#include "torchsmash/weights/format/matrix.h"
 
 namespace torchsmash {
 namespace {
@@ -57,8 +57,8 @@ std::vector<NamedTensor> in_file_order(const Safetensors& file) {
 }
 
 std::string header_of(const Safetensors& file) {
-  if (std::ssize(file.tensors) > kMostTensors)
-    fail("there are {} tensors; a file can hold {}", file.tensors.size(), kMostTensors);
+  if (std::ssize(file.tensors) > kMaxTensors)
+    fail("there are {} tensors; a file can hold {}", file.tensors.size(), kMaxTensors);
   json header = {{kMetadataKey, file.metadata}};
   size_t offset = 0;
   for (const auto& [name, tensor] : in_file_order(file)) {
@@ -111,7 +111,7 @@ bool lists_too_many_tensors(std::string_view header) {
   constexpr std::string_view kKey = R"("data_offsets")";
   int64_t count = 0;
   for (size_t at = header.find(kKey); at != header.npos; at = header.find(kKey, at + 1)) ++count;
-  return count > kMostTensors;
+  return count > kMaxTensors;
 }
 
 /// What a file that is not safetensors is, judging by its first bytes.
@@ -138,7 +138,7 @@ SafetensorsReader::Entry parse_entry(const json& entry) {
     };
     if (!list.is_array() || !std::ranges::all_of(list, is_size))
       fail("its {} is no list of sizes", key);
-    if (std::ssize(list) > kMostAxes) fail("its {} has more than {} items", key, kMostAxes);
+    if (std::ssize(list) > kMaxAxes) fail("its {} has more than {} items", key, kMaxAxes);
     return list.get<std::vector<int64_t>>();
   };
   std::vector<int64_t> shape = sizes("shape");
@@ -235,7 +235,7 @@ std::string SafetensorsReader::read_header() {
   }
   std::string header(length, '\0');
   read_bytes(kLengthBytes, header.data(), std::ssize(header));
-  if (lists_too_many_tensors(header)) fail("{} has more than {} tensors", name_, kMostTensors);
+  if (lists_too_many_tensors(header)) fail("{} has more than {} tensors", name_, kMaxTensors);
   return header;
 }
 

@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "torchsmash/io/files.h"
+#include "torchsmash/base/files.h"
 
 namespace torchsmash {
 
@@ -23,7 +23,7 @@ using Emit = std::function<void(const at::Tensor&)>;
 inline constexpr int64_t kStreamedElements = 1 << 20;
 
 /// For every kind of file.
-inline constexpr int64_t kMostTensors = 1'000'000;
+inline constexpr int64_t kMaxTensors = 1'000'000;
 
 /// A tensor that has a shape and a type, but no values.
 at::Tensor placeholder(at::IntArrayRef shape, at::ScalarType type);

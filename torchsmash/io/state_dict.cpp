@@ -8,14 +8,14 @@
 #include <map>
 #include <set>
 
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
 #include "torchsmash/io/safetensors.h"
-#include "torchsmash/weights/matrix.h"
+#include "torchsmash/weights/format/matrix.h"
 
 namespace torchsmash {
 namespace {
 
-constexpr size_t kMostSteps = size_t{1} << 25U;  // A tensor takes about 30.
+constexpr size_t kMaxSteps = size_t{1} << 25U;  // A tensor takes about 30.
 constexpr size_t kLongestName = 1024;
 
 constexpr std::pair<std::string_view, c10::ScalarType> kStorages[] = {
@@ -46,7 +46,7 @@ struct Object {
 using Kind = Object::Kind;
 
 void check_count(size_t tensors, const std::string& file) {
-  if (tensors > kMostTensors) fail("{} has more than {} tensors", file, kMostTensors);
+  if (tensors > kMaxTensors) fail("{} has more than {} tensors", file, kMaxTensors);
 }
 
 /// The opcodes that `torch.save` uses, as Python's `pickletools` documents them.
@@ -55,12 +55,12 @@ class Unpickler {
   Unpickler(std::string_view pickle, const std::string& file) : rest_(pickle), file_(file) {}
 
   const Object& run() {
-    for (size_t step = 0; step < kMostSteps; ++step) {
+    for (size_t step = 0; step < kMaxSteps; ++step) {
       const char opcode = take(1)[0];
       if (opcode == '.') return top();
       execute(opcode);
     }
-    fail("{} has a pickle of more than {} steps", file_, kMostSteps);
+    fail("{} has a pickle of more than {} steps", file_, kMaxSteps);
   }
 
  private:
@@ -147,7 +147,7 @@ class Unpickler {
         std::ranges::find(kStorages, storage[1]->text, [](const auto& s) { return s.first; });
     require(type != std::end(kStorages));
     const size_t axes = arguments[2]->items.size();
-    if (axes > kMostAxes) fail("{} has a tensor with more than {} axes", file_, kMostAxes);
+    if (axes > kMaxAxes) fail("{} has a tensor with more than {} axes", file_, kMaxAxes);
     require(arguments[3]->items.size() == axes && storage[2]->text.size() <= kLongestName);
     PickledTensor tensor{std::string(storage[2]->text), type->second, size_of(arguments[1])};
     uint64_t elements = 1;

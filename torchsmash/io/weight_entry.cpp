@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/weights/matrix.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/weights/format/codec.h"
+#include "torchsmash/weights/format/matrix.h"
 
 namespace torchsmash {
 namespace {
@@ -70,7 +71,7 @@ WeightEntry WeightEntry::of(const CompressedWeight& weight) {
 WeightEntry WeightEntry::parse(const json& entry, const std::string& owner) try {
   check_keys(entry,
              {"shape", "axes", "bits", "group_size", "activations", "parts", "pattern", "packed",
-              "rotation", "input_range"},
+              "rotation", "input_range", "codec"},
              owner);
   WeightEntry parsed{.packed = entry.value("packed", true)};
   CompressedWeight& weight = parsed.weight;
@@ -87,6 +88,9 @@ WeightEntry WeightEntry::parse(const json& entry, const std::string& owner) try 
     weight.input_range = {integer<int>(range->at("bits"), owner), range->at("step"),
                           integer<int>(range->at("zero_point"), owner)};
   }
+  weight.codec = entry.value("codec", "");
+  if (!weight.codec.empty() && find_codec(weight.codec) == nullptr)
+    refuse("codec", weight.codec, owner);
   const auto activations = entry.at("activations").get<std::string>();
   if (activations != "int8" && activations != "float") refuse("activations", activations, owner);
   weight.activations = activations == "int8" ? Activations::kInt8 : Activations::kFloat;
@@ -113,6 +117,7 @@ json WeightEntry::to_json() const {
   if (weight.rotation != 0) entry["rotation"] = weight.rotation;
   if (const auto [bits, step, zero_point] = weight.input_range; bits != 0)
     entry["input_range"] = {{"bits", bits}, {"step", step}, {"zero_point", zero_point}};
+  if (!weight.codec.empty()) entry["codec"] = weight.codec;
   if (!packed) entry["packed"] = false;
   return entry;
 }

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "torchsmash/weights/compressed_weight.h"
+#include "torchsmash/weights/format/compressed_weight.h"
 
 namespace torchsmash {
 

@@ -2,38 +2,12 @@
 
 #include <c10/util/hash.h>
 
-#include <torch/csrc/jit/api/function_impl.h>
-#include <torch/csrc/jit/api/module.h>
-#include <torch/csrc/jit/passes/canonicalize.h>
-#include <regex>
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
-#include "torchsmash/model/layers.h"
-#include "torchsmash/script/graphs.h"
-#include "torchsmash/weights/virtual_weight.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
+#include "torchsmash/model/backend.h"
+#include "torchsmash/weights/dispatch/virtual_weight.h"
 
 namespace torchsmash {
-namespace {
-
-/// Without the names of values and classes, which differ from one load to the next.
-std::string code_of(const jit::GraphFunction& function) {
-  static const std::regex mangling(R"(___torch_mangle_\d+\.)");
-  const auto graph = jit::Canonicalize(function.graph(), /*keep_unique_names=*/false);
-  return std::regex_replace(graph->toString(/*print_source_locations=*/false), mangling, "");
-}
-
-/// The numbers and flags that its code may read.
-std::string settings_of(const jit::Module& module) {
-  std::string text;
-  for (const jit::NameValue& attribute : module.named_attributes(/*recurse=*/false)) {
-    const c10::IValue& value = attribute.value;
-    if (attribute.name != "training" && (value.isScalar() || value.isString() || value.isIntList()))
-      text += c10::str(attribute.name, '=', value, ';');
-  }
-  return text;
-}
-
-}  // namespace
 
 Fingerprint& Fingerprint::add_text(std::string_view text) {
   hash_ = c10::hash_combine(hash_, std::hash<std::string_view>()(text));
@@ -53,12 +27,7 @@ Fingerprint& Fingerprint::add_model(const Model& model) {
   for (const ModuleTensor& entry : tensors_of(model))
     add_text(entry.name()).add_tensor(entry.tensor());
   for (const auto& [name, text] : model.attachments()) add_text(name).add_text(text);
-  if (model.is_script()) {
-    for (const ScriptClass& each : classes_of(model.script())) {
-      for (const jit::GraphFunction* function : each.functions()) add_text(code_of(*function));
-      for (const jit::Module& module : each.instances) add_text(settings_of(module));
-    }
-  }
+  for (const std::string& text : model.backend().code()) add_text(text);
   return add_text(model.method());
 }
 

@@ -12,7 +12,7 @@ namespace torchsmash {
 class Fingerprint {
  public:
   Fingerprint& add_text(std::string_view text);
-  /// Its tensors and attachments, but not its code.
+  /// Its tensors and attachments, and its code if that can be read.
   Fingerprint& add_model(const Model& model);
   /// The number of batches, and at most `most` of them, evenly spread.
   Fingerprint& add_data(const DataModule& data, int64_t most);

@@ -12,10 +12,10 @@ namespace {
 bool are_waves(const at::Tensor& matrix) {
   constexpr int64_t kShortest = 8;
   constexpr int64_t kLongest = 1024;
-  constexpr int64_t kMostLines = 32;
-  constexpr double kMostUnexplained = 0.01;
+  constexpr int64_t kMaxLines = 32;
+  constexpr double kMaxUnexplained = 0.01;
   if (matrix.size(1) < kShortest) return false;
-  const at::Tensor lines = matrix.slice(0, 0, std::nullopt, (matrix.size(0) / kMostLines) | 1)
+  const at::Tensor lines = matrix.slice(0, 0, std::nullopt, (matrix.size(0) / kMaxLines) | 1)
                                .slice(1, 0, kLongest)
                                .to(at::kCPU, at::kDouble);
   const at::Tensor middle = lines.slice(1, 1, -1);
@@ -23,16 +23,15 @@ bool are_waves(const at::Tensor& matrix) {
   const at::Tensor energy = middle.square().sum(1);
   const at::Tensor unexplained = sides.square().sum(1) - (sides * middle).sum(1).square() / energy;
   const at::Tensor shares = (unexplained / energy).masked_select(energy.gt(0));
-  return shares.numel() > 0 && shares.median().item<double>() < kMostUnexplained;
+  return shares.numel() > 0 && shares.median().item<double>() < kMaxUnexplained;
 }
 
 bool has_one_sign(const at::Tensor& matrix) {
-  constexpr int64_t kFewest = 16;  // Fewer may agree by chance.
+  constexpr int64_t kMin = 16;  // Fewer may agree by chance.
   const auto agrees = [](const at::Tensor& values) {
     return values.min().item<double>() >= 0 || values.max().item<double>() <= 0;
   };
-  return matrix.numel() >= kFewest && agrees(matrix[0]) && agrees(matrix) &&
-         matrix.any().item<bool>();
+  return matrix.numel() >= kMin && agrees(matrix[0]) && agrees(matrix) && matrix.any().item<bool>();
 }
 
 }  // namespace
@@ -41,8 +40,8 @@ bool looks_fixed(const at::Tensor& matrix, bool is_trained) {
   return (!is_trained && has_one_sign(matrix)) || are_waves(matrix) || are_waves(matrix.t());
 }
 
-bool is_large_table(int64_t elements, const Usage& usage) {
-  return usage.is_table() && elements > (1 << 18);
+bool is_large_embedding(int64_t elements, const Usage& usage) {
+  return usage.is_embedding() && elements > (1 << 18);
 }
 
 }  // namespace torchsmash

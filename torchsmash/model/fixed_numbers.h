@@ -15,6 +15,6 @@ inline constexpr const char* kFixedNumbers = "fixed numbers, not a learned weigh
 bool looks_fixed(const at::Tensor& matrix, bool is_trained);
 
 /// A table of positions that is looked up or added, and is too large to keep in floats.
-bool is_large_table(int64_t elements, const Usage& usage);
+bool is_large_embedding(int64_t elements, const Usage& usage);
 
 }  // namespace torchsmash

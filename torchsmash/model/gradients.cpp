@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
 
 namespace torchsmash {
 namespace {

@@ -1,10 +1,10 @@
 #include "torchsmash/model/inference.h"
 
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
+#include "torchsmash/model/backend.h"
 #include "torchsmash/model/layers.h"
-#include "torchsmash/script/graphs.h"
-#include "torchsmash/weights/virtual_weight.h"
+#include "torchsmash/weights/dispatch/virtual_weight.h"
 
 namespace torchsmash {
 
@@ -70,14 +70,7 @@ InferenceScope::InferenceScope(const Model& model) : model_(model), device_(devi
     if (!entry.is_parameter && tensor.layout() == at::kStrided && !is_packed(tensor))
       buffers_.emplace_back(tensor, tensor.clone());
   }
-  if (!model.is_script()) {
-    model.module().apply([&](torch::nn::Module& m) { modes_.emplace_back(&m, m.is_training()); });
-    model.module().eval();
-    return;
-  }
-  for (const jit::Module& module : model.script().modules())
-    attributes_.emplace_back(module, module._ivalue()->slots());
-  set_eval_mode(model.script());
+  restore_modes_ = model.backend().enter_eval_mode();
 }
 
 InferenceScope::~InferenceScope() {
@@ -88,14 +81,7 @@ InferenceScope::~InferenceScope() {
       buffer.copy_(before);
     }
   }
-  for (const auto& [module, values] : attributes_) {
-    for (size_t slot = 0; slot < values.size(); ++slot)
-      module._ivalue()->setSlot(slot, values[slot]);
-  }
-  // Parents come first, and `train` sets their children too.
-  for (const auto& [module, training] : modes_) {
-    if (module->is_training() != training) module->train(training);
-  }
+  restore_modes_();
 }
 
 std::vector<at::Tensor> InferenceScope::placed(std::vector<at::Tensor> inputs) const {
@@ -111,8 +97,8 @@ c10::IValue InferenceScope::run(const std::vector<at::Tensor>& inputs) const {
   } catch (const Error&) {
     throw;
   } catch (const std::exception& error) {
-    // A module tree's own exceptions are its caller's to catch.
-    if (!model_.is_script() && dynamic_cast<const c10::Error*>(&error) == nullptr) throw;
+    if (model_.backend().runs_user_code() && dynamic_cast<const c10::Error*>(&error) == nullptr)
+      throw;
     std::vector<std::vector<int64_t>> shapes;
     shapes.reserve(inputs.size());
     for (const at::Tensor& input : inputs) {

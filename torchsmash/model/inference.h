@@ -29,8 +29,7 @@ class InferenceScope {
  private:
   const Model& model_;
   at::Device device_;
-  std::vector<std::pair<torch::nn::Module*, bool>> modes_;
-  std::vector<std::pair<torch::jit::Module, std::vector<c10::IValue>>> attributes_;
+  std::function<void()> restore_modes_;
   std::vector<std::pair<at::Tensor, at::Tensor>> buffers_;  ///< Each with a copy.
   PrivateRandomness randomness_;
   at::NoGradGuard no_grad_;

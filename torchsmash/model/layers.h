@@ -32,7 +32,7 @@ struct Usage {
   static Usage other(std::string reason) { return {.remark = std::move(reason)}; }
 
   /// Whether it is never multiplied.
-  bool is_table() const { return role == Role::kEmbedding && head == Head::kNo; }
+  bool is_embedding() const { return role == Role::kEmbedding && head == Head::kNo; }
 };
 
 /// How far the default backs off for a layer. Each level includes the one before it.
@@ -64,9 +64,6 @@ std::string never_compressed(const at::Tensor& tensor);
 
 /// Whether one of its names is that of a language model's output layer.
 bool is_named_as_head(const ModuleTensor& entry);
-
-/// The layers of TorchScript, from its graphs alone. Its constants must have been lifted.
-std::vector<Layer> find_script_layers(const torch::jit::Module& module);
 
 /// Every parameter and buffer. In a module tree, usage comes from watching the model on the first
 /// batches of `data`, or else on its example inputs. For a weight that no call used as a layer, it

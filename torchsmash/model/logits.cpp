@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
 #include "torchsmash/model/inference.h"
-#include "torchsmash/model/widened.h"
+#include "torchsmash/model/scoped_float32.h"
 
 namespace torchsmash {
 namespace {
@@ -127,7 +127,7 @@ int64_t required_class_axis(const Model& model, const Batch& batch, const Output
 
 std::optional<int64_t> find_class_axis(const Model& model, const Batch& batch,
                                        std::span<const Layer> layers, bool is_required) {
-  const Widened widened(model, batch.inputs);
+  const ScopedFloat32 as_float32(model, batch.inputs);
   const Output output = selected_output(model, InferenceScope(model).run(batch.inputs));
   const std::optional<int64_t> known = known_class_axis(model, batch, output, layers);
   return known || !is_required ? known : required_class_axis(model, batch, output);

@@ -1,51 +1,38 @@
 #include "torchsmash/model/model.h"
 
-#include "torchsmash/fail.h"
-#include "torchsmash/model/layers.h"
-#include "torchsmash/runtime/counted_call.h"
+#include "torchsmash/base/counted_call.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/model/backend.h"
 #include "torchsmash/runtime/cuda_graphs.h"
-#include "torchsmash/runtime/module_file.h"
-#include "torchsmash/runtime/script_file.h"
 
 namespace torchsmash {
 
-void detail::fail_to_call(size_t inputs) {
-  fail(
-      "the model's forward cannot be called with {} tensor{}, or returns something other than "
-      "tensors; pass Model(module, callable)",
-      inputs, inputs == 1 ? "" : "s");
-}
+std::string Model::name() const { return name_.empty() ? backend_->name() : name_; }
 
-std::shared_ptr<torch::nn::Module> Model::checked(std::shared_ptr<torch::nn::Module> module) {
-  if (module == nullptr) fail("the module is null");
-  return module;
-}
+std::string Model::method() const { return backend_->method(); }
 
-torch::nn::Module& Model::module() const {
-  if (is_script()) fail("{} is TorchScript, not a module tree", name());
-  return *module_;
-}
+std::vector<std::string> Model::input_names() const { return backend_->input_names(); }
+
+std::vector<std::string> Model::warnings() const { return backend_->warnings(); }
 
 c10::IValue Model::forward(std::vector<at::Tensor> inputs) const {
   const CountedCall counted("call", attachments_);
-  const auto is_training = [this] {
-    return is_script() ? script().hasattr("training") && script().is_training()
-                       : module_->is_training();
-  };
-  if (graphs_ != nullptr && is_training())
+  if (graphs_ != nullptr && backend_->is_training())
     fail("{} replays CUDA graphs, which need it in eval mode", name());
   if (batcher_ != nullptr) return batcher_->forward(std::move(inputs));
-  return graphs_ == nullptr ? forward_(inputs) : graphs_->run(inputs);
+  return graphs_ == nullptr ? backend_->call(inputs) : graphs_->run(inputs);
 }
 
 void Model::use_cuda_graphs(bool use) {
-  graphs_ = use ? std::make_shared<CudaGraphs>(forward_, tensors_of(*this)) : nullptr;
+  graphs_ = use ? std::make_shared<CudaGraphs>(std::bind_front(&ModelBackend::call, backend_),
+                                               tensors_of(*this))
+                : nullptr;
   use_batcher(batching_);
 }
 
 void Model::use_batcher(const std::optional<BatcherOptions>& options) {
-  const auto run = [direct = forward_, graphs = graphs_](std::vector<at::Tensor> inputs) {
-    return graphs == nullptr ? direct(inputs) : graphs->run(inputs);
+  const auto run = [backend = backend_, graphs = graphs_](std::vector<at::Tensor> inputs) {
+    return graphs == nullptr ? backend->call(inputs) : graphs->run(inputs);
   };
   batcher_ = options ? std::make_shared<Batcher>(run, *options) : nullptr;
   batching_ = options;
@@ -60,9 +47,8 @@ std::optional<double> Model::load_milliseconds() const {
 }
 
 int64_t Model::disk_bytes() const {
-  if (is_as_loaded()) return origin_->file_bytes;
-  if (is_script()) return torchscript_bytes(script(), extra_files());
-  return module_file_bytes(*module_, attachments_);
+  return is_as_loaded() ? origin_->file_bytes
+                        : backend_->file_bytes(attachments_, Flavor::kPortable);
 }
 
 void Model::set_loaded_from(int64_t file_bytes, std::optional<double> milliseconds) {

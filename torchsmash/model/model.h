@@ -13,16 +13,21 @@
 #include <string>
 #include <vector>
 
-#include "torchsmash/attachments.h"
+#include "torchsmash/base/attachments.h"
 #include "torchsmash/runtime/batcher.h"
 
 namespace torchsmash {
 
 class CudaGraphs;
+class ModelBackend;
 
 namespace detail {
 
 [[noreturn]] void fail_to_call(size_t inputs);
+
+std::shared_ptr<const ModelBackend> module_backend(
+    std::shared_ptr<torch::nn::Module> module,
+    std::function<c10::IValue(std::vector<at::Tensor>&)> forward);
 
 template <typename F, typename... Inputs>
 concept ModelFunction =
@@ -88,10 +93,11 @@ class Model {
   template <typename Holder, typename F>
     requires requires(Holder& holder) { detail::share(holder); }
   Model(Holder&& module, F forward)
-      : module_(checked(detail::share(module))),
-        forward_([call = std::move(forward)](std::vector<at::Tensor>& inputs) mutable {
-          return detail::call_with(call, inputs);
-        }) {}
+      : backend_(detail::module_backend(
+            detail::share(module),
+            [call = std::move(forward)](std::vector<at::Tensor>& inputs) mutable {
+              return detail::call_with(call, inputs);
+            })) {}
 
   template <std::derived_from<torch::nn::Module> M>
   Model(const std::shared_ptr<M>& module) : Model(module, detail::OwnForward<M>{module.get()}) {}
@@ -111,7 +117,7 @@ class Model {
   static Model from_torchscript(const std::filesystem::path& path, const std::string& method = "",
                                 c10::Device device = c10::kCPU);
 
-  bool is_script() const { return script_ != nullptr; }
+  bool is_script() const;
 
   /// Each throws for a model of the other kind.
   torch::nn::Module& module() const;
@@ -155,7 +161,7 @@ class Model {
   const Batcher* batcher() const { return batcher_.get(); }
 
   /// What reports call the model: by default the module's type.
-  std::string name() const { return name_.empty() && !is_script() ? module_->name() : name_; }
+  std::string name() const;
   void set_name(std::string name) { name_ = std::move(name); }
 
   /// Inputs on which `smash` watches how weights are used and checks its result, when it has no
@@ -174,14 +180,16 @@ class Model {
   /// How long its weights took to load, if they came from files and have not changed in size.
   std::optional<double> load_milliseconds() const;
 
+  /// For the library's own use.
+  const ModelBackend& backend() const { return *backend_; }
+
  protected:
   /// Records that the module, as it is now, came from files of this size, in this time.
   void set_loaded_from(int64_t file_bytes, std::optional<double> milliseconds = {});
 
-  /// Those of the TorchScript file that the model came from, and one with the attachments.
-  torch::jit::ExtraFilesMap extra_files() const;
-
  private:
+  friend class WorkingCopy;
+
   struct Origin {
     int64_t file_bytes = 0;
     int64_t resident_bytes = 0;
@@ -190,13 +198,7 @@ class Model {
 
   bool is_as_loaded() const;
 
-  static std::shared_ptr<torch::nn::Module> checked(std::shared_ptr<torch::nn::Module> module);
-
-  struct Script;
-
-  std::shared_ptr<torch::nn::Module> module_;
-  std::shared_ptr<Script> script_;
-  std::function<c10::IValue(std::vector<at::Tensor>&)> forward_;
+  std::shared_ptr<const ModelBackend> backend_;
   std::shared_ptr<CudaGraphs> graphs_;
   std::optional<BatcherOptions> batching_;
   std::shared_ptr<const Batcher> batcher_;

@@ -14,11 +14,11 @@ void Replacements::commit() const {
   }
 }
 
-Rehearsal::Rehearsal(const Replacements& replacements) {
+ScopedWeights::ScopedWeights(const Replacements& replacements) {
   for (size_t i = 0; i < replacements.layers.size(); ++i) add(replacements, i);
 }
 
-void Rehearsal::add(const Replacements& replacements, size_t layer) {
+void ScopedWeights::add(const Replacements& replacements, size_t layer) {
   const at::Tensor& values = replacements.values[layer];
   for (const at::Tensor& holder : replacements.layers[layer].holders) {
     if (values.defined() && values.sizes() != holder.sizes()) remember_shape(holder);
@@ -33,7 +33,7 @@ void Rehearsal::add(const Replacements& replacements, size_t layer) {
     follow_depthwise_width(*owners_.emplace_back(owner));
 }
 
-Rehearsal::~Rehearsal() {
+ScopedWeights::~ScopedWeights() {
   trials_.clear();
   for (const torch::nn::Module* owner : owners_) follow_depthwise_width(*owner);
 }

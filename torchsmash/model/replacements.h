@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "torchsmash/model/layers.h"
-#include "torchsmash/weights/tensor_internals.h"
+#include "torchsmash/weights/dispatch/tensor_internals.h"
 
 namespace torchsmash {
 
@@ -26,16 +26,16 @@ struct Replacements {
 };
 
 /// The model runs on the replacements while this lives.
-class Rehearsal {
+class ScopedWeights {
  public:
-  explicit Rehearsal(const Replacements& replacements);
+  explicit ScopedWeights(const Replacements& replacements);
 
   /// On one of them alone.
-  Rehearsal(const Replacements& replacements, size_t layer) { add(replacements, layer); }
+  ScopedWeights(const Replacements& replacements, size_t layer) { add(replacements, layer); }
 
-  Rehearsal(const Rehearsal&) = delete;
-  Rehearsal& operator=(const Rehearsal&) = delete;
-  ~Rehearsal();
+  ScopedWeights(const ScopedWeights&) = delete;
+  ScopedWeights& operator=(const ScopedWeights&) = delete;
+  ~ScopedWeights();
 
  private:
   void add(const Replacements& replacements, size_t layer);

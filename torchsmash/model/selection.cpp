@@ -1,11 +1,9 @@
 #include "torchsmash/model/selection.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 
 namespace torchsmash {
 namespace {
@@ -54,10 +52,6 @@ std::vector<std::string> parse_globs(const std::string& key, const nlohmann::jso
 }
 
 }  // namespace
-
-bool matches_glob(const std::string& glob, const std::string& path) {
-  return ::fnmatch(glob.c_str(), path.c_str(), FNM_NOESCAPE) == 0;
-}
 
 std::vector<bool> select(const std::vector<Layer>& layers, const TargetModules& targets) {
   std::vector<bool> chosen(layers.size(), targets.include.empty());

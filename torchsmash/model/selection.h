@@ -5,12 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "torchsmash/base/target_modules.h"
 #include "torchsmash/model/layers.h"
-#include "torchsmash/model/target_modules.h"
 
 namespace torchsmash {
-
-bool matches_glob(const std::string& glob, const std::string& path);
 
 /// For each of `layers`, whether `targets` chooses it.
 std::vector<bool> select(const std::vector<Layer>& layers, const TargetModules& targets);

@@ -3,10 +3,10 @@
 #include <ostream>
 #include <ranges>
 
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/files.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/evaluation/result_text.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/io/files.h"
-#include "torchsmash/io/text.h"
 #include "torchsmash/report/summary.h"
 
 namespace torchsmash {

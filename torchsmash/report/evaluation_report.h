@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "torchsmash/config/report.h"
 #include "torchsmash/evaluation/agent.h"
-#include "torchsmash/smash/report.h"
 
 namespace torchsmash {
 

@@ -1,8 +1,8 @@
 #include <cmath>
 
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/evaluation/result_text.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
 #include "torchsmash/report/plots.h"
 #include "torchsmash/report/summary.h"
 

@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 
 namespace torchsmash {
 namespace {
@@ -63,7 +63,7 @@ std::string start_plot(double height, const std::string& title, const Axis& y,
   return svg;
 }
 
-std::string level_axis(const Axis& x, const std::string& title) {
+std::string x_axis(const Axis& x, const std::string& title) {
   std::string svg = text_at((kLeft + kRight) / 2, kTall - 4, "middle", title);
   for (int64_t tick = x.first; tick <= x.last; ++tick)
     svg += text_at(x.place(x.value(tick)), kTallBottom + 20, "middle",
@@ -119,7 +119,7 @@ std::string scatter_plot(const std::vector<PlotPoint>& points, const std::string
   const auto [least, most] = std::ranges::minmax(ends);
   const Axis x(0, widest, kLeft, kRight, 6);
   const Axis y(least, most, kTallBottom, kTop, 5);
-  std::string svg = start_plot(kTall, y_title, y) + level_axis(x, x_title);
+  std::string svg = start_plot(kTall, y_title, y) + x_axis(x, x_title);
   for (const PlotPoint& point : points) svg += mark(point, x, y);
   return svg + "</svg>\n";
 }
@@ -144,8 +144,8 @@ std::string curve_plot(const std::vector<std::array<double, 2>>& curve, const Pl
     points += fmt::format("{:.1f},{:.1f} ", x.place(across), y.place(height(up)));
   return fmt::format(
       R"({}{}<polyline points="{}" fill="none" stroke="{}" stroke-width="2"/>{}</svg>)",
-      start_plot(kTall, y_title, y, true), level_axis(x, x_title), points,
-      series_colour(own.series), mark(own, x, y));
+      start_plot(kTall, y_title, y, true), x_axis(x, x_title), points, series_colour(own.series),
+      mark(own, x, y));
 }
 
 std::string bar_plot(const std::vector<Bar>& bars, size_t series, const std::string& title) {

@@ -12,8 +12,8 @@
 #include <thread>
 
 #include <unistd.h>
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/runtime/caller_state.h"
 #include "torchsmash/runtime/merged_call.h"
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include <atomic>
-#include "torchsmash/attachments.h"
+#include "torchsmash/base/attachments.h"
 
 namespace torchsmash {
 

@@ -4,7 +4,7 @@
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/StreamGuard.h>
 
-#include "torchsmash/weights/cuda_backend.h"
+#include "torchsmash/device/cuda_backend.h"
 
 namespace torchsmash {
 

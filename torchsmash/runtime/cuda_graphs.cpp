@@ -2,9 +2,9 @@
 
 #include <ATen/ATen.h>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/weights/cuda_backend.h"
-#include "torchsmash/weights/tensor_internals.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/device/cuda_backend.h"
+#include "torchsmash/weights/dispatch/tensor_internals.h"
 
 namespace torchsmash {
 
@@ -24,7 +24,7 @@ void CudaGraphs::forget_if_weights_moved() {
 }
 
 CudaGraphs::Graph& CudaGraphs::graph_for(const std::vector<at::Tensor>& inputs) {
-  constexpr size_t kMostGraphs = 8;
+  constexpr size_t kMaxGraphs = 8;
   const auto is_alike = [](const at::Tensor& a, const at::Tensor& b) {
     if (!a.defined() || !b.defined()) return a.defined() == b.defined();
     return a.sizes() == b.sizes() && a.dtype() == b.dtype() && a.device() == b.device();
@@ -36,7 +36,7 @@ CudaGraphs::Graph& CudaGraphs::graph_for(const std::vector<at::Tensor>& inputs) 
     graphs_.splice(graphs_.begin(), graphs_, found);
     return graphs_.front();
   }
-  if (graphs_.size() == kMostGraphs) graphs_.pop_back();
+  if (graphs_.size() == kMaxGraphs) graphs_.pop_back();
   std::list<Graph> added(1);
   Graph& graph = added.front();
   for (const at::Tensor& input : inputs)

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "torchsmash/runtime/module_tensors.h"
-#include "torchsmash/weights/packed_weight.h"
+#include "torchsmash/weights/packed/packed_weight.h"
 
 namespace torchsmash {
 

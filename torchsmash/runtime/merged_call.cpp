@@ -7,7 +7,7 @@
 #include <functional>
 #include <optional>
 
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
 
 namespace torchsmash {
 namespace {
@@ -70,7 +70,7 @@ size_t count_much_shorter(std::span<const CallInputs* const> calls) {
   // A pass over the weights takes about as long as this many tokens do, for each thread.
   constexpr int64_t kTokensOfRun = 16;
   // The positions may be far cheaper than tokens, as those of a sound are.
-  constexpr int64_t kLeastShare = 8;
+  constexpr int64_t kMinShare = 8;
   // On a GPU a small batch takes hardly less time than a large one.
   if (std::ranges::any_of(*calls[0],
                           [](const at::Tensor& x) { return x.defined() && !x.is_cpu(); }))
@@ -87,7 +87,7 @@ size_t count_much_shorter(std::span<const CallInputs* const> calls) {
     count = i + 1;
   }
   const int64_t cost =
-      std::max(kTokensOfRun * at::get_num_threads(), samples * longest / kLeastShare);
+      std::max(kTokensOfRun * at::get_num_threads(), samples * longest / kMinShare);
   return most_saved > cost ? count : 0;
 }
 

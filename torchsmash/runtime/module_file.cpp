@@ -5,12 +5,12 @@
 
 #include <set>
 
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/device/cuda_backend.h"
 #include "torchsmash/runtime/module_tensors.h"
 #include "torchsmash/runtime/resizing.h"
-#include "torchsmash/weights/cuda_backend.h"
-#include "torchsmash/weights/tensor_internals.h"
-#include "torchsmash/weights/virtual_weight.h"
+#include "torchsmash/weights/dispatch/tensor_internals.h"
+#include "torchsmash/weights/dispatch/virtual_weight.h"
 
 namespace torchsmash {
 namespace {

@@ -6,9 +6,8 @@
 #include <map>
 #include <tuple>
 
-#include "torchsmash/script/slots.h"
-#include "torchsmash/weights/tensor_internals.h"
-#include "torchsmash/weights/virtual_weight.h"
+#include "torchsmash/weights/dispatch/tensor_internals.h"
+#include "torchsmash/weights/dispatch/virtual_weight.h"
 
 namespace torchsmash {
 namespace {
@@ -20,23 +19,6 @@ void walk(const std::string& prefix, const torch::nn::Module& module, const Visi
   for (const auto& child : module.named_children()) {
     walk(prefix + child.key() + '.', *child.value(), visit);
   }
-}
-
-/// Equal for tensors that show the same values, even through different TensorImpls.
-auto identity_of(const at::Tensor& tensor) {
-  const void* values = tensor.unsafeGetTensorImpl();
-  const Source* source = source_of(tensor);
-  const void* mask = source == nullptr ? nullptr : source->mask.unsafeGetTensorImpl();
-  int64_t offset = 0;
-  std::vector<int64_t> strides;
-  if (is_packed(tensor)) {
-    values = source->packed.get();
-  } else if (tensor.has_storage()) {
-    values = tensor.storage().unsafeGetStorageImpl();
-    offset = tensor.storage_offset();
-    strides = tensor.strides().vec();
-  }
-  return std::tuple(values, mask, offset, tensor.sizes().vec(), strides, tensor.scalar_type());
 }
 
 /// The member called `key`, if `module` is of one of the types.
@@ -72,11 +54,27 @@ at::Tensor tensor_in_use(const torch::nn::Module& module, const std::string& key
 
 }  // namespace
 
+TensorIdentity identity_of(const at::Tensor& tensor) {
+  const void* values = tensor.unsafeGetTensorImpl();
+  const Source* source = source_of(tensor);
+  const void* mask = source == nullptr ? nullptr : source->mask.unsafeGetTensorImpl();
+  int64_t offset = 0;
+  std::vector<int64_t> strides;
+  if (is_packed(tensor)) {
+    values = source->packed.get();
+  } else if (tensor.has_storage()) {
+    values = tensor.storage().unsafeGetStorageImpl();
+    offset = tensor.storage_offset();
+    strides = tensor.strides().vec();
+  }
+  return std::tuple(values, mask, offset, tensor.sizes().vec(), strides, tensor.scalar_type());
+}
+
 void for_each_module(const torch::nn::Module& root, const Visit& visit) { walk("", root, visit); }
 
 std::vector<ModuleTensor> tensors_of(const torch::nn::Module& root) {
   std::vector<ModuleTensor> found;
-  std::map<decltype(identity_of({})), size_t> index;
+  std::map<TensorIdentity, size_t> index;
   for_each_module(root, [&](const std::string& prefix, const torch::nn::Module& module) {
     const auto add = [&](const std::string& key, const at::Tensor& registered, bool is_parameter) {
       const at::Tensor used = tensor_in_use(module, key, registered);
@@ -94,26 +92,6 @@ std::vector<ModuleTensor> tensors_of(const torch::nn::Module& root) {
     for (const auto& item : module.named_parameters(false)) add(item.key(), item.value(), true);
     for (const auto& item : module.named_buffers(false)) add(item.key(), item.value(), false);
   });
-  return found;
-}
-
-std::vector<ModuleTensor> tensors_of(const torch::jit::Module& root) {
-  std::vector<Slot> slots = slots_of(root);
-  // A list mostly repeats what attributes hold, and then adds no name.
-  std::ranges::stable_partition(slots, [](const Slot& slot) { return !slot.index; });
-  std::vector<ModuleTensor> found;
-  std::map<decltype(identity_of({})), size_t> index;
-  for (const Slot& slot : slots) {
-    const auto [place, is_new] = index.try_emplace(identity_of(slot.tensor), found.size());
-    if (is_new) found.emplace_back();
-    ModuleTensor& entry = found[place->second];
-    if (is_new || !slot.index) entry.names.push_back(slot.name);
-    entry.is_parameter = entry.is_parameter || slot.is_parameter;
-    if (std::ranges::none_of(entry.holders,
-                             [&](const at::Tensor& known) { return known.is_same(slot.tensor); })) {
-      entry.holders.push_back(slot.tensor);
-    }
-  }
   return found;
 }
 

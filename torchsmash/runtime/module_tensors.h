@@ -1,10 +1,10 @@
 #pragma once
 
-#include <torch/csrc/jit/api/module.h>
 #include <torch/nn/module.h>
 
 #include <functional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 namespace torchsmash {
@@ -30,7 +30,11 @@ void for_each_module(
 
 /// In the order of registration.
 std::vector<ModuleTensor> tensors_of(const torch::nn::Module& root);
-std::vector<ModuleTensor> tensors_of(const torch::jit::Module& root);
+
+/// Equal for tensors that show the same values, even through different TensorImpls.
+using TensorIdentity = std::tuple<const void*, const void*, int64_t, std::vector<int64_t>,
+                                  std::vector<int64_t>, at::ScalarType>;
+TensorIdentity identity_of(const at::Tensor& tensor);
 
 /// The memory that the values of `tensor` take, packed or not.
 int64_t resident_bytes(const at::Tensor& tensor);

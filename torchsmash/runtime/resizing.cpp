@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include <torch/nn/modules/conv.h>
-#include "torchsmash/weights/tensor_internals.h"
+#include "torchsmash/weights/dispatch/tensor_internals.h"
 
 namespace torchsmash {
 namespace {

@@ -1,11 +1,11 @@
 #include "torchsmash/runtime/serialization.h"
 
-#include "torchsmash/io/torch_archive.h"
-#include "torchsmash/runtime/counted_call.h"
+#include "torchsmash/base/counted_call.h"
 #include "torchsmash/runtime/module_file.h"
 #include "torchsmash/runtime/module_tensors.h"
-#include "torchsmash/weights/tensor_internals.h"
-#include "torchsmash/weights/virtual_weight.h"
+#include "torchsmash/torchscript/torch_archive.h"
+#include "torchsmash/weights/dispatch/tensor_internals.h"
+#include "torchsmash/weights/dispatch/virtual_weight.h"
 
 namespace torchsmash {
 namespace {

@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <span>
 
-#include "torchsmash/attachments.h"
+#include "torchsmash/base/attachments.h"
 
 namespace torchsmash {
 

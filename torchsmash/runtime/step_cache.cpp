@@ -2,7 +2,7 @@
 
 #include <ATen/core/grad_mode.h>
 
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
 
 namespace torchsmash {
 

@@ -1,14 +1,13 @@
 #include "torchsmash/smash/checkpoint.h"
 
 #include <array>
-#include "torchsmash/algorithms/options.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/runtime/counted_call.h"
-#include "torchsmash/smash/compressor.h"
+#include "torchsmash/base/counted_call.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/config/recipe.h"
+#include "torchsmash/pipeline/pipeline.h"
+#include "torchsmash/pipeline/safeguards.h"
+#include "torchsmash/pipeline/weight_report.h"
 #include "torchsmash/smash/file_weights.h"
-#include "torchsmash/smash/plan.h"
-#include "torchsmash/smash/recipe.h"
-#include "torchsmash/smash/safeguards.h"
 #include "torchsmash/smash/weight_spool.h"
 
 namespace torchsmash {
@@ -37,11 +36,11 @@ Usage usage_of(const ModelFile& file, const WeightReport& weight) {
             .fusable = weight.kernel != kDenseKernel,
             .may_be_grouped = weight.role == Role::kConvolution};
   if (!weight.skipped.empty()) return {.remark = weight.skipped};
-  const bool is_table = weight.shape[0] == 1 && !weight.name.ends_with("weight");
-  return {.role = is_table                   ? Role::kEmbedding
+  const bool is_embedding = weight.shape[0] == 1 && !weight.name.ends_with("weight");
+  return {.role = is_embedding               ? Role::kEmbedding
                   : weight.shape.size() == 2 ? Role::kLinear
                                              : Role::kConvolution,
-          .remark = is_table ? "taken as a table" : "taken as [out, in]"};
+          .remark = is_embedding ? "taken as a table" : "taken as [out, in]"};
 }
 
 /// Checks each row the first time that it is read.
@@ -56,16 +55,16 @@ WeightRows with_checks(WeightRows rows) {
   return rows;
 }
 
-void check_config(const SmashConfig& config) {
-  if (!config.data().empty()) fail("a checkpoint has no forward to run, so it takes no data");
-  if (const SmashConfig::Step* step = rewriting_step(config))
-    fail("{} rewrites TorchScript's graphs, and a checkpoint has none", step->algorithm);
-  for (const char* name : {Structured::kName, Batching::kName}) {
-    if (config.contains(name))
-      fail("{} needs the model's forward, and a checkpoint has none", name);
-  }
-  if (const SmashConfig::Step* step = calibrated_step(config))
+void check_recipe(const Recipe& recipe) {
+  if (!recipe.config.data().empty())
+    fail("a checkpoint has no forward to run, so it takes no data");
+  if (const SmashConfig::Step* step = calibrated_step(recipe.config))
     fail("{} needs to run the model on data, and a checkpoint has no forward", step->algorithm);
+  if (recipe.passes.empty()) return;
+  const PassStep& step = recipe.passes.front();
+  fail("{} {}, and a checkpoint has none", step.algorithm->name,
+       step.pass().phase == Phase::kRewrite ? "rewrites TorchScript's graphs"
+                                            : "needs the model's forward");
 }
 
 /// The scales and zero points that another quantizer stored beside its codes look like weights.
@@ -112,10 +111,9 @@ void check_copied(const ModelFile& file, const std::string& name) {
 }
 
 /// Updates `report`, which starts as that of the file, and returns which weights were compressed.
-std::vector<bool> compress(FileWeights& source, const SmashConfig& given, SmashReport& report,
-                           WeightSpool* spool, const ProgressCallback& progress) {
-  const SmashConfig config = with_default_algorithm(given);
-  check_config(config);
+std::vector<bool> compress_file(FileWeights& source, const Recipe& recipe, SmashReport& report,
+                                WeightSpool* spool, const ProgressCallback& progress) {
+  check_recipe(recipe);
   const ModelFile& file = source.file();
   refuse_quantized(report);
   std::vector<Layer> layers;
@@ -136,19 +134,20 @@ std::vector<bool> compress(FileWeights& source, const SmashConfig& given, SmashR
                      : file.is_compressed(weight.name) ? "packed already"
                                                        : usage.remark;
   }
-  if (given.steps().empty()) add_safeguards(layers, weights, /*calibrates=*/false);
-  const auto sink = [&](size_t i, int64_t first, const CompressedWeight& piece) {
-    if (spool != nullptr) spool->add(weights[i], first, piece);
+  if (recipe.is_default) add_safeguards(layers, weights, /*calibrates=*/false);
+
+  const auto sink = [&](const WeightSlot& slot, int64_t first, const CompressedWeight& piece) {
+    if (spool != nullptr) spool->add(slot.rows, first, piece);
   };
-  Compressor compressor(config, layers, weights, report, sink, progress);
-  for (size_t i = 0; i < layers.size(); ++i) {
-    if (!compressor.takes(i)) check_copied(file, layers[i].name());
+  Pipeline pipeline(recipe.config, layers, std::move(weights), report, sink, progress);
+  for (const WeightSlot& slot : pipeline.slots()) {
+    if (slot.jobs.empty()) check_copied(file, slot.layer.name());
   }
-  compressor.compress_without_data();
-  compressor.finish();
-  compressor.check_any_compressed();
+  pipeline.compress_without_data();
+  pipeline.finish();
+  pipeline.check_any_compressed();
   std::vector<bool> compressed(layers.size());
-  for (size_t i = 0; i < layers.size(); ++i) compressed[i] = compressor.is_compressed(i);
+  for (const WeightSlot& slot : pipeline.slots()) compressed[slot.index] = slot.is_compressed;
   return compressed;
 }
 
@@ -172,21 +171,21 @@ SmashReport preview_checkpoint(const std::filesystem::path& input, const SmashCo
                                const ProgressCallback& progress) {
   FileWeights source(input);
   SmashReport report = inspect(source.file());
-  compress(source, config, report, nullptr, progress);
+  compress_file(source, Recipe(config), report, nullptr, progress);
   return report;
 }
 
 CheckpointResult smash_checkpoint(const std::filesystem::path& input,
                                   const std::filesystem::path& output, const SmashConfig& config,
                                   const ProgressCallback& progress) {
-  const SmashConfig effective = with_default_algorithm(config);
-  const CountedCall counted("smash", {{kConfigAttachment, effective.to_json().dump()}});
+  const Recipe recipe(config);
+  const CountedCall counted("smash", {{kConfigAttachment, recipe.config.to_json().dump()}});
   refuse_to_replace(input, output);
   FileWeights source(input);
   const ModelFile& file = source.file();
   SmashReport report = inspect(file);
   WeightSpool spool(output);
-  const std::vector<bool> compressed = compress(source, config, report, &spool, progress);
+  const std::vector<bool> compressed = compress_file(source, recipe, report, &spool, progress);
 
   ModelContents contents{
       .aliases = file.aliases(), .resized = file.resized(), .attachments = file.attachments()};
@@ -199,7 +198,7 @@ CheckpointResult smash_checkpoint(const std::filesystem::path& input,
       add_unchanged(file, weight.name, contents);
     }
   }
-  for (auto& [name, text] : attachments_of(effective, report))
+  for (auto& [name, text] : attachments_of(recipe.config, report))
     contents.attachments[name] = std::move(text);
   Safetensors result = to_safetensors(contents);
   result.metadata.merge(file.foreign_metadata());

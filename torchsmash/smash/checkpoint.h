@@ -5,9 +5,9 @@
 #include <filesystem>
 #include <string>
 
-#include "torchsmash/progress.h"
-#include "torchsmash/smash/config.h"
-#include "torchsmash/smash/report.h"
+#include "torchsmash/base/progress.h"
+#include "torchsmash/config/config.h"
+#include "torchsmash/config/report.h"
 
 namespace torchsmash {
 

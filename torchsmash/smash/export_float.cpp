@@ -1,15 +1,15 @@
 #include <algorithm>
 #include <cctype>
 
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/model/backend.h"
+#include "torchsmash/pipeline/weight_report.h"
 #include "torchsmash/runtime.h"
 #include "torchsmash/runtime/module_tensors.h"
-#include "torchsmash/runtime/script_file.h"
 #include "torchsmash/smash/checkpoint.h"
 #include "torchsmash/smash/file_weights.h"
-#include "torchsmash/smash/plan.h"
-#include "torchsmash/weights/matrix.h"
-#include "torchsmash/weights/tensor_internals.h"
+#include "torchsmash/weights/dispatch/tensor_internals.h"
+#include "torchsmash/weights/format/matrix.h"
 
 namespace torchsmash {
 namespace {
@@ -42,25 +42,21 @@ void stream_values(const WeightRows& weight, const Emit& emit) {
   // Rows follow each other in the file only if no long axis comes before theirs.
   const bool is_by_rows =
       c10::multiply_integers(at::IntArrayRef(weight.shape).slice(0, weight.axes[0])) == 1;
-  weight.for_each_stretch(is_by_rows ? 1 : weight.rows(), [&](int64_t, const at::Tensor& rows) {
+  weight.for_each_row_block(is_by_rows ? 1 : weight.rows(), [&](int64_t, const at::Tensor& rows) {
     std::vector<int64_t> shape = weight.shape;
     shape[weight.axes[0]] = rows.size(0);
     emit(from_matrix(rows, shape, weight.axes));
   });
 }
 
-CheckpointResult export_script(const std::filesystem::path& input,
-                               const std::filesystem::path& output) {
-  SmashReport report = inspect(input);
-  torch::jit::ExtraFilesMap extra_files;
-  const torch::jit::Module module = load_torchscript(input, extra_files);
-  for (const ModuleTensor& entry : tensors_of(module)) {
+CheckpointResult export_program(const Model& model, const std::filesystem::path& output) {
+  SmashReport report = inspect(model);
+  for (const ModuleTensor& entry : tensors_of(model)) {
     if (is_packed(entry.tensor()))
       check_expressible(entry.name(), *source_of(entry.tensor())->packed);
     for (const at::Tensor& holder : entry.holders) unpack(holder);
   }
-  extra_files[kExportMark] = "float";
-  save_torchscript(module, output, Flavor::kPortable, extra_files);
+  model.backend().save(output, model.attachments(), Flavor::kPortable, /*is_export=*/true);
   return summarize(output, std::move(report));
 }
 
@@ -70,7 +66,8 @@ CheckpointResult export_float(const std::filesystem::path& input,
                               const std::filesystem::path& output,
                               const ProgressCallback& progress) {
   refuse_to_replace(input, output);
-  if (is_torchscript(input)) return export_script(input, output);
+  if (const std::optional<Model> program = open_program(input))
+    return export_program(*program, output);
   FileWeights source(input);
   const ModelFile& file = source.file();
   if (!file.is_ours())

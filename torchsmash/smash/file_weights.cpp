@@ -1,6 +1,6 @@
 #include "torchsmash/smash/file_weights.h"
 
-#include "torchsmash/weights/matrix.h"
+#include "torchsmash/weights/format/matrix.h"
 
 namespace torchsmash {
 
@@ -22,8 +22,8 @@ WeightRows FileWeights::rows_of(const std::string& name, Role role) {
       return packed(name).decode({begin, end}, file_.tensor_type(name));
     };
   } else {
-    rows.axes =
-        role == Role::kEmbedding ? table_axes(rows.shape) : matrix_axes(std::ssize(rows.shape), 0);
+    rows.axes = role == Role::kEmbedding ? embedding_axes(rows.shape)
+                                         : matrix_axes(std::ssize(rows.shape), 0);
     rows.read = [this, whole = rows](int64_t begin, int64_t end) {
       std::vector<int64_t> shape = whole.shape;
       shape[whole.axes[0]] = end - begin;

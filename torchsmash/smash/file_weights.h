@@ -3,11 +3,12 @@
 #include <memory>
 #include <string>
 
-#include "torchsmash/algorithms/weight_rows.h"
+#include "torchsmash/algorithms/common/weight_rows.h"
 #include "torchsmash/io/model_file.h"
-#include "torchsmash/io/torch_archive.h"
 #include "torchsmash/smash/checkpoint.h"
-#include "torchsmash/weights/packed_weight.h"
+#include "torchsmash/smash/inspect.h"
+#include "torchsmash/torchscript/torch_archive.h"
+#include "torchsmash/weights/packed/packed_weight.h"
 
 namespace torchsmash {
 
@@ -29,6 +30,8 @@ class FileWeights {
   std::string held_name_;
   std::unique_ptr<PackedWeight> held_;
 };
+
+SmashReport inspect(const ModelFile& file);
 
 CheckpointResult summarize(const std::filesystem::path& written, SmashReport report);
 

@@ -2,198 +2,166 @@
 
 #include <algorithm>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/mixed_precision/request.h"
-#include "torchsmash/model/draft.h"
+#include "torchsmash/base/counted_call.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
+#include "torchsmash/config/recipe.h"
+#include "torchsmash/model/backend.h"
 #include "torchsmash/model/inference.h"
-#include "torchsmash/recovery/distill.h"
-#include "torchsmash/runtime/counted_call.h"
-#include "torchsmash/runtime/module_file.h"
-#include "torchsmash/runtime/script_file.h"
-#include "torchsmash/runtime/serialization.h"
-#include "torchsmash/script/depthwise.h"
-#include "torchsmash/smash/algorithm_table.h"
-#include "torchsmash/smash/costs.h"
-#include "torchsmash/smash/journal.h"
-#include "torchsmash/smash/plan.h"
-#include "torchsmash/smash/recipe.h"
-#include "torchsmash/smash/repair.h"
-#include "torchsmash/smash/safeguards.h"
-#include "torchsmash/smash/search.h"
-#include "torchsmash/smash/stage.h"
-#include "torchsmash/smash/whole_model.h"
-#include "torchsmash/weights/virtual_weight.h"
+#include "torchsmash/model/working_copy.h"
+#include "torchsmash/passes/mixed_precision/costs.h"
+#include "torchsmash/passes/mixed_precision/request.h"
+#include "torchsmash/passes/pass.h"
+#include "torchsmash/passes/self_check/back_off.h"
+#include "torchsmash/pipeline/compress_weights.h"
+#include "torchsmash/pipeline/journal.h"
+#include "torchsmash/pipeline/safeguards.h"
+#include "torchsmash/weights/dispatch/virtual_weight.h"
 
 namespace torchsmash {
 namespace {
 
-bool wants_cuda_graphs(const SmashConfig& config) {
-  return config.contains(Compile::kName) && config.get(Compile::kName).at("cuda_graph") == true;
-}
-
-Draft draft_of(const Model& model, const SmashConfig& config) {
-  if (wants_cuda_graphs(config) && !device_of(model).is_cuda())
-    fail("compile:cuda_graph=true needs the model on a GPU, and it is on {}",
-         device_of(model).str());
-  const SmashConfig::Step* step = rewriting_step(config);
-  if (step == nullptr) return Draft(model);
-  if (!model.is_script()) {
-    fail("{} rewrites TorchScript's graphs, and a module tree has none{}", step->algorithm,
-         step->algorithm == StepCaching::kName ? "; wrap its blocks in a torchsmash::StepCache"
-                                               : "");
-  }
-  const at::NoGradGuard no_grad;
-  return Draft(model, [&](jit::Module copy) {
-    for (const Algorithm& algorithm : algorithm_table()) {
-      const auto given =
-          std::ranges::find(config.steps(), algorithm.name, &SmashConfig::Step::algorithm);
-      if (algorithm.rewrite == nullptr || given == config.steps().end()) continue;
-      try {
-        copy = algorithm.rewrite(copy, model.method(), complete_options(algorithm, given->options));
-      } catch (const Error&) {
-        throw;
-      } catch (const std::exception& error) {
-        fail("{} cannot rewrite the model: {}", algorithm.name, cause_of(error));
-      }
+Model rewritten(Model copy, const Recipe& recipe) {
+  for (const PassStep& step : recipe.passes) {
+    if (step.pass().phase != Phase::kRewrite) continue;
+    try {
+      copy = step.pass().rewrite(copy, step.options);
+    } catch (const Error&) {
+      throw;
+    } catch (const std::exception& error) {
+      fail("{} cannot rewrite the model: {}", step.algorithm->name, cause_of(error));
     }
-    return copy;
-  });
-}
-
-/// A model with the attachments that `smash` would give it.
-class Outline : public Model {
- public:
-  Outline(const Model& model, const Attachments& added) : Model(model) {
-    for (const auto& [name, text] : added) attach(name, text);
   }
-
-  /// Of the file that `contents`, which is this model or its draft, would be saved in.
-  int64_t file_bytes(const Model& contents, Flavor flavor) const {
-    return is_script() ? torchscript_bytes(contents.script(), extra_files(), flavor)
-                       : module_file_bytes(contents.module(), attachments());
-  }
-};
-
-Staged compress_weights(const Model& original, const Model& model, Staged blank,
-                        const SmashConfig& config, const ProgressCallback& progress) {
-  if (config.plan() || !config.contains(MixedPrecision::kName))
-    return stage(model, std::move(blank), config, config.data().for_calibration(), Purpose::kResult,
-                 progress);
-  const Flavor flavor =
-      config["mixed_precision.flavor"] == "runtime" ? Flavor::kRuntime : Flavor::kPortable;
-  const auto file_bytes = [&](const Staged& staged) {
-    const Rehearsal rehearsal(staged);
-    return Outline(original, attachments_of(config, staged.report)).file_bytes(model, flavor);
-  };
-  return search_plan({model, blank, config, file_bytes, progress});
+  return copy;
 }
 
-void check_can_be_split(const SmashConfig& config) {
-  for (const char* name : {Structured::kName, Distill::kName}) {
-    if (config.contains(name)) fail("{} runs in one process only", name);
-  }
-  if (config.contains(MixedPrecision::kName) && !config.plan())
-    fail("the search of mixed_precision runs in one process only; several can replay its plan");
-}
-
-Staged run_algorithms(const Model& original, const Model& model, Staged blank,
-                      const SmashConfig& config, const ProgressCallback& progress) {
-  if (config.contains(Structured::kName)) remove_channels(model, config, blank, progress);
-  Staged staged = [&] {
-    const Rehearsal slimmed(blank);
-    return compress_weights(original, model, std::move(blank), config, progress);
-  }();
-  if (config.contains(Distill::kName)) recover(model, config, staged, progress);
-  return staged;
-}
-
-/// `config` has the default recipe in it if `is_default`.
-Staged compress(const Model& original, const Draft& draft, SmashConfig config, bool is_default,
-                const ProgressCallback& progress) {
-  const DataModule data = config.data().for_calibration();
-  if (const SmashConfig::Step* step = calibrated_step(config); step != nullptr && data.empty())
-    fail("{} needs calibration data; give it with add_data, or with --data", step->algorithm);
-  if (config.processes().size() > 1) check_can_be_split(config);
-  if (config.contains(Distill::kName)) check_training_data(config.data());
+WorkingCopy working_copy_of(const Model& model, const Recipe& recipe) {
+  const auto step = std::ranges::find(recipe.passes, Phase::kRewrite,
+                                      [](const PassStep& one) { return one.pass().phase; });
+  if (step == recipe.passes.end()) return WorkingCopy(model);
+  if (const std::string& advice = step->pass().without_graph; !model.backend().has_graph())
+    fail("{} rewrites TorchScript's graphs, and a module tree has none{}{}", step->algorithm->name,
+         advice.empty() ? "" : "; ", advice);
   const at::NoGradGuard no_grad;
-  const Model& model = draft.model();
-  if (model.is_script() && config.contains(Structured::kName))
-    free_depthwise_widths(model.script());
-  Staged blank(model, find_layers(model, data));
-  blank.report.warnings = original.warnings();
-  blank.report.plan = config.plan();
-  if (is_default) {
-    if (!model.is_script()) mark_first_layer(blank.layers);
-    add_safeguards(blank.layers, weights_of(blank), /*calibrates=*/!data.empty());
+  return WorkingCopy(model, [&](const Model& copy) { return rewritten(copy, recipe); });
+}
+
+/// Refuses what cannot run, ahead of the long work.
+void prepare(const Model& copy, const Recipe& recipe) {
+  const SmashConfig& config = recipe.config;
+  if (const SmashConfig::Step* step = calibrated_step(config);
+      step != nullptr && config.data().for_calibration().empty())
+    fail("{} needs calibration data; give it with add_data, or with --data", step->algorithm);
+  for (const PassStep& step : recipe.passes) {
+    const Pass& pass = step.pass();
+    if (pass.run != nullptr && config.processes().size() > 1) {
+      if (pass.phase != Phase::kPlan) fail("{} runs in one process only", step.algorithm->name);
+      fail("the search of {} runs in one process only; several can replay its plan",
+           step.algorithm->name);
+    }
+    if (pass.prepare != nullptr) pass.prepare(copy, config);
   }
-  CheckData held_out = take_check_data(model, config, is_default);
-  if (held_out.batches.empty())
-    return run_algorithms(original, model, std::move(blank), config, progress);
-  const OutputCheck check(rewriting_step(config) == nullptr ? model : Draft(original).model(),
-                          blank.layers, std::move(held_out));
-  if (is_default) return stage_within_bound(model, std::move(blank), config, check, progress);
-  Staged staged = run_algorithms(original, model, std::move(blank), config, progress);
-  const QualityCheck& quality = staged.report.quality.emplace(check.measure(model, staged));
+}
+
+PendingModel run_recipe(const Model& model, PendingModel pending, const Recipe& recipe,
+                        const ProgressCallback& progress) {
+  const SmashConfig& config = recipe.config;
+  const auto run_phase = [&](Phase phase) {
+    for (const PassStep& step : recipe.passes) {
+      if (step.pass().phase == phase)
+        step.pass().run({model, config, pending, progress}, step.options);
+    }
+  };
+  run_phase(Phase::kResize);
+  {
+    const ScopedWeights resized(pending);
+    run_phase(Phase::kPlan);
+    if (!has_phase(config, Phase::kPlan))
+      pending = compress_weights(model, std::move(pending), config, config.data().for_calibration(),
+                                 Purpose::kResult, progress);
+  }
+  run_phase(Phase::kRecover);
+  return pending;
+}
+
+PendingModel compress_and_check(const Model& original, const Model& copy, Recipe recipe,
+                                const ProgressCallback& progress) {
+  const at::NoGradGuard no_grad;
+  prepare(copy, recipe);
+  const DataModule data = recipe.config.data().for_calibration();
+  PendingModel blank(copy, find_layers(copy, data));
+  blank.report.warnings = original.warnings();
+  blank.report.plan = recipe.config.plan();
+  if (recipe.is_default)
+    add_safeguards(blank.layers, weights_of(blank), /*calibrates=*/!data.empty());
+
+  CheckData held_out = take_check_data(copy, recipe);
+  if (held_out.batches.empty()) return run_recipe(copy, std::move(blank), recipe, progress);
+  const OutputCheck check(
+      has_phase(recipe.config, Phase::kRewrite) ? WorkingCopy(original).model() : copy,
+      blank.layers, std::move(held_out));
+  if (recipe.is_default)
+    return compress_within_bound(copy, std::move(blank), recipe.config, check, progress);
+
+  PendingModel pending = run_recipe(copy, std::move(blank), recipe, progress);
+  const QualityCheck& quality = pending.report.quality.emplace(check.measure(copy, pending));
   if (!quality.is_within_bound()) {
-    staged.report.warnings.push_back(
+    pending.report.warnings.push_back(
         fmt::format("the loss is beyond the bound that the default keeps: {}", loss_text(quality)));
   }
-  return staged;
+  return pending;
 }
 
-Utilization utilization_of(const Model& model, const Staged& staged, const DataModule& data) {
+Utilization utilization_of(const Model& model, const PendingModel& pending,
+                           const DataModule& data) {
   if (data.empty() && model.example_inputs().empty())
     fail("utilization needs data, or the model's example inputs");
-  Replacements resized(staged.layers);
-  resized.values = staged.values;
-  const Rehearsal rehearsal(resized);
-  const CallTrace trace = trace_call(model, staged.layers,
+  Replacements resized(pending.layers);
+  resized.values = pending.values;
+  const ScopedWeights scoped_weights(resized);
+  const CallTrace trace = trace_call(model, pending.layers,
                                      data.empty() ? model.example_inputs() : data.batch(0).inputs);
-  return problem_of(staged, trace).utilization(Choice(staged.layers.size()));
+  return problem_of(pending, trace).utilization(Choice(pending.layers.size()));
 }
 
 }  // namespace
 
 Utilization utilization(const Model& model, const DataModule& data) {
   const at::NoGradGuard no_grad;
-  const Draft draft(model);
-  return utilization_of(draft.model(), Staged(draft.model(), find_layers(draft.model(), data)),
-                        data);
+  const WorkingCopy working(model);
+  return utilization_of(working.model(),
+                        PendingModel(working.model(), find_layers(working.model(), data)), data);
 }
 
 Utilization utilization(const Model& model, const SmashConfig& config,
                         const ProgressCallback& progress) {
-  const SmashConfig effective = with_default_algorithm(config);
-  const Draft draft = draft_of(model, effective);
-  return utilization_of(draft.model(),
-                        compress(model, draft, effective, config.steps().empty(), progress),
-                        effective.data());
+  const Recipe recipe(config);
+  const WorkingCopy working = working_copy_of(model, recipe);
+  return utilization_of(
+      working.model(), compress_and_check(model, working.model(), recipe, progress), config.data());
 }
 
 SmashReport preview(const Model& model, const SmashConfig& config,
                     const ProgressCallback& progress) {
-  return compress(model, draft_of(model, config), with_default_algorithm(config),
-                  config.steps().empty(), progress)
-      .report;
+  const Recipe recipe(config);
+  return compress_and_check(model, working_copy_of(model, recipe).model(), recipe, progress).report;
 }
 
 SmashedModel smash(const Model& model, const SmashConfig& config,
                    const ProgressCallback& progress) {
-  SmashConfig effective = with_default_algorithm(config);
-  const CountedCall counted("smash", {{kConfigAttachment, effective.to_json().dump()}});
-  const Draft draft = draft_of(model, effective);
-  Staged staged = compress(model, draft, effective, config.steps().empty(), progress);
-  SmashedModel smashed(model, std::move(effective), std::move(staged.report));
-  staged.commit();
-  draft.commit();
+  const Recipe recipe(config);
+  const CountedCall counted("smash", {{kConfigAttachment, recipe.config.to_json().dump()}});
+  const WorkingCopy working = working_copy_of(model, recipe);
+  PendingModel pending = compress_and_check(model, working.model(), recipe, progress);
+  SmashedModel smashed(model, recipe.config, std::move(pending.report));
+  pending.commit();
+  working.commit();
   return smashed;
 }
 
 SmashedModel::SmashedModel(const Model& model, SmashConfig config, SmashReport report)
     : Model(model), config_(std::move(config)), report_(std::move(report)) {
-  use_cuda_graphs(wants_cuda_graphs(config_));
-  for (auto& [name, text] : attachments_of(config_, report_)) attach(name, std::move(text));
-  if (config_.contains(Batching::kName)) use_batcher(BatcherOptions::saved_in(attachments()));
+  finish_model(*this, config_, report_);
 }
 
 SmashReport SmashedModel::report() const {
@@ -211,19 +179,14 @@ SmashReport SmashedModel::report() const {
 void SmashedModel::save(const std::filesystem::path& path, Flavor flavor) const {
   if (config_.contains(MixedPrecision::kName)) {
     const double most = Request(config_.get(MixedPrecision::kName)).file_bytes;
-    const int64_t bytes = std::isinf(most) ? 0 : Outline(*this, {}).file_bytes(*this, flavor);
+    const int64_t bytes = std::isinf(most) ? 0 : backend().file_bytes(attachments(), flavor);
     if (static_cast<double>(bytes) > most)
       fail_budget(
           "the file would have {} bytes, over max_size, which was met for another flavor or other "
           "attachments",
           bytes);
   }
-  if (is_script()) {
-    save_torchscript(script(), path, flavor, extra_files());
-  } else {
-    if (flavor != Flavor::kPortable) fail("only TorchScript has a runtime flavor");
-    torchsmash::save(module(), path, attachments());
-  }
+  backend().save(path, attachments(), flavor, /*is_export=*/false);
   remove_journals(config_.resume_folder());
 }
 

@@ -2,11 +2,11 @@
 
 #include <filesystem>
 
+#include "torchsmash/base/progress.h"
+#include "torchsmash/config/config.h"
+#include "torchsmash/config/report.h"
 #include "torchsmash/model/model.h"
-#include "torchsmash/progress.h"
-#include "torchsmash/runtime/torchscript.h"
-#include "torchsmash/smash/config.h"
-#include "torchsmash/smash/report.h"
+#include "torchsmash/torchscript/flavor.h"
 
 namespace torchsmash {
 

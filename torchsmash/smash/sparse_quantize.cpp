@@ -3,21 +3,21 @@
 #include <algorithm>
 #include <map>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/model/draft.h"
-#include "torchsmash/smash/plan.h"
-#include "torchsmash/smash/staged.h"
-#include "torchsmash/weights/bitmask.h"
-#include "torchsmash/weights/rounding.h"
-#include "torchsmash/weights/tensor_internals.h"
-#include "torchsmash/weights/virtual_weight.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/model/working_copy.h"
+#include "torchsmash/pipeline/pending_model.h"
+#include "torchsmash/pipeline/weight_report.h"
+#include "torchsmash/weights/dispatch/tensor_internals.h"
+#include "torchsmash/weights/dispatch/virtual_weight.h"
+#include "torchsmash/weights/format/bitmask.h"
+#include "torchsmash/weights/format/quantize.h"
 
 namespace torchsmash {
 namespace {
 
 namespace nn = torch::nn;
 
-bool is_table(const nn::Module& module) {
+bool is_embedding(const nn::Module& module) {
   return module.as<nn::Embedding>() != nullptr || module.as<nn::EmbeddingBag>() != nullptr;
 }
 
@@ -37,15 +37,15 @@ std::vector<std::vector<const nn::Module*>> owners_of(const Model& model,
 }
 
 /// In TorchScript, the matrices that are only looked up.
-std::vector<size_t> script_tables(const SparseQuantizeOptions& options, Staged& staged) {
+std::vector<size_t> script_tables(const SparseQuantizeOptions& options, PendingModel& pending) {
   if (!options.select_embeddings.empty())
     fail("select_embeddings takes the tables of a module tree, not of TorchScript");
   std::vector<size_t> tables;
-  for (size_t i = 0; i < staged.layers.size(); ++i) {
-    if (!staged.is_open(i)) continue;
-    const Usage& usage = staged.layers[i].usage;
-    if (usage.is_table() && usage.fusable) tables.push_back(i);
-    staged.report.weights[i].skipped = "not an embedding table alone";
+  for (size_t i = 0; i < pending.layers.size(); ++i) {
+    if (!pending.is_open(i)) continue;
+    const Usage& usage = pending.layers[i].usage;
+    if (usage.is_embedding() && usage.fusable) tables.push_back(i);
+    pending.report.weights[i].skipped = "not an embedding table alone";
   }
   if (tables.empty()) fail("the model has no uncompressed table that it only looks up");
   return tables;
@@ -53,12 +53,12 @@ std::vector<size_t> script_tables(const SparseQuantizeOptions& options, Staged& 
 
 /// The indices of the tables to compress. The report gets the reason for each other weight.
 std::vector<size_t> choose_tables(const Model& model, const SparseQuantizeOptions& options,
-                                  Staged& staged) {
-  if (model.is_script()) return script_tables(options, staged);
-  const auto owners = owners_of(model, staged.layers);
+                                  PendingModel& pending) {
+  if (model.is_script()) return script_tables(options, pending);
+  const auto owners = owners_of(model, pending.layers);
   std::vector<bool> selected(owners.size());
   for (const std::shared_ptr<nn::Module>& table : options.select_embeddings) {
-    if (table == nullptr || !is_table(*table)) {
+    if (table == nullptr || !is_embedding(*table)) {
       fail("select_embeddings takes Embedding and EmbeddingBag, not {}",
            table == nullptr ? "null" : table->name());
     }
@@ -70,17 +70,17 @@ std::vector<size_t> choose_tables(const Model& model, const SparseQuantizeOption
   std::vector<size_t> tables;
   std::string obstacle = "the model has no Embedding or EmbeddingBag";
   for (size_t i = 0; i < owners.size(); ++i) {
-    std::string& skipped = staged.report.weights[i].skipped;
-    const auto count =
-        std::ranges::count_if(owners[i], [](const nn::Module* owner) { return is_table(*owner); });
+    std::string& skipped = pending.report.weights[i].skipped;
+    const auto count = std::ranges::count_if(
+        owners[i], [](const nn::Module* owner) { return is_embedding(*owner); });
     if (count == 0 || !(selected[i] || options.select_embeddings.empty())) {
-      if (staged.is_open(i))
+      if (pending.is_open(i))
         skipped = count == 0 ? "not an embedding table" : "not in select_embeddings";
-    } else if (staged.is_open(i) && count == std::ssize(owners[i])) {
+    } else if (pending.is_open(i) && count == std::ssize(owners[i])) {
       tables.push_back(i);
     } else {
-      if (staged.is_open(i)) skipped = "tied to a layer that is not a table";
-      obstacle = fmt::format("'{}' cannot be compressed: {}", staged.layers[i].name(),
+      if (pending.is_open(i)) skipped = "tied to a layer that is not a table";
+      obstacle = fmt::format("'{}' cannot be compressed: {}", pending.layers[i].name(),
                              skipped.empty() ? "packed already" : skipped);
       if (selected[i]) fail("{}", obstacle);
     }
@@ -99,39 +99,39 @@ SmashReport post_training_sparse_quantize(const Model& model, BaseDataSparsifier
                                           const SparseQuantizeOptions& options) {
   if (options.bits != 8 && options.bits != 4) fail("rows have 8 or 4 bits, not {}", options.bits);
   const at::NoGradGuard no_grad;
-  const Draft draft(model);
-  Staged staged(draft.model(), find_layers(draft.model()));
-  const std::vector<size_t> tables = choose_tables(model, options, staged);
-  for (const size_t i : tables) check_layer(staged.layers[i], /*is_compressed=*/true);
+  const WorkingCopy working(model);
+  PendingModel pending(working.model(), find_layers(working.model()));
+  const std::vector<size_t> tables = choose_tables(model, options, pending);
+  for (const size_t i : tables) check_layer(pending.layers[i], /*is_compressed=*/true);
   for (const SparsifierState::Item& item : sparsifier.state_dict().items) {
-    const auto is_named = [&](size_t i) { return staged.layers[i].name() == item.name; };
+    const auto is_named = [&](size_t i) { return pending.layers[i].name() == item.name; };
     if (std::ranges::none_of(tables, is_named) || item.in_module) {
       fail(
           "the sparsifier has the item {:?}; pass a new one, with no items but tables from "
           "add_data, named as in '{}'",
-          item.name, staged.layers[tables[0]].name());
+          item.name, pending.layers[tables[0]].name());
     }
   }
-  const auto values_of = [&](size_t i) { return dense(staged.layers[i].tensor()).detach(); };
+  const auto values_of = [&](size_t i) { return dense(pending.layers[i].tensor()).detach(); };
   for (const size_t i : tables) {
-    sparsifier.add_data(staged.layers[i].name(),
+    sparsifier.add_data(pending.layers[i].name(),
                         options.sparsify_first
                             ? values_of(i)
-                            : round_between_extremes(values_of(i), options.bits).dequantize());
+                            : quantize_rows_min_max(values_of(i), options.bits).dequantize());
   }
   sparsifier.step();
 
   for (const size_t i : tables) {
-    WeightReport& weight = staged.report.weights[i];
+    WeightReport& weight = pending.report.weights[i];
     const at::Tensor values = values_of(i);
     const at::Tensor keep = sparsifier.get_mask(weight.name) & values.ne(0);
     const at::Tensor kept = to_bitmask(keep);
     const at::Tensor pruned = at::where(keep, values, 0);
     const CompressedWeight rounded = with_pattern(
-        round_between_extremes(options.sparsify_first ? pruned : values, options.bits), kept);
+        quantize_rows_min_max(options.sparsify_first ? pruned : values, options.bits), kept);
     const bool gains = rounded.bytes() < weight.original_bytes;
     const CompressedWeight result = gains ? rounded : with_pattern(float_weight(pruned), kept);
-    staged.packed[i] = std::make_shared<const PackedWeight>(result);
+    pending.packed[i] = std::make_shared<const PackedWeight>(result);
     weight.algorithm = "post_training_sparse_quantize";
     weight.skipped.clear();
     weight.remark =
@@ -140,10 +140,10 @@ SmashReport post_training_sparse_quantize(const Model& model, BaseDataSparsifier
     describe(result, weight);
   }
   // Otherwise the sparsifier would keep the float tables in memory.
-  for (const size_t i : tables) sparsifier.remove_data(staged.layers[i].name());
-  staged.commit();
-  draft.commit();
-  return staged.report;
+  for (const size_t i : tables) sparsifier.remove_data(pending.layers[i].name());
+  pending.commit();
+  working.commit();
+  return pending.report;
 }
 
 }  // namespace torchsmash

@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
+#include "torchsmash/config/report.h"
 #include "torchsmash/model/model.h"
-#include "torchsmash/smash/report.h"
 #include "torchsmash/sparsity/data_sparsifier.h"
 
 namespace torchsmash {

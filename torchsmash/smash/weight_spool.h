@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "torchsmash/algorithms/weight_rows.h"
+#include "torchsmash/algorithms/common/weight_rows.h"
 #include "torchsmash/io/model_file.h"
 
 namespace torchsmash {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "torchsmash/weights/matrix.h"
+#include "torchsmash/weights/format/matrix.h"
 
 namespace torchsmash {
 namespace {
@@ -17,10 +17,10 @@ BlockShape clipped(BlockShape block, at::IntArrayRef sizes) {
 /// For the few elements of an N:M run, counting is several times as fast as sorting.
 void rank(const std::vector<float>& scores, std::vector<int32_t>& order,
           std::vector<int32_t>& ranks) {
-  constexpr int32_t kMostToCount = 32;
+  constexpr int32_t kMaxToCount = 32;
   const auto count = static_cast<int32_t>(scores.size());
   ranks.assign(count, 0);
-  if (count <= kMostToCount) {
+  if (count <= kMaxToCount) {
     for (int32_t i = 1; i < count; ++i) {
       for (int32_t j = 0; j < i; ++j) ++ranks[scores[j] <= scores[i] ? i : j];
     }

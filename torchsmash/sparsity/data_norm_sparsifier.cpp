@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
+#include "torchsmash/device/cuda_backend.h"
 #include "torchsmash/sparsity/blocks.h"
 #include "torchsmash/sparsity/cutoff.h"
-#include "torchsmash/weights/cuda_backend.h"
-#include "torchsmash/weights/cuda_weight.h"
-#include "torchsmash/weights/matrix.h"
+#include "torchsmash/weights/format/matrix.h"
+#include "torchsmash/weights/packed/cuda_weight.h"
 
 namespace torchsmash {
 namespace {

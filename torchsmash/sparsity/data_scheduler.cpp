@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
 
 namespace torchsmash {
 

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <set>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/io/text.h"
-#include "torchsmash/model/draft.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/model/selection.h"
-#include "torchsmash/weights/tensor_internals.h"
-#include "torchsmash/weights/virtual_weight.h"
+#include "torchsmash/model/working_copy.h"
+#include "torchsmash/weights/dispatch/tensor_internals.h"
+#include "torchsmash/weights/dispatch/virtual_weight.h"
 
 namespace torchsmash {
 namespace {
@@ -179,8 +179,8 @@ void BaseDataSparsifier::add_data(const std::string& name, const Data& data, con
 std::vector<std::string> BaseDataSparsifier::add_module(const Model& model,
                                                         const TargetModules& targets,
                                                         const json& config) {
-  const Draft draft(model);
-  const std::vector<Layer> layers = find_layers(draft.model());
+  const WorkingCopy working(model);
+  const std::vector<Layer> layers = find_layers(working.model());
   const std::vector<bool> chosen = select(layers, targets);
   std::vector<Item> added;
   for (size_t i = 0; i < layers.size(); ++i) {
@@ -194,7 +194,7 @@ std::vector<std::string> BaseDataSparsifier::add_module(const Model& model,
   if (added.empty()) {
     fail("there is no linear, convolution, embedding, attention or recurrent weight to mask");
   }
-  draft.commit();
+  working.commit();
   std::vector<std::string> result;
   for (Item& weight : added) {
     result.push_back(weight.name);

@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "torchsmash/base/target_modules.h"
 #include "torchsmash/model/model.h"
-#include "torchsmash/model/target_modules.h"
 #include "torchsmash/sparsity/sparsifier_state.h"
 
 namespace torchsmash {

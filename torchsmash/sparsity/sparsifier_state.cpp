@@ -2,12 +2,12 @@
 
 #include <ATen/ATen.h>
 
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/io/safetensors.h"
-#include "torchsmash/io/text.h"
 #include "torchsmash/io/weight_entry.h"
-#include "torchsmash/weights/bitmask.h"
-#include "torchsmash/weights/codes.h"
+#include "torchsmash/weights/format/bitmask.h"
+#include "torchsmash/weights/format/codes.h"
 
 namespace torchsmash {
 namespace {

@@ -1,8 +1,8 @@
 // Metrics of class scores against labels.
 #include <ATen/ATen.h>
 
+#include "torchsmash/base/fail.h"
 #include "torchsmash/evaluation/metrics/comparison.h"
-#include "torchsmash/fail.h"
 
 namespace torchsmash {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
 
 namespace torchsmash {
 namespace {
@@ -105,9 +105,9 @@ at::Tensor PixelRange::scaled(const at::Tensor& values) const {
 }
 
 at::Tensor PixelRange::images(const at::Tensor& values) const {
-  constexpr int64_t kMostChannels = 4;
+  constexpr int64_t kMaxChannels = 4;
   const bool has_channels_last =
-      values.dim() == 4 && values.size(1) > kMostChannels && values.size(3) <= kMostChannels;
+      values.dim() == 4 && values.size(1) > kMaxChannels && values.size(3) <= kMaxChannels;
   if (values.dim() != 4 || has_channels_last)
     fail("it needs images as [samples, channels, height, width], not {}", values.sizes().vec());
   return scaled(values);

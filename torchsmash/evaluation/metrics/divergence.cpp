@@ -1,8 +1,8 @@
 #include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
 
+#include "torchsmash/base/fail.h"
 #include "torchsmash/evaluation/metrics/comparison.h"
-#include "torchsmash/fail.h"
 
 namespace torchsmash {
 namespace {

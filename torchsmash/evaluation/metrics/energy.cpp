@@ -1,16 +1,16 @@
-#include "torchsmash/evaluation/bench.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/stopwatch.h"
 #include "torchsmash/evaluation/energy_meter.h"
 #include "torchsmash/evaluation/metric_table.h"
 #include "torchsmash/evaluation/running_mean.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/stopwatch.h"
+#include "torchsmash/evaluation/timing_session.h"
 
 namespace torchsmash {
 namespace {
 
 using nlohmann::json;
 
-MetricResult measure(const Model& model, const DataModule& data, const json& options) {
+MetricResult measure_energy(const Model& model, const DataModule& data, const json& options) {
   constexpr int kStretches = 5;
   constexpr double kStretchMs = 300;  // NVML's counter moves only every 100 ms.
   constexpr double kJoulesInKwh = 3.6e6;
@@ -40,14 +40,15 @@ MetricResult measure(const Model& model, const DataModule& data, const json& opt
   return result;
 }
 
-MetricResult energy_consumed(Bench& bench, size_t index, const json& options) {
+MetricResult energy_consumed(TimingSession& session, size_t index, const json& options) {
   const std::string key = fmt::format("energy {} {}", options.at("watts").get<double>(),
                                       options.at("powercap").get<std::string>());
-  return bench.once(index, key, [&] { return measure(bench.model(index), bench.data(), options); });
+  return session.once(
+      index, key, [&] { return measure_energy(session.model(index), session.data(), options); });
 }
 
-MetricResult co2_emissions(Bench& bench, size_t index, const json& options) {
-  MetricResult result = energy_consumed(bench, index, options);
+MetricResult co2_emissions(TimingSession& session, size_t index, const json& options) {
+  MetricResult result = energy_consumed(session, index, options);
   const auto grams = options.at("grams_per_kwh").get<double>();
   result.value *= grams / 1000;
   *result.standard_error *= grams / 1000;
@@ -64,11 +65,11 @@ MetricEntries energy_metrics() {
   return {{{"energy_consumed", "kWh"},
            "energy of a call on the first batch",
            {watts, powercap},
-           maker<BenchMetric>(energy_consumed)},
+           maker<SessionMetric>(energy_consumed)},
           {{"co2_emissions", "kgCO2e"},
            "that energy times the grid's intensity",
            {watts, powercap, grams},
-           maker<BenchMetric>(co2_emissions)}};
+           maker<SessionMetric>(co2_emissions)}};
 }
 
 }  // namespace torchsmash

@@ -2,13 +2,14 @@
 #include <c10/core/CachingDeviceAllocator.h>
 #include <torch/csrc/autograd/autograd.h>
 
-#include "torchsmash/evaluation/bench.h"
+#include "torchsmash/base/fail.h"
 #include "torchsmash/evaluation/metric_table.h"
 #include "torchsmash/evaluation/resident_memory.h"
 #include "torchsmash/evaluation/running_mean.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/model/draft.h"
+#include "torchsmash/evaluation/timing_session.h"
+#include "torchsmash/model/backend.h"
 #include "torchsmash/model/layers.h"
+#include "torchsmash/model/working_copy.h"
 
 namespace torchsmash {
 namespace {
@@ -32,8 +33,8 @@ int64_t device_growth(at::Device device, const std::function<void()>& work) {
 MetricResult memory_of(const Model& model, const DataModule& data,
                        const std::function<void(const Batch&)>& work) {
   constexpr int kRuns = 3;
-  const Draft draft(model);
-  const std::vector<ModuleTensor> tensors = tensors_of(draft.model());
+  const WorkingCopy working(model);
+  const std::vector<ModuleTensor> tensors = tensors_of(working.model());
   const int64_t held = resident_bytes(tensors);
   const Batch first = data.batch(0);
   const at::Device device =
@@ -54,22 +55,22 @@ MetricResult memory_of(const Model& model, const DataModule& data,
   return result;
 }
 
-MetricResult inference_memory(Bench& bench, size_t index, const json& /*options*/) {
-  const InferenceScope scope(bench.model(index));
-  return memory_of(bench.model(index), bench.data(),
+MetricResult inference_memory(TimingSession& session, size_t index, const json& /*options*/) {
+  const InferenceScope scope(session.model(index));
+  return memory_of(session.model(index), session.data(),
                    [&](const Batch& batch) { scope.run(batch.inputs); });
 }
 
-MetricResult training_memory(Bench& bench, size_t index, const json& /*options*/) {
-  const Model& model = bench.model(index);
+MetricResult training_memory(TimingSession& session, size_t index, const json& /*options*/) {
+  const Model& model = session.model(index);
   std::vector<at::Tensor> trainable;
   for (const ModuleTensor& entry : tensors_of(model)) {
     if (entry.tensor().requires_grad()) trainable.push_back(entry.tensor());
   }
   if (trainable.empty()) fail("no parameter takes a gradient, so there is nothing to train");
   const InferenceScope scope(model);  // It undoes all that training mode changes.
-  model.is_script() ? model.script().train() : model.module().train();
-  MetricResult result = memory_of(model, bench.data(), [&](const Batch& batch) {
+  model.backend().train();
+  MetricResult result = memory_of(model, session.data(), [&](const Batch& batch) {
     const at::AutoGradMode with_gradients(true);
     const at::Tensor output = select_output(model, scope.run(batch.inputs));
     if (!output.requires_grad()) fail("no gradient reaches a parameter from the output");
@@ -81,8 +82,8 @@ MetricResult training_memory(Bench& bench, size_t index, const json& /*options*/
   return result;
 }
 
-MetricResult disk_memory(Bench& bench, size_t index, const json& /*options*/) {
-  const int64_t bytes = bench.model(index).disk_bytes();
+MetricResult disk_memory(TimingSession& session, size_t index, const json& /*options*/) {
+  const int64_t bytes = session.model(index).disk_bytes();
   return {.value = static_cast<double>(bytes) / kMegabyte, .protocol = {{"bytes", bytes}}};
 }
 
@@ -92,15 +93,15 @@ MetricEntries memory_metrics() {
   return {{{.name = "disk_memory", .unit = "MB", .needs_data = false},
            "size of the model's files, in millions of bytes",
            {},
-           maker<BenchMetric>(disk_memory)},
+           maker<SessionMetric>(disk_memory)},
           {{"inference_memory", "MB"},
            "peak memory for a call on the first batch",
            {},
-           maker<BenchMetric>(inference_memory)},
+           maker<SessionMetric>(inference_memory)},
           {{"training_memory", "MB"},
            "the same for a forward and a backward pass",
            {},
-           maker<BenchMetric>(training_memory)}};
+           maker<SessionMetric>(training_memory)}};
 }
 
 }  // namespace torchsmash

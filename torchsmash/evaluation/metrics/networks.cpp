@@ -1,8 +1,8 @@
 // Metrics of images through a TorchScript network, which takes RGB from 0 to 1 at any size.
 #include <ATen/ATen.h>
 
+#include "torchsmash/base/fail.h"
 #include "torchsmash/evaluation/metrics/comparison.h"
-#include "torchsmash/fail.h"
 #include "torchsmash/model/inference.h"
 
 namespace torchsmash {

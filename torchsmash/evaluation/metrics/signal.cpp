@@ -1,8 +1,8 @@
 // Metrics of any two tensors of one shape.
 #include <ATen/ATen.h>
 
+#include "torchsmash/base/fail.h"
 #include "torchsmash/evaluation/metrics/comparison.h"
-#include "torchsmash/fail.h"
 #include "torchsmash/model/logits.h"
 
 namespace torchsmash {
@@ -43,10 +43,10 @@ class SignalMean : public MeanComparison {
       : MeanComparison(info, "pairwise_y_gt") {}
 
   at::Tensor summarize(const at::Tensor& reference, int64_t batches) override {
-    constexpr int64_t kLeastWidth = 4096;
-    constexpr int64_t kMostWholeBytes = int64_t{2} << 30U;
-    const bool is_large = reference.dim() > 1 && reference.size(-1) >= kLeastWidth &&
-                          4 * reference.numel() * batches > kMostWholeBytes;
+    constexpr int64_t kMinWidth = 4096;
+    constexpr int64_t kMaxWholeBytes = int64_t{2} << 30U;
+    const bool is_large = reference.dim() > 1 && reference.size(-1) >= kMinWidth &&
+                          4 * reference.numel() * batches > kMaxWholeBytes;
     return is_large ? thinned(reference) : reference;
   }
 

@@ -1,14 +1,14 @@
 // Counts of what a model holds and does. A draft shows a frozen module's constants as parameters.
 #include <ATen/ATen.h>
 
-#include "torchsmash/evaluation/bench.h"
-#include "torchsmash/evaluation/mac_counter.h"
+#include "torchsmash/analysis/mac_counter.h"
+#include "torchsmash/base/fail.h"
 #include "torchsmash/evaluation/metric_table.h"
 #include "torchsmash/evaluation/running_mean.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/model/draft.h"
+#include "torchsmash/evaluation/timing_session.h"
 #include "torchsmash/model/layers.h"
-#include "torchsmash/weights/virtual_weight.h"
+#include "torchsmash/model/working_copy.h"
+#include "torchsmash/weights/dispatch/virtual_weight.h"
 
 namespace torchsmash {
 namespace {
@@ -16,37 +16,33 @@ namespace {
 using nlohmann::json;
 
 void refuse_opaque_weights(const Model& model) {
-  if (!model.is_script()) return;
-  for (const auto& attribute : model.script().named_attributes()) {
-    if (attribute.value.isCustomClass() &&
-        attribute.value.type()->str().find("quantized") != std::string::npos)
-      fail("'{}' holds weights that PyTorch has quantized, which cannot be counted",
-           attribute.name);
-  }
+  if (const std::string name = model.backend().opaque_weight(); !name.empty())
+    fail("'{}' holds weights that PyTorch has quantized, which cannot be counted", name);
 }
 
 std::vector<at::Tensor> parameters_of(const Model& model) {
   refuse_opaque_weights(model);
   std::vector<at::Tensor> parameters;
-  const Draft draft(model);
-  for (const ModuleTensor& entry : tensors_of(draft.model())) {
+  const WorkingCopy working(model);
+  for (const ModuleTensor& entry : tensors_of(working.model())) {
     if (entry.is_parameter) parameters.push_back(entry.tensor());
   }
   return parameters;
 }
 
-MetricResult total_params(Bench& bench, size_t index, const json& /*options*/) {
+MetricResult total_params(TimingSession& session, size_t index, const json& /*options*/) {
   int64_t count = 0;
-  for (const at::Tensor& parameter : parameters_of(bench.model(index))) count += parameter.numel();
+  for (const at::Tensor& parameter : parameters_of(session.model(index)))
+    count += parameter.numel();
   return {.value = static_cast<double>(count),
           .protocol = {{"counted", "parameters, tied ones once"}}};
 }
 
-MetricResult sparsity(Bench& bench, size_t index, const json& /*options*/) {
+MetricResult sparsity(TimingSession& session, size_t index, const json& /*options*/) {
   const at::NoGradGuard no_grad;
   int64_t elements = 0;
   int64_t kept = 0;
-  for (const at::Tensor& parameter : parameters_of(bench.model(index))) {
+  for (const at::Tensor& parameter : parameters_of(session.model(index))) {
     if (parameter.dim() < 2 || !parameter.is_floating_point()) continue;
     elements += parameter.numel();
     kept += dense(parameter).to_dense().count_nonzero().item<int64_t>();
@@ -57,11 +53,12 @@ MetricResult sparsity(Bench& bench, size_t index, const json& /*options*/) {
       .protocol = {{"counted", "exact zeros, from pruning or rounding"}, {"elements", elements}}};
 }
 
-MetricResult total_macs(Bench& bench, size_t index, const json& /*options*/) {
-  refuse_opaque_weights(bench.model(index));
-  const Draft draft(bench.model(index));  // It is not optimized, so that no op is fused away.
-  const InferenceScope scope(draft.model());
-  const TimedWork work = forward_work(draft.model(), scope, bench.data());
+MetricResult total_macs(TimingSession& session, size_t index, const json& /*options*/) {
+  refuse_opaque_weights(session.model(index));
+  const WorkingCopy working(
+      session.model(index));  // It is not optimized, so that no op is fused away.
+  const InferenceScope scope(working.model());
+  const TimedWork work = forward_work(working.model(), scope, session.data());
   MetricResult result{
       .value = static_cast<double>(count_macs(work.run)) / static_cast<double>(work.items),
       .protocol = work.protocol};
@@ -75,15 +72,15 @@ MetricEntries size_metrics() {
   return {{{.name = "total_params", .unit = "params", .needs_data = false},
            "elements of all parameters",
            {},
-           maker<BenchMetric>(total_params)},
+           maker<SessionMetric>(total_params)},
           {{"total_macs", "MACs"},
            "multiply-accumulates for a sample of the first batch",
            {},
-           maker<BenchMetric>(total_macs)},
+           maker<SessionMetric>(total_macs)},
           {{"sparsity", "fraction", true, false},
            "share of zeros in weights with two or more axes",
            {},
-           maker<BenchMetric>(sparsity)}};
+           maker<SessionMetric>(sparsity)}};
 }
 
 }  // namespace torchsmash

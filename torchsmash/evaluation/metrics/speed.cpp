@@ -1,11 +1,12 @@
 #include <ATen/ATen.h>
 
-#include "torchsmash/evaluation/bench.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/stopwatch.h"
 #include "torchsmash/evaluation/metric_table.h"
 #include "torchsmash/evaluation/running_mean.h"
-#include "torchsmash/fail.h"
+#include "torchsmash/evaluation/timing_session.h"
 #include "torchsmash/model/autoregressive.h"
-#include "torchsmash/stopwatch.h"
+#include "torchsmash/model/backend.h"
 
 namespace torchsmash {
 namespace {
@@ -17,8 +18,8 @@ Pace pace_of(const json& options) {
   return {options.at("warm_ups").get<int64_t>(), runs.is_number() ? runs.get<int64_t>() : 0};
 }
 
-const Timing& forward_timing(Bench& bench, size_t index, const json& options) {
-  return bench.timing(index, "forward", pace_of(options), forward_work);
+const Timing& forward_timing(TimingSession& session, size_t index, const json& options) {
+  return session.timing(index, "forward", pace_of(options), forward_work);
 }
 
 MetricResult median_of(const Timing& timing) {
@@ -36,17 +37,18 @@ MetricResult per_second(const Timing& timing) {
   return result;
 }
 
-MetricResult latency(Bench& bench, size_t index, const json& options) {
-  const Timing& timing = forward_timing(bench, index, options);
+MetricResult latency(TimingSession& session, size_t index, const json& options) {
+  const Timing& timing = forward_timing(session, index, options);
   MetricResult result = median_of(timing);
   result.protocol["p95"] = quantile(timing.runs(), 0.95);
-  result.protocol["first_call_ms"] = bench.first_call_milliseconds(index);
-  if (const auto load = bench.model(index).load_milliseconds()) result.protocol["load_ms"] = *load;
+  result.protocol["first_call_ms"] = session.first_call_milliseconds(index);
+  if (const auto load = session.model(index).load_milliseconds())
+    result.protocol["load_ms"] = *load;
   return result;
 }
 
-MetricResult total_time(Bench& bench, size_t index, const json& options) {
-  const Timing& timing = forward_timing(bench, index, options);
+MetricResult total_time(TimingSession& session, size_t index, const json& options) {
+  const Timing& timing = forward_timing(session, index, options);
   const std::vector<double> runs = timing.runs();
   const auto count = static_cast<double>(runs.size());
   std::vector<double> means;
@@ -57,12 +59,8 @@ MetricResult total_time(Bench& bench, size_t index, const json& options) {
           .protocol = timing.protocol};
 }
 
-MetricResult throughput(Bench& bench, size_t index, const json& options) {
-  return per_second(forward_timing(bench, index, options));
-}
-
-Autoregressive* generator_of(const Model& model) {
-  return model.is_script() ? nullptr : dynamic_cast<Autoregressive*>(&model.module());
+MetricResult throughput(TimingSession& session, size_t index, const json& options) {
+  return per_second(forward_timing(session, index, options));
 }
 
 at::Tensor token_ids(const DataModule& data) {
@@ -78,7 +76,7 @@ TimedWork prefill_work(const Model& model, const InferenceScope& scope, const Da
   const at::Tensor ids = token_ids(data);
   TimedWork work = forward_work(model, scope, data);
   work.items = ids.numel();
-  Autoregressive* generator = generator_of(model);
+  Autoregressive* generator = model.backend().autoregressive();
   work.protocol["logits"] = generator == nullptr ? "all positions" : "last position";
   if (generator == nullptr) return work;
   work.run = [=] {
@@ -92,7 +90,7 @@ TimedWork prefill_work(const Model& model, const InferenceScope& scope, const Da
 /// The data's own tokens are fed one by one, so that all models do the same work.
 TimedWork decode_work(const Model& model, const InferenceScope& /*scope*/, const DataModule& data) {
   constexpr int64_t kTokens = 32;
-  Autoregressive* generator = generator_of(model);
+  Autoregressive* generator = model.backend().autoregressive();
   if (generator == nullptr)
     fail("{} cannot generate token by token, as it is not a torchsmash::Autoregressive",
          model.name());
@@ -108,22 +106,24 @@ TimedWork decode_work(const Model& model, const InferenceScope& /*scope*/, const
   return {run, count, {{"prompt_tokens", count}, {"decoded_tokens", count}}};
 }
 
-MetricResult prefill_speed(Bench& bench, size_t index, const json& options) {
-  return per_second(bench.timing(index, "prefill", pace_of(options), prefill_work));
+MetricResult prefill_speed(TimingSession& session, size_t index, const json& options) {
+  return per_second(session.timing(index, "prefill", pace_of(options), prefill_work));
 }
 
-MetricResult decode_speed(Bench& bench, size_t index, const json& options) {
-  return per_second(bench.timing(index, "decode", pace_of(options), decode_work));
+MetricResult decode_speed(TimingSession& session, size_t index, const json& options) {
+  return per_second(session.timing(index, "decode", pace_of(options), decode_work));
 }
 
-MetricEntry timed(MetricInfo info, std::string summary, BenchMetric::Read read, int64_t runs = 0) {
-  constexpr int64_t kMost = 10'000'000;
+MetricEntry timed(MetricInfo info, std::string summary, SessionMetric::Read read,
+                  int64_t runs = 0) {
+  constexpr int64_t kMax = 10'000'000;
   // TorchScript compiles in its first calls.
   std::vector<Option> options = {
-      {"warm_ups", 2, "calls that are not timed, after the first", {}, 0, kMost},
-      {"runs", runs, "timed calls", {}, 3, kMost}};
+      {"warm_ups", 2, "calls that are not timed, after the first", {}, 0, kMax},
+      {"runs", runs, "timed calls", {}, 3, kMax}};
   if (runs == 0) options[1].help += "; by default as many as a few seconds allow";
-  return {std::move(info), std::move(summary), std::move(options), maker<BenchMetric>(read, true)};
+  return {std::move(info), std::move(summary), std::move(options),
+          maker<SessionMetric>(read, true)};
 }
 
 }  // namespace

@@ -1,12 +1,12 @@
 #include <chrono>
 #include <thread>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/hub/data/archives.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/hub/data/sources.h"
-#include "torchsmash/hub/download_cache.h"
-#include "torchsmash/hub/http.h"
-#include "torchsmash/io/text.h"
+#include "torchsmash/hub/download/archives.h"
+#include "torchsmash/hub/download/download_cache.h"
+#include "torchsmash/hub/download/http.h"
 
 namespace torchsmash::hub {
 namespace {

@@ -1,11 +1,11 @@
 // The datasets that have names, from their own files.
 #include <ATen/ATen.h>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/hub/data/archives.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/files.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/hub/data/sources.h"
-#include "torchsmash/io/files.h"
-#include "torchsmash/io/text.h"
+#include "torchsmash/hub/download/archives.h"
 
 namespace torchsmash::hub {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
 #include "torchsmash/hub/data/media_files.h"
 #include "torchsmash/hub/data/processors.h"
 
@@ -69,7 +69,7 @@ class ImageProcessor final : public ConfiguredProcessor {
       const int64_t shorter = std::min(target[0], target[1]);
       for (int64_t& side : target) side = side * short_side / shorter;
     }
-    if (target[0] > kMostPixels / target[1])
+    if (target[0] > kMaxPixels / target[1])
       fail("an image of {} x {} would be resized to {} x {}, which is too large", pixels.size(2),
            pixels.size(3), target[0], target[1]);
     if (filter == Filter::kNearest) return at::_upsample_nearest_exact2d(pixels, target);

@@ -4,12 +4,12 @@
 #include <map>
 #include <set>
 
+#include "torchsmash/base/csv.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/options.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/data/batch.h"
-#include "torchsmash/fail.h"
-#include "torchsmash/hub/unicode.h"
-#include "torchsmash/io/csv.h"
-#include "torchsmash/io/options.h"
-#include "torchsmash/io/text.h"
+#include "torchsmash/hub/tokenizer/unicode.h"
 
 namespace torchsmash::hub {
 namespace {

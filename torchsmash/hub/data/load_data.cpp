@@ -1,7 +1,7 @@
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/files.h"
 #include "torchsmash/hub/data/processors.h"
 #include "torchsmash/hub/data/sources.h"
-#include "torchsmash/io/files.h"
 
 namespace torchsmash::hub {
 namespace {

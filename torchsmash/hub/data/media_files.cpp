@@ -7,15 +7,15 @@
 
 #include <cstring>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/io/files.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/files.h"
 
 namespace torchsmash::hub {
 namespace {
 
 at::Tensor blank_image(int64_t height, int64_t width, int64_t channels) {
-  if (height < 1 || width < 1 || height > kMostPixels / width)
-    fail("it has {} x {} pixels, and the limit is {} in all", height, width, kMostPixels);
+  if (height < 1 || width < 1 || height > kMaxPixels / width)
+    fail("it has {} x {} pixels, and the limit is {} in all", height, width, kMaxPixels);
   return at::empty({height, width, channels}, at::kByte);
 }
 
@@ -121,12 +121,12 @@ at::Tensor read_image(const std::filesystem::path& path) {
 }
 
 Sound read_sound(const std::filesystem::path& path) {
-  constexpr int64_t kMostSamples = int64_t{1} << 30U;
+  constexpr int64_t kMaxSamples = int64_t{1} << 30U;
   SndfileHandle file(path.string());
   if (file.error() != 0) fail("cannot read the sound '{}': {}", path.string(), file.strError());
-  if (file.frames() < 1 || file.frames() > kMostSamples / file.channels())
+  if (file.frames() < 1 || file.frames() > kMaxSamples / file.channels())
     fail("the sound '{}' has {} samples; 1 to {} are allowed", path.string(), file.frames(),
-         kMostSamples / file.channels());
+         kMaxSamples / file.channels());
   const at::Tensor frames = at::empty({file.frames(), file.channels()}, at::kFloat);
   if (file.readf(frames.data_ptr<float>(), file.frames()) != file.frames() ||
       !frames.isfinite().all().item<bool>())

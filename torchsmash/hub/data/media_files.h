@@ -7,7 +7,7 @@
 namespace torchsmash::hub {
 
 /// 16,384 x 16,384, beyond any camera.
-inline constexpr int64_t kMostPixels = int64_t{1} << 28U;
+inline constexpr int64_t kMaxPixels = int64_t{1} << 28U;
 
 /// A JPEG or PNG file, whatever its extension, as uint8 RGB [3, height, width]. As in PIL, alpha is
 /// dropped, and neither the orientation tag nor a colour profile is applied.

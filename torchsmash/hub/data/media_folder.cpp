@@ -2,11 +2,11 @@
 
 #include <set>
 
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/hub/data/labels.h"
 #include "torchsmash/hub/data/media_files.h"
 #include "torchsmash/hub/data/sources.h"
-#include "torchsmash/io/text.h"
 
 namespace torchsmash::hub {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <ATen/ATen.h>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/hub/data.h"
-#include "torchsmash/hub/remote_repository.h"
-#include "torchsmash/io/text.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
+#include "torchsmash/hub/data/data.h"
+#include "torchsmash/hub/download/remote_repository.h"
 
 namespace torchsmash::hub {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "torchsmash/data/processor.h"
-#include "torchsmash/hub/settings.h"
+#include "torchsmash/hub/models/settings.h"
 
 namespace torchsmash::hub {
 

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "torchsmash/hub/data.h"
+#include "torchsmash/hub/data/data.h"
 
 namespace torchsmash::hub {
 

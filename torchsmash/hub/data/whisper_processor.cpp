@@ -4,7 +4,7 @@
 #include <numbers>
 #include <numeric>
 
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
 #include "torchsmash/hub/data/processors.h"
 
 namespace torchsmash::hub {
@@ -58,12 +58,12 @@ class WhisperProcessor final : public ConfiguredProcessor {
         hop_(settings.size("hop_length", 160, window_)),
         filters_(mel_filters(settings.size("feature_size", 80, 1024), window_, rate_)) {
     if (rate_ < 1000) settings.refuse("sampling_rate", "at least 1000");
-    constexpr int64_t kMostValues = int64_t{1} << 27U;  // Whisper's own frames hold 1.2 million.
+    constexpr int64_t kMaxValues = int64_t{1} << 27U;  // Whisper's own frames hold 1.2 million.
     const int64_t frames = seconds_ * rate_ / hop_;
-    if (frames < 2 || frames * std::max(window_, filters_.size(0)) > kMostValues)
+    if (frames < 2 || frames * std::max(window_, filters_.size(0)) > kMaxValues)
       settings.refuse("hop_length",
                       fmt::format("one that gives 2 frames or more, with at most {} values in all",
-                                  kMostValues));
+                                  kMaxValues));
     for (const char* key : {"padding_value", "dither"}) settings.require(key, 0);
     settings.require("padding_side", "right");
   }

@@ -3,10 +3,10 @@
 #include <ATen/ATen.h>
 
 #include <array>
-#include "torchsmash/fail.h"
+#include "torchsmash/base/fail.h"
 #include "torchsmash/hub/export/saved_model.h"
-#include "torchsmash/weights/bitmask.h"
-#include "torchsmash/weights/stored_rows.h"
+#include "torchsmash/weights/format/bitmask.h"
+#include "torchsmash/weights/format/stored_rows.h"
 
 namespace torchsmash::hub {
 namespace {
@@ -19,11 +19,6 @@ using Parts = std::map<std::string, std::function<at::Tensor()>>;
 at::Tensor to_words(const at::Tensor& codes, int bits) {
   const at::Tensor bytes = pack_rows(codes.contiguous(), bits);
   return at::constant_pad_nd(bytes, {0, (4 - bytes.size(1) % 4) % 4}).view(at::kInt);
-}
-
-bool is_table(const std::string& name) {
-  return name.ends_with(".embed_tokens.weight") || name.ends_with(".wte.weight") ||
-         name.ends_with(".wpe.weight");
 }
 
 bool has_known_groups(const CompressedWeight& weight) {
@@ -74,14 +69,14 @@ Parts parts_of(const SavedModel& model, const std::string& name) {
     return {{name, [&file, name] { return file.read_tensor(name); }}};
   const CompressedWeight weight = file.read_weight(name);
   Parts parts;
-  if (is_table(name)) {
+  if (model.is_embedding(name)) {
     parts[name] = [weight] {
       const at::Tensor values = weight.dequantize();
       return values.abs().max().item<float>() < 65504 ? values.to(at::kHalf) : values;
     };
     return parts;
   }
-  parts[name + "_packed"] = [weight] { return to_words(Cells(weight).values, weight.bits); };
+  parts[name + "_packed"] = [weight] { return to_words(Elements(weight).values, weight.bits); };
   parts[name + "_scale"] = [weight] { return weight.scales; };
   parts[name + "_shape"] = [weight] { return at::tensor(weight.shape); };
   if (weight.zero_points.defined()) {
@@ -102,11 +97,14 @@ json quantization_config(SavedModel& model) {
     if (shape.size() != 2) continue;
     const std::string module = name.substr(0, name.rfind('.'));
     const std::optional<CompressedWeight> weight =
-        model.file().is_compressed(name) ? std::optional(model.plain_weight(name)) : std::nullopt;
+        model.file().is_compressed(name)
+            ? std::optional(
+                  model.plain_weight(name, {"symmetric", "zero_point", "offset", "codebook"}))
+            : std::nullopt;
     of_modules[module] = nullptr;
     if (!weight || !has_codes(*weight)) {
-      if (!is_table(name)) ignored.push_back(module);
-    } else if (is_table(name)) {
+      if (!model.is_embedding(name)) ignored.push_back(module);
+    } else if (model.is_embedding(name)) {
       model.warn(
           name, "a table is written as 16-bit floats, since transformers cannot load a packed one");
     } else {

@@ -1,13 +1,13 @@
-#include "torchsmash/hub/export.h"
+#include "torchsmash/hub/export/export.h"
 
 #include <c10/util/ScopeExit.h>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/hub/chat_templates.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/hub/download/repository.h"
 #include "torchsmash/hub/export/saved_model.h"
-#include "torchsmash/hub/repository.h"
+#include "torchsmash/hub/tokenizer/chat_templates.h"
+#include "torchsmash/pipeline/weight_report.h"
 #include "torchsmash/smash/file_weights.h"
-#include "torchsmash/smash/plan.h"
 
 namespace torchsmash::hub {
 namespace {

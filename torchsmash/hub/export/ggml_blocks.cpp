@@ -2,10 +2,10 @@
 
 #include <ATen/ATen.h>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/weights/bitmask.h"
-#include "torchsmash/weights/codes.h"
-#include "torchsmash/weights/stored_rows.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/weights/format/bitmask.h"
+#include "torchsmash/weights/format/codes.h"
+#include "torchsmash/weights/format/stored_rows.h"
 
 namespace torchsmash::hub {
 namespace {
@@ -54,7 +54,7 @@ std::variant<GgmlType, std::string> ggml_type_of(const CompressedWeight& weight)
 
 at::Tensor to_ggml_blocks(const CompressedWeight& weight, const GgmlType& type) {
   const bool has_five_bits = type.id == kQ5.id || type.id == kQ5Offset.id;
-  at::Tensor codes = Cells(weight).values.view({weight.rows(), -1, kBlock});
+  at::Tensor codes = Elements(weight).values.view({weight.rows(), -1, kBlock});
   std::vector<at::Tensor> fields = {by_block(weight, weight.scales).view(at::kByte)};
   if (weight.offsets.defined()) {
     fields.push_back(by_block(weight, weight.offsets).view(at::kByte));

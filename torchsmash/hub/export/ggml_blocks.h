@@ -5,7 +5,7 @@
 #include <variant>
 
 #include "torchsmash/hub/export/gguf_file.h"
-#include "torchsmash/weights/compressed_weight.h"
+#include "torchsmash/weights/format/compressed_weight.h"
 
 namespace torchsmash::hub {
 

@@ -3,8 +3,8 @@
 #include <array>
 #include <concepts>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/io/files.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/files.h"
 
 namespace torchsmash::hub {
 namespace {

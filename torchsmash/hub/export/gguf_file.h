@@ -10,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include "torchsmash/progress.h"
+#include "torchsmash/base/progress.h"
 
 namespace torchsmash::hub {
 

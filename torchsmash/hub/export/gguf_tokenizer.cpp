@@ -4,12 +4,12 @@
 #include <array>
 #include <map>
 
-#include "torchsmash/fail.h"
-#include "torchsmash/hub/chat_templates.h"
-#include "torchsmash/hub/settings.h"
-#include "torchsmash/hub/tokenizer.h"
-#include "torchsmash/hub/tokenizer_file.h"
-#include "torchsmash/io/text.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
+#include "torchsmash/hub/models/settings.h"
+#include "torchsmash/hub/tokenizer/chat_templates.h"
+#include "torchsmash/hub/tokenizer/tokenizer.h"
+#include "torchsmash/hub/tokenizer/tokenizer_file.h"
 
 namespace torchsmash::hub {
 namespace {

@@ -1,28 +1,21 @@
 #include "torchsmash/hub/export/saved_model.h"
 
-#include "torchsmash/fail.h"
-#include "torchsmash/hub/architecture.h"
-#include "torchsmash/io/text.h"
-#include "torchsmash/io/torch_archive.h"
-#include "torchsmash/weights/input_transform.h"
-#include "torchsmash/weights/stored_rows.h"
+#include <regex>
+
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
+#include "torchsmash/hub/models/architecture.h"
+#include "torchsmash/torchscript/torch_archive.h"
+#include "torchsmash/weights/format/codec.h"
+#include "torchsmash/weights/format/input_transform.h"
+#include "torchsmash/weights/format/stored_rows.h"
 
 namespace torchsmash::hub {
-namespace {
-
-SafetensorsReader open_saved(const std::filesystem::path& path, const std::string& target) {
-  if (is_torchscript(path))
-    fail("'{}' is TorchScript, and only a language model from the hub can become {}", path.string(),
-         target);
-  return open_tensors(path);
-}
-
-}  // namespace
 
 SavedModel::SavedModel(const std::filesystem::path& path, std::string target)
     : path_(path),
       target_(std::move(target)),
-      file_(open_saved(path, target_)),
+      file_(open_tensors(path, "and only a language model from the hub can become " + target_)),
       attachments_(file_.attachments()) {
   if (!file_.is_ours())
     fail("{} is a plain checkpoint; export takes a file from smash", file_.name());
@@ -32,12 +25,13 @@ SavedModel::SavedModel(const std::filesystem::path& path, std::string target)
            name, target_);
   }
   config_ = parse_json(attachments_.at("config.json"), "config.json");
+  architecture_ = &architecture_of(Settings(config_));
   build_network(Settings(config_));  // It checks the settings.
   set_mlp_width();
 }
 
 void SavedModel::set_mlp_width() {
-  const char* const key = is_gpt2() ? "n_inner" : "intermediate_size";
+  const std::string& key = architecture_->mlp_width_key;
   const auto is_mlp = [](const auto& item) {
     return item.first.find(".mlp.") != std::string::npos;
   };
@@ -47,7 +41,7 @@ void SavedModel::set_mlp_width() {
   if (file_.resized().empty()) return;
   std::string first;
   for (const auto& [name, shape] : file_.shapes()) {
-    if (!name.ends_with(is_gpt2() ? ".mlp.c_fc.bias" : ".mlp.up_proj.weight")) continue;
+    if (!name.ends_with(architecture_->mlp_width_tensor)) continue;
     if (first.empty()) {
       first = name;
       config_[key] = shape.at(0);
@@ -61,11 +55,30 @@ void SavedModel::set_mlp_width() {
   }
 }
 
-bool SavedModel::is_transposed(const std::string& name) const {
-  return is_gpt2() && name.find(".c_") != std::string::npos && name.ends_with(".weight");
+std::string SavedModel::gguf_name(const std::string& name) const {
+  static const std::regex form(
+      R"((?:model\.|transformer\.)?(?:(?:layers|h)\.(\d{1,4})\.)?(.{1,40})(\.weight|\.bias))");
+  const auto& modules = architecture_->gguf_modules;
+  std::smatch parts;
+  if (!std::regex_match(name, parts, form) || !modules.contains(parts[2]))
+    fail("GGUF has no name for '{}'", name);
+  return (parts[1].matched ? "blk." + parts[1].str() + '.' : "") + modules.at(parts[2]) +
+         parts[3].str();
 }
 
-CompressedWeight SavedModel::plain_weight(const std::string& name) {
+bool SavedModel::is_embedding(const std::string& name) const {
+  return std::ranges::any_of(architecture_->gguf_modules, [&](const auto& names) {
+    return names.second.ends_with("_embd") && name.ends_with('.' + names.first + ".weight");
+  });
+}
+
+bool SavedModel::is_transposed(const std::string& name) const {
+  const std::string& mark = architecture_->transposed_layers;
+  return !mark.empty() && name.find(mark) != std::string::npos && name.ends_with(".weight");
+}
+
+CompressedWeight SavedModel::plain_weight(const std::string& name,
+                                          std::initializer_list<std::string_view> codecs) {
   CompressedWeight weight = file_.read_weight(name);
   if (has_factors(weight)) refuse(name, "it has no low-rank factors; --to float folds them in");
   const InputTransform transform = InputTransform::of(weight);
@@ -77,6 +90,8 @@ CompressedWeight SavedModel::plain_weight(const std::string& name) {
            "or smoothquant");
   if (is_sparse(weight)) warn(name, "pruned weights are stored as zeros, and save nothing");
   if (!has_codes(weight)) return weight;
+  if (const std::string& codec = codec_of(weight).name; std::ranges::count(codecs, codec) == 0)
+    refuse(name, fmt::format("it has nothing for the codec {:?}", codec));
   if (weight.axes[0] != (is_transposed(name) ? 1 : 0))
     refuse(name, "its groups run along the other axis");
   if (is_sparse(weight) && !has_zero_level(weight))

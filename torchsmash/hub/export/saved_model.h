@@ -7,8 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "torchsmash/base/progress.h"
+#include "torchsmash/hub/models/architecture.h"
 #include "torchsmash/io/model_file.h"
-#include "torchsmash/progress.h"
 
 namespace torchsmash::hub {
 
@@ -24,14 +25,20 @@ class SavedModel {
 
   /// Its `config.json`, with the width that `structured` left the MLPs.
   const nlohmann::json& config() const { return config_; }
-  bool is_gpt2() const { return config_.at("model_type") == "gpt2"; }
+  const Architecture& architecture() const { return *architecture_; }
 
-  /// Whether the tensor is one of GPT-2's matrices, which are stored [inputs, outputs].
+  /// llama.cpp's name for a tensor. Throws if it has none.
+  std::string gguf_name(const std::string& name) const;
+
+  bool is_embedding(const std::string& name) const;
+
+  /// Whether the tensor is a matrix that is stored [inputs, outputs], as in GPT-2.
   bool is_transposed(const std::string& name) const;
 
   /// Refuses parts beside values, scales and a pattern, which no other format has, and warns
-  /// that a pattern saves nothing.
-  CompressedWeight plain_weight(const std::string& name);
+  /// that a pattern saves nothing. Refuses a codec that is not among the exporter's `codecs`.
+  CompressedWeight plain_weight(const std::string& name,
+                                std::initializer_list<std::string_view> codecs);
 
   [[noreturn]] void refuse(const std::string& name, std::string_view why) const;
 
@@ -47,6 +54,7 @@ class SavedModel {
   ModelFile file_;
   Attachments attachments_;
   nlohmann::json config_;
+  const Architecture* architecture_;
   std::map<std::string, std::vector<std::string>> warned_;
 };
 

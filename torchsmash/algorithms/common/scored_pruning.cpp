@@ -1,0 +1,117 @@
+#include "torchsmash/algorithms/common/scored_pruning.h"
+
+#include <cmath>
+
+#include "torchsmash/base/fail.h"
+#include "torchsmash/sparsity/blocks.h"
+#include "torchsmash/sparsity/cutoff.h"
+
+namespace torchsmash {
+namespace {
+
+using nlohmann::json;
+
+class NmPruner final : public Pruner {
+ public:
+  NmPruner(Scorer scorer, const PruningRule& rule) : scorer_(std::move(scorer)), rule_(rule) {}
+
+  int64_t row_multiple() const override { return 1; }
+
+  at::Tensor keep(const WeightRows& weight, int64_t first, const at::Tensor& values) override {
+    return keep_within_rows(scorer_(weight, first, values), rule_);
+  }
+
+ private:
+  Scorer scorer_;
+  PruningRule rule_;
+};
+
+/// Drops a share of the blocks, of each weight or of all together.
+class BlockPruner final : public Pruner {
+ public:
+  BlockPruner(Scorer scorer, const std::vector<const WeightRows*>& weights, const PruningRule& rule,
+              const ProgressCallback& progress)
+      : scorer_(std::move(scorer)),
+        sparsity_(rule.sparsity),
+        block_(rule.block),
+        is_global_(rule.scope == Scope::kGlobal) {
+    const auto holds_block = [&](const WeightRows* weight) {
+      return weight->rows() >= block_[0] && weight->columns() >= block_[1];
+    };
+    if (std::ranges::none_of(weights, holds_block)) {
+      fail("block={} is larger than every weight; '{}', for one, has {} outputs of {} inputs",
+           fmt::join(block_, "x"), weights[0]->name, weights[0]->rows(), weights[0]->columns());
+    }
+    if (is_global_) find_cutoff(weights, progress);
+  }
+
+  int64_t row_multiple() const override { return block_[0]; }
+
+  at::Tensor keep(const WeightRows& weight, int64_t first, const at::Tensor& values) override {
+    if (!is_global_ && first == 0) find_cutoff({&weight}, {});
+    return fill_blocks(cutoff_->keep(scores_of(weight, first, values)), block_, values.sizes());
+  }
+
+ private:
+  at::Tensor scores_of(const WeightRows& weight, int64_t first, const at::Tensor& values) const {
+    return block_means(scorer_(weight, first, values), block_);
+  }
+
+  void find_cutoff(const std::vector<const WeightRows*>& weights,
+                   const ProgressCallback& progress) {
+    Progress done{.stage = "Ranking weights"};
+    for (const WeightRows* weight : weights) done.total += 2 * weight->elements();
+    cutoff_.emplace(sparsity_, [&](const Cutoff::Visit& visit) {
+      for (const WeightRows* weight : weights) {
+        weight->for_each_row_block(block_[0], [&](int64_t first, const at::Tensor& values) {
+          visit(scores_of(*weight, first, values));
+          done.done += values.numel();
+          if (progress) progress(done);
+        });
+      }
+    });
+  }
+
+  Scorer scorer_;
+  double sparsity_;
+  BlockShape block_;
+  bool is_global_;
+  std::optional<Cutoff> cutoff_;
+};
+
+}  // namespace
+
+// A last run that has no more than N keeps them all.
+at::Tensor keep_within_rows(const at::Tensor& scores, const PruningRule& rule) {
+  const int64_t columns = scores.size(1);
+  const int64_t dropped = std::llrint(rule.sparsity * static_cast<double>(columns));
+  const auto [kept, run] = rule.pattern.run == 0
+                               ? std::array{columns - dropped, columns}
+                               : std::array<int64_t, 2>{rule.pattern.kept, rule.pattern.run};
+  return ranks_in_blocks(-scores, {1, run}).lt(kept);
+}
+
+void imply_pruning(json& options) {
+  const std::string pattern = options.value("pattern", "none");
+  if (pattern == "none") return;
+  const auto [kept, run] = split_pair(pattern);
+  if (kept >= run) fail("pattern={} prunes nothing: N:M keeps N of every M weights", pattern);
+  if (options.value("block", "1x1") != "1x1" || options.value("scope", "layer") != "layer") {
+    fail("pattern={} chooses within each run, and takes no block or global scope", pattern);
+  }
+  const double sparsity = 1 - static_cast<double>(kept) / static_cast<double>(run);
+  if (std::abs(options.value("sparsity", sparsity) - sparsity) > 0.005) {
+    fail("pattern={} means sparsity={:.4g}, not {}", pattern, sparsity, options["sparsity"].dump());
+  }
+  options["sparsity"] = sparsity;
+}
+
+std::unique_ptr<Pruner> make_scored_pruner(Scorer scorer,
+                                           const std::vector<const WeightRows*>& weights,
+                                           const PruningRule& rule,
+                                           const ProgressCallback& progress) {
+  if (rule.pattern.run != 0) return std::make_unique<NmPruner>(std::move(scorer), rule);
+  return std::make_unique<BlockPruner>(std::move(scorer), weights, rule, progress);
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,221 @@
+#include "torchsmash/calibration/calibrator.h"
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
+#include <thread>
+
+#include "torchsmash/base/fail.h"
+
+namespace torchsmash {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// The batches that show how the model calls its layers. A single one serves twice.
+constexpr int64_t kProbeBatches = 2;
+
+/// The inputs that one pass may record, unless a single layer has more.
+constexpr int64_t kRecordedBytes = int64_t{1} << 30U;
+
+// NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables)
+thread_local const Padding* padding_of_this_thread = nullptr;
+
+/// Nothing unless the use multiplies the layer's whole rows.
+std::optional<LayerCall> call_of(const Layer& layer, const WeightUse& use) {
+  if (use.output_axis != layer.usage.output_axis || !use.input.defined()) return std::nullopt;
+  if (use.kind == WeightUse::Kind::kMatmul && use.fusable) return LayerCall{use.input};
+  // Each row of a grouped transposed convolution spans several outputs.
+  if (use.geometry == nullptr || (use.geometry->transposed && use.geometry->groups > 1))
+    return std::nullopt;
+  return LayerCall{.input = use.input, .geometry = *use.geometry};
+}
+
+double norm_of(const at::Tensor& input) {
+  return input.to(at::kFloat).nan_to_num(0, 0, 0).norm().item<double>();
+}
+
+/// glibc would keep much of what the calls' threads have freed.
+void release_free_memory() {
+#ifdef __GLIBC__
+  ::malloc_trim(0);
+#endif
+}
+
+}  // namespace
+
+const LayerInputs& SharedInputs::of(const std::vector<LayerCall>& calls,
+                                    std::vector<int64_t> kernel, const Collectives& collectives) {
+  std::vector<Identity> identities;
+  bool is_known = true;
+  for (const LayerCall& call : calls) {
+    for (const at::Tensor& x : {call.input, call.reference}) {
+      if (!x.defined()) continue;
+      is_known = is_known && !call.geometry && !x.is_inference();
+      identities.emplace_back(x.getIntrusivePtr(), x.is_inference() ? 0 : x._version());
+    }
+  }
+  if (collectives.any(!inputs_ || !is_known || identities != identities_))
+    inputs_.emplace(calls, std::move(kernel), collectives);
+  identities_ = std::move(identities);
+  return *inputs_;
+}
+
+Calibrator::Calibrator(const Model& model, const std::vector<Layer>& layers, const DataModule& data,
+                       Calibration calibration)
+    : model_(model),
+      layers_(layers),
+      data_(data.spread(kMaxBatches)),
+      plan_(std::move(calibration)),
+      share_(plan_.collectives.share_of(data_.size())),
+      as_float32_(model, data.batch(0).inputs, ScopedFloat32::When::kOnUse),
+      scope_(model),
+      input_bytes_(layers.size()),
+      is_repeated_(layers.size()),
+      is_unsuited_(layers.size()) {
+  if (data.size() > kMaxBatches) {
+    warnings_.push_back(
+        fmt::format("calibrated on {} of the {} batches, evenly spread; larger batches would use "
+                    "more of the data",
+                    kMaxBatches, data.size()));
+  }
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (!plan_.is_wanted[i] && plan_.stand_ins[i] == nullptr) continue;
+    for (const at::Tensor& holder : layers[i].holders)
+      observers_.emplace_back(holder, [this, i](const WeightUse& use) { observe(i, use); });
+  }
+  // All processes probe the same batches, but a random model or a slow machine could make them
+  // differ.
+  const std::string obstacle = std::ranges::max(plan_.collectives.gather(probe()));
+  if (!obstacle.empty()) {
+    warnings_.push_back(fmt::format(
+        "the model {}, so its layers were calibrated many at a time, and no drift was corrected",
+        obstacle));
+  }
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    if (plan_.is_wanted[i] && (!obstacle.empty() || plan_.collectives.any(is_repeated_[i])))
+      to_record_.push_back(i);
+  }
+}
+
+// First come the layers whose inputs must be recorded, then those at which the calls can stop in
+// lockstep, and last those that the data never reached.
+std::optional<Calibrator::Ready> Calibrator::next() {
+  if (recorded_.empty() && !to_record_.empty()) record_some_layers();
+  if (!recorded_.empty()) {
+    const auto first = recorded_.extract(recorded_.begin());
+    return ready(first.key(), first.mapped());
+  }
+  const size_t left = std::ranges::find(plan_.is_wanted, true) - plan_.is_wanted.begin();
+  if (left < layers_.size() && !has_lockstep_ended_) {
+    if (!lockstep_)
+      lockstep_.emplace(share_.count, plan_.with_reference,
+                        [this](int64_t batch) { call_model(share_.first + batch); });
+    if (const std::optional<Lockstep::Stop> stop = lockstep_->next(plan_.collectives))
+      return ready(stop->layer, stop->calls);
+  }
+  has_lockstep_ended_ = true;
+  lockstep_.reset();
+  if (left == layers_.size()) return std::nullopt;
+  if (is_unsuited_[left])
+    warnings_.push_back(
+        fmt::format("'{}' is a grouped transposed convolution, which no data can calibrate",
+                    layers_[left].name()));
+  return ready(left, {});
+}
+
+Calibrator::Ready Calibrator::ready(size_t layer, const std::vector<LayerCall>& calls) {
+  const LayerInputs& inputs =
+      shared_.of(calls, layers_[layer].tensor().sizes().slice(2).vec(), plan_.collectives);
+  release_free_memory();  // Only now are the last layer's inputs among it.
+  plan_.is_wanted[layer] = false;
+  return {layer, inputs};
+}
+
+void Calibrator::observe(size_t index, const WeightUse& use) {
+  const std::optional<Lockstep::Side> side = Lockstep::side_of_this_thread();
+  if (std::optional<LayerCall> call =
+          plan_.is_wanted[index] ? call_of(layers_[index], use) : std::nullopt) {
+    const Padding& padding = side ? *padding_of_this_thread : recorded_padding_;
+    const at::IntArrayRef sizes = call->input.sizes();
+    call->is_real = !call->geometry     ? padding.flags_for(sizes.slice(0, sizes.size() - 1))
+                    : sizes.size() == 3 ? padding.flags_for({sizes[0], sizes[2]})
+                                        : at::Tensor();
+    if (side) {
+      Lockstep::stop_at(index, *std::move(call));
+    } else if (recorder_) {
+      const std::scoped_lock lock(mutex_);
+      recorder_(index, *call);
+    }
+  } else if (plan_.is_wanted[index] && use.geometry != nullptr) {
+    is_unsuited_[index] = true;
+  }
+  if (side != Lockstep::Side::kFloat) use.stand_in = plan_.stand_ins[index];
+}
+
+void Calibrator::call_model(int64_t index) const {
+  const Batch batch = data_.batch(index % data_.size());
+  const Padding padding(model_, batch);
+  padding_of_this_thread = &padding;
+  scope_.run(batch.inputs);
+}
+
+void Calibrator::record(int64_t index, Recorder recorder) {
+  const Batch batch = data_.batch(index % data_.size());
+  recorded_padding_ = Padding(model_, batch);
+  recorder_ = std::move(recorder);
+  scope_.run(batch.inputs);
+  recorder_ = nullptr;
+}
+
+std::string Calibrator::probe() {
+  const std::thread::id own = std::this_thread::get_id();
+  const Clock::time_point start = Clock::now();
+  bool has_threads = false;
+  std::vector<double> norms(layers_.size());
+  for (int64_t batch = 0; batch < kProbeBatches; ++batch) {
+    std::vector<bool> is_seen(layers_.size());
+    record(batch, [&](size_t i, const LayerCall& call) {
+      has_threads = has_threads || std::this_thread::get_id() != own;
+      is_repeated_[i] = is_repeated_[i] || is_seen[i];
+      is_seen[i] = true;
+      input_bytes_[i] += static_cast<int64_t>(call.input.nbytes()) * data_.size() / kProbeBatches;
+      norms[i] += norm_of(call.input);
+    });
+  }
+  if (has_threads) return "runs layers on threads of its own";
+  return try_lockstep(norms, 10 * (Clock::now() - start) + std::chrono::seconds(2));
+}
+
+std::string Calibrator::try_lockstep(const std::vector<double>& norms, Clock::duration patience) {
+  Lockstep lockstep(
+      kProbeBatches, /*with_reference=*/false, [this](int64_t batch) { call_model(batch); },
+      patience);
+  std::vector<double> missing = norms;
+  while (const std::optional<Lockstep::Stop> stop = lockstep.next()) {
+    for (const LayerCall& call : stop->calls) missing[stop->layer] -= norm_of(call.input);
+  }
+  if (lockstep.is_stuck()) return "lets only one call run at a time";
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    if (std::abs(missing[i]) > 1e-5 * norms[i]) return "keeps state between calls, or is random";
+  }
+  return "";
+}
+
+void Calibrator::record_some_layers() {
+  for (int64_t bytes = 0; !to_record_.empty(); to_record_.pop_front()) {
+    bytes += plan_.collectives.max(input_bytes_[to_record_.front()]);
+    if (bytes > kRecordedBytes && !recorded_.empty()) break;
+    recorded_[to_record_.front()];
+  }
+  for (int64_t batch = 0; batch < share_.count; ++batch) {
+    record(share_.first + batch, [&](size_t i, const LayerCall& call) {
+      if (recorded_.contains(i))
+        recorded_[i].push_back(
+            {.input = call.input.clone(), .geometry = call.geometry, .is_real = call.is_real});
+    });
+  }
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "torchsmash/algorithms/common/algorithm.h"
+
+namespace torchsmash {
+
+inline constexpr const char* kTargetsKey = "target_modules";
+
+/// Every algorithm, with the per-weight ones in the order in which they run.
+std::vector<const Algorithm*> algorithm_table();
+
+const Algorithm& find_algorithm(std::string_view name);
+
+/// The options that a user gave, checked and in their plain form.
+nlohmann::json parse_options(const Algorithm& algorithm, const nlohmann::json& given);
+
+/// Parsed options, with what they imply and the defaults of all others.
+nlohmann::json complete_options(const Algorithm& algorithm, nlohmann::json options);
+
+}  // namespace torchsmash

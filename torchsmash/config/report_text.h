@@ -1,0 +1,15 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <string>
+
+namespace torchsmash {
+
+/// `WeightReport::kernel` of a packed weight that each call dequantizes.
+inline constexpr const char* kDenseKernel = "dense";
+
+/// `SearchReport::quality`, which must not be null, in words.
+std::string quality_text(const nlohmann::json& quality);
+
+}  // namespace torchsmash

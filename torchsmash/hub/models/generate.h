@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "torchsmash/data/data_module.h"
+#include "torchsmash/hub/models/language_model.h"
+
+namespace torchsmash::hub {
+
+struct GenerateOptions {
+  int64_t max_tokens = 64;
+  double temperature = 0;  ///< Zero takes the likeliest token.
+  uint64_t seed = 0;
+  bool stop_at_end_token = true;
+  std::function<void(std::string_view)> on_text = {};  ///< Gets each token's bytes as they come.
+};
+
+struct Generation {
+  std::string text;  ///< Without the prompt.
+  std::vector<int64_t> tokens;
+  int64_t prompt_tokens = 0;
+  double prompt_seconds = 0;     ///< Until the first token.
+  double tokens_per_second = 0;  ///< Of the steps after it; zero if there were none.
+};
+
+/// Continues `prompt` as it stands, with no chat template, until an end token, `max_tokens` or the
+/// end of the model's context.
+Generation generate(const LanguageModel& model, std::string_view prompt,
+                    const GenerateOptions& options = {});
+
+struct SampleOptions {
+  int64_t sequences = 16;
+  int64_t length = 128;
+  uint64_t seed = 0;
+  ProgressCallback progress = {};
+};
+
+/// Text that the model writes by itself at temperature 1, for scoring without a data file.
+DataModule sample_text(const LanguageModel& model, const SampleOptions& options = {});
+
+}  // namespace torchsmash::hub

@@ -1,0 +1,137 @@
+#include "torchsmash/hub/models/language_model.h"
+
+#include "torchsmash/base/counted_call.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/stopwatch.h"
+#include "torchsmash/base/text.h"
+#include "torchsmash/device/cuda_backend.h"
+#include "torchsmash/hub/download/remote_repository.h"
+#include "torchsmash/hub/download/repository.h"
+#include "torchsmash/hub/models/architecture.h"
+#include "torchsmash/hub/models/checkpoint.h"
+#include "torchsmash/hub/tokenizer/chat_templates.h"
+#include "torchsmash/hub/tokenizer/tokenizer.h"
+#include "torchsmash/torchscript/torch_archive.h"
+
+namespace torchsmash::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kConfig = "config.json";
+constexpr const char* kGenerationConfig = "generation_config.json";
+constexpr const char* kTokenizer = "tokenizer.json";
+
+/// Where the parts of a model come from.
+class ModelSource {
+ public:
+  ModelSource(const std::string& source, const ProgressCallback& progress) : source_(source) {
+    std::error_code unreadable;
+    if (!fs::is_regular_file(source, unreadable)) {
+      repository_ = open_repository(source, progress);
+      return;
+    }
+    const ModelFile& file = files_.emplace_back(
+        open_tensors(source, "which has no tokenizer and cannot generate text"));
+    attachments_ = file.attachments();
+    if (!file.is_ours())
+      repository_ = open_repository(fs::absolute(source).parent_path(), progress);
+  }
+
+  /// Null if the model has no such file.
+  const std::string* find(const std::string& name) {
+    if (repository_ != nullptr) {
+      if (const auto path = repository_->find(name)) attachments_[name] = read_text_file(*path);
+    }
+    return attachments_.contains(name) ? &attachments_.at(name) : nullptr;
+  }
+
+  /// The same, for a file that a model runs without, and that an offline cache may know nothing of.
+  const std::string* find_optional(const std::string& name) {
+    try {
+      return find(name);
+    } catch (const Outage&) {
+      throw;
+    } catch (const NotCached&) {
+      return nullptr;
+    }
+  }
+
+  /// transformers saves further templates only beside a default one.
+  void find_chat_templates() {
+    if (find_optional("chat_template.jinja") == nullptr || repository_ == nullptr) return;
+    for (const std::string& name : repository_->list(kChatTemplatesFolder)) {
+      if (!chat_template_name(name).empty()) find(name);
+    }
+  }
+
+  const std::string& require(const std::string& name) {
+    if (const std::string* text = find(name)) return *text;
+    fail("'{}' comes with no {}, so it cannot be run as a language model", source_, name);
+  }
+
+  const std::vector<ModelFile>& weights() {
+    if (files_.empty()) {
+      for (const fs::path& path : weight_files(*repository_, source_)) {
+        files_.emplace_back(SafetensorsReader(path));
+      }
+    }
+    return files_;
+  }
+
+  Attachments& attachments() { return attachments_; }
+
+ private:
+  std::string source_;
+  std::unique_ptr<Repository> repository_;
+  std::vector<ModelFile> files_;
+  Attachments attachments_;
+};
+
+}  // namespace
+
+LanguageModel load_language_model(const std::string& source, const LoadOptions& options) {
+  if (options.dtype && !at::isFloatingType(*options.dtype)) {
+    fail("a language model cannot compute in {}", c10::toString(*options.dtype));
+  }
+  check_device(options.device);
+  CountedCall counted("load");
+  // The small files come first, so that an unsupported model is refused before a long download.
+  ModelSource parts(source, options.progress);
+  const Settings config(parse_json(parts.require(kConfig), kConfig));
+  config.require("is_causal", true);
+  LanguageModel model(build_network(config));
+  const std::string tokenizer = parts.require(kTokenizer);
+  const std::string* tokenizer_config = parts.find_optional("tokenizer_config.json");
+  model.tokenizer_ =
+      parse_tokenizer(tokenizer, tokenizer_config == nullptr ? "{}" : *tokenizer_config);
+  parts.attachments()[kTokenizer] = model.tokenizer_->attachments().at(kTokenizer);
+  // These are only carried along, for an export.
+  parts.find_optional("special_tokens_map.json");
+  parts.find_chat_templates();
+  model.end_tokens_ = config.tokens("eos_token_id");
+  if (const std::string* text = parts.find_optional(kGenerationConfig)) {
+    const Settings generation(parse_json(*text, kGenerationConfig), kGenerationConfig);
+    if (generation.has("eos_token_id")) model.end_tokens_ = generation.tokens("eos_token_id");
+  }
+  const auto starts =
+      config.has("bos_token_id") ? config.tokens("bos_token_id") : model.end_tokens_;
+  if (!starts.empty()) model.start_token_ = starts.front();
+
+  counted.describe(parts.attachments());
+  const std::vector<ModelFile>& files = parts.weights();
+  const Stopwatch loading;  // After any download.
+  load_weights(model.module(), architecture_of(config), files, options, source);
+  if (!options.device.is_cpu()) model.module().to(options.device);
+  model.module().eval();
+  int64_t file_bytes = 0;
+  for (const ModelFile& file : files) file_bytes += file.size();
+  model.set_loaded_from(file_bytes, loading.milliseconds());
+  model.set_name(source);
+  model.set_example_inputs({at::zeros({1, 1}, at::kLong)});
+  for (auto& [name, text] : parts.attachments()) model.attach(name, std::move(text));
+  model.use_batcher(BatcherOptions::saved_in(model.attachments()));
+  return model;
+}
+
+}  // namespace torchsmash::hub

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "torchsmash/base/progress.h"
+#include "torchsmash/data/tokenizer.h"
+#include "torchsmash/hub/models/causal_lm.h"
+#include "torchsmash/model/model.h"
+
+namespace torchsmash::hub {
+
+struct LoadOptions {
+  /// The type to compute in. `std::nullopt` takes the checkpoint's own, so that tensors which stay
+  /// uncompressed are saved at their original size.
+  std::optional<at::ScalarType> dtype = at::kFloat;
+  ProgressCallback progress = {};
+  at::Device device = at::kCPU;
+  /// Leaves the weights that have the type to compute in on the checkpoint's mapped files, so that
+  /// they need not fit in memory. The files must then not be changed while the model lives.
+  bool mapped = false;
+};
+
+/// A network with its tokenizer. As a `Model` it carries both descriptions into a saved file.
+class LanguageModel : public Model {
+ public:
+  CausalLm& network() const { return static_cast<CausalLm&>(module()); }
+  const std::shared_ptr<const Tokenizer>& tokenizer() const { return tokenizer_; }
+
+  /// The token that starts a text when there is no prompt, if the model names one.
+  std::optional<int64_t> start_token() const { return start_token_; }
+  const std::vector<int64_t>& end_tokens() const { return end_tokens_; }
+
+ private:
+  friend LanguageModel load_language_model(const std::string&, const LoadOptions&);
+  explicit LanguageModel(const std::shared_ptr<CausalLm>& network) : Model(network) {}
+
+  std::shared_ptr<const Tokenizer> tokenizer_;
+  std::optional<int64_t> start_token_;
+  std::vector<int64_t> end_tokens_;
+};
+
+/// Loads GPT-2 or a model of the Llama family from a Hugging Face id, a folder, the safetensors
+/// file in such a folder, or a file that `SmashedModel::save` wrote for one of those.
+LanguageModel load_language_model(const std::string& source, const LoadOptions& options = {});
+
+}  // namespace torchsmash::hub

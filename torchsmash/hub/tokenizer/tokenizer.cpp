@@ -1,0 +1,188 @@
+#include "torchsmash/hub/tokenizer/tokenizer.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include <set>
+#include "torchsmash/base/fail.h"
+#include "torchsmash/base/files.h"
+#include "torchsmash/base/text.h"
+#include "torchsmash/hub/tokenizer/added_tokens.h"
+#include "torchsmash/hub/tokenizer/bpe.h"
+#include "torchsmash/hub/tokenizer/pre_tokenizer.h"
+#include "torchsmash/hub/tokenizer/tokenizer_file.h"
+#include "torchsmash/hub/tokenizer/unicode.h"
+
+namespace torchsmash::hub {
+namespace {
+
+using Json = nlohmann::json;
+
+/// Refuses any step of a stage but `supported`, and tells whether the stage has that one.
+bool has_only(const Json& settings, const char* stage, const char* list, const char* supported) {
+  const std::vector<Json> steps = steps_of(member(settings, stage), list);
+  for (const Json& step : steps) {
+    const std::string type = step.at("type");
+    if (type != supported) fail("tokenizer.json: the {} {:?} is not supported", stage, type);
+  }
+  return !steps.empty();
+}
+
+/// The special tokens that a template puts ahead of a single text.
+std::vector<int64_t> template_prefix(const Json& processor) {
+  std::vector<int64_t> ids;
+  for (const Json& piece : processor.at("single")) {
+    if (piece.contains("Sequence")) break;
+    const std::string name = piece.at("SpecialToken").at("id");
+    for (const Json& id : processor.at("special_tokens").at(name).at("ids")) {
+      if (!id.is_number_unsigned()) fail("tokenizer.json: the token {:?} has no valid id", name);
+      constexpr size_t kLongest = 1024;
+      if (ids.size() == kLongest)
+        fail("tokenizer.json puts more than {} tokens ahead of a text", kLongest);
+      ids.push_back(id);
+    }
+  }
+  return ids;
+}
+
+std::vector<int64_t> read_prefix(const Json& post_processor) {
+  std::vector<int64_t> prefix;
+  for (const Json& step : steps_of(post_processor, "processors")) {
+    const std::string type = step.at("type");
+    if (type == "TemplateProcessing") {
+      const std::vector<int64_t> ids = template_prefix(step);
+      prefix.insert(prefix.begin(), ids.begin(), ids.end());
+    } else if (type != "ByteLevel") {  // That one only adjusts offsets.
+      fail("tokenizer.json: the post_processor {:?} is not supported", type);
+    }
+  }
+  return prefix;
+}
+
+class BpeTokenizer final : public Tokenizer {
+ public:
+  BpeTokenizer(TokenizerFile file, std::string text)
+      : text_(std::move(text)),
+        bpe_(file),
+        pre_tokenizer_(member(file.settings, "pre_tokenizer")),
+        composes_(has_only(file.settings, "normalizer", "normalizers", "NFC")),
+        prefix_(read_prefix(member(file.settings, "post_processor"))) {
+    has_only(file.settings, "decoder", "decoders", "ByteLevel");
+    read_added_tokens(member(file.settings, "added_tokens"));
+  }
+
+  std::vector<int64_t> encode(std::string_view text) const override {
+    if (const auto offset = find_invalid_utf8(text)) {
+      fail("the text is not valid UTF-8 at byte {}", *offset);
+    }
+    std::vector<int64_t> ids;
+    const auto encode_words = [&](std::string_view plain) {
+      pre_tokenizer_.for_each_word(plain, [&](std::string_view word) { bpe_.encode(word, ids); });
+    };
+    raw_tokens_.encode(text, ids, [&](std::string_view piece) {
+      const std::string composed = composes_ ? to_nfc(piece) : "";
+      normalized_tokens_.encode(composes_ ? composed : piece, ids, encode_words);
+    });
+    return ids;
+  }
+
+  std::string decode(std::span<const int64_t> ids) const override {
+    std::string text;
+    for (const int64_t id : ids) {
+      if (const auto bytes = bpe_.decode(id)) {
+        text += *bytes;
+      } else if (const auto added = added_contents_.find(id); added != added_contents_.end()) {
+        text += added->second;
+      }
+    }
+    return text;
+  }
+
+  std::vector<int64_t> prefix() const override { return prefix_; }
+
+  std::map<std::string, std::string> attachments() const override {
+    return {{"tokenizer.json", text_}};
+  }
+
+ private:
+  /// `tokenizers` ignores the ids that this list gives. A token takes its id in the vocabulary, or
+  /// else the next one after it.
+  void read_added_tokens(const Json& entries) {
+    int32_t next_id = bpe_.size();
+    std::unordered_map<std::string, int32_t> seen;
+    for (const Json& entry : entries) {
+      const std::string content = entry.at("content");
+      if (content.empty()) continue;
+      if (entry.value("single_word", false)) {
+        fail("tokenizer.json: single_word on the added token {:?} is not supported", content);
+      }
+      const int32_t id =
+          seen.try_emplace(content, bpe_.find(content).value_or(next_id)).first->second;
+      next_id = std::max(next_id, id + 1);
+      added_contents_[id] = content;
+      const bool normalized = entry.at("normalized");
+      AddedTokens& tokens = normalized ? normalized_tokens_ : raw_tokens_;
+      tokens.add({.content = normalized && composes_ ? to_nfc(content) : content,
+                  .id = id,
+                  .strips_left = entry.value("lstrip", false),
+                  .strips_right = entry.value("rstrip", false)});
+    }
+  }
+
+  std::string text_;
+  Bpe bpe_;
+  PreTokenizer pre_tokenizer_;
+  bool composes_;
+  std::vector<int64_t> prefix_;
+  AddedTokens raw_tokens_;         ///< Matched before the text is normalized.
+  AddedTokens normalized_tokens_;  ///< Matched after.
+  std::unordered_map<int64_t, std::string> added_contents_;
+};
+
+/// The tokens that transformers adds from the config, since `tokenizer.json` lacks them.
+std::map<int64_t, Json> tokens_only_in(const Json& config, const Json& listed) {
+  std::set<std::string> known;
+  for (const Json& entry : listed) known.insert(entry.at("content").get<std::string>());
+  std::map<int64_t, Json> missing;
+  for (const auto& [id, token] : member(config, "added_tokens_decoder").items()) {
+    if (known.contains(token.at("content").get<std::string>())) continue;
+    const bool is_special = token.value("special", false);
+    Json entry = {{"id", parse_scalar(id)}, {"single_word", false},      {"lstrip", false},
+                  {"rstrip", false},        {"normalized", !is_special}, {"special", is_special}};
+    entry.update(token);
+    missing[entry.at("id").get<int64_t>()] = entry;
+  }
+  return missing;
+}
+
+}  // namespace
+
+std::shared_ptr<const Tokenizer> parse_tokenizer(std::string tokenizer_json,
+                                                 std::string_view tokenizer_config_json) {
+  try {
+    TokenizerFile file = parse_tokenizer_file(tokenizer_json);
+    const auto missing = tokens_only_in(parse_json(tokenizer_config_json, "tokenizer_config.json"),
+                                        member(file.settings, "added_tokens"));
+    if (!missing.empty()) {
+      for (const auto& [id, token] : missing) file.settings["added_tokens"].push_back(token);
+      Json whole = Json::parse(tokenizer_json);
+      whole["added_tokens"] = file.settings["added_tokens"];
+      tokenizer_json = whole.dump();
+    }
+    return std::make_shared<BpeTokenizer>(std::move(file), std::move(tokenizer_json));
+  } catch (const Json::exception& error) {
+    std::string_view reason = first_line(error);
+    reason.remove_prefix(reason.find(' ') + 1);  // Drops the tag, "[json.exception.KIND.NUMBER]".
+    fail("tokenizer.json is malformed: {}", reason);
+  }
+}
+
+std::shared_ptr<const Tokenizer> load_tokenizer(const std::filesystem::path& tokenizer_json) {
+  const std::filesystem::path config = tokenizer_json.parent_path() / "tokenizer_config.json";
+  std::error_code absent;
+  return parse_tokenizer(read_file(tokenizer_json),
+                         std::filesystem::exists(config, absent) ? read_text_file(config) : "{}");
+}
+
+}  // namespace torchsmash::hub

@@ -1,0 +1,36 @@
+#include "torchsmash/algorithms/common/algorithm.h"
+#include "torchsmash/algorithms/common/options.h"
+#include "torchsmash/base/fail.h"
+#include "torchsmash/model/inference.h"
+#include "torchsmash/torchscript/freeze.h"
+
+namespace torchsmash {
+namespace {
+
+Model compile_graph(const Model& copy, const Compile& options) {
+  if (options.cuda_graph && !device_of(copy).is_cuda())
+    fail("compile:cuda_graph=true needs the model on a GPU, and it is on {}",
+         device_of(copy).str());
+  return Model(freeze_graphs(copy.script()), copy.method());
+}
+
+void serve_compiled(Model& model, const Compile& options) {
+  model.use_cuda_graphs(options.cuda_graph);
+}
+
+}  // namespace
+
+void Compile::declare(OptionList& list) {
+  list.add("cuda_graph", cuda_graph, "the returned model replays a CUDA graph for each shape");
+}
+
+Algorithm compile_algorithm() {
+  return {
+      .name = Compile::kName,
+      .summary = "Freezes TorchScript, folds batch norms, and drops dropout.",
+      .options = options_of<Compile>(),
+      .takes_target_modules = false,
+      .pass = Pass{.phase = Phase::kRewrite, .rewrite = compile_graph, .serve = serve_compiled}};
+}
+
+}  // namespace torchsmash

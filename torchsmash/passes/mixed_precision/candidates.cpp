@@ -1,0 +1,145 @@
+#include "torchsmash/passes/mixed_precision/candidates.h"
+
+#include "torchsmash/base/fail.h"
+#include "torchsmash/config/choice_json.h"
+#include "torchsmash/config/recipe.h"
+#include "torchsmash/config/registry.h"
+#include "torchsmash/model/selection.h"
+#include "torchsmash/pipeline/compress_weights.h"
+#include "torchsmash/pipeline/weight_slot.h"
+
+namespace torchsmash {
+namespace {
+
+using nlohmann::json;
+using Items = std::vector<std::string>;
+
+std::string text_of(const json& value) {
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+Items or_else(const json& option, const Items& usual) {
+  return items_of(option).empty() ? usual : items_of(option);
+}
+
+/// Where a list is "auto", what the user gave the quantizer or the pruner settles it.
+std::vector<LayerChoice> formats_of(const json& options, const Job& quantizer, const Job* pruner) {
+  const json& given = quantizer.given;
+  if (quantizer.algorithm->quantization == nullptr)
+    fail("mixed_precision chooses bits, which {} does not have", quantizer.algorithm->name);
+  for (const char* key : {"bits", "head_bits", "format"}) {
+    if (given.contains(key) && quantizer.algorithm->stage <= Stage::kQuantize)
+      fail(
+          "mixed_precision chooses the bits, so {} takes no {}; list them as in "
+          "mixed_precision:bits=3/4",
+          quantizer.algorithm->name, key);
+  }
+  const Items groups = or_else(options["group_size"], given.contains("group_size")
+                                                          ? Items{text_of(given["group_size"])}
+                                                          : Items{"32", "128", "row"});
+  Items codebooks = {"none"};
+  if (quantizer.options.contains("codebook"))
+    codebooks.push_back(given.value("codebook", "iq4_nl"));
+  Items sparsities = {"none"};
+  if (pruner != nullptr)
+    sparsities.push_back(
+        text_of(pruner->options[pruner->options["pattern"] == "none" ? "sparsity" : "pattern"]));
+  std::vector<LayerChoice> formats;
+  for (const std::string& bits : or_else(options["bits"], {"2", "3", "4", "5", "6", "8", "16"})) {
+    for (const std::string& sparsity : or_else(options["sparsity"], sparsities)) {
+      for (const std::string& group : groups) {
+        for (const std::string& codebook :
+             bits == "4" ? or_else(options["codebook"], codebooks) : Items{"none"}) {
+          json keys = sparsity_keys(sparsity);
+          keys.update({{"bits", bits}, {"group_size", group}, {"codebook", codebook}});
+          if (std::ranges::count(formats, parse_choice(keys)) == 0)
+            formats.push_back(parse_choice(keys));
+        }
+      }
+    }
+  }
+  std::ranges::stable_sort(formats, {}, &LayerChoice::bits);
+  return formats;
+}
+
+}  // namespace
+
+Candidates::Candidates(const PendingModel& blank, const SmashConfig& config,
+                       const Request& request) {
+  const json options = config.get(MixedPrecision::kName);
+
+  std::deque<Job> jobs;
+  const std::vector<WeightSlot> slots =
+      assign(config, blank.layers, weights_of(blank), blank.report, jobs);
+  const std::vector<bool> chosen = select(blank.layers, parse_targets(options["target_modules"]));
+  const auto job_at = [&](Stage stage) -> const Job* {
+    const auto found =
+        std::ranges::find(jobs, stage, [](const Job& job) { return job.algorithm->stage; });
+    return found == jobs.end() ? nullptr : &*found;
+  };
+  for (size_t i = 0; i < chosen.size(); ++i) {
+    const Usage& usage = blank.layers[i].usage;
+    const bool is_inner = !usage.is_embedding() && usage.head == Head::kNo;
+    const auto may = [&](Stage stage) {
+      return job_at(stage) == nullptr ? is_inner : slots[i].at(stage) != nullptr;
+    };
+    layers_.push_back({blank.layers[i].name(), chosen[i] && slots[i].quantizer() != nullptr,
+                       may(Stage::kPrune), may(Stage::kRange)});
+    if (layers_.back().is_searched && formats_.empty())
+      formats_ = formats_of(options, *slots[i].quantizer(), job_at(Stage::kPrune));
+  }
+  if (formats_.empty()) fail("mixed_precision is given no weight that a quantizer takes");
+  const Limits& limits = request.limits;
+  const bool gains = std::isfinite(
+      std::min({limits.largest_activation, limits.peak_activations, limits.total, limits.bops}));
+  const Job* ranges = job_at(Stage::kRange);
+  const Items usual = ranges != nullptr ? Items{text_of(ranges->options["bits"])}
+                      : gains           ? Items{"none", "8", "4"}
+                                        : Items{"none"};
+  for (const std::string& bits : or_else(options["activation_bits"], usual))
+    activation_bits_.push_back(
+        parse_choice({{"bits", 8}, {"activation_bits", bits}}).activation_bits);
+}
+
+LayerChoice Candidates::nearest_allowed(size_t layer, LayerChoice choice) const {
+  if (!layers_[layer].may_quantize_inputs) choice.activation_bits = 0;
+  if (!layers_[layer].may_be_pruned)
+    std::tie(choice.sparsity, choice.pattern) = std::pair(0.0, NmPattern{});
+  return choice;
+}
+
+Plan Candidates::uniform(const LayerChoice& choice) const {
+  Plan plan;
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    if (layers_[i].is_searched) plan.layers[layers_[i].name] = nearest_allowed(i, choice);
+  }
+  return plan;
+}
+
+SmashConfig without_calibration(const SmashConfig& config) {
+  json steps = json::array();
+  for (const SmashConfig::Step& step : config.steps()) {
+    const Algorithm& algorithm = find_algorithm(step.algorithm);
+    const json all = complete_options(algorithm, step.options);
+    json options = step.options;
+    options["name"] = step.algorithm;
+    if (!(algorithm.pass && algorithm.pass->phase == Phase::kPlan) &&
+        needs_of(algorithm, all) != Needs::kNothing) {
+      const bool rounds =
+          algorithm.quantization != nullptr &&
+          (algorithm.stage == Stage::kQuantize || !has_stage(config, Stage::kQuantize));
+      if (!rounds && algorithm.stage != Stage::kPrune) continue;
+      const Algorithm& stand_in = find_algorithm(rounds ? Rtn::kName : Magnitude::kName);
+      options = {{"name", stand_in.name}, {"target_modules", all["target_modules"]}};
+      for (const Option& option : stand_in.options) {
+        if (all.contains(option.name)) options[option.name] = all[option.name];
+      }
+      if (rounds) options["clip"] = true;
+    }
+    steps.push_back(options);
+  }
+  SmashConfig result = config;
+  return result.set("algorithms", steps).set_strict(false);
+}
+
+}  // namespace torchsmash

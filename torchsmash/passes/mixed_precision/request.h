@@ -1,0 +1,36 @@
+// The options of `mixed_precision`, read.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "torchsmash/passes/mixed_precision/problem.h"
+
+namespace torchsmash {
+
+/// The most that a metric may lose.
+struct QualityGate {
+  std::string metric;
+  double drop = 0;
+  bool is_relative = false;
+};
+
+struct Request {
+  /// `options` has a value for every option.
+  explicit Request(const nlohmann::json& options);
+
+  bool has_budget() const;
+
+  double file_bytes = INFINITY;
+  Limits limits;
+  std::optional<QualityGate> gate;
+};
+
+/// The items of an option such as "2/3/4"; none for "auto".
+std::vector<std::string> items_of(const nlohmann::json& option);
+
+/// One of the items of `sparsity`, as keys of a `LayerChoice`.
+nlohmann::json sparsity_keys(const std::string& item);
+
+}  // namespace torchsmash

@@ -1,0 +1,31 @@
+#include "torchsmash/algorithms/common/algorithm.h"
+#include "torchsmash/algorithms/common/options.h"
+#include "torchsmash/torchscript/step_caching.h"
+
+namespace torchsmash {
+namespace {
+
+Model cache_steps(const Model& copy, const StepCaching& options) {
+  return Model(
+      add_step_cache(copy.script(), copy.method(), options.target_modules, *options.interval),
+      copy.method());
+}
+
+}  // namespace
+
+void StepCaching::declare(OptionList& list) {
+  list.add("interval", interval, 3, "the blocks run in one call of so many", {1});
+}
+
+Algorithm step_cache_algorithm() {
+  return {
+      .name = StepCaching::kName,
+      .summary = "Makes TorchScript reuse the outputs of the included blocks from step to step.",
+      .options = options_of<StepCaching>(),
+      .pass = Pass{.phase = Phase::kRewrite,
+                   .saves_only_time = true,
+                   .without_graph = "wrap its blocks in a torchsmash::StepCache",
+                   .rewrite = cache_steps}};
+}
+
+}  // namespace torchsmash

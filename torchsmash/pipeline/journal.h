@@ -1,0 +1,50 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "torchsmash/distributed/collectives.h"
+#include "torchsmash/pipeline/weight_encoder.h"
+
+namespace torchsmash {
+
+/// Gives a calibrated weight one outcome, in all processes and in a run that resumes this one.
+/// Only the first process reads and writes the folder, which holds a file for each weight: a
+/// checksum, and then a model file.
+class Journal {
+ public:
+  /// `folder` may be empty. `fingerprint` covers all that the outcomes depend on.
+  Journal(std::filesystem::path folder, std::string fingerprint, Collectives collectives)
+      : folder_(std::move(folder)),
+        fingerprint_(std::move(fingerprint)),
+        collectives_(std::move(collectives)) {}
+
+  /// An earlier run's outcome, if there is one.
+  std::optional<Attempt> recall(const WeightSlot& slot);
+
+  /// Stores the first process's outcome, and returns that in all of them.
+  Attempt share(const WeightSlot& slot, Attempt own);
+
+  /// How many outcomes came from an earlier run, and which of its files were of no use.
+  std::vector<std::string> warnings() const;
+
+ private:
+  std::filesystem::path path_of(const WeightSlot& slot) const;
+  bool keeps_files() const { return !folder_.empty() && collectives_.is_first(); }
+
+  /// The model file in `path`. Empty if it is absent or damaged.
+  std::string read(const std::filesystem::path& path);
+
+  std::filesystem::path folder_;
+  std::string fingerprint_;
+  Collectives collectives_;
+  int64_t resumed_ = 0;
+  std::vector<std::string> damaged_;
+};
+
+/// Removes the files of all journals in `folder`, and the folder if it holds no others.
+void remove_journals(const std::filesystem::path& folder);
+
+}  // namespace torchsmash

@@ -1,0 +1,51 @@
+// Takes each weight through its algorithms and reports on it, wherever the weights come from.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <vector>
+
+#include "torchsmash/config/report.h"
+#include "torchsmash/pipeline/journal.h"
+#include "torchsmash/pipeline/weight_encoder.h"
+
+namespace torchsmash {
+
+/// Throws if `values`, of the parameter `name`, hold NaN, or with `must_be_finite` infinity.
+void check_values(const std::string& name, const at::Tensor& values, bool must_be_finite);
+
+class Pipeline {
+ public:
+  /// Gives the weights their algorithms. `rows` and the report's weights have an item for each of
+  /// `layers`, which must outlive this, as must `report`.
+  Pipeline(const SmashConfig& config, const std::vector<Layer>& layers,
+           std::vector<WeightRows> rows, SmashReport& report, WeightSink sink,
+           ProgressCallback progress);
+
+  const std::vector<WeightSlot>& slots() const { return slots_; }
+
+  /// Comes first. Prepares the pruners, and compresses the weights that need no data.
+  void compress_without_data();
+
+  /// Compresses one weight. With `inputs` it needs a journal, and its rows must come all at once.
+  void compress(size_t index, const LayerInputs* inputs = nullptr, Journal* journal = nullptr);
+
+  /// Writes the slots' reports into the model's.
+  void finish();
+  void check_any_compressed() const;
+
+ private:
+  std::string progress_label() const;
+  void record(WeightSlot& slot, Attempt attempt);
+
+  SmashReport& report_;
+  WeightSink sink_;
+  ProgressCallback progress_;
+  bool strict_;
+  std::deque<Job> jobs_;
+  std::vector<WeightSlot> slots_;
+  std::string label_;
+  Progress done_;
+};
+
+}  // namespace torchsmash

@@ -1,0 +1,93 @@
+#include "torchsmash/pipeline/safeguards.h"
+
+#include <ATen/TensorOperators.h>
+
+#include <algorithm>
+
+#include "torchsmash/base/text.h"
+#include "torchsmash/model/fixed_numbers.h"
+
+namespace torchsmash {
+namespace {
+
+bool is_tiny(int64_t elements, int64_t in_model) {
+  return elements <= 64 || (elements < 1024 && 100 * elements < in_model);
+}
+
+/// A checkpoint's tensors have names alone.
+bool is_trained(const Layer& layer) {
+  return layer.holders.empty() ? layer.name().ends_with("weight") : layer.tensor().requires_grad();
+}
+
+/// Pixels have one range in all their channels.
+bool reads_pixels(const WeightRows& weight) {
+  return weight.shape.size() >= 4 && weight.channels() <= 3;
+}
+
+/// Scales for the input channels, if their weights differ in size by more than `spread`, as they do
+/// after a scaler was folded in. A channel's size is the most that it comes to in any row, as a
+/// share of that row's largest weight. So one outlier cannot squeeze its column in other rows.
+at::Tensor uneven_channels(const WeightRows& weight, double spread) {
+  at::Tensor sizes = at::zeros({weight.channels()}, at::kFloat);
+  weight.for_each_row_block(1, [&](int64_t, const at::Tensor& stretch) {
+    constexpr int64_t kElementsInCache = 1 << 18;
+    for (const at::Tensor& rows : stretch.split(kElementsInCache / weight.columns() + 1)) {
+      const at::Tensor shares = rows.to(at::kFloat).abs().contiguous();
+      shares.div_(shares.amax(1, /*keepdim=*/true).clamp_min_(1e-30));
+      sizes = at::maximum(sizes, shares.view({-1, weight.channels()}).amax(0));
+    }
+  });
+  // Weight decay leaves dead channels with values that no scale of inputs would explain.
+  constexpr double kDead = 1e-7;
+  const at::Tensor is_live = sizes.gt(kDead);
+  const at::Tensor live = sizes.masked_select(is_live);
+  if (live.numel() == 0 || live.min().item<double>() > 1 / spread) return {};
+  return at::where(is_live, sizes / live.min().sqrt(), 1);
+}
+
+}  // namespace
+
+void add_safeguards(std::vector<Layer>& layers, const std::vector<WeightRows>& weights,
+                    bool calibrates) {
+  int64_t in_model = 0;
+  int64_t largest = 0;
+  for (const WeightRows& weight : weights) {
+    if (!weight.read) continue;
+    in_model += weight.elements();
+    largest = std::max(largest, weight.elements());
+  }
+  // A language model's layers read norms, and GGUF has no place for scales of their inputs.
+  const bool has_head =
+      std::ranges::any_of(layers, [](const Layer& layer) { return layer.usage.head != Head::kNo; });
+  const double spread = has_head ? 1024 : 16;
+  for (size_t i = 0; i < layers.size(); ++i) {
+    const WeightRows& weight = weights[i];
+    if (!weight.read) continue;
+    const Usage& usage = layers[i].usage;
+    Safeguard& safeguard = layers[i].safeguard;
+    const at::Tensor first_rows = weight.read(0, std::min(weight.rows(), weight.rows_at_once));
+    if (is_tiny(weight.elements(), in_model) && !is_tiny(largest, in_model)) {
+      safeguard = {.precision = Precision::kExact, .reason = "too small to be worth rounding"};
+    } else if (usage.is_stack && calibrates) {
+      safeguard = {.precision = Precision::kEightBits,
+                   .reason = "8 bits, as no data calibrates a stack of matrices"};
+    } else if (!looks_fixed(first_rows, is_trained(layers[i]))) {
+      // Few rows say little about the size of a column.
+      constexpr int64_t kMinValues = 16;
+      if (usage.role != Role::kEmbedding && !usage.may_be_grouped && !usage.is_stack &&
+          (usage.reads_raw_input || weight.elements() / weight.channels() >= kMinValues))
+        safeguard.channel_scales = uneven_channels(weight, spread);
+      if (safeguard.channel_scales.defined()) safeguard.reason = kEvenedOut;
+      if (!calibrates && usage.reads_raw_input && !reads_pixels(weight)) {
+        safeguard.precision = Precision::kFloatActivations;
+        append(safeguard.reason, "float activations, as it reads raw inputs or a spectrum");
+      }
+    } else if (!is_large_embedding(weight.elements(), usage)) {
+      safeguard = {.precision = Precision::kExact, .reason = kFixedNumbers};
+    } else if (calibrates) {
+      safeguard = {.precision = Precision::kEightBits, .reason = "8 bits, as it is a fixed table"};
+    }
+  }
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "torchsmash/algorithms/common/weight_rows.h"
+#include "torchsmash/model/layers.h"
+
+namespace torchsmash {
+
+inline constexpr const char* kEvenedOut = "columns of very different sizes are evened out";
+
+/// Gives the layers the safeguards that their weights and the graph call for. Without calibration,
+/// nothing else shows where int8 activations are unsafe.
+void add_safeguards(std::vector<Layer>& layers, const std::vector<WeightRows>& weights,
+                    bool calibrates);
+
+}  // namespace torchsmash

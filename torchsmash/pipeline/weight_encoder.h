@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "torchsmash/config/report.h"
+#include "torchsmash/pipeline/weight_slot.h"
+
+namespace torchsmash {
+
+/// The bits that its quantizer will store for each weight, with scales and without pruning. Nothing
+/// unless that writes codes.
+std::optional<double> planned_bits(const WeightSlot& slot);
+
+/// Gets a weight's rows from `first` on, in order. Row 0 may come again, and starts it anew.
+using WeightSink =
+    std::function<void(const WeightSlot&, int64_t first, const CompressedWeight& piece)>;
+
+/// One way to store a weight, and the report of it.
+struct Attempt {
+  WeightReport report;
+  std::string remark;
+  std::string advice;
+  bool failed = false;  ///< `remark` says why.
+  bool is_sparse = false;
+  bool is_linear = true;  ///< As `PackedWeight::is_linear`.
+  int bits = 0;
+  CompressedWeight weight = {};  ///< Only where no sink took it.
+};
+
+/// Takes one weight through its algorithms, a block of rows at a time, and picks its sparse
+/// encoding.
+class WeightEncoder {
+ public:
+  /// Runs a pruner that needs no data. `inputs` may be null. Both must outlive this.
+  WeightEncoder(const WeightSlot& slot, const LayerInputs* inputs);
+
+  /// Without `quantizes`, it leaves out the quantizer and all that serves it, and keeps floats.
+  /// `sink` may be null for a weight whose rows come all at once.
+  Attempt encode_rows(bool quantizes, const WeightSink& sink) const;
+
+ private:
+  WeightWork start(const at::Tensor& values, int64_t first, bool quantizes) const;
+  void apply_jobs(WeightWork& work, bool quantizes) const;
+
+  const WeightSlot& slot_;
+  const WeightRows& rows_;
+  const LayerInputs* inputs_;
+  at::Tensor kept_;  ///< A bitmask; undefined unless some elements must stay zero.
+};
+
+}  // namespace torchsmash

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <filesystem>
+
+#include "torchsmash/config/report.h"
+
+namespace torchsmash {
+
+class Model;
+
+/// Describes a saved model, a checkpoint or a TorchScript file. Kernels are this machine's.
+SmashReport inspect(const std::filesystem::path& path);
+
+/// The same for a model in memory.
+SmashReport inspect(const Model& model);
+
+}  // namespace torchsmash

@@ -1,0 +1,26 @@
+// The class and the op that TorchScript files of the runtime flavour use.
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <mutex>
+
+#include "torchsmash/weights/packed/packed_weight.h"
+
+namespace torchsmash {
+
+/// `torch.classes.torchsmash.Weight`. It is pickled as a `CompressedWeight`, and packed on loading.
+struct ScriptWeight : torch::CustomClassHolder {
+  explicit ScriptWeight(std::shared_ptr<const PackedWeight> weight) : packed(std::move(weight)) {}
+
+  std::shared_ptr<const PackedWeight> packed;
+
+  /// Keeps its copy on the GPU where it was last used.
+  std::shared_ptr<const PackedWeight> on_gpu;
+  std::mutex mutex;
+};
+
+/// A new contiguous tensor of `type` that is the packed weight, on its device.
+at::Tensor packed_tensor(const std::shared_ptr<const PackedWeight>& packed, at::ScalarType type);
+
+}  // namespace torchsmash

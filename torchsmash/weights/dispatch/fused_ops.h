@@ -1,0 +1,30 @@
+// Layers computed on a packed weight, for inputs of any floating type, under autograd or not.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <memory>
+
+#include "torchsmash/weights/packed/packed_weight.h"
+#include "torchsmash/weights/packed/patches.h"
+
+namespace torchsmash {
+
+/// `bias` may be undefined.
+bool needs_gradient(const at::Tensor& x, const at::Tensor& bias);
+
+/// `x W[rows]^T + bias`. `bias` is undefined, or has one value for each row.
+at::Tensor fused_linear(const std::shared_ptr<const PackedWeight>& weight, Range rows,
+                        const at::Tensor& x, const at::Tensor& bias);
+
+/// A convolution of a batch on the CPU, in the given memory format. The weight's axes must be
+/// `matrix_axes(rank, 0)`. If it needs a gradient, it must be ungrouped.
+at::Tensor fused_convolution(const std::shared_ptr<const PackedWeight>& weight, const at::Tensor& x,
+                             const at::Tensor& bias, const ConvolutionGeometry& geometry,
+                             at::MemoryFormat format);
+
+/// For a convolution that runs on the dense values of `weight`: changes `x` and `bias`, which may
+/// be undefined, to do what those values cannot. Gradients pass straight through.
+void prepare_dense_convolution(const PackedWeight& weight, at::Tensor& x, at::Tensor& bias);
+
+}  // namespace torchsmash

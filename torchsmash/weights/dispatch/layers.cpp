@@ -1,0 +1,322 @@
+// Ops that use a weight as a layer. Each tells the observer, then runs a kernel if one fits.
+// Arguments that LibTorch would refuse take the dense way, so that its errors stay the same.
+#include <ATen/ATen.h>
+#include <torch/library.h>
+
+#include <ATen/autocast_mode.h>
+#include "torchsmash/base/fail.h"
+#include "torchsmash/weights/dispatch/dispatch.h"
+#include "torchsmash/weights/dispatch/fused_bags.h"
+#include "torchsmash/weights/dispatch/fused_ops.h"
+#include "torchsmash/weights/dispatch/virtual_weight.h"
+#include "torchsmash/weights/format/matrix.h"
+#include "torchsmash/weights/packed/cpu_convolution.h"
+
+namespace torchsmash {
+namespace {
+
+using at::Tensor;
+using c10::Stack;
+using Kind = WeightUse::Kind;
+
+/// The packed weight that serves a use which has been reported, if there is one.
+std::shared_ptr<const PackedWeight> packed_for(const Tensor& weight, const WeightUse& use) {
+  return use.stand_in != nullptr ? use.stand_in : source_of(weight)->packed;
+}
+
+/// Reports `use`, and returns the packed weight if its layout suits it.
+std::shared_ptr<const PackedWeight> claim(const Tensor& weight, const WeightUse& use) {
+  notify(weight, use);
+  std::shared_ptr<const PackedWeight> packed = packed_for(weight, use);
+  if (packed == nullptr) return nullptr;
+  if (is_tracing() && !packed->is_linear() && use.kind != Kind::kLookup) {
+    fail(
+        "a trace would lose this layer's input range, thresholds or corrected bias; trace the "
+        "model first, and then smash it");
+  }
+  if (!use.fusable || use.input.device() != packed->device() || is_tracing()) return nullptr;
+  // cuDNN on the dense values does less work than a copy of every patch would be.
+  if (use.kind == Kind::kConvolution && !use.input.is_cpu()) return nullptr;
+  const bool suits = weight.dim() == 2 ? packed->axes()[0] == use.output_axis
+                                       : packed->axes() == matrix_axes(weight.dim(), 0);
+  if (!suits) return nullptr;
+  const bool dequantizes =
+      use.kind == Kind::kMatmul && packed->cuda() != nullptr &&
+      !packed->cuda()->fuses(use.input.scalar_type(), use.input.numel() / packed->columns());
+  ++(dequantizes ? packed->calls().dense : packed->calls().fused);
+  return packed;
+}
+
+bool is_row_bias(const Tensor& bias, int64_t rows, const Tensor& x) {
+  return !bias.defined() ||
+         (bias.dim() == 1 && bias.size(0) == rows && bias.options().type_equal(x.options()));
+}
+
+/// `x` times the matrix `w`, whose outputs run along `w_output_axis`, plus `bias`.
+/// Undefined if no kernel takes it.
+Tensor try_product(std::string_view op, const Tensor& x, const Tensor& w, int64_t w_output_axis,
+                   const Tensor& bias) {
+  const std::optional<MatrixView> view = as_matrix_view(w);
+  if (!view || x.dim() == 0) return {};
+  const int64_t output_axis = view->transposed ? 1 - w_output_axis : w_output_axis;
+  const Range rows = view->ranges.at(output_axis);
+  const int64_t columns = view->weight.size(1 - output_axis);
+  const bool fusable = w.size(1 - w_output_axis) == columns && x.size(-1) == columns &&
+                       x.scalar_type() == w.scalar_type() && x.layout() == at::kStrided &&
+                       is_row_bias(bias, rows.end - rows.begin, x);
+  const auto packed = claim(
+      view->weight, {Kind::kMatmul, op, x, output_axis, fusable, nullptr, rows.end - rows.begin});
+  return packed == nullptr ? Tensor() : fused_linear(packed, rows, x, bias);
+}
+
+/// The same for `a b`, with the weight on either side. Otherwise leaves both operands dense.
+Tensor try_matmul(std::string_view op, Tensor& a, Tensor& b, const Tensor& bias) {
+  const bool weight_first = !as_matrix_view(b) && as_matrix_view(a);
+  Tensor& w = weight_first ? a : b;
+  Tensor& x = weight_first ? b : a;
+  x = read_dense(x, op);
+  Tensor y;
+  if (!weight_first) {
+    y = try_product(op, x, w, 1, bias);
+  } else if (x.dim() < 2) {
+    y = try_product(op, x, w, 0, {});
+  } else {
+    y = try_product(op, x.mT(), w, 0, {});
+    if (y.defined()) y = y.mT().contiguous();
+  }
+  if (!y.defined()) w = as_matrix_view(w) ? read_dense(w) : read_dense(w, op);
+  return y;
+}
+
+// torch::nn::Linear never calls aten::linear: it calls addmm or matmul on weight.t().
+Tensor matmul(const Tensor& left, const Tensor& right) {
+  Tensor a = left;
+  Tensor b = right;
+  if (Tensor y = try_matmul("aten::matmul", a, b, {}); y.defined()) return y;
+  const BelowVirtualWeights below;
+  return at::matmul(a, b);
+}
+
+Tensor mm(const Tensor& a, const Tensor& b) {
+  TORCH_CHECK(a.dim() == 2 && b.dim() == 2, "mm takes two matrices");
+  return torchsmash::matmul(a, b);
+}
+
+Tensor mv(const Tensor& a, const Tensor& b) {
+  TORCH_CHECK(a.dim() == 2 && b.dim() == 1, "mv takes a matrix and a vector");
+  return torchsmash::matmul(a, b);
+}
+
+Tensor addmm(const Tensor& self, const Tensor& left, const Tensor& right, const at::Scalar& beta,
+             const at::Scalar& alpha) {
+  constexpr std::string_view kOp = "aten::addmm";
+  TORCH_CHECK(left.dim() == 2 && right.dim() == 2, "addmm takes two matrices");
+  const Tensor bias = read_dense(self, kOp);
+  Tensor a = left;
+  Tensor b = right;
+  const bool fuses_bias =
+      beta.equal(1) && alpha.equal(1) && as_matrix_view(b) && is_row_bias(bias, b.size(1), a);
+  Tensor y = try_matmul(kOp, a, b, fuses_bias ? bias : Tensor());
+  if (y.defined()) {
+    if (fuses_bias) return y;
+    return beta.equal(0) ? y * alpha : at::add(y * alpha, bias.expand_as(y), beta);
+  }
+  const BelowVirtualWeights below;
+  return at::addmm(bias, a, b, beta, alpha);
+}
+
+Tensor linear(const Tensor& input, const Tensor& w, const std::optional<Tensor>& optional_bias) {
+  constexpr std::string_view kOp = "aten::linear";
+  const Tensor x = read_dense(input, kOp);
+  const Tensor bias = read_dense(optional_bias.value_or(Tensor()), kOp);
+  if (Tensor y = try_product(kOp, x, w, 0, bias); y.defined()) return y;
+  const Tensor values = as_matrix_view(w) ? read_dense(w) : read_dense(w, kOp);
+  const BelowVirtualWeights below;
+  return at::linear(x, values, bias);
+}
+
+/// Whether the kernel fits into the padded input.
+bool has_outputs(const Tensor& x, const Tensor& w, const ConvolutionGeometry& geometry) {
+  for (int64_t axis = 0; axis + 2 < w.dim(); ++axis) {
+    if ((w.size(2 + axis) - 1) * geometry.dilation[axis] >=
+        x.size(2 + axis) + 2 * geometry.padding[axis])
+      return false;
+  }
+  return true;
+}
+
+/// `convolution` and `_convolution`, which start with the same nine arguments.
+void convolution(const c10::OperatorHandle& op, Stack* stack) {
+  const auto arguments = arguments_of(op, stack);
+  const Tensor w = arguments[1].toTensor();
+  if (source_of(w) == nullptr || w.dim() < 3) return call_dense(op, stack);
+  const std::string& name = op.schema().name();
+  Tensor x = read_dense(arguments[0].toTensor(), name);
+  Tensor bias = arguments[2].isNone() ? Tensor() : read_dense(arguments[2].toTensor(), name);
+  const bool transposed = arguments[6].toBool();
+  const int64_t groups = arguments[8].toSymInt().expect_int();
+  bool is_valid = x.dim() == w.dim() && x.numel() > 0 && x.scalar_type() == w.scalar_type() &&
+                  x.size(1) == (transposed ? w.size(0) : groups * w.size(1));
+  const auto per_axis = [&](size_t argument, int64_t least) {
+    std::vector<int64_t> values = to_integers(arguments[argument]);
+    if (values.size() == 1) values.resize(w.dim() - 2, values[0]);
+    is_valid = is_valid && std::ssize(values) == w.dim() - 2 && std::ranges::min(values) >= least;
+    return values;
+  };
+  const ConvolutionGeometry geometry = {per_axis(3, 1), per_axis(4, 0), per_axis(5, 1), groups,
+                                        transposed};
+  const bool fusable = is_valid && !transposed && has_outputs(x, w, geometry) &&
+                       w.size(0) % groups == 0 && suits_cpu_kernels(w.sizes(), groups) &&
+                       (groups == 1 || !needs_gradient(x, bias)) && is_row_bias(bias, w.size(0), x);
+  const WeightUse use{Kind::kConvolution, name,    x,
+                      transposed ? 1 : 0, fusable, is_valid ? &geometry : nullptr};
+  if (const auto packed = claim(w, use)) {
+    const at::MemoryFormat format = x.suggest_memory_format() == at::MemoryFormat::Contiguous
+                                        ? w.suggest_memory_format()
+                                        : x.suggest_memory_format();
+    return return_value(op, stack, fused_convolution(packed, x, bias, geometry, format));
+  }
+  if (const auto packed = packed_for(w, use);
+      packed != nullptr && is_valid && packed->axes()[0] == use.output_axis) {
+    prepare_dense_convolution(*packed, x, bias);
+  }
+  arguments[0] = x;
+  arguments[1] =
+      use.stand_in == nullptr ? read_dense(w) : use.stand_in->dequantize(w.scalar_type());
+  arguments[2] = bias;
+  call_dense(op, stack);
+}
+
+/// A convolution comes here before autocast could cast its operands. So the work is done in the
+/// weight's type, and the result gets the type that autocast promises.
+template <void (*kConvolve)(const c10::OperatorHandle&, Stack*)>
+void with_autocast(const c10::OperatorHandle& op, Stack* stack) {
+  const auto arguments = arguments_of(op, stack);
+  const Tensor w = arguments[1].toTensor();
+  const at::DeviceType device = w.device().type();
+  if ((!w.is_cpu() && !w.is_cuda()) || !at::autocast::is_autocast_enabled(device) ||
+      w.scalar_type() == at::kDouble)
+    return kConvolve(op, stack);
+  const at::ScalarType promised = at::autocast::get_autocast_dtype(device);
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  for (c10::IValue* operand : {&arguments[0], &arguments[2]}) {
+    if (operand->isTensor() && operand->toTensor().defined() &&
+        operand->toTensor().is_floating_point())
+      *operand = operand->toTensor().to(w.scalar_type());
+  }
+  kConvolve(op, stack);
+  stack->back() = stack->back().toTensor().to(promised);
+}
+
+/// The packed table for a lookup in the first argument. Otherwise leaves that argument dense.
+std::shared_ptr<const PackedWeight> claim_table(const c10::OperatorHandle& op, Stack* stack,
+                                                const Tensor& indices) {
+  c10::IValue& argument = arguments_of(op, stack)[0];
+  const Tensor table = argument.toTensor();
+  if (source_of(table) == nullptr || table.dim() != 2) return nullptr;
+  const bool fusable = indices.scalar_type() == at::kLong || indices.scalar_type() == at::kInt;
+  auto packed = claim(table, {Kind::kLookup, op.schema().name(), indices, 0, fusable});
+  if (packed == nullptr) argument = read_dense(table);
+  // A sparse gradient cannot pass back through a mask.
+  const std::optional<int> sparse = op.schema().argumentIndexWithName("sparse");
+  if (sparse && source_of(table)->mask.defined()) arguments_of(op, stack)[*sparse] = false;
+  return packed;
+}
+
+Tensor gather_like(const PackedWeight& table, const Tensor& indices, const c10::IValue& weight) {
+  return table.gather(indices.resolve_neg(), weight.toTensor().scalar_type());
+}
+
+void embedding(const c10::OperatorHandle& op, Stack* stack) {
+  const auto arguments = arguments_of(op, stack);
+  const Tensor indices = arguments[1].toTensor();
+  const auto table = claim_table(op, stack, indices);
+  if (table == nullptr) return call_dense(op, stack);
+  return_value(op, stack, gather_like(*table, indices, arguments[0]));
+}
+
+void index_select(const c10::OperatorHandle& op, Stack* stack) {
+  const auto arguments = arguments_of(op, stack);  // self, dim, index
+  const Tensor indices = arguments[2].toTensor();
+  const bool takes_rows = arguments[1].toInt() == 0 && indices.dim() == 1;
+  const auto table = takes_rows ? claim_table(op, stack, indices) : nullptr;
+  if (table == nullptr) return call_dense(op, stack);
+  return_value(op, stack, gather_like(*table, indices, arguments[0]));
+}
+
+/// What `fused_bags` does not take, LibTorch reduces over a table of only the rows in use.
+void embedding_bag(const c10::OperatorHandle& op, Stack* stack) {
+  constexpr size_t kPaddingArgument = 8;
+  const auto arguments = arguments_of(op, stack);
+  const Tensor indices = arguments[1].toTensor();
+  const auto table = claim_table(op, stack, indices);
+  if (table == nullptr) return call_dense(op, stack);
+  const bool has_padding =
+      arguments.size() > kPaddingArgument && !arguments[kPaddingArgument].isNone();
+  const int64_t padding =
+      has_padding ? c10::maybe_wrap_dim(arguments[kPaddingArgument].toInt(), table->rows()) : -1;
+  constexpr int64_t kSum = 0;
+  constexpr int64_t kMean = 1;
+  if (const int64_t mode = arguments[4].toInt(); mode == kSum || mode == kMean) {
+    const Bags bags = {.indices = indices,
+                       .offsets = arguments[2].toTensor(),
+                       .weights = arguments[6].isNone()
+                                      ? Tensor()
+                                      : read_dense(arguments[6].toTensor(), op.schema().name()),
+                       .includes_last_offset = arguments[7].toBool(),
+                       .takes_mean = mode == kMean,
+                       .padding = padding};
+    if (const auto results = fused_bags(*table, bags, arguments[0].toTensor().scalar_type());
+        !results.empty()) {
+      stack->resize(stack->size() - arguments.size());
+      stack->insert(stack->end(), results.begin(), results.end());
+      return;
+    }
+  }
+  if (indices.is_cpu()) {
+    const auto [used, positions] = at::_unique(indices, /*sorted=*/true, /*return_inverse=*/true);
+    if (has_padding) {
+      const Tensor found = used.eq(padding).nonzero();
+      arguments[kPaddingArgument] =
+          found.numel() == 0 ? c10::IValue() : c10::IValue(found.item<int64_t>());
+    }
+    arguments[0] = gather_like(*table, used, arguments[0]);
+    arguments[1] = positions.to(indices.scalar_type());
+  } else {
+    // Looking for repeats would wait for the GPU. Each index gets a row, and padding one more.
+    const int64_t count = indices.numel();
+    if (has_padding) arguments[kPaddingArgument] = count;
+    arguments[0] =
+        gather_like(*table, at::constant_pad_nd(indices.flatten(), {0, 1}), arguments[0]);
+    arguments[1] = at::arange(count, indices.options())
+                       .view(indices.sizes())
+                       .masked_fill_(indices.eq(padding), count);
+  }
+  call_dense(op, stack);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
+  using torch::CppFunction;
+  library.impl("matmul", &torchsmash::matmul);
+  library.impl("mm", &torchsmash::mm);
+  library.impl("mv", &torchsmash::mv);
+  library.impl("addmm", &torchsmash::addmm);
+  library.impl("linear", &torchsmash::linear);
+  for (const char* name : {"convolution", "_convolution"}) {
+    library.impl(name, CppFunction::makeFromBoxedFunction<&with_autocast<&convolution>>());
+  }
+  for (const char* name : {"conv1d", "conv2d", "conv3d", "conv1d.padding", "conv2d.padding",
+                           "conv3d.padding", "_convolution_mode", "conv_transpose1d",
+                           "conv_transpose2d.input", "conv_transpose3d.input"}) {
+    library.impl(name, CppFunction::makeFromBoxedFunction<&with_autocast<&decompose>>());
+  }
+  library.impl("embedding", CppFunction::makeFromBoxedFunction<&embedding>());
+  library.impl("index_select", CppFunction::makeFromBoxedFunction<&index_select>());
+  for (const char* name : {"embedding_bag", "embedding_bag.padding_idx"}) {
+    library.impl(name, CppFunction::makeFromBoxedFunction<&embedding_bag>());
+  }
+}
+
+}  // namespace torchsmash

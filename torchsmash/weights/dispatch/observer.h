@@ -1,0 +1,47 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "torchsmash/weights/packed/packed_weight.h"
+#include "torchsmash/weights/packed/patches.h"
+
+namespace torchsmash {
+
+/// One use of an observed weight.
+struct WeightUse {
+  enum class Kind { kMatmul, kConvolution, kLookup, kWrite, kOther };
+
+  Kind kind = Kind::kOther;
+  std::string_view op;
+  at::Tensor input;         ///< A product's inputs along the last axis, an image, or indices.
+  int64_t output_axis = 0;  ///< Of the weight: 0 or 1. Its inputs run along the other.
+  bool fusable = false;     ///< Whether a kernel takes this use once the weight is packed.
+  const ConvolutionGeometry* geometry = nullptr;  ///< Of a convolution whose arguments are valid.
+  int64_t outputs = 0;  ///< Of a product, which may use only some of the weight's.
+
+  /// An observer may set this, to have a product, convolution or lookup run on it instead.
+  mutable std::shared_ptr<const PackedWeight> stand_in = nullptr;
+};
+
+using Observer = std::function<void(const WeightUse&)>;
+
+/// Reports each use of a weight, which may be masked, packed or observed already, while it lives.
+/// Observers of one weight must end in the reverse order of their start.
+class ScopedObserver {
+ public:
+  ScopedObserver(at::Tensor weight, Observer observer);
+  ScopedObserver(const ScopedObserver&) = delete;
+  ScopedObserver& operator=(const ScopedObserver&) = delete;
+  ~ScopedObserver();
+
+ private:
+  at::Tensor weight_;
+  std::weak_ptr<const Observer> outer_;
+  std::shared_ptr<const Observer> observer_;
+};
+
+}  // namespace torchsmash

@@ -1,0 +1,251 @@
+#include "torchsmash/weights/packed/packed_weight.h"
+
+#include <ATen/ATen.h>
+#include <ATen/EmptyTensor.h>
+#include <ATen/Parallel.h>
+
+#include <mutex>
+#include <unordered_map>
+
+#include "torchsmash/base/fail.h"
+#include "torchsmash/weights/format/matrix.h"
+#include "torchsmash/weights/format/stored_rows.h"
+#include "torchsmash/weights/packed/cpu_convolution.h"
+#include "torchsmash/weights/packed/output_memory.h"
+#include "torchsmash/weights/packed/repacking.h"
+#include "torchsmash/weights/packed/shared_input.h"
+#include "torchsmash/weights/packed/weight_memory.h"
+
+namespace torchsmash {
+namespace {
+
+using kernels::divide_up;
+using kernels::PanelLayout;
+
+at::Tensor as_contiguous_float(const at::Tensor& tensor) {
+  if (!tensor.defined()) return tensor;
+  return (tensor.scalar_type() == at::kFloat ? tensor : tensor.to(at::kFloat)).contiguous();
+}
+
+at::Tensor as_type(const at::Tensor& tensor, at::ScalarType type) {
+  return tensor.scalar_type() == type ? tensor : tensor.to(type);
+}
+
+/// A layer's bias plus the weight's own constants for its rows. Either may be undefined.
+at::Tensor total_bias(const at::Tensor& bias, const at::Tensor& constants, Range rows) {
+  if (!constants.defined()) return bias;
+  const at::NoGradGuard no_grad;
+  const at::Tensor own = constants.slice(0, rows.begin, rows.end);
+  return bias.defined() ? own + bias : own;
+}
+
+const float* floats_or_null(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.data_ptr<float>() : nullptr;
+}
+
+}  // namespace
+
+std::string kernel_for(const CompressedWeight& weight) {
+  constexpr std::array kCellNames = {"w", "f", "bf", "f"};
+  constexpr std::array kOrderNames = {"", "_sparse", "_2of4", "_skipping", "_rows"};
+  const PanelLayout layout = layout_of(has_values(weight) ? weight : factors_as_weights(weight)[0]);
+  return fmt::format("{}/{}_{}{}{}", active_kernels().name,
+                     CpuMatmul::quantizes_inputs(layout, weight.activations) ? "int8" : "f32",
+                     kCellNames.at(static_cast<size_t>(layout.cell)), layout.cell_bits(),
+                     kOrderNames.at(static_cast<size_t>(layout.order)));
+}
+
+bool is_only_pruned(const CompressedWeight& weight) {
+  return !has_codes(weight) && !has_factors(weight) && (is_sparse(weight) || weight.bits == 32) &&
+         InputTransform::of(weight).is_identity() && !weight.output_bias.defined();
+}
+
+bool has_only_thresholds(const CompressedWeight& weight) {
+  return weight.input_thresholds.defined() && !weight.scales.defined();
+}
+
+int64_t resident_bytes_of(const CompressedWeight& weight) {
+  int64_t bytes = has_values(weight) ? layout_of(weight).total_bytes() : 0;
+  if (has_factors(weight)) {
+    for (const CompressedWeight& factor : factors_as_weights(weight))
+      bytes += resident_bytes_of(factor);
+  }
+  for (const auto* part : {&weight.input_thresholds, &weight.input_scales, &weight.output_bias})
+    bytes += part->defined() ? part->numel() * int64_t{sizeof(float)} : 0;
+  return bytes;
+}
+
+/// What a weight shares with its copies on other devices.
+struct PackedWeight::Family {
+  Calls calls;
+  std::mutex mutex;
+  std::unordered_map<at::Device, std::weak_ptr<const PackedWeight>> members;
+};
+
+PackedWeight::PackedWeight(const CompressedWeight& weight)
+    : shape_(weight.shape),
+      axes_(weight.axes),
+      bits_(weight.bits),
+      codec_(weight.codec),
+      activations_(weight.activations),
+      encoding_(encoding_of(weight)),
+      family_(std::make_shared<Family>()) {
+  weight.validate();
+  rows_ = weight.rows();
+  columns_ = weight.columns();
+  transform_ = InputTransform::of(weight);
+  host_bytes_ = resident_bytes_of(weight);
+  is_only_pruned_ = torchsmash::is_only_pruned(weight);
+  has_only_thresholds_ = torchsmash::has_only_thresholds(weight);
+  if (has_factors(weight)) factors_.emplace(weight);
+  if (has_values(weight)) {
+    const PanelLayout layout = layout_of(weight);
+    memory_ = allocate_weight(layout.total_bytes());
+    product_.emplace(kernels::Panels{layout, memory_.get()}, activations_, weight.input_range);
+    to_panels(weight, product_->panels());
+    constant_outputs_ = product_->missing_outputs();
+  }
+  if (!weight.output_bias.defined()) return;
+  output_bias_ = weight.output_bias.detach().clone();
+  constant_outputs_ = total_bias(output_bias_, constant_outputs_, {0, rows()});
+}
+
+std::shared_ptr<const PackedWeight> PackedWeight::on(
+    const std::shared_ptr<const PackedWeight>& weight, at::Device device) {
+  if (weight->device() == device) return weight;
+  Family& family = *weight->family_;
+  const std::scoped_lock lock(family.mutex);
+  family.members[weight->device()] = weight;
+  if (auto known = family.members[device].lock()) return known;
+  const c10::InferenceMode for_any_mode(false);
+  auto copy = std::make_shared<PackedWeight>(*weight);
+  copy->device_ = device;
+  copy->cuda_ = device.is_cpu() || !weight->product_
+                    ? nullptr
+                    : std::make_shared<CudaWeight>(weight->unpack(), device);
+  if (weight->factors_) copy->factors_ = weight->factors_->on(device);
+  copy->transform_ = weight->transform_.to(device);
+  if (weight->output_bias_.defined()) copy->output_bias_ = weight->output_bias_.to(device);
+  family.members[device] = copy;
+  return copy;
+}
+
+int64_t PackedWeight::resident_bytes() const {
+  if (device_.is_cpu()) return host_bytes_;
+  return (cuda_ == nullptr ? 0 : cuda_->bytes()) + (factors_ ? factors_->resident_bytes() : 0);
+}
+
+PackedWeight::Calls& PackedWeight::calls() const { return family_->calls; }
+
+CompressedWeight PackedWeight::unpack() const {
+  CompressedWeight weight{
+      .shape = shape_, .axes = axes_, .bits = bits_, .activations = activations_, .codec = codec_};
+  if (product_) weight = from_panels(product_->panels(), weight, encoding_);
+  if (factors_) factors_->store_in(weight);
+  transform_.to(at::kCPU).store_in(weight);
+  if (output_bias_.defined()) weight.output_bias = output_bias_.cpu().clone();
+  return weight;
+}
+
+at::Tensor PackedWeight::multiply(const at::Tensor& x, Range rows, const at::Tensor& bias) const {
+  if (!device_.is_cpu()) return multiply_on_gpu(x, rows, bias);
+  const at::Tensor biases = total_bias(as_contiguous_float(bias), constant_outputs_, rows);
+  return as_type(multiply_on_cpu(as_contiguous_float(x), rows, biases), x.scalar_type());
+}
+
+at::Tensor PackedWeight::multiply_on_gpu(const at::Tensor& x, Range rows,
+                                         const at::Tensor& bias) const {
+  const at::NoGradGuard no_grad;
+  const at::Tensor biases = total_bias(bias, output_bias_, rows);
+  const at::Tensor transformed =
+      transform_.is_identity() || x.numel() == 0 ? x : SharedInput::transformed(transform_, x);
+  if (cuda_ == nullptr) return factors_->multiply(transformed, rows, biases);
+  const at::Tensor y = cuda_->multiply(transformed, rows, biases);
+  return factors_ ? y.add_(factors_->multiply(transformed, rows, {})) : y;
+}
+
+at::Tensor PackedWeight::multiply_on_cpu(const at::Tensor& x, Range rows,
+                                         const at::Tensor& bias) const {
+  at::DimVector sizes(x.sizes());
+  sizes.back() = rows.end - rows.begin;
+  if (c10::multiply_integers(sizes) == 0) return empty_output(sizes);
+  const at::Tensor transformed = transform_.is_identity() ? x : transform_.apply(x);
+  if (!product_) return factors_->multiply(transformed, rows, bias);
+  at::Tensor y = empty_output(sizes);
+  const float* const inputs = transformed.data_ptr<float>();
+  const auto fill = [&](Range wanted, std::byte* prepared) {
+    product_->prepare(inputs + wanted.begin * columns(), wanted.end - wanted.begin, prepared);
+  };
+  product_->run(x.numel() / columns(), fill,
+                {rows, floats_or_null(bias), y.data_ptr<float>(), sizes.back()});
+  return factors_ ? y.add_(factors_->multiply(transformed, rows, {})) : y;
+}
+
+at::Tensor PackedWeight::convolve(const at::Tensor& x, const at::Tensor& bias,
+                                  const ConvolutionGeometry& geometry, bool channels_last) const {
+  at::Tensor image = to_channels_last(as_type(x, at::kFloat));
+  if (!transform_.is_identity()) image = transform_.apply(image);
+  const bool is_depthwise =
+      product_ && runs_depthwise(product_->panels().layout, shape_, geometry.groups);
+  const at::Tensor biases = total_bias(
+      as_contiguous_float(bias), is_depthwise ? output_bias_ : constant_outputs_, {0, rows()});
+  const at::Tensor y =
+      product_ ? convolve_on_cpu(*product_, shape_, image, floats_or_null(biases), geometry)
+               : factors_->convolve(image, biases, geometry);
+  if (product_ && factors_) y.add_(factors_->convolve(image, {}, geometry));
+  return as_type(channels_last ? y.movedim(-1, 1) : to_channels_first(y), x.scalar_type());
+}
+
+void PackedWeight::check_rows(std::span<const int64_t> indices) const {
+  for (const int64_t index : indices) {
+    TORCH_CHECK_INDEX(index >= 0 && index < rows(), "index ", index,
+                      " is out of range for a table of ", rows(), " rows");
+  }
+}
+
+void PackedWeight::read_rows(std::span<const int64_t> indices, float* values) const {
+  check_rows(indices);
+  if (product_) active_kernels().decode_rows(product_->panels(), indices, values);
+  if (!factors_) return;
+  const at::Tensor added =
+      factors_->gather(at::tensor(at::IntArrayRef(indices.data(), indices.size())));
+  const at::Tensor all = at::from_blob(values, added.sizes(), at::kFloat);
+  product_ ? all.add_(added) : all.copy_(added);
+}
+
+at::ScalarType PackedWeight::type_to_fold_in(at::ScalarType type) const {
+  return transform_.is_identity() && !factors_ ? type : at::kFloat;
+}
+
+at::Tensor PackedWeight::gather_values(const at::Tensor& indices, at::ScalarType type) const {
+  if (cuda_ != nullptr) return cuda_->gather(indices, type_to_fold_in(type));
+  at::DimVector sizes(indices.sizes());
+  sizes.push_back(columns());
+  at::Tensor values = at::detail::empty_cpu(sizes, at::kFloat);
+  const std::span wanted(indices.data_ptr<int64_t>(), indices.numel());
+  check_rows(wanted);
+  auto* const out = values.data_ptr<float>();
+  at::parallel_for(0, indices.numel(), divide_up(kGrain, columns()), [&](int64_t i, int64_t end) {
+    active_kernels().decode_rows(product_->panels(), wanted.subspan(i, end - i),
+                                 out + i * columns());
+  });
+  return values;
+}
+
+at::Tensor PackedWeight::gather(const at::Tensor& indices, at::ScalarType type) const {
+  const at::Tensor longs = indices.to(device(), at::kLong).contiguous();
+  const at::Tensor values = product_ ? gather_values(longs, type) : factors_->gather(longs);
+  if (product_ && factors_) values.add_(factors_->gather(longs));
+  return as_type(transform_.fold(values), type);
+}
+
+at::Tensor PackedWeight::decode(Range rows, at::ScalarType type) const {
+  if (cuda_ == nullptr || factors_) return gather(at::arange(rows.begin, rows.end), type);
+  return as_type(transform_.fold(cuda_->decode(rows, type_to_fold_in(type))), type);
+}
+
+at::Tensor PackedWeight::dequantize(at::ScalarType type) const {
+  return from_matrix(decode({0, rows()}, type), shape_, axes_);
+}
+
+}  // namespace torchsmash

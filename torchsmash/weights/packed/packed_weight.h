@@ -1,0 +1,125 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "torchsmash/weights/format/compressed_weight.h"
+#include "torchsmash/weights/format/input_transform.h"
+#include "torchsmash/weights/format/sparse_encoding.h"
+#include "torchsmash/weights/packed/cpu_matmul.h"
+#include "torchsmash/weights/packed/cuda_weight.h"
+#include "torchsmash/weights/packed/factors.h"
+#include "torchsmash/weights/packed/patches.h"
+
+namespace torchsmash {
+
+/// The kernel that will run `weight`: instruction set, activations and cells, as in "avx2/int8_w4".
+std::string kernel_for(const CompressedWeight& weight);
+
+/// Whether it holds floats that were pruned, and nothing more was done to it.
+bool is_only_pruned(const CompressedWeight& weight);
+
+/// Whether it is floats with input thresholds.
+bool has_only_thresholds(const CompressedWeight& weight);
+
+/// The memory that `weight` takes once it is packed.
+int64_t resident_bytes_of(const CompressedWeight& weight);
+
+/// A `CompressedWeight` in the layout of the CPU kernels, which is its only copy in the host's
+/// memory. One that is on a GPU has that layout too, from which it is saved and moved.
+/// It never changes, so any number of tensors and threads may share it.
+class PackedWeight {
+ public:
+  explicit PackedWeight(const CompressedWeight& weight);
+
+  /// The same weight on `device`. All that ask for it there share one copy, while any holds it.
+  static std::shared_ptr<const PackedWeight> on(const std::shared_ptr<const PackedWeight>& weight,
+                                                at::Device device);
+
+  at::Device device() const { return device_; }
+
+  /// Null on the CPU. For factors alone, that of the lower one.
+  const CudaWeight* cuda() const { return product_ ? cuda_.get() : factors_->down().cuda(); }
+
+  /// The weight that this was made from, less any zeros that its bitmask stored.
+  CompressedWeight unpack() const;
+
+  const std::vector<int64_t>& shape() const { return shape_; }
+  const std::vector<int64_t>& axes() const { return axes_; }
+  int64_t rows() const { return rows_; }
+  int64_t columns() const { return columns_; }
+  int bits() const { return bits_; }
+  bool quantizes_inputs() const { return product_ && product_->quantizes_inputs(); }
+  int64_t resident_bytes() const;
+  const InputTransform& transform() const { return transform_; }
+  const at::Tensor& output_bias() const { return output_bias_; }
+
+  /// Whether its dense values do all that it does in a layer.
+  bool is_linear() const { return transform_.is_linear() && !output_bias_.defined(); }
+
+  bool is_only_pruned() const { return is_only_pruned_; }
+  bool has_only_thresholds() const { return has_only_thresholds_; }
+
+  /// `x W[rows]^T + bias` for floats `x` [..., columns], in their type, with the transform and the
+  /// output bias. `bias` may be undefined. Autograd does not see it.
+  at::Tensor multiply(const at::Tensor& x, Range rows, const at::Tensor& bias) const;
+
+  /// The same for a convolution of a batch on the CPU, which is not transposed. The axes must be
+  /// `matrix_axes(rank, 0)`. The result is channels-last, or else contiguous.
+  at::Tensor convolve(const at::Tensor& x, const at::Tensor& bias,
+                      const ConvolutionGeometry& geometry, bool channels_last) const;
+
+  /// Rows on the CPU, one after the other and without the transform.
+  void read_rows(std::span<const int64_t> indices, float* values) const;
+
+  /// The rows that the integers `indices` name, as [..., columns], with the transform folded in.
+  at::Tensor gather(const at::Tensor& indices, at::ScalarType type) const;
+  at::Tensor decode(Range rows, at::ScalarType type) const;
+
+  /// All of them, in `shape()`.
+  at::Tensor dequantize(at::ScalarType type = at::kFloat) const;
+
+  /// How the weight has been read, for the report.
+  struct Calls {
+    std::atomic<int64_t> fused = 0;
+    std::atomic<int64_t> dense = 0;
+  };
+  Calls& calls() const;
+
+ private:
+  struct Family;
+
+  at::Tensor multiply_on_cpu(const at::Tensor& x, Range rows, const at::Tensor& bias) const;
+  at::Tensor multiply_on_gpu(const at::Tensor& x, Range rows, const at::Tensor& bias) const;
+  at::ScalarType type_to_fold_in(at::ScalarType type) const;
+  void check_rows(std::span<const int64_t> indices) const;
+  at::Tensor gather_values(const at::Tensor& indices, at::ScalarType type) const;
+
+  std::vector<int64_t> shape_;
+  std::vector<int64_t> axes_;
+  int64_t rows_ = 0;
+  int64_t columns_ = 0;
+  at::Device device_ = at::kCPU;
+  int bits_;
+  std::string codec_;
+  Activations activations_;
+  Encoding encoding_;
+  std::shared_ptr<std::byte> memory_;
+  std::optional<CpuMatmul> product_;  ///< Of the values. This, `factors_` or both are set.
+  std::optional<Factors> factors_;
+  InputTransform transform_;
+  at::Tensor output_bias_;
+  at::Tensor constant_outputs_;  ///< The output bias and what `product_` leaves out, if any.
+  int64_t host_bytes_ = 0;
+  bool is_only_pruned_ = false;
+  bool has_only_thresholds_ = false;
+  std::shared_ptr<const CudaWeight> cuda_;
+  std::shared_ptr<Family> family_;
+};
+
+}  // namespace torchsmash
