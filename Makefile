@@ -21,8 +21,8 @@ SOURCES = $(shell find benchmarks cmake examples kernels tests torchsmash -name 
   -o -name '*.cu')
 
 # Of a clean build on a 2 GHz Xeon.
-PROGRAM_CPU_MINUTES := 13
-EVERYTHING_CPU_MINUTES := 28
+PROGRAM_CPU_MINUTES := 15
+EVERYTHING_CPU_MINUTES := 35
 minutes = about $$(( $(1) / $(JOBS) + 1 )) minutes with $(JOBS) jobs, if nothing is built yet
 
 .PHONY: all demo package everything test test-cpp test-oldest test-wheel test-sanitized test-neon \

@@ -1,6 +1,5 @@
 #include "torchsmash/algorithms/common/algorithm.h"
 #include "torchsmash/algorithms/common/options.h"
-#include "torchsmash/algorithms/common/quantizer_options.h"
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/calibration/threshold_search.h"
@@ -8,9 +7,7 @@
 namespace torchsmash {
 namespace {
 
-using nlohmann::json;
-
-void imply_activation_sparsity(json& options) {
+void imply_activation_sparsity(nlohmann::json& options) {
   if (!options.value("thresholds", "").empty() && options.contains("sparsity"))
     fail("the thresholds settle the sparsity; pass it to collect instead");
 }

@@ -1,14 +1,14 @@
 // Activation-aware weight quantization (Lin et al. 2023).
 #include "torchsmash/algorithms/common/algorithm.h"
 #include "torchsmash/algorithms/common/channel_scales.h"
-#include "torchsmash/algorithms/common/code_writer.h"
 #include "torchsmash/algorithms/common/options.h"
 #include "torchsmash/algorithms/common/quantizer_options.h"
 
 namespace torchsmash {
 namespace {
 
-/// Enlarges the weights of large inputs, by the power of the inputs' size that rounds best.
+/// Scales up the weights of large activations, by the power of the activations' magnitude that
+/// gives the least quantization error.
 void apply_awq(WeightWork& work, OptionValues /*options*/) {
   constexpr int kPowers = 20;
   constexpr int64_t kTriedRows = 256;
@@ -22,14 +22,15 @@ void apply_awq(WeightWork& work, OptionValues /*options*/) {
   const int64_t rows = work.original.size(0);
   const at::Tensor sample = work.matrix().slice(0, 0, rows, rows / kTriedRows + 1).to(at::kFloat);
 
-  // Rounding errors are independent, so the inputs' squares weigh them as the Hessian would.
+  // Quantization errors are independent, so the squared inputs weigh them as the Hessian would.
   at::Tensor best;
   double least = INFINITY;
   for (int step = 0; step < kPowers; ++step) {
     const InputTransform trial{.scales = logs.mul(-1.0 * step / kPowers).exp()};
-    const at::Tensor rounded =
+    const at::Tensor quantized =
         quantize_rtn(trial.unfold(sample), work.quantization->format).dequantize();
-    const auto error = (trial.fold(rounded) - sample).square_().mv(importance).sum().item<double>();
+    const auto error =
+        (trial.fold(quantized) - sample).square_().mv(importance).sum().item<double>();
     if (error < least)
       std::tie(least, best) = std::pair(error, step == 0 ? at::Tensor() : trial.scales);
   }

@@ -12,7 +12,7 @@ void apply_gptq(WeightWork& work, const Gptq& options) {
   const auto inverse = invert_hessian(work, *options.damping, options.act_order, kFallback);
   if (inverse && feed_back_errors(work, *inverse, {}, kFallback)) return;
   const QuantScheme& format = work.quantization->format;
-  // A table has no inputs, and all its errors count alike.
+  // An embedding has no inputs, and all its errors count equally.
   work.weight = work.inputs ? quantize_rtn(work.matrix(), format)
                             : quantize_with_clipping(work.matrix(), format);
 }

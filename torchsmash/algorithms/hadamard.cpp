@@ -11,14 +11,12 @@
 namespace torchsmash {
 namespace {
 
-using nlohmann::json;
-
-void imply_hadamard(json& options) {
+void imply_hadamard(nlohmann::json& options) {
   if (!std::has_single_bit(options.value("block", uint64_t{2})))
     fail("block must be a power of two, not {}", options["block"].dump());
 }
 
-/// Without them, inputs that are all positive would pile up in one channel of each block.
+/// Without random signs, inputs that are all positive would pile up in one channel of each block.
 at::Tensor random_signs(int64_t count) {
   // NOLINTNEXTLINE(bugprone-random-generator-seed): all rows of a weight must get the same signs.
   std::mt19937 random(0);
@@ -46,7 +44,7 @@ void apply_hadamard(WeightWork& work, const Hadamard& options) {
 }  // namespace
 
 void Hadamard::declare(OptionList& list) {
-  list.add("block", block, 128, "the most channels that mix; a power of two", {2, 4096});
+  list.add("block", block, 128, "the largest rotation block; a power of two", {2, 4096});
 }
 
 Algorithm hadamard_algorithm() {

@@ -1,7 +1,6 @@
 #include "torchsmash/algorithms/common/algorithm.h"
 #include "torchsmash/algorithms/common/options.h"
 #include "torchsmash/base/text.h"
-#include "torchsmash/model/selection.h"
 #include "torchsmash/weights/format/sparse_encoding.h"
 
 namespace torchsmash {

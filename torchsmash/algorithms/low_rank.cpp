@@ -9,15 +9,13 @@
 namespace torchsmash {
 namespace {
 
-using nlohmann::json;
-
-void imply_low_rank(json& options) {
+void imply_low_rank(nlohmann::json& options) {
   if (options.value("rank", int64_t{0}) > 0 && options.value("share", 0.0) > 0)
     fail("give rank or share, not both");
 }
 
-/// The `rank` orthonormal directions that hold the most of the matrix's outputs. `hessian` is
-/// undefined for white inputs. Nothing is inverted, so scarce data needs no damping.
+/// Returns the top `rank` principal directions of the matrix's outputs. `hessian` is undefined for
+/// white inputs. Nothing is inverted, so scarce data needs no damping.
 at::Tensor main_outputs(const at::Tensor& matrix, const at::Tensor& hessian, int64_t rank) {
   if (matrix.size(0) > matrix.size(1)) {
     const auto [basis, square] = at::linalg_qr(matrix);
@@ -27,7 +25,8 @@ at::Tensor main_outputs(const at::Tensor& matrix, const at::Tensor& hessian, int
   return std::get<1>(at::linalg_eigh(moments)).slice(1, -rank).flip(1);
 }
 
-/// Of the transformed inputs, with a floor that settles the directions which the data lacks.
+/// Returns the Hessian of the transformed inputs, with a floor for the directions that the data
+/// lacks.
 at::Tensor hessian_of(WeightWork& work) {
   const LayerInputs* inputs = work.varied_inputs("its factors ignore the data");
   if (inputs == nullptr) return {};
@@ -40,11 +39,11 @@ at::Tensor hessian_of(WeightWork& work) {
   return hessian;
 }
 
-/// What the factors should add to the stored values.
+/// Returns the residual that the factors should add to the stored values.
 at::Tensor residual_of(WeightWork& work) {
   at::Tensor target = work.transform.unfold(work.original.to(at::kFloat));
   if (work.corrects_drift && work.weight) {
-    // Or else the factors would undo what error feedback did against drift.
+    // Otherwise the factors would undo the drift correction of error feedback.
     WeightWork quiet = work;
     if (const auto inverse = invert_hessian(quiet, 0.01, /*by_activation=*/false, ""))
       target = starting_point(work, *inverse).flatten(0, 1);

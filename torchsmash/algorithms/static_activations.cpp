@@ -3,7 +3,6 @@
 #include "torchsmash/algorithms/common/algorithm.h"
 #include "torchsmash/algorithms/common/channel_scales.h"
 #include "torchsmash/algorithms/common/options.h"
-#include "torchsmash/algorithms/common/quantizer_options.h"
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/calibration/threshold_search.h"
@@ -11,17 +10,15 @@
 namespace torchsmash {
 namespace {
 
-using nlohmann::json;
-
 constexpr double kPercentile = 99.99;
 
-/// It holds zero.
+/// A range of activations that includes zero.
 struct Interval {
   double low = 0;
   double high = 0;
 };
 
-void imply_static_activations(json& options) {
+void imply_static_activations(nlohmann::json& options) {
   if (options.contains("percentile")) options.emplace("method", "percentile");
   if (options.value("percentile", kPercentile) != kPercentile && options["method"] != "percentile")
     fail("percentile is for method=percentile, not {}", options["method"].get<std::string>());
@@ -58,7 +55,7 @@ Interval by_percentile(const LayerInputs& inputs, Interval all, double percentil
   return bound > 0 ? Interval{std::max(all.low, -bound), std::min(all.high, bound)} : all;
 }
 
-/// Each input counts by the squares of the weights that it meets.
+/// Weighs each input by the squares of the weights that multiply it.
 at::Tensor weighted_histogram(const WeightWork& work, const LayerInputs& inputs, Interval all,
                               int64_t bins) {
   const at::Tensor weights =
@@ -81,7 +78,8 @@ at::Tensor weighted_histogram(const WeightWork& work, const LayerInputs& inputs,
   return inputs.collectives().sum(counts).cpu();
 }
 
-/// Draws in both ends together, and then each alone, for the least squared error on a histogram.
+/// Searches a histogram for the clipping range with the least squared error. It shrinks both ends
+/// together, and then each one alone.
 Interval by_squared_error(const WeightWork& work, const LayerInputs& inputs, Interval all,
                           int bits) {
   constexpr int kBins = 8192;
@@ -141,7 +139,7 @@ std::optional<InputRange> range_from_file(WeightWork& work, const StaticActivati
                     middle};
 }
 
-/// What the float layer gives on average, less what the compressed one does.
+/// Returns the float layer's mean output minus that of the compressed layer.
 at::Tensor mean_error(const WeightWork& work, const LayerInputs& inputs) {
   const LayerInputs::Moments moments = inputs.through(work.transform).moments();
   const auto mean_output = [](const at::Tensor& matrix, const at::Tensor& mean) {

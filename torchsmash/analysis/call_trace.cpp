@@ -15,17 +15,21 @@
 namespace torchsmash {
 namespace {
 
-/// Observed weights take PyTorch's fused layers apart, and their parts are then the steps.
+/// Observing their weights decomposes PyTorch's fused layers, so their inner ops count as the
+/// steps.
 bool is_one_step(std::string_view op) {
   return op != "aten::_transformer_encoder_layer_fwd" && op != "aten::_native_multi_head_attention";
 }
 
-void add_tensors(const c10::IValue& value, std::vector<at::Tensor>& tensors) {
-  value.visit([&](const c10::IValue& item) {
+std::vector<at::Tensor> tensors_with_storage(c10::ArrayRef<c10::IValue> values) {
+  std::vector<at::Tensor> tensors;
+  const auto add = [&](const c10::IValue& item) {
     if (item.isTensor() && item.toTensor().defined() && item.toTensor().has_storage())
       tensors.push_back(item.toTensor());
     return false;
-  });
+  };
+  for (const c10::IValue& value : values) value.visit(add);
+  return tensors;
 }
 
 /// The values that depend on the model's inputs, and the steps that read and write them.
@@ -35,7 +39,7 @@ class Dataflow {
     if (tensor.defined() && tensor.has_storage()) define(tensor, fmt::format("input {}", place));
   }
 
-  /// For the op that is running.
+  /// Records that a layer reads `input` in the op that is running.
   void note_layer(size_t layer, const std::string& name, const at::Tensor& input) {
     layer_name_ = name;
     if (const auto value = find(input)) layer_reads_.emplace(*value, layer);
@@ -44,17 +48,14 @@ class Dataflow {
   void add_op(const OpCall& op) {
     const auto layer_reads = std::exchange(layer_reads_, {});
     const std::string layer_name = std::exchange(layer_name_, {});
-    std::vector<at::Tensor> inputs;
-    std::vector<at::Tensor> outputs;
-    for (const c10::IValue& argument : op.arguments) add_tensors(argument, inputs);
-    for (const c10::IValue& result : op.results) add_tensors(result, outputs);
+    std::vector<at::Tensor> outputs = tensors_with_storage(op.results);
     std::set<size_t> reads;
-    for (const at::Tensor& input : inputs) {
+    for (const at::Tensor& input : tensors_with_storage(op.arguments)) {
       if (const auto value = find(input)) reads.insert(*value);
     }
     if (!op.writes_in_place)
       std::erase_if(outputs, [&](const at::Tensor& output) { return find(output).has_value(); });
-    if (reads.empty() || outputs.empty()) return;  // A constant, a view, or a question of shape.
+    if (reads.empty() || outputs.empty()) return;  // The op gives a constant, a view or a shape.
     ++step_;
     for (const size_t index : reads) {
       Value& value = values_[index];
@@ -109,7 +110,7 @@ class Dataflow {
     std::string name;
     int64_t elements = 0;
     int bits = 0;
-    size_t first = 0;  ///< Steps, of which the inputs have 0.
+    size_t first = 0;  ///< The first and last step. Inputs are at step 0.
     size_t last = 0;
     int reads = 0;
     std::set<size_t> readers = {};
@@ -117,7 +118,7 @@ class Dataflow {
     std::optional<size_t> fused_from = {};
   };
 
-  /// Weak, so that the memory is freed as usual, but its address is not used again.
+  /// The key is weak, so that the memory is freed as usual but its address is not reused.
   using Key = c10::weak_intrusive_ptr<c10::StorageImpl>;
 
   std::optional<size_t> find(const at::Tensor& tensor) const {
@@ -126,12 +127,11 @@ class Dataflow {
     return found == current_.end() ? std::nullopt : std::optional(found->second);
   }
 
-  size_t define(const at::Tensor& tensor, std::string name) {
+  void define(const at::Tensor& tensor, std::string name) {
     const auto size = static_cast<int64_t>(tensor.element_size());
     values_.push_back({std::move(name), static_cast<int64_t>(tensor.storage().nbytes()) / size,
                        static_cast<int>(8 * size), step_, step_});
-    return current_.insert_or_assign(tensor.storage().getWeakStorageImpl(), values_.size() - 1)
-        .first->second;
+    current_[tensor.storage().getWeakStorageImpl()] = values_.size() - 1;
   }
 
   std::vector<Value> values_;
@@ -182,9 +182,7 @@ CallTrace trace_call(const Model& model, const std::vector<Layer>& layers,
               const std::scoped_lock lock(mutex);
               flow.add_op(op);
             });
-  std::vector<at::Tensor> outputs;
-  add_tensors(output, outputs);
-  for (const at::Tensor& tensor : outputs) flow.add_output(tensor);
+  for (const at::Tensor& tensor : tensors_with_storage(output)) flow.add_output(tensor);
   trace.activations = flow.liveness(samples);
   return trace;
 }

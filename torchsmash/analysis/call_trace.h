@@ -13,19 +13,18 @@ namespace torchsmash {
 struct LayerUse {
   std::vector<int64_t> input_shape;
   std::optional<ConvolutionGeometry> geometry;
-  int64_t outputs = 0;  ///< Of a product.
+  int64_t outputs = 0;  ///< The output features of a matmul.
 };
 
 /// What one call of a model does. Counts are for one sample.
 struct CallTrace {
   Liveness activations;
   std::vector<std::vector<LayerUse>> uses;  ///< For each layer.
-  std::vector<double> macs;                 ///< Likewise.
-  double all_macs = 0;                      ///< Also of products between activations.
+  std::vector<double> macs;                 ///< For each layer.
+  double all_macs = 0;                      ///< Includes matmuls between activations.
 };
 
-/// Watches the ops that the model's code calls, in their order. What happens inside one is not
-/// seen.
+/// Traces the ops that the model's code calls, in order. Ops nested inside another op are not seen.
 CallTrace trace_call(const Model& model, const std::vector<Layer>& layers,
                      const std::vector<at::Tensor>& inputs);
 

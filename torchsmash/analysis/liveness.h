@@ -5,15 +5,15 @@
 
 namespace torchsmash {
 
-/// A tensor is stored as finely as any of its readers needs.
+/// An activation tensor. It is stored at the highest precision that any of its readers needs.
 struct Activation {
   std::string name;  ///< For messages.
   double elements = 0;
-  int bits = 32;                ///< Of its own type.
-  std::vector<size_t> readers;  ///< Layers. Empty if anything else reads it too.
+  int bits = 32;                ///< The width of its dtype.
+  std::vector<size_t> readers;  ///< Layer indices. Empty if any other op reads it too.
 };
 
-/// The activations of one call, and for each moment those that are alive together.
+/// The activations of one call and, for each step, the indices of those that are live together.
 struct Liveness {
   std::vector<Activation> tensors;
   std::vector<std::vector<size_t>> cuts;

@@ -18,9 +18,9 @@ const at::Tensor& at_place(const OpCall& op, size_t place) {
   return op.arguments[place].toTensor();
 }
 
-/// Of the arguments at `kFirst` and after it, with broadcasting.
+/// Counts a broadcasting matmul of the arguments `kFirst` and `kFirst + 1`.
 template <size_t kFirst>
-int64_t product(const OpCall& op) {
+int64_t matmul(const OpCall& op) {
   const at::Tensor& a = at_place(op, kFirst);
   const at::Tensor& b = at_place(op, kFirst + 1);
   const auto batch = [](const at::Tensor& x) {
@@ -49,7 +49,7 @@ int64_t attention(const OpCall& op) {
          (queries.size(-1) + values.size(-1));
 }
 
-/// PyTorch's fused attention: four projections, and two products between queries and keys.
+/// Counts PyTorch's fused attention: four projections and the two attention matmuls.
 int64_t fused_attention(const OpCall& op) {
   const at::Tensor& queries = at_place(op, 0);
   const at::Tensor& keys = at_place(op, 1);
@@ -58,7 +58,8 @@ int64_t fused_attention(const OpCall& op) {
   return 2 * width * (queries.numel() + keys.numel()) + 2 * queries.numel() * length;
 }
 
-/// Each step meets each matrix once. They are in the last list of tensors among the arguments.
+/// Each time step multiplies by each weight matrix once. The weights are the last tensor list among
+/// the arguments.
 int64_t recurrent(const OpCall& op) {
   int64_t elements = 0;
   for (const c10::IValue& argument : op.arguments) {
@@ -73,7 +74,7 @@ int64_t recurrent(const OpCall& op) {
 
 Formula formula_for(std::string_view op) {
   // In the order of `Macs`.
-  constexpr std::array<Formula, 8> kFormulas = {nullptr,     linear,    product<0>,      product<1>,
+  constexpr std::array<Formula, 8> kFormulas = {nullptr,     linear,    matmul<0>,       matmul<1>,
                                                 convolution, attention, fused_attention, recurrent};
   return kFormulas.at(static_cast<size_t>(op_info(op).macs));
 }

@@ -7,8 +7,8 @@
 
 namespace torchsmash {
 
-/// The multiply-accumulates that `work` asks of LibTorch in products, convolutions, attention and
-/// recurrent layers. A packed or pruned weight counts as a dense one.
+/// Counts the multiply-accumulates (MACs) of the matmuls, convolutions, attention and recurrent
+/// layers that `work` runs. A packed or pruned weight counts as a dense one.
 int64_t count_macs(const std::function<void()>& work);
 
 int64_t convolution_macs(at::IntArrayRef input, at::IntArrayRef weight,

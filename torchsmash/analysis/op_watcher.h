@@ -15,8 +15,8 @@ struct OpCall {
   bool writes_in_place = false;
 };
 
-/// Runs `work`, and reports each op that `is_wanted` when it has ended, but none that runs inside
-/// another such op. Ops of a forked call are reported on its thread.
+/// Runs `work`, and reports each op that `is_wanted` once it has finished, unless it is nested in
+/// another such op. Ops of a forked call are reported on the fork's thread.
 void watch_ops(const std::function<void()>& work,
                const std::function<bool(std::string_view)>& is_wanted,
                const std::function<void(const OpCall&)>& report);

@@ -5,7 +5,7 @@
 
 namespace torchsmash {
 
-/// UTF-8 text files, by name, that are stored inside a saved model: its config, its tokenizer.
+/// Named UTF-8 text files that are stored inside a saved model, such as its config and tokenizer.
 using Attachments = std::map<std::string, std::string>;
 
 }  // namespace torchsmash

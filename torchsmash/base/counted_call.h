@@ -11,7 +11,7 @@ namespace torchsmash {
 /// The attachment in which a compressed model carries its config.
 inline constexpr const char* kConfigAttachment = "smash_config.json";
 
-/// Counts its scope for telemetry, if that is on: as an error if an exception ends it.
+/// Counts its scope as one call, if telemetry is on. An exception makes it count as an error.
 class CountedCall {
  public:
   /// `function` must be a literal.

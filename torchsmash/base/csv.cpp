@@ -20,7 +20,7 @@ char separator_of(const std::string& text) {
   return std::ranges::max({'\t', ';', '|', ','}, {}, lines_with);
 }
 
-/// Also without the no-break and zero-width blanks that come along when text is pasted.
+/// Trims whitespace, including the no-break and zero-width spaces that pasted text brings.
 std::string_view trim_cell(std::string_view cell) {
   for (size_t before = 0; before != cell.size();) {
     before = cell.size();

@@ -11,8 +11,8 @@ struct CsvRow {
   std::vector<std::string> cells;  ///< Trimmed, and without empty ones at the end.
 };
 
-/// The rows that are not empty. The separator is the comma, semicolon, tab or bar that is on the
-/// most lines.
+/// Returns the non-empty rows. The separator is whichever of comma, semicolon, tab and bar occurs
+/// on the most lines.
 std::vector<CsvRow> read_csv(const std::filesystem::path& path);
 
 }  // namespace torchsmash

@@ -5,7 +5,7 @@
 
 namespace torchsmash {
 
-/// What the library throws. `what()` is one line that names the cause.
+/// The exception that the library throws. `what()` is one line that names the cause.
 class Error : public std::runtime_error {
  public:
   enum class Kind {

@@ -26,7 +26,7 @@ template <typename... Args>
   throw Error(Error::Kind::kBudget, fmt::format(message, std::forward<Args>(args)...));
 }
 
-/// The message without the stack trace that LibTorch appends to its own.
+/// Returns the error's message without the stack trace that LibTorch appends.
 inline std::string_view first_line(const std::exception& error) {
   const std::string_view message = error.what();
   return message.substr(0, message.find('\n'));

@@ -36,7 +36,7 @@ void read_at(int descriptor, const fs::path& path, int64_t offset, std::span<std
   }
 }
 
-/// Where a chain of symbolic links ends, also if nothing is there yet.
+/// Follows a chain of symbolic links to its end, which need not exist.
 fs::path link_target(fs::path path) {
   constexpr int kMaxLinks = 40;
   std::error_code absent;
@@ -49,7 +49,8 @@ fs::path link_target(fs::path path) {
 
 constexpr const char* kOpenFiles = "/proc/self/fd";
 
-/// Negative unless the system can make a file without a name, and give it one later.
+/// Opens an unnamed file that can be linked later. Returns a negative value where that is
+/// unsupported.
 int open_nameless([[maybe_unused]] const fs::path& folder) {
 #ifdef O_TMPFILE
   if (::access(kOpenFiles, X_OK) == 0)

@@ -22,10 +22,9 @@ class InputFile {
   int64_t size() const { return size_; }
   void read(int64_t offset, std::span<std::byte> out) const;
 
-  /// The first `count` bytes, or all if there are fewer.
+  /// Returns the first `count` bytes, or the whole file if it is shorter.
   std::string start(int64_t count) const;
-  /// The whole file, in memory that the system fills and frees as needed. A write to that memory
-  /// does not reach the file.
+  /// Memory-maps the whole file. The mapping is private, so writes to it do not reach the file.
   std::shared_ptr<std::byte> map() const;
 
  private:
@@ -34,8 +33,9 @@ class InputFile {
   int64_t size_ = 0;
 };
 
-/// Writes to a file beside `path`, which is untouched until `commit`. That file has no name where
-/// the file system allows it, so that even a kill leaves nothing behind.
+/// Writes a file atomically: data goes to a temporary file beside `path`, which is untouched until
+/// `commit`. The temporary file is unnamed where the file system allows, so that even a killed
+/// process leaves nothing behind.
 class OutputFile {
  public:
   /// Creates missing parent folders, writes through a symbolic link, and refuses a read-only file.
@@ -58,12 +58,12 @@ class OutputFile {
   int descriptor_ = -1;
 };
 
-/// A file without a name, on the disk where `output` will be, for what does not fit in memory.
+/// An unnamed file on the same disk as `output`, for data that does not fit in memory.
 class ScratchFile {
  public:
   explicit ScratchFile(const std::filesystem::path& output);
 
-  /// Returns where the bytes start.
+  /// Returns the offset of the appended bytes.
   int64_t append(std::span<const std::byte> bytes);
   void read(int64_t offset, std::span<std::byte> out) const;
 
@@ -74,16 +74,16 @@ class ScratchFile {
 
 bool is_read_only(const std::filesystem::path& path);
 
-/// After following links. Neither path need exist.
+/// Compares two paths after resolving symbolic links. Neither path need exist.
 bool is_same_place(const std::filesystem::path& one, const std::filesystem::path& other);
 
 /// Throws if writing `output` would replace `input`.
 void refuse_to_replace(const std::filesystem::path& input, const std::filesystem::path& output);
 
-/// Replaces `path`, or leaves it as it was.
+/// Replaces `path` atomically, and leaves it unchanged on failure.
 void write_whole_file(const std::filesystem::path& path, std::string_view bytes);
 
-/// The bytes of a file or pipe, up to `max_bytes` of them.
+/// Reads at most `max_bytes` from a file or pipe.
 std::string read_file(const std::filesystem::path& path, int64_t max_bytes = INT64_MAX);
 
 }  // namespace torchsmash

@@ -9,7 +9,7 @@
 namespace torchsmash {
 namespace {
 
-/// Takes text or a list of two.
+/// Accepts text such as "2:4", or a list of two integers.
 std::optional<nlohmann::json> parse_pair(const Option& option, nlohmann::json value) {
   if (value.is_string()) {
     const std::string text = normalized(value.get<std::string>());
@@ -25,7 +25,7 @@ std::optional<nlohmann::json> parse_pair(const Option& option, nlohmann::json va
   return std::make_optional<nlohmann::json>(first->dump() + option.separator + second->dump());
 }
 
-/// Takes "50%" too.
+/// Accepts a number, or a percentage such as "50%".
 nlohmann::json parse_real(std::string_view text) {
   const bool is_percent = text.ends_with('%');
   const nlohmann::json number = parse_scalar(text.substr(0, text.size() - is_percent));

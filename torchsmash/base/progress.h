@@ -6,14 +6,14 @@
 
 namespace torchsmash {
 
-/// How far a long stage of work has come.
+/// The progress of a long-running stage.
 struct Progress {
   std::string_view stage;
   int64_t done = 0;
   int64_t total = 0;  ///< Zero while unknown. A stage ends with `done == total`.
 };
 
-/// Called on the caller's thread. An exception that it throws cancels the work.
+/// The callback runs on the caller's thread. It can cancel the work by throwing.
 using ProgressCallback = std::function<void(const Progress&)>;
 
 }  // namespace torchsmash

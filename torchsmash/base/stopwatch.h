@@ -4,7 +4,7 @@
 
 namespace torchsmash {
 
-/// Runs from its construction.
+/// Measures the time since its construction.
 class Stopwatch {
  public:
   double milliseconds() const {

@@ -50,7 +50,8 @@ Counts read_counts(const fs::path& path) {
   return counts;
 }
 
-/// Makes processes that share a file take turns. The file itself is replaced, so it cannot.
+/// Serializes the processes that share a file. The lock is on the folder, since the file itself
+/// gets replaced.
 class FolderLock {
  public:
   explicit FolderLock(const fs::path& folder)
@@ -78,15 +79,11 @@ void add_to_file(const fs::path& path, const Counts& added) {
 struct Telemetry {
   ~Telemetry() { try_to_flush(); }
 
-  void flush() {
+  /// Telemetry must not fail the work that it counts. What was not written waits for the next try.
+  bool try_to_flush() noexcept try {
     flushed = Clock::now();
     if (!pending.empty()) add_to_file(path, pending);
     pending.clear();
-  }
-
-  /// Telemetry must not fail the work that it counts. What was not written waits for the next try.
-  bool try_to_flush() noexcept try {
-    flush();
     return true;
   } catch (const std::exception&) {
     return false;

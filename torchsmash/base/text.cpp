@@ -91,7 +91,7 @@ class JsonCheck final : public nlohmann::json_sax<nlohmann::json> {
  private:
   std::string_view what_;
   bool keys_may_repeat_;
-  std::vector<std::set<std::string>> keys_;  ///< Of each value that is open.
+  std::vector<std::set<std::string>> keys_;  ///< The keys of each open object or array.
 };
 
 nlohmann::json parse_checked(std::string_view text, JsonCheck check) {

@@ -13,16 +13,16 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// The batches that show how the model calls its layers. A single one serves twice.
+/// The number of batches that show how the model calls its layers. A single one is run twice.
 constexpr int64_t kProbeBatches = 2;
 
-/// The inputs that one pass may record, unless a single layer has more.
+/// The most bytes of inputs that one pass may record, unless a single layer has more.
 constexpr int64_t kRecordedBytes = int64_t{1} << 30U;
 
 // NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables)
 thread_local const Padding* padding_of_this_thread = nullptr;
 
-/// Nothing unless the use multiplies the layer's whole rows.
+/// Returns nothing unless the use multiplies the layer's whole rows.
 std::optional<LayerCall> call_of(const Layer& layer, const WeightUse& use) {
   if (use.output_axis != layer.usage.output_axis || !use.input.defined()) return std::nullopt;
   if (use.kind == WeightUse::Kind::kMatmul && use.fusable) return LayerCall{use.input};
@@ -45,30 +45,13 @@ void release_free_memory() {
 
 }  // namespace
 
-const LayerInputs& SharedInputs::of(const std::vector<LayerCall>& calls,
-                                    std::vector<int64_t> kernel, const Collectives& collectives) {
-  std::vector<Identity> identities;
-  bool is_known = true;
-  for (const LayerCall& call : calls) {
-    for (const at::Tensor& x : {call.input, call.reference}) {
-      if (!x.defined()) continue;
-      is_known = is_known && !call.geometry && !x.is_inference();
-      identities.emplace_back(x.getIntrusivePtr(), x.is_inference() ? 0 : x._version());
-    }
-  }
-  if (collectives.any(!inputs_ || !is_known || identities != identities_))
-    inputs_.emplace(calls, std::move(kernel), collectives);
-  identities_ = std::move(identities);
-  return *inputs_;
-}
-
 Calibrator::Calibrator(const Model& model, const std::vector<Layer>& layers, const DataModule& data,
                        Calibration calibration)
     : model_(model),
       layers_(layers),
       data_(data.spread(kMaxBatches)),
-      plan_(std::move(calibration)),
-      share_(plan_.collectives.share_of(data_.size())),
+      settings_(std::move(calibration)),
+      share_(settings_.collectives.share_of(data_.size())),
       as_float32_(model, data.batch(0).inputs, ScopedFloat32::When::kOnUse),
       scope_(model),
       input_bytes_(layers.size()),
@@ -81,20 +64,20 @@ Calibrator::Calibrator(const Model& model, const std::vector<Layer>& layers, con
                     kMaxBatches, data.size()));
   }
   for (size_t i = 0; i < layers.size(); ++i) {
-    if (!plan_.is_wanted[i] && plan_.stand_ins[i] == nullptr) continue;
+    if (!settings_.is_wanted[i] && settings_.stand_ins[i] == nullptr) continue;
     for (const at::Tensor& holder : layers[i].holders)
       observers_.emplace_back(holder, [this, i](const WeightUse& use) { observe(i, use); });
   }
   // All processes probe the same batches, but a random model or a slow machine could make them
   // differ.
-  const std::string obstacle = std::ranges::max(plan_.collectives.gather(probe()));
+  const std::string obstacle = std::ranges::max(settings_.collectives.gather(probe()));
   if (!obstacle.empty()) {
     warnings_.push_back(fmt::format(
         "the model {}, so its layers were calibrated many at a time, and no drift was corrected",
         obstacle));
   }
   for (size_t i = 0; i < layers_.size(); ++i) {
-    if (plan_.is_wanted[i] && (!obstacle.empty() || plan_.collectives.any(is_repeated_[i])))
+    if (settings_.is_wanted[i] && (!obstacle.empty() || settings_.collectives.any(is_repeated_[i])))
       to_record_.push_back(i);
   }
 }
@@ -107,12 +90,12 @@ std::optional<Calibrator::Ready> Calibrator::next() {
     const auto first = recorded_.extract(recorded_.begin());
     return ready(first.key(), first.mapped());
   }
-  const size_t left = std::ranges::find(plan_.is_wanted, true) - plan_.is_wanted.begin();
+  const size_t left = std::ranges::find(settings_.is_wanted, true) - settings_.is_wanted.begin();
   if (left < layers_.size() && !has_lockstep_ended_) {
     if (!lockstep_)
-      lockstep_.emplace(share_.count, plan_.with_reference,
+      lockstep_.emplace(share_.count, settings_.with_reference,
                         [this](int64_t batch) { call_model(share_.first + batch); });
-    if (const std::optional<Lockstep::Stop> stop = lockstep_->next(plan_.collectives))
+    if (const std::optional<Lockstep::Stop> stop = lockstep_->next(settings_.collectives))
       return ready(stop->layer, stop->calls);
   }
   has_lockstep_ended_ = true;
@@ -126,17 +109,27 @@ std::optional<Calibrator::Ready> Calibrator::next() {
 }
 
 Calibrator::Ready Calibrator::ready(size_t layer, const std::vector<LayerCall>& calls) {
-  const LayerInputs& inputs =
-      shared_.of(calls, layers_[layer].tensor().sizes().slice(2).vec(), plan_.collectives);
-  release_free_memory();  // Only now are the last layer's inputs among it.
-  plan_.is_wanted[layer] = false;
-  return {layer, inputs};
+  std::vector<InputIdentity> identities;
+  bool is_known = true;
+  for (const LayerCall& call : calls) {
+    for (const at::Tensor& x : {call.input, call.reference}) {
+      if (!x.defined()) continue;
+      is_known = is_known && !call.geometry && !x.is_inference();
+      identities.emplace_back(x.getIntrusivePtr(), x.is_inference() ? 0 : x._version());
+    }
+  }
+  if (settings_.collectives.any(!inputs_ || !is_known || identities != identities_))
+    inputs_.emplace(calls, layers_[layer].tensor().sizes().slice(2).vec(), settings_.collectives);
+  identities_ = std::move(identities);
+  release_free_memory();  // The previous layer's inputs were freed just now.
+  settings_.is_wanted[layer] = false;
+  return {layer, *inputs_};
 }
 
 void Calibrator::observe(size_t index, const WeightUse& use) {
   const std::optional<Lockstep::Side> side = Lockstep::side_of_this_thread();
   if (std::optional<LayerCall> call =
-          plan_.is_wanted[index] ? call_of(layers_[index], use) : std::nullopt) {
+          settings_.is_wanted[index] ? call_of(layers_[index], use) : std::nullopt) {
     const Padding& padding = side ? *padding_of_this_thread : recorded_padding_;
     const at::IntArrayRef sizes = call->input.sizes();
     call->is_real = !call->geometry     ? padding.flags_for(sizes.slice(0, sizes.size() - 1))
@@ -148,10 +141,10 @@ void Calibrator::observe(size_t index, const WeightUse& use) {
       const std::scoped_lock lock(mutex_);
       recorder_(index, *call);
     }
-  } else if (plan_.is_wanted[index] && use.geometry != nullptr) {
+  } else if (settings_.is_wanted[index] && use.geometry != nullptr) {
     is_unsuited_[index] = true;
   }
-  if (side != Lockstep::Side::kFloat) use.stand_in = plan_.stand_ins[index];
+  if (side != Lockstep::Side::kFloat) use.stand_in = settings_.stand_ins[index];
 }
 
 void Calibrator::call_model(int64_t index) const {
@@ -205,7 +198,7 @@ std::string Calibrator::try_lockstep(const std::vector<double>& norms, Clock::du
 
 void Calibrator::record_some_layers() {
   for (int64_t bytes = 0; !to_record_.empty(); to_record_.pop_front()) {
-    bytes += plan_.collectives.max(input_bytes_[to_record_.front()]);
+    bytes += settings_.collectives.max(input_bytes_[to_record_.front()]);
     if (bytes > kRecordedBytes && !recorded_.empty()) break;
     recorded_[to_record_.front()];
   }

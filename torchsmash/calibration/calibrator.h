@@ -1,4 +1,5 @@
-// Gives each layer the inputs that the compressed layers before it produce, for any model.
+// Sequential calibration for any model: each layer gets the inputs that the compressed layers
+// before it produce.
 #pragma once
 
 #include <atomic>
@@ -21,39 +22,26 @@
 
 namespace torchsmash {
 
-/// Each batch holds its activations and a thread until the end. The papers use as many.
+/// The most batches that are calibrated on. Each holds its activations and a thread until the end.
+/// The papers use the same number.
 inline constexpr int64_t kMaxBatches = 128;
 
-/// The vectors have an item for each layer.
+/// The settings of a `Calibrator`. The vectors have an item for each layer.
 struct Calibration {
   std::vector<bool> is_wanted;
 
-  /// What runs in a weight's place, from the start; null for the weight itself.
+  /// The packed weight that replaces each layer's from the start, or null to use its own.
   std::vector<std::shared_ptr<const PackedWeight>> stand_ins;
 
   /// Whether the float model runs alongside, for `LayerCall::reference`.
   bool with_reference = false;
 
-  /// Each runs its share of the batches, and all come to the layers in the same order.
+  /// Each process runs its share of the batches, and all reach the layers in the same order.
   Collectives collectives = {};
 };
 
-/// Recognizes the inputs of the last layer, as query, key and value share theirs.
-class SharedInputs {
- public:
-  const LayerInputs& of(const std::vector<LayerCall>& calls, std::vector<int64_t> kernel,
-                        const Collectives& collectives);
-
- private:
-  using Identity =
-      std::pair<c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>, int64_t>;
-
-  std::vector<Identity> identities_;
-  std::optional<LayerInputs> inputs_;
-};
-
-/// Runs the model, and hands out one wanted layer after another with its inputs. The model is as it
-/// was once this is destroyed.
+/// Runs the model, and yields the wanted layers one by one with their inputs. The destructor
+/// restores the model.
 class Calibrator {
  public:
   /// `model` and `layers` must outlive this.
@@ -65,30 +53,34 @@ class Calibrator {
     const LayerInputs& inputs;  ///< Valid until `next`. Empty if the data never reached the layer.
   };
 
-  /// Nothing once every wanted layer has come.
+  /// Returns nothing once every wanted layer has been yielded.
   std::optional<Ready> next();
 
   /// Makes the later layers get their inputs from `weight`, or with null from the float weight.
   void set_stand_in(size_t layer, std::shared_ptr<const PackedWeight> weight) {
-    plan_.stand_ins[layer] = std::move(weight);
+    settings_.stand_ins[layer] = std::move(weight);
   }
 
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
+  /// A tensor and its version counter.
+  using InputIdentity =
+      std::pair<c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>, int64_t>;
   using Recorder = std::function<void(size_t, const LayerCall&)>;
 
   Ready ready(size_t layer, const std::vector<LayerCall>& calls);
   void observe(size_t index, const WeightUse& use);
 
-  /// For `Lockstep`, which gives each call a thread.
+  /// Runs one batch for `Lockstep`, which gives each call a thread.
   void call_model(int64_t index) const;
   void record(int64_t index, Recorder recorder);
 
-  /// Finds the layers that one call uses more than once, and what keeps calls from taking turns.
+  /// Finds the layers that one call uses more than once. Returns the reason why calls cannot run in
+  /// lockstep, or an empty string.
   std::string probe();
 
-  /// When the probed batches take turns, each layer's inputs must have the same norms as before.
+  /// Checks that each layer's inputs have the same norms when the probed batches run in lockstep.
   std::string try_lockstep(const std::vector<double>& norms,
                            std::chrono::steady_clock::duration patience);
 
@@ -98,7 +90,7 @@ class Calibrator {
   const Model& model_;
   const std::vector<Layer>& layers_;
   DataModule data_;
-  Calibration plan_;
+  Calibration settings_;
   Collectives::Share share_;
   ScopedFloat32 as_float32_;
   InferenceScope scope_;
@@ -106,7 +98,10 @@ class Calibrator {
   std::vector<int64_t> input_bytes_;  ///< Each layer's inputs over all batches, going by the probe.
   std::vector<bool> is_repeated_;
   std::vector<std::atomic<bool>> is_unsuited_;  ///< It has a convolution that `call_of` refuses.
-  SharedInputs shared_;
+  /// The last layer's inputs. The next layer reuses their statistics if it reads the same tensors,
+  /// as the query, key and value projections do.
+  std::optional<LayerInputs> inputs_;
+  std::vector<InputIdentity> identities_;
   std::deque<size_t> to_record_;
   std::map<size_t, std::vector<LayerCall>> recorded_;
   Recorder recorder_;

@@ -15,7 +15,7 @@ LayerCall changed(const LayerCall& call, const Change& change) {
           .geometry = call.geometry};
 }
 
-/// Each sample from its first real step to its last, unless that is less than one patch.
+/// Adds each sample from its first unpadded step to its last, unless that is less than one patch.
 void add_trimmed_samples(const LayerCall& call, int64_t patch, std::vector<LayerCall>& calls) {
   for (int64_t sample = 0; sample < call.input.size(0); ++sample) {
     const at::Tensor steps = call.is_real[sample].nonzero();

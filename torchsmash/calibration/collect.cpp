@@ -38,8 +38,8 @@ class Tally {
     }
   }
 
-  /// Returns whether the data is needed again. If not, it has taken in the tallies of
-  /// `collectives`.
+  /// Returns whether another pass over the data is needed. If not, the tallies of all processes
+  /// have been merged.
   bool end_pass(const Collectives& collectives) {
     if (options_.statistic == Statistic::kThreshold && search_.end_pass(collectives)) return true;
     const auto whole = [&](const at::Tensor& own) { return own.expand({channels_}).clone(); };
@@ -74,7 +74,7 @@ class Tally {
   const CollectOptions& options_;
   ThresholdSearch search_;
   at::Tensor total_ = at::zeros({1}, at::kDouble);
-  at::Tensor counts_ = at::zeros({1}, at::kLong);  ///< Of the finite values.
+  at::Tensor counts_ = at::zeros({1}, at::kLong);  ///< The number of finite values.
   int64_t channels_ = 0;
   bool is_broken_ = false;
 };

@@ -8,7 +8,7 @@ namespace {
 
 at::Tensor as_floats(const at::Tensor& input) { return input.to(at::kFloat).contiguous(); }
 
-/// A recurrent layer gets a few rows at a time, which would make for slow products.
+/// A recurrent layer gets a few rows at a time, which would make for slow GEMMs.
 bool can_join(const LayerCall& first, const LayerCall& second) {
   constexpr int64_t kFewRows = 256;
   return !first.geometry && !second.geometry &&
@@ -16,7 +16,7 @@ bool can_join(const LayerCall& first, const LayerCall& second) {
          first.reference.defined() == second.reference.defined();
 }
 
-/// The patches of one sample [positions..., channels], some lines at a time.
+/// Returns the im2col patches of one sample [positions..., channels], in chunks of lines.
 std::vector<at::Tensor> lines_of(const at::Tensor& sample, at::IntArrayRef kernel,
                                  const ConvolutionGeometry& geometry) {
   constexpr int64_t kPatchElements = 4 << 20;
@@ -80,11 +80,11 @@ LayerInputs::LayerInputs(const std::vector<LayerCall>& calls, std::vector<int64_
 LayerInputs LayerInputs::through(const InputTransform& transform) const {
   LayerInputs result = *this;
   result.transform_ = transform.to(device());
-  result.known_ = std::make_shared<Statistics>();
+  result.cache_ = std::make_shared<Statistics>();
   return result;
 }
 
-at::Tensor LayerInputs::zero_squares() const {
+at::Tensor LayerInputs::zero_matrices() const {
   return at::zeros({groups_, columns_, columns_}, at::device(device()).dtype(at::kFloat));
 }
 
@@ -119,7 +119,7 @@ void LayerInputs::for_each_patch(bool with_reference, const Visit& visit) const 
 }
 
 const LayerInputs::Moments& LayerInputs::moments() const {
-  if (known_->moments.mean.defined()) return known_->moments;
+  if (cache_->moments.mean.defined()) return cache_->moments;
   at::Tensor sums = at::zeros({3, groups_, columns_}, at::kDouble);
   at::Tensor peak = at::zeros({groups_, columns_}, at::kFloat);
 
@@ -129,13 +129,13 @@ const LayerInputs::Moments& LayerInputs::moments() const {
     peak = at::maximum(peak, at::maximum(x.amax(1), -x.amin(1)).cpu());
   });
   const at::Tensor means = (collectives_.sum(sums).cpu() / patches()).to(at::kFloat);
-  known_->moments = {means[0], means[1], collectives_.max(peak).cpu(), means[2]};
-  return known_->moments;
+  cache_->moments = {means[0], means[1], collectives_.max(peak).cpu(), means[2]};
+  return cache_->moments;
 }
 
 const at::Tensor& LayerInputs::hessian() const {
-  if (known_->hessian.defined()) return known_->hessian;
-  at::Tensor sum = zero_squares();
+  if (cache_->hessian.defined()) return cache_->hessian;
+  at::Tensor sum = zero_matrices();
 
   for_each_patch(/*with_reference=*/false, [&](const at::Tensor& x, const at::Tensor&) {
     // It is symmetric, so only the bands from the diagonal on are summed.
@@ -147,18 +147,18 @@ const at::Tensor& LayerInputs::hessian() const {
   });
 
   sum = collectives_.sum(sum);
-  return known_->hessian = sum.triu_().add_(sum.triu(1).mT()).div_(patches()).cpu();
+  return cache_->hessian = sum.triu_().add_(sum.triu(1).mT()).div_(patches()).cpu();
 }
 
 const at::Tensor& LayerInputs::drift() const {
-  if (known_->drift.defined()) return known_->drift;
-  at::Tensor sum = zero_squares();
+  if (cache_->drift.defined()) return cache_->drift;
+  at::Tensor sum = zero_matrices();
 
   for_each_patch(/*with_reference=*/true, [&](const at::Tensor& x, const at::Tensor& reference) {
     add_products(sum, (reference - x).mT(), x);
   });
   sum = collectives_.sum(sum);
-  return known_->drift = sum.div_(patches()).cpu();
+  return cache_->drift = sum.div_(patches()).cpu();
 }
 
 }  // namespace torchsmash

@@ -13,36 +13,37 @@
 
 namespace torchsmash {
 
-/// What one call gave a layer.
+/// The input of one call to a layer.
 struct LayerCall {
-  at::Tensor input;      ///< As the compressed layers before it made it.
-  at::Tensor reference;  ///< The same in the float model; may be undefined.
+  at::Tensor input;      ///< The output of the compressed layers before it.
+  at::Tensor reference;  ///< The corresponding input in the float model; may be undefined.
   std::optional<ConvolutionGeometry> geometry;
-  at::Tensor is_real =
-      {};  ///< A flag for each [sample, position] that is no padding; or undefined.
+  /// True for each [sample, position] that is not padding; may be undefined.
+  at::Tensor is_real = {};
 };
 
 /// A layer's inputs on the calibration data, and their statistics, each computed once.
 ///
-/// A patch is what one output is made from: a value for each column of the weight's matrix.
-/// Statistics have a first axis for the groups of a convolution, each of which has its own rows of
-/// that matrix. Other layers have one group. They are summed on the inputs' device, and returned on
-/// the CPU. They cover the calls of all processes, which must ask for them in the same order.
+/// A patch is one row of the im2col matrix, so it has a value for each column of the weight's
+/// matrix. The first axis of a statistic is for the groups of a convolution, each of which has its
+/// own rows of the weight. Other layers have one group. Statistics are summed on the inputs' device
+/// and returned on the CPU. They cover the calls of all processes, which must ask for them in the
+/// same order.
 class LayerInputs {
  public:
-  /// Float32 [groups, columns].
+  /// Per-column statistics, each a float32 tensor [groups, columns].
   struct Moments {
     at::Tensor mean;
     at::Tensor mean_square;
     at::Tensor peak;            ///< The largest magnitude.
-    at::Tensor reference_mean;  ///< Of the float model, or else before any transform.
+    at::Tensor reference_mean;  ///< The mean in the float model, or else before any transform.
   };
 
   /// `kernel` is a convolution's size. Samples with NaN or infinity are left out.
   LayerInputs(const std::vector<LayerCall>& calls, std::vector<int64_t> kernel,
               Collectives collectives);
 
-  /// The same inputs after `transform`, in place of any earlier one.
+  /// Returns these inputs after `transform`, which replaces any earlier transform.
   LayerInputs through(const InputTransform& transform) const;
 
   bool empty() const { return patches_ == 0; }
@@ -50,7 +51,7 @@ class LayerInputs {
   bool has_dropped_samples() const { return has_dropped_samples_; }
 
   const Collectives& collectives() const { return collectives_; }
-  /// Visits float32 [count, channels of the input], of this process alone.
+  /// Visits this process's inputs, as float32 [count, input channels].
   void for_each_vector(const std::function<void(const at::Tensor&)>& visit) const;
 
   const Moments& moments() const;
@@ -58,7 +59,7 @@ class LayerInputs {
   /// The mean of `x^T x` over the patches, as float32 [groups, columns, columns].
   const at::Tensor& hessian() const;
 
-  /// The same of `(reference - x)^T x`.
+  /// The mean of `(reference - x)^T x` over the patches, in the same shape as `hessian`.
   const at::Tensor& drift() const;
 
  private:
@@ -68,7 +69,7 @@ class LayerInputs {
   void for_each_patch(bool with_reference, const Visit& visit) const;
   at::Tensor transformed(const at::Tensor& input) const;
   at::Device device() const { return calls_.empty() ? at::kCPU : calls_[0].input.device(); }
-  at::Tensor zero_squares() const;
+  at::Tensor zero_matrices() const;
 
   struct Statistics {
     Moments moments;
@@ -84,10 +85,10 @@ class LayerInputs {
   int64_t columns_ = 0;
   InputTransform transform_;
   bool has_dropped_samples_ = false;
-  std::shared_ptr<Statistics> known_ = std::make_shared<Statistics>();  ///< Copies share it.
+  std::shared_ptr<Statistics> cache_ = std::make_shared<Statistics>();  ///< Copies share it.
 };
 
-/// `sum += factor * a b` for batches of matrices, of which `sum` may be a slice.
+/// Computes `sum += factor * a b` as a batched GEMM. `sum` may be a slice.
 void add_products(const at::Tensor& sum, const at::Tensor& a, const at::Tensor& b,
                   double factor = 1);
 

@@ -10,7 +10,8 @@
 
 namespace torchsmash {
 
-/// Calls of a model, one for each batch, that take turns and all stop ahead of the same layer.
+/// Runs one call of a model for each batch. The calls take turns, and all pause before the same
+/// layer.
 class Lockstep {
  public:
   /// Whose weights a call runs on.
@@ -24,10 +25,10 @@ class Lockstep {
   Lockstep& operator=(const Lockstep&) = delete;
   ~Lockstep();
 
-  /// Nothing unless this thread runs a call of some `Lockstep`.
+  /// Returns nothing unless this thread runs a call of some `Lockstep`.
   static std::optional<Side> side_of_this_thread();
 
-  /// For such a thread, when it is about to use a layer.
+  /// Pauses the current call, whose thread is about to use `layer`.
   static void stop_at(size_t layer, LayerCall call);
 
   struct Stop {
@@ -35,9 +36,9 @@ class Lockstep {
     std::vector<LayerCall> calls;  ///< In the order of the batches that came to it.
   };
 
-  /// Lets the calls of the last stop go on. Where batches take different ways, the next stop is the
-  /// layer with the lowest number. Nothing once all have ended, or one is stuck. The calls of
-  /// `collectives` count too, so a stop may have none of this process.
+  /// Resumes the calls of the last stop. If batches take different paths, the next stop is the
+  /// layer with the lowest index. Returns nothing once all calls have ended, or one is stuck. The
+  /// calls of other processes count too, so a stop may have none from this process.
   std::optional<Stop> next(const Collectives& collectives = {});
 
   bool is_stuck() const { return is_stuck_; }
@@ -47,15 +48,15 @@ class Lockstep {
     Stream(Side own_side, const std::function<void()>& body);
 
     Side side;
-    std::optional<size_t> layer;   ///< Where it waits.
-    at::Device device = at::kCPU;  ///< Of the last layer that it came to.
+    std::optional<size_t> layer;   ///< The layer at which it is paused.
+    at::Device device = at::kCPU;  ///< The device of the last layer that it reached.
     LayerCall waiting;
     PausableCall call;
   };
 
   static thread_local Stream* current_;
 
-  std::deque<Stream> streams_;  ///< A float one follows the other of its batch.
+  std::deque<Stream> streams_;  ///< A batch's float stream follows its compressed one.
   std::optional<PausableCall::Duration> patience_;
   bool is_stuck_ = false;
 };

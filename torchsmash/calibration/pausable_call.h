@@ -10,24 +10,24 @@
 
 namespace torchsmash {
 
-/// A call that can stop midway, and go on later. It has a thread for its stack, but runs only while
-/// its owner waits, and with the LibTorch modes and streams that the owner had when it made this.
+/// A coroutine that is implemented with a thread. It runs only while its owner waits, and with the
+/// LibTorch modes and streams that the owner had at construction.
 class PausableCall {
  public:
   using Duration = std::chrono::steady_clock::duration;
   enum class State { kPaused, kRunning, kEnded };
 
-  /// It starts paused.
+  /// The call starts paused.
   explicit PausableCall(std::function<void()> body);
   PausableCall(const PausableCall&) = delete;
   PausableCall& operator=(const PausableCall&) = delete;
   ~PausableCall();
 
-  /// Runs it to its next pause or its end, and rethrows what it throws. `kRunning` says that it
-  /// took longer than `patience`; it can then only be cancelled.
+  /// Runs the call to its next pause or its end, and rethrows what it throws. `kRunning` means that
+  /// it took longer than `patience`; it can then only be cancelled.
   State resume(std::optional<Duration> patience = std::nullopt);
 
-  /// For the body to call. Throws once the call is cancelled.
+  /// Is called by the body to pause itself. Throws once the call is cancelled.
   void pause();
 
   /// Does not wait for the body to unwind.

@@ -1,4 +1,4 @@
-// Watching the inputs of a model's layers, with no change to its code.
+// Observes the inputs of a model's layers, with no change to the model's code.
 #pragma once
 
 #include <filesystem>
@@ -15,11 +15,11 @@
 
 namespace torchsmash {
 
-/// While it lives, reports each input of a product or convolution with one of the model's weights.
-/// Observers of one model must end in the reverse order of their start, and before any `smash`.
+/// While it exists, reports the input of each matmul or convolution with one of the model's
+/// weights. Observers of one model must be destroyed in reverse order, and before any `smash`.
 class InputObserver {
  public:
-  /// Gets the module's path, or the weight's name if that is not `weight`; and the input with its
+  /// `layer` is the module's path, or the weight's name if that is not `weight`. `input` has its
   /// channels last, after any thresholds of `activation_sparsity`. Calls never overlap.
   using Callback = std::function<void(const std::string& layer, const at::Tensor& input)>;
 
@@ -28,7 +28,7 @@ class InputObserver {
   InputObserver& operator=(const InputObserver&) = delete;
   ~InputObserver();
 
-  /// A module tree is watched however it is called, and TorchScript only through this.
+  /// A module tree is observed however it is called, but TorchScript only through this model.
   const Model& model() const;
 
  private:
@@ -39,7 +39,7 @@ class InputObserver {
 enum class Statistic {
   kMax,        ///< The largest magnitude.
   kThreshold,  ///< The magnitude that `target_sparsity` of all inputs lie below.
-  kSparsity,   ///< The share of zeros.
+  kSparsity,   ///< The fraction of zeros.
 };
 
 struct CollectOptions {
@@ -47,7 +47,7 @@ struct CollectOptions {
   double target_sparsity = 0.5;
   bool per_channel = false;
   TargetModules target_modules = {};
-  Processes processes = {};  ///< They split the batches among them.
+  Processes processes = {};  ///< These processes split the batches among them.
 };
 
 struct Statistics {
@@ -62,13 +62,14 @@ struct Statistics {
 
   const std::vector<float>& operator[](const std::string& layer) const;
 
-  /// One flat object as MNN writes it, with a number for each layer, or a list if `per_channel`.
+  /// Returns one flat JSON object in MNN's format, with a number for each layer, or a list if
+  /// `per_channel`.
   std::string to_json_text() const;
   void save(const std::filesystem::path& path) const;
 };
 
-/// Pools all batches, in memory that does not grow with them. Thresholds are exact, for which the
-/// data runs twice, or four times with `per_channel`. The model stays as it was.
+/// Computes a statistic over all batches, in constant memory. Thresholds are exact, which takes two
+/// passes over the data, or four with `per_channel`. The model is not changed.
 Statistics collect(const Model& model, const DataModule& data, const CollectOptions& options = {},
                    const ProgressCallback& progress = {});
 

@@ -19,7 +19,7 @@ std::string path_in(std::string key) {
   return key;
 }
 
-/// The layer of that name, or else the only one whose name ends so.
+/// Finds the layer of that name, or else the only one whose name has that suffix.
 size_t find_layer(const std::string& key, const std::vector<Layer>& layers) {
   const std::string path = path_in(std::string(trim(key)));
   for (const bool is_exact : {true, false}) {

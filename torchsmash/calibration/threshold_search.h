@@ -9,8 +9,8 @@
 
 namespace torchsmash {
 
-/// Finds the magnitude that a share of any number of values lies below, exactly and in constant
-/// memory: each pass over the values settles some more bits of it.
+/// Finds an exact quantile of the magnitudes in constant memory, by radix selection: each pass over
+/// the values determines some more bits of it.
 ///
 /// As in MNN, it is the `keep`-th largest, for `keep = trunc(count * (1 - share))` in float32.
 class ThresholdSearch {
@@ -20,16 +20,16 @@ class ThresholdSearch {
   /// Takes float32 [count, channels] on the CPU. NaN and infinity do not count.
   void add(const at::Tensor& vectors);
 
-  /// Ends a pass over the values of all `collectives`, and returns whether they are needed again.
+  /// Ends a pass over the values of all processes, and returns whether another is needed.
   bool end_pass(const Collectives& collectives);
 
-  /// Float32 [1] or [channels].
+  /// Returns float32 [1] or [channels].
   at::Tensor result() const;
 
  private:
   struct Channel {
-    uint32_t key = 0;  ///< The bits that are settled.
-    int64_t rank = 0;  ///< From the smallest, among the values that start with them.
+    uint32_t key = 0;  ///< The leading bits that are known.
+    int64_t rank = 0;  ///< The rank from the smallest, among the values with those bits.
     bool keeps_none = false;
   };
 
@@ -38,10 +38,10 @@ class ThresholdSearch {
   unsigned digit_bits_;
   unsigned settled_bits_ = 0;
   std::vector<Channel> channels_;
-  std::vector<int64_t> counts_;  ///< Of each next digit, channel after channel.
+  std::vector<int64_t> counts_;  ///< A histogram of the next digit for each channel.
 };
 
-/// That magnitude among all of a layer's inputs, as float32 [1].
+/// Returns the `share` quantile of the magnitudes of a layer's inputs, as float32 [1].
 at::Tensor threshold_of(const LayerInputs& inputs, double share);
 
 }  // namespace torchsmash

@@ -1,7 +1,6 @@
 #include <iostream>
 
 #include "torchsmash/base/fail.h"
-#include "torchsmash/base/files.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/cli/inputs.h"
 

@@ -23,7 +23,7 @@ namespace {
 
 using Rows = std::vector<std::vector<std::string>>;
 
-/// Also adds a row for each to `rows`.
+/// Returns the options as JSON, and adds a row for each to `rows`.
 json list_options(const std::vector<Option>& options, Rows& rows) {
   json list = json::array();
   for (const Option& option : options) {
@@ -56,11 +56,9 @@ void warn(const std::vector<std::string>& warnings) {
 }
 
 void run_inspect(const std::string& model, const Common& common) {
-  std::error_code absent;
   const std::vector<fs::path> files =
-      fs::is_regular_file(model, absent)
-          ? std::vector<fs::path>{model}
-          : hub::weight_files(*hub::open_repository(model, common.progress), model);
+      hub::is_file(model) ? std::vector<fs::path>{model}
+                          : hub::weight_files(*hub::open_repository(model, common.progress), model);
   SmashReport report;
   int64_t bytes = 0;
   for (const fs::path& file : files) {
@@ -79,13 +77,13 @@ void run_inspect(const std::string& model, const Common& common) {
 }
 
 void run_generate(const GenerateArguments& arguments, const Common& common) {
-  // A GPU's fused kernels take half floats: the checkpoint's own, or else f16, as bf16 is too
-  // coarse for the logits of a model that was not trained in it.
-  const bool takes_halves = !common.dtype && !chosen_device(common).is_cpu();
+  // The fused GPU kernels take 16-bit floats. The checkpoint's own type is used if it is one, and
+  // f16 otherwise, as bf16 is too coarse for the logits of a model that was not trained in it.
+  const bool uses_half = !common.dtype && !chosen_device(common).is_cpu();
   hub::LoadOptions loading;
-  if (takes_halves) loading.dtype.reset();
+  if (uses_half) loading.dtype.reset();
   const hub::LanguageModel model = open_language_model(arguments.model, common, loading);
-  if (takes_halves && model.network().parameters().front().element_size() > 2)
+  if (uses_half && model.network().parameters().front().element_size() > 2)
     model.network().to(at::kHalf);
   hub::GenerateOptions options{arguments.max_tokens, arguments.temperature, arguments.seed};
   if (!common.json) {

@@ -1,4 +1,4 @@
-// What each command does, apart from how its arguments are parsed.
+// The commands' implementations, separate from argument parsing.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -15,11 +15,13 @@ namespace torchsmash::cli {
 struct Common {
   bool json = false;
   ProgressCallback progress;
-  std::vector<std::string> libraries = {};  ///< Those that were loaded.
+  std::vector<std::string> libraries = {};  ///< The paths given to `--load-library`.
   std::string device = "cpu";
-  std::optional<std::string> dtype = {};  ///< In which a language model computes.
+  std::optional<std::string> dtype = {};  ///< The compute dtype of a language model.
   bool force = false;  ///< Lets an output replace a file that the command did not write.
-  int local_rank = 0;  ///< Among torchrun's processes on this machine; "cuda" means that GPU.
+  /// The process's rank among torchrun's processes on this machine. The device "cuda" means the GPU
+  /// with this index.
+  int local_rank = 0;
 };
 
 struct DataArguments {
@@ -94,10 +96,10 @@ void set_threads(int count);
 /// Loads a shared library that registers a model's own ops.
 void load_library(const std::string& path);
 
-/// To standard error.
+/// Prints warnings to standard error.
 void warn(const std::vector<std::string>& warnings);
 
-/// To standard output, with invalid UTF-8 replaced.
+/// Prints JSON to standard output, with invalid UTF-8 replaced.
 void print(const nlohmann::json& value);
 
 void run_smash(SmashArguments arguments, const Common& common);

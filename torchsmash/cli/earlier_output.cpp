@@ -26,7 +26,7 @@ bool starts_with_mark(const fs::path& path, std::string_view start, std::string_
   return head.starts_with(start) && head.find(mark) != std::string::npos;
 }
 
-/// Null for what is no JSON object, which a model's many bytes need not be read to tell.
+/// Returns null unless the file is a JSON object. The first byte tells, so a model is not read.
 json object_in(const fs::path& path) {
   return read_file(path, 1) == "{" ? parse_json(read_file(path), path.string()) : json();
 }
@@ -43,7 +43,7 @@ bool is_exported_script(const fs::path& path) {
       .hasRecord(std::string("extra/") + kExportMark);
 }
 
-/// An original has attachments too if it carries a processor, but no config among them.
+/// An uncompressed model has attachments too if it carries a processor, but no smash config.
 bool is_smashed_script(const fs::path& path) {
   caffe2::serialize::PyTorchStreamReader archive(path.string());
   const auto [bytes, size] = archive.getRecord(std::string("extra/") + kAttachmentsFile);
@@ -51,7 +51,8 @@ bool is_smashed_script(const fs::path& path) {
          std::string_view::npos;
 }
 
-bool is_earlier(const fs::path& path, Written kind) {
+/// A file that cannot be read as that kind is not an earlier output.
+bool is_earlier(const fs::path& path, Written kind) try {
   switch (kind) {
     case Written::kSmashedModel:
       return is_torchscript(path) ? is_smashed_script(path) && !is_exported_script(path)
@@ -69,17 +70,10 @@ bool is_earlier(const fs::path& path, Written kind) {
   }
   return starts_with_mark(path, "model,metric,value", "") ||
          starts_with_mark(path, "<!", "torchsmash") || object_in(path).contains("models");
-}
-
-/// A file that cannot be read as that kind is none.
-bool is_known_as_earlier(const fs::path& path, Written kind) {
-  try {
-    return is_earlier(path, kind);
-  } catch (const Error&) {
-    return false;
-  } catch (const c10::Error&) {
-    return false;
-  }
+} catch (const Error&) {
+  return false;
+} catch (const c10::Error&) {
+  return false;
 }
 
 }  // namespace
@@ -89,7 +83,7 @@ void refuse_other_file(const fs::path& path, Written kind, bool force) {
   if (!fs::is_regular_file(path, absent)) return;
   if (force) return fs::permissions(path, fs::perms::owner_write, fs::perm_options::add, absent);
   if (is_read_only(path)) fail("'{}' is read-only; --force replaces it", path.string());
-  if (fs::file_size(path) > 0 && !is_known_as_earlier(path, kind))
+  if (fs::file_size(path) > 0 && !is_earlier(path, kind))
     fail("'{}' exists, and is not an earlier output of this command; --force replaces it",
          path.string());
 }

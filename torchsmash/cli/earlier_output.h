@@ -4,11 +4,11 @@
 
 namespace torchsmash::cli {
 
-/// What a command writes.
+/// The kinds of file that a command writes.
 enum class Written { kSmashedModel, kExport, kStatistics, kPlan, kReport };
 
-/// Throws if a file is at `path` that is not an earlier output of the same kind, or is read-only.
-/// With `force` it makes such a file writable instead.
+/// Throws if the file at `path` is read-only, or is not an earlier output of the same kind. With
+/// `force`, it makes the file writable instead.
 void refuse_other_file(const std::filesystem::path& path, Written kind, bool force);
 
 }  // namespace torchsmash::cli

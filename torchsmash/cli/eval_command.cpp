@@ -4,7 +4,6 @@
 #include "torchsmash/cli/fresh_memory.h"
 #include "torchsmash/cli/inputs.h"
 #include "torchsmash/cli/script_outputs.h"
-#include "torchsmash/evaluation/metric_table.h"
 #include "torchsmash/evaluation/timing_session.h"
 #include "torchsmash/hub/download/repository.h"
 #include "torchsmash/report/summary.h"
@@ -12,14 +11,14 @@
 namespace torchsmash::cli {
 namespace {
 
-/// Equal for models that can be given the same tokens.
+/// Tokenizes a fixed text. Models that can share tokenized data give the same ids.
 std::vector<int64_t> sample_ids(const Opened& opened) {
   return opened.language_model
              ? opened.language_model->tokenizer()->encode("One tokenizer, 12345 ways.\n")
              : std::vector<int64_t>();
 }
 
-/// The parser splits at every comma, also between one metric's options.
+/// Rejoins a metric's options, because the argument parser splits at every comma.
 std::vector<std::string> rejoined(const std::vector<std::string>& parts) {
   std::vector<std::string> requests;
   for (const std::string& part : parts) {
@@ -32,7 +31,7 @@ std::vector<std::string> rejoined(const std::vector<std::string>& parts) {
   return requests;
 }
 
-/// What the data, the output and the number of models allow.
+/// Chooses the metrics that suit the data, the output and the number of models.
 std::vector<std::string> default_metrics(const EvalArguments& arguments, const DataModule& data,
                                          const ScriptOutputs& outputs) {
   const at::Tensor labels = data.batch(0).labels;
@@ -87,7 +86,7 @@ Metrics make_metrics(const std::vector<std::string>& requests, const EvalArgumen
   return metrics;
 }
 
-/// Nothing if this process has no part in it: only the first measures speed, size and memory.
+/// Returns nothing if this process has no work. Only rank 0 measures speed, size and memory.
 std::optional<Task> task_of(Metrics metrics, const DataModule& data, const Processes& processes) {
   if (processes.rank() > 0)
     std::erase_if(metrics,
@@ -114,7 +113,7 @@ void run_eval(const EvalArguments& arguments, const Common& common) {
   const bool reports = processes.rank() == 0;
   Metrics metrics = make_metrics(rejoined(arguments.metrics), arguments, common);
   if (reports) check_reports(arguments.reports, arguments.models, files_of(arguments.data), common);
-  // A mistyped path should not wait for the models before it.
+  // A mistyped path should fail now, and not after the models before it have been evaluated.
   for (const std::string& source : arguments.models) {
     std::error_code absent;
     if (!std::filesystem::exists(source, absent)) hub::open_repository(source, {});
@@ -136,7 +135,7 @@ void run_eval(const EvalArguments& arguments, const Common& common) {
   const std::optional<Task> task = task_of(metrics, data, processes);
   if (!task) return;
   const std::vector<int64_t> first_ids = sample_ids(*first);
-  // Models are timed in turns. Otherwise only one is in memory at a time.
+  // Interleaved timing needs all models at once. Otherwise only one is in memory at a time.
   const bool holds_all =
       std::ranges::any_of(task->metrics(), [](const auto& metric) { return is_timed(*metric); });
   EvaluationAgent agent(*task, common.progress);

@@ -7,6 +7,7 @@
 #include "torchsmash/cli/commands.h"
 #include "torchsmash/cli/earlier_output.h"
 #include "torchsmash/cli/inputs.h"
+#include "torchsmash/hub/download/repository.h"
 #include "torchsmash/hub/export/export.h"
 
 namespace torchsmash::cli {
@@ -15,15 +16,13 @@ namespace {
 namespace fs = std::filesystem;
 using hub::ExportFormat;
 
-/// A language model becomes a folder, unless the output is named as a file of tensors is.
+/// A language model is exported as a folder, unless the output is an existing file or has a
+/// checkpoint's extension.
 bool wants_folder(const ExportArguments& arguments) {
   constexpr std::array kExtensions = {".safetensors", ".st", ".bin", ".pt", ".pth"};
-  std::error_code absent;
-  if (fs::is_regular_file(arguments.output, absent) ||
-      std::ranges::count(kExtensions, normalized(fs::path(arguments.output).extension().string())) >
-          0)
-    return false;
-  return is_language_model_file(arguments.model);
+  const std::string extension = normalized(fs::path(arguments.output).extension().string());
+  return !hub::is_file(arguments.output) && std::ranges::count(kExtensions, extension) == 0 &&
+         is_language_model_file(arguments.model);
 }
 
 CheckpointResult export_as_asked(const ExportArguments& arguments, const Common& common) {

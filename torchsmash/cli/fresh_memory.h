@@ -1,12 +1,11 @@
 #pragma once
 
-#include "torchsmash/cli/commands.h"
 #include "torchsmash/evaluation/metric.h"
 
 namespace torchsmash::cli {
 
-/// `inference_memory` for models that are named after their sources. A new process loads each and
-/// calls it, so the figure has all that a program would need, and nothing of the other models.
+/// Measures `inference_memory` for a model whose name is its path or id. A new process loads and
+/// calls it, so the figure includes all that a program would need, and nothing of other models.
 class FreshMemory final : public BaseMetric {
  public:
   FreshMemory(const MetricInfo& info, std::string method, std::vector<std::string> libraries)

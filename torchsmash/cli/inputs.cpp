@@ -24,7 +24,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Without `--processor`, the one that the model carries.
+/// Without `--processor`, the options use the processor that was saved with the model.
 hub::DataOptions options_of(const DataArguments& arguments, const Opened& opened,
                             const Common& common) {
   return {.batch_size = arguments.batch_size,
@@ -150,7 +150,7 @@ std::vector<fs::path> files_of(const DataArguments& arguments) {
 }
 
 std::optional<DataModule> read_samples(const DataArguments& arguments, const Opened& opened,
-                                       const Common& common, std::optional<int64_t> usual_most) {
+                                       const Common& common, std::optional<int64_t> default_max) {
   const bool are_tensors = arguments.path && hub::is_tensor_file(*arguments.path);
   if (arguments.processor && (are_tensors || opened.language_model))
     fail("--processor is for images and sound");
@@ -165,7 +165,7 @@ std::optional<DataModule> read_samples(const DataArguments& arguments, const Ope
   if (arguments.context || arguments.max_tokens)
     fail("a number of tokens is for text, not for tensors, images or sound");
   hub::DataOptions options = options_of(arguments, opened, common);
-  if (!are_tensors && !options.max_samples) options.max_samples = usual_most;
+  if (!are_tensors && !options.max_samples) options.max_samples = default_max;
   std::optional<DataModule> data = hub::load_data(*arguments.path, options);
   if (!data->protocol().value("processor", true))
     warn(

@@ -1,4 +1,4 @@
-// The models and the data that commands are given.
+// Opens the models and data that the commands' arguments name.
 #pragma once
 
 #include <optional>
@@ -15,52 +15,53 @@ struct Opened {
   std::optional<hub::LanguageModel> language_model;
 };
 
-/// That of `--device`. Throws unless it is there.
+/// Returns the device that `--device` names, and throws if it is not available.
 at::Device chosen_device(const Common& common);
 
-/// Those that torchrun's variables describe. A command joins them before all else, so that they
-/// notice if it fails. Only the first prints and writes results.
+/// Joins the process group that torchrun's environment variables describe. A command does this
+/// first, so that the other processes notice if it fails. Only rank 0 prints and writes results.
 Processes join_processes(const Common& common);
 
-/// On that device, and in the type of `--dtype` if it is given.
+/// Loads a language model on `--device`, in the type of `--dtype` if that is given.
 hub::LanguageModel open_language_model(const std::string& source, const Common& common,
                                        hub::LoadOptions options = {});
 
-/// A file that holds a model's code, on that device. Nothing for any other source.
+/// Loads a file that holds a model's code onto `--device`. Returns nothing for any other source.
 std::optional<Model> open_program(const std::string& source, const std::string& method,
                                   const Common& common);
 
-/// Whether it is a language model that `smash` wrote.
+/// Returns whether the file is a language model that `smash` wrote.
 bool is_language_model_file(const std::string& path);
 
-/// TorchScript, or a language model, which is in float32 by default.
+/// Opens TorchScript or a language model. A language model is in float32 by default.
 Opened open_model(const std::string& source, const std::string& method, const Common& common);
 
-/// Finds out before the long work whether `output` could be written, and would replace no file
-/// of the model, none of `inputs`, and nothing but an earlier output of its kind.
+/// Checks, before any long work, that `output` can be written. It must replace no file of the
+/// model, none of `inputs`, and no file other than an earlier output of the same kind.
 void check_output(const std::string& output, Written kind, const std::string& model,
                   std::vector<std::filesystem::path> inputs, const Common& common);
 
-/// The same for reports, and that their formats are known.
+/// Applies `check_output` to each report, and checks that its format is known.
 void check_reports(const std::vector<std::string>& reports, const std::vector<std::string>& models,
                    const std::vector<std::filesystem::path>& inputs, const Common& common);
 
-/// The paths that the data may be read from.
+/// Returns the paths from which the data may be read.
 std::vector<std::filesystem::path> files_of(const DataArguments& arguments);
 
-/// Of a folder or a dataset, calibration takes so many samples by default.
+/// By default, calibration takes this many samples from a folder or a dataset.
 inline constexpr int64_t kCalibrationSamples = 256;
 
-/// Tensors, images or sound. Nothing if a language model is to read or sample text.
+/// Reads tensors, images or audio. Returns nothing if a language model is to read or sample text.
+/// `default_max` limits images and audio when `--max-samples` is not given.
 std::optional<DataModule> read_samples(const DataArguments& arguments, const Opened& opened,
                                        const Common& common,
-                                       std::optional<int64_t> usual_most = {});
+                                       std::optional<int64_t> default_max = {});
 
-/// The windows of the text, from its start.
+/// Reads the text from its start, and splits it into context windows.
 DataModule read_text(const DataArguments& arguments, const hub::LanguageModel& model,
                      const Common& common);
 
-/// Whole windows that the model writes itself. `defaults` has the sizes that were not given.
+/// Samples whole windows of text from the model. `defaults` supplies the sizes that were not given.
 DataModule sample_text(const DataArguments& arguments, const hub::LanguageModel& model,
                        hub::SampleOptions defaults);
 

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
-#include <filesystem>
 #include <iostream>
 
 #include <unistd.h>
@@ -44,7 +43,7 @@ void add_data(CLI::App& command, DataArguments& data, const std::string& context
   command.add_option(
       "--processor", data.processor,
       "For images or sound: a preprocessor_config.json, timm's config, or a model's id");
-  command.add_option("--max-samples", data.max_samples, "Use only so many samples, evenly spread")
+  command.add_option("--max-samples", data.max_samples, "Use at most this many, evenly spaced")
       ->check(at_least(1));
   command.add_option("--ignore-label", data.ignored_label, "A label that is not scored, like -100");
   command.add_option("--batch-size", data.batch_size, "Samples in a call, for all but text")
@@ -89,11 +88,11 @@ void add_smash(CLI::App& app, const Common& common) {
                    "Such as accuracy=1%: finds the smallest model that loses no more")
       ->check(not_empty);
   command->add_option("--save-plan", a->save_plan,
-                      "Write what those found as JSON, for mixed_precision:plan=FILE");
+                      "Write the search's plan as JSON, for mixed_precision:plan=FILE");
   command
       ->add_option(
           "--resume-folder", a->resume_folder,
-          "Where calibrated weights wait until the output is saved: by default OUT.resume, or none")
+          "Keeps calibrated weights until the output is saved: by default OUT.resume, or none")
       ->check(not_empty);
   command->add_option("--flavor", a->flavor, "For TorchScript: portable, the default, or runtime");
   command->add_option("--method", a->method, "The TorchScript method that takes the data");
@@ -163,7 +162,7 @@ void add_generate(CLI::App& app, const Common& common) {
   command->add_option("--prompt", a->prompt, "The text to continue")->required();
   command->add_option("--max-tokens", a->max_tokens, "The most tokens to add")
       ->capture_default_str();
-  command->add_option("--temperature", a->temperature, "0 takes the likeliest token")
+  command->add_option("--temperature", a->temperature, "0 is greedy decoding")
       ->capture_default_str();
   command->add_option("--seed", a->seed, "For temperatures above 0")->capture_default_str();
   command->callback([a, &common] { run_generate(*a, common); });
@@ -236,7 +235,8 @@ int run(int argc, char** argv) {
   return 0;
 }
 
-/// Reading a mapped file past its new end raises this signal. A handler may call little else.
+/// Handles SIGBUS, which a read past the end of a truncated mapped file raises. Only
+/// async-signal-safe functions may be called here.
 void report_lost_mapping(int /*signal*/) {
   constexpr std::string_view kMessage =
       "\nerror: a model file was shortened or became unreadable while it was in use\n";

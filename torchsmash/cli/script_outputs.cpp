@@ -11,7 +11,7 @@ OutputKind kind_of(const Model& model, const Batch& batch, Output output) {
   at::Tensor& values = output.values;
   if (!values.is_floating_point()) return OutputKind::kClasses;
   const at::Tensor& first = batch.inputs[0];
-  // A model may have squeezed the axis of its one sample away.
+  // A model may have squeezed away a batch axis of size 1.
   if (values.dim() == 1 && first.dim() > 0 && first.size(0) == 1) values = values.unsqueeze(0);
   const std::optional<int64_t> axis = known_class_axis(model, batch, output);
   if (!axis) return OutputKind::kValues;

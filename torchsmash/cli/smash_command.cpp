@@ -41,7 +41,7 @@ std::vector<fs::path> inputs_of(const SmashArguments& arguments, const SmashConf
 struct Smashed {
   SmashReport report;
   int64_t original_file_bytes = 0;
-  SmashConfig config;  ///< As it was run.
+  SmashConfig config;  ///< The config that was actually run.
 };
 
 Smashed smash_file(const SmashArguments& arguments, const SmashConfig& config,
@@ -114,24 +114,23 @@ Smashed smash_program(Model model, const SmashArguments& arguments, SmashConfig 
   return smashed;
 }
 
-/// With `trains`, all of a text is the training set.
+/// Returns the calibration text. With `trains`, the whole text is also the training set.
 DataModule calibration_text(const SmashArguments& arguments, const hub::LanguageModel& model,
                             bool trains, const Common& common) {
   constexpr int64_t kTokens = 16384;
   DataArguments text = arguments.data;
   if (!text.path) {
-    // The model itself may have a narrow type, in which a CPU would sample slowly.
+    // The model may be in a 16-bit type, in which a CPU samples slowly, so a copy is loaded.
     const int64_t length = TextOptions().context;
     return sample_text(
         text, *open_model(arguments.model, "", common).language_model,
         {.sequences = kTokens / length, .length = length, .progress = common.progress});
   }
   const int64_t tokens = std::exchange(text.max_tokens, std::nullopt).value_or(kTokens);
-  text.context = std::min(
-      {text.context.value_or(std::min(TextOptions().context, model.network().context_length())),
-       tokens});
+  const int64_t usual = std::min(TextOptions().context, model.network().context_length());
+  text.context = std::min(text.context.value_or(usual), tokens);
   const DataModule all = read_text(text, model, common);
-  // `smash` holds a few windows out again.
+  // Extra windows are read because `smash` holds some out for its quality check.
   const int64_t checked = arguments.data.max_tokens ? 0 : kCheckedTokens;
   DataModule some = all.spread((tokens + checked) / *text.context);
   if (!trains) return some;
@@ -183,7 +182,8 @@ fs::path resume_folder_of(const SmashArguments& arguments) {
   return folder;
 }
 
-/// Sizes and layers alone: quality needs other data than was calibrated on.
+/// Reports only sizes and layers, because quality must be measured on other data than
+/// calibration's.
 EvaluationReport size_report(const SmashArguments& arguments, const SmashReport& weights,
                              int64_t original_bytes) {
   const auto sized = [](const std::string& name, int64_t bytes, const char* what) {

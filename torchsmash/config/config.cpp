@@ -90,8 +90,8 @@ bool is_off(const json& value) {
   return value.is_null() || Option{"", false}.parse(value).value_or(true) == false;
 }
 
-/// Whether a key has no bearing on the config: one of Pruna's settings, a name of Pruna's that is
-/// switched off, or an option of any algorithm that is.
+/// Returns whether a key has no effect on the config: one of Pruna's settings, a Pruna algorithm
+/// that is switched off, or an option of any algorithm that is switched off.
 bool is_idle(const std::string& key, const std::map<std::string, json>& entries) {
   const auto off = [&](const std::string& name) {
     return entries.contains(name) && is_off(entries.at(name));

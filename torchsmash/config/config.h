@@ -18,13 +18,13 @@
 
 namespace torchsmash {
 
-/// Makes an algorithm of your own known to every config in this process, by its name. It runs after
-/// the built-in ones of its stage. See examples/custom_algorithm.cpp.
+/// Registers a custom algorithm by its name, for every config in this process. It runs after the
+/// built-in algorithms of its stage. See examples/custom_algorithm.cpp.
 void register_algorithm(Algorithm algorithm);
 
-/// Which algorithms `smash` runs, on which weights, with what data.
+/// Says which algorithms `smash` runs, on which weights, and with what data.
 ///
-/// Every change is checked at once, and one that is refused leaves the config as it was.
+/// Every change is validated at once, and one that throws leaves the config unchanged.
 class SmashConfig {
  public:
   /// An algorithm with the options that were given.
@@ -35,7 +35,7 @@ class SmashConfig {
     bool operator==(const Step&) const = default;
   };
 
-  /// What `config[key]` gives: it reads through `get` and writes through `set`.
+  /// The proxy that `config[key]` returns. It reads through `get` and writes through `set`.
   class Entry {
    public:
     Entry(const Entry&) = delete;
@@ -82,7 +82,8 @@ class SmashConfig {
   /// "strict" or "target_modules". An algorithm reads as all its options, defaults included.
   nlohmann::json get(std::string_view key) const;
 
-  /// Adds the algorithm if need be. An algorithm itself takes its options, true, or false to go.
+  /// Adds the algorithm if necessary. The key of an algorithm itself takes an object of options,
+  /// true to add it, or false to remove it.
   SmashConfig& set(std::string_view key, const nlohmann::json& value);
 
   /// Whether `get` would succeed: false for an unknown key, and for an algorithm not added.
@@ -93,35 +94,37 @@ class SmashConfig {
 
   const std::vector<Step>& steps() const { return steps_; }
 
-  /// Limits every algorithm, on top of its own `target_modules`.
+  /// Restricts every algorithm, in addition to its own `target_modules`.
   const TargetModules& target_modules() const { return target_modules_; }
   SmashConfig& set_target_modules(TargetModules targets);
 
-  /// Makes an error of any remark on a chosen weight: a skip, a guess or a substitute format.
+  /// In strict mode, any remark on a chosen weight is an error: a skip, a guess or a substitute
+  /// format.
   bool strict() const { return strict_; }
   SmashConfig& set_strict(bool strict);
 
-  /// `smash` runs the first batches to see how each weight is used.
+  /// Sets the calibration data. `smash` also runs the first batches to see how each weight is used.
   SmashConfig& add_data(DataModule data);
 
-  /// The same from a text file, which the tokenizer must be added for first.
+  /// Reads the data from a text file. Call `add_tokenizer` first.
   SmashConfig& add_data(const std::filesystem::path& text_file, const TextOptions& options = {});
 
-  /// Both are saved with the model. Each batch goes through the processor before the model.
+  /// The tokenizer and the processor are saved with the model. Each batch goes through the
+  /// processor before the model.
   SmashConfig& add_tokenizer(std::shared_ptr<const Tokenizer> tokenizer);
   SmashConfig& add_processor(std::shared_ptr<const Processor> processor);
 
-  /// Replays a plan in place of a search, and adds `mixed_precision` if need be.
+  /// Replays a mixed-precision plan instead of searching, and adds `mixed_precision` if necessary.
   SmashConfig& set_plan(Plan plan);
   const std::optional<Plan>& plan() const { return plan_; }
 
-  /// How far a changed model's output is from the original's, for `mixed_precision` in place of its
-  /// own measures. A candidate for which it gives NaN is dropped.
+  /// Measures how far a changed model's output is from the original's. `mixed_precision` uses it
+  /// instead of its own measures, and drops a candidate for which it returns NaN.
   using Distance = std::function<double(const at::Tensor& original, const at::Tensor& changed)>;
   SmashConfig& set_distance(Distance distance);
   const Distance& distance() const { return distance_; }
 
-  /// They split the calibration batches among them, and all end with the same weights.
+  /// The processes split the calibration batches among them, and all end with the same weights.
   SmashConfig& set_processes(Processes processes) {
     processes_ = std::move(processes);
     return *this;
@@ -136,14 +139,14 @@ class SmashConfig {
   }
   const std::filesystem::path& resume_folder() const { return resume_folder_; }
 
-  /// With the processor, if one was added, so it suits a `Task` too.
+  /// Returns the data with the processor applied, if one was added, so it suits a `Task` too.
   DataModule data() const {
     return processor_ == nullptr ? data_ : data_.with_processor(processor_);
   }
   const std::shared_ptr<const Tokenizer>& tokenizer() const { return tokenizer_; }
   const std::shared_ptr<const Processor>& processor() const { return processor_; }
 
-  /// The algorithms, `target_modules` and `strict`. `==` compares the same.
+  /// Serializes the algorithms, `target_modules` and `strict`. `==` compares those too.
   nlohmann::json to_json() const;
   bool operator==(const SmashConfig& other) const { return to_json() == other.to_json(); }
 

@@ -14,7 +14,7 @@ using nlohmann::json;
 constexpr int kVersion = 1;
 constexpr std::array kCodebooks = {"none", "nf4", "iq4_nl"};
 
-/// A plain value for every key.
+/// Returns a validated, normalized value for every key.
 json read_keys(const json& given) {
   static const std::vector<Option> options = {
       {"bits", 0, "", {"16"}, 2, 8},

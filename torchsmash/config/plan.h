@@ -15,16 +15,16 @@ struct LayerChoice {
   int bits = 8;             ///< 2 to 8, or 16 for half floats.
   int64_t group_size = 32;  ///< Or `Rtn::kWholeRow`.
   Rtn::Codebook codebook = Rtn::Codebook::kNone;
-  double sparsity = 0;  ///< The share to prune, unless there is a pattern.
+  double sparsity = 0;  ///< The fraction to prune, unless there is a pattern.
   NmPattern pattern = {};
-  int activation_bits = 0;  ///< 2 to 8 for a fixed range of the layer's inputs; zero for none.
+  int activation_bits = 0;  ///< 2 to 8 for static quantization of the layer's inputs, or 0.
 
   bool operator==(const LayerChoice&) const = default;
 };
 
-/// What `mixed_precision` finds, and can be given instead of a budget.
+/// The result of the search of `mixed_precision`. It can be given instead of a budget.
 struct Plan {
-  /// By the weight's name. Any other weight goes through the config as if there were no plan.
+  /// The choices by weight name. Any other weight goes through the config as if there were no plan.
   std::map<std::string, LayerChoice> layers;
 
   nlohmann::json to_json() const;
@@ -36,12 +36,13 @@ struct Plan {
   bool operator==(const Plan&) const = default;
 };
 
-/// What a model needs, in bytes and for one sample. docs/mixed-precision.md has the definitions.
+/// The resources that a model needs, in bytes and for one sample. docs/mixed-precision.md has the
+/// definitions.
 struct Utilization {
   double weights = 0;
   double largest_activation = 0;
   double peak_activations = 0;
-  double total = 0;  ///< The weights and the peak.
+  double total = 0;  ///< The weights plus the peak activations.
   double bops = 0;
 
   nlohmann::json to_json() const;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <string>
 #include <vector>
 
 #include "torchsmash/base/fail.h"
@@ -15,7 +14,8 @@ struct Equivalent {
   std::string_view ours;  ///< Empty if there is none.
 };
 
-const std::vector<Equivalent>& equivalents() {
+/// The algorithm that `key` names, or is an option of, and what does the same here.
+std::pair<std::string_view, std::string_view> look_up(std::string_view key) {
   static const std::vector<Equivalent> table = {
       {{"deepcache", "fastercache", "fora", "pab"}, "step_cache"},
       {{"stable_fast", "x_fast", "torch_compile"}, "compile"},
@@ -33,12 +33,7 @@ const std::vector<Equivalent>& equivalents() {
         "ring_attn", "moe_kernel_tuner", "qkv_diffusers", "img2img_denoise", "realesrgan_upscale",
         "zipar"},
        ""}};
-  return table;
-}
-
-/// The algorithm that `key` names, or is an option of, and what does the same here.
-std::pair<std::string_view, std::string_view> look_up(std::string_view key) {
-  for (const auto& [names, ours] : equivalents()) {
+  for (const auto& [names, ours] : table) {
     for (const std::string& theirs : names) {
       if (key == theirs || key.starts_with(theirs + '_') || key.starts_with(theirs + '.'))
         return {theirs, ours};

@@ -1,4 +1,4 @@
-// For those who come from Pruna.
+// Recognizes the names in configs that were written for Pruna.
 #pragma once
 
 #include <string>
@@ -6,20 +6,21 @@
 
 namespace torchsmash {
 
-/// Throws for the name of an algorithm that only Pruna has, or of one of its options, and names
-/// what does the same here.
+/// Throws for an algorithm that only Pruna has, or one of its options, and names the equivalent
+/// here.
 void refuse_pruna_name(std::string_view name);
 
-/// The algorithm that only Pruna has, and that `key` names or is an option of; or else empty.
+/// Returns the Pruna-only algorithm that `key` names or is an option of, or an empty string.
 std::string_view pruna_algorithm_of(std::string_view key);
 
-/// Our name for an option of an algorithm that both have. Any other name is returned as it is.
+/// Translates Pruna's name for an option of an algorithm that both have. Any other name is returned
+/// unchanged.
 std::string our_option_name(const std::string& name);
 
-/// Such as "device" and "hqq_backend", which Pruna saves, and which say only how it runs.
+/// Returns true for keys such as "device" and "hqq_backend", which say only how Pruna runs.
 bool is_pruna_setting(std::string_view key);
 
-/// Such as "quantizer", the key under which older configs name an algorithm.
+/// Returns true for keys such as "quantizer", under which older configs name an algorithm.
 bool is_pruna_group(std::string_view key);
 
 }  // namespace torchsmash

@@ -1,4 +1,4 @@
-// What a config asks for as a whole.
+// Resolves a config into the algorithms that run, and answers questions about it as a whole.
 #pragma once
 
 #include <filesystem>
@@ -34,10 +34,10 @@ bool has_phase(const SmashConfig& config, Phase phase);
 bool has_stage(const SmashConfig& config, Stage stage);
 bool has_quantizer(const SmashConfig& config);
 
-/// The files that the options of its steps name.
+/// Returns the files that the options of the config's steps name.
 std::vector<std::filesystem::path> option_files(const SmashConfig& config);
 
-/// The first step that needs data; null if there is none.
+/// Returns the first step that needs calibration data, or null if there is none.
 const SmashConfig::Step* calibrated_step(const SmashConfig& config);
 
 }  // namespace torchsmash

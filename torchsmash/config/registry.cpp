@@ -88,8 +88,8 @@ json parse_value(const Algorithm& algorithm, const Option& option, const json& v
       hint = fmt::format("; did you mean {}={}?", other.name, value.get<std::string>());
     }
   }
-  fail("{}: {} must be {}, not {}{}", algorithm.name, option.name, option.allowed(),
-       value.dump(-1, ' ', false, json::error_handler_t::replace), hint);
+  fail("{}: {} must be {}, not {}{}", algorithm.name, option.name, option.allowed(), shown(value),
+       hint);
 }
 
 }  // namespace

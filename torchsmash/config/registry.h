@@ -9,15 +9,15 @@ namespace torchsmash {
 
 inline constexpr const char* kTargetsKey = "target_modules";
 
-/// Every algorithm, with the per-weight ones in the order in which they run.
+/// Returns every algorithm, with the per-weight ones in the order in which they run.
 std::vector<const Algorithm*> algorithm_table();
 
 const Algorithm& find_algorithm(std::string_view name);
 
-/// The options that a user gave, checked and in their plain form.
+/// Validates and normalizes the options that a user gave.
 nlohmann::json parse_options(const Algorithm& algorithm, const nlohmann::json& given);
 
-/// Parsed options, with what they imply and the defaults of all others.
+/// Completes parsed options with those that they imply and the defaults of all others.
 nlohmann::json complete_options(const Algorithm& algorithm, nlohmann::json options);
 
 }  // namespace torchsmash

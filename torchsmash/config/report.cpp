@@ -1,10 +1,10 @@
 #include "torchsmash/config/report.h"
 
-#include <algorithm>
-#include <numeric>
-#include <set>
+#include <c10/util/accumulate.h>
 
+#include <algorithm>
 #include <cmath>
+#include <set>
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
 
@@ -65,9 +65,7 @@ double QualityCheck::share_of_bound() const {
   return worst;
 }
 
-int64_t WeightReport::elements() const {
-  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
-}
+int64_t WeightReport::elements() const { return c10::multiply_integers(shape); }
 
 double WeightReport::bits() const { return 8 * ratio(bytes, elements()); }
 

@@ -1,4 +1,4 @@
-// A report as a person reads it.
+// Formats a report as text.
 
 #include "torchsmash/config/report.h"
 
@@ -92,7 +92,7 @@ void print_totals(std::ostream& out, const SmashReport& report) {
   for (const std::string& warning : report.warnings) out << "Warning: " << warning << '\n';
 }
 
-/// The weights of which one thing is said.
+/// A remark, and all the weights that have it.
 struct Remark {
   std::string text;
   std::vector<std::string> names;

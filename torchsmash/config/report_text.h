@@ -9,7 +9,7 @@ namespace torchsmash {
 /// `WeightReport::kernel` of a packed weight that each call dequantizes.
 inline constexpr const char* kDenseKernel = "dense";
 
-/// `SearchReport::quality`, which must not be null, in words.
+/// Describes `SearchReport::quality`, which must not be null.
 std::string quality_text(const nlohmann::json& quality);
 
 }  // namespace torchsmash

@@ -12,18 +12,19 @@ namespace torchsmash {
 /// A label that is not scored, as in PyTorch's losses.
 inline constexpr int64_t kIgnoredLabel = -100;
 
-/// The arguments of one call, and the right answers. Samples run along the first axis.
+/// The inputs of one model call, and their labels. The first axis is the batch axis.
 struct Batch {
   std::vector<at::Tensor> inputs;
   at::Tensor labels;  ///< May be undefined.
 };
 
-/// Makes a batch of samples, which have no batch axis.
+/// A collate function, which combines samples without a batch axis into a batch.
 class Collate {
  public:
   using Function = std::function<Batch(const std::vector<Batch>&)>;
 
-  /// `stack`, `pad`, `pad_and_mask` or `text_generation`; see docs/data.md.
+  /// Selects a built-in function: `stack`, `pad`, `pad_and_mask` or `text_generation`. See
+  /// docs/data.md.
   template <std::convertible_to<std::string_view> Name>
   Collate(const Name& name) : function_(named(name)) {}
 
@@ -40,7 +41,8 @@ class Collate {
 
 namespace detail {
 
-/// The one sample in what a `torch::data` dataset returns: a list of examples, or a stacked one.
+/// Extracts the single sample from the result of a `torch::data` dataset, which is a list of
+/// examples or a stacked example.
 template <typename Examples>
 Batch sample_of(const Examples& examples) {
   if constexpr (requires { examples.front().target; }) {

@@ -9,7 +9,7 @@ namespace {
 
 using Samples = std::vector<Batch>;
 
-/// With `padding`, the parts may differ in the length of their first axis.
+/// Stacks the parts. With `padding`, they may differ in the length of their first axis.
 at::Tensor join(const std::vector<at::Tensor>& parts, std::string_view what,
                 std::optional<int64_t> padding) {
   const at::Tensor& first = parts.front();

@@ -17,7 +17,7 @@ std::string hash_of(std::span<const int64_t> tokens) {
   return fmt::format("{:016x}", hash);
 }
 
-/// At least the first `wanted` tokens of `text`, or else all.
+/// Tokenizes enough of `text` to give at least `wanted` tokens, or else all of it.
 std::vector<int64_t> encode_start(std::string_view text, const Tokenizer& tokenizer,
                                   std::optional<int64_t> wanted) {
   constexpr int64_t kSpareTokens = 256;  // A cut changes the tokens just before it.
@@ -34,7 +34,7 @@ void check_inputs(const Batch& batch, std::string_view what, int64_t index) {
   if (batch.inputs.empty() || !batch.inputs[0].defined()) fail("{} {} has no input", what, index);
 }
 
-/// With copies of the inputs, after the processor if there is one.
+/// Copies the inputs, and applies the processor if there is one.
 Batch prepared(Batch batch, const Processor* processor) {
   for (at::Tensor& input : batch.inputs) {
     if (input.defined()) input = input.clone();

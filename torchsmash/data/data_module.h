@@ -16,38 +16,39 @@
 
 namespace torchsmash {
 
-/// In a protocol: how many class names were numbered in sorted order, which a model must match.
+/// The protocol key for the number of class names that were numbered in sorted order. A model must
+/// match it.
 inline constexpr const char* kNamedClassesKey = "named_classes";
 
 struct TextOptions {
-  int64_t context = 512;              ///< Tokens in a window.
+  int64_t context = 512;              ///< The context length, in tokens.
   std::optional<int64_t> max_tokens;  ///< Use only the start of the text.
 };
 
-/// Batches in a fixed order. Copies share them. With `from_splits` they are a test set, beside
-/// which stand a training and a validation set.
+/// A data set of batches in a fixed order, which copies share. After `from_splits` the batches are
+/// the test set, and the module also carries a training and a validation set.
 class DataModule {
  public:
   DataModule() = default;
 
-  /// `protocol` says how the batches were made; metrics repeat it beside their results.
+  /// `protocol` records how the batches were made. Metrics report it with their results.
   explicit DataModule(std::vector<Batch> batches,
                       nlohmann::json protocol = nlohmann::json::object());
 
   static DataModule from_tensors(const at::Tensor& inputs, const at::Tensor& labels = {},
                                  int64_t batch_size = 32);
 
-  /// `read` is asked for a batch whenever that is needed, and must give the same one each time.
+  /// Reads batches lazily. `read` must return the same batch for an index every time.
   static DataModule from_callback(int64_t batches, std::function<Batch(int64_t)> read,
                                   nlohmann::json protocol = nlohmann::json::object());
 
-  /// Likewise for samples, which have no batch axis. A processor gets each alone, as a batch of
-  /// one, before they are collated.
+  /// Reads samples, which have no batch axis, lazily and repeatably. A processor receives each
+  /// sample as a batch of one, before collation.
   static DataModule from_samples(int64_t samples, std::function<Batch(int64_t)> read,
                                  int64_t batch_size = 32, Collate collate = "stack",
                                  nlohmann::json protocol = nlohmann::json::object());
 
-  /// A `torch::data` dataset of known size, with or without transforms.
+  /// Wraps a `torch::data` dataset of known size, with or without transforms.
   template <typename Dataset>
   static DataModule from_dataset(Dataset dataset, int64_t batch_size = 32,
                                  Collate collate = "stack") {
@@ -64,47 +65,49 @@ class DataModule {
   static DataModule from_splits(const DataModule& train, const DataModule& validation,
                                 const DataModule& test);
 
-  /// Reads samples along the first axis of the tensors `input`, or `input.0`, `input.1` and so on,
-  /// or those called as `input_names`, and of `label` if there is one.
+  /// Reads samples along the first axis of a file's tensors. The inputs are named `input`, or
+  /// `input.0`, `input.1` and so on, or as in `input_names`. The optional labels are named `label`.
   static DataModule from_safetensors(const std::filesystem::path& path,
                                      const std::vector<std::string>& input_names = {},
                                      int64_t batch_size = 1);
 
-  /// Cuts the tokens into windows that do not overlap, one to a batch, with no start token added.
-  /// Each token's label is the next one in its window. A short last window is kept.
+  /// Splits the tokens into non-overlapping context windows, one per batch, with no start token
+  /// added. Each token's label is the next one in its window. A short last window is kept.
   static DataModule from_tokens(const std::vector<int64_t>& tokens,
                                 const TextOptions& options = {});
   static DataModule from_text(std::string_view text, const Tokenizer& tokenizer,
                               const TextOptions& options = {});
 
-  /// Plain text, or JSON lines, whose `text` fields are joined by blank lines.
+  /// Reads plain text, or JSON lines whose `text` fields are joined by blank lines.
   static DataModule from_text_file(const std::filesystem::path& path, const Tokenizer& tokenizer,
                                    const TextOptions& options = {});
 
-  /// Each is empty if there is no such set.
+  /// These return an empty module if the split does not exist.
   DataModule train() const { return others_ == nullptr ? DataModule() : (*others_)[0]; }
   DataModule validation() const { return others_ == nullptr ? DataModule() : (*others_)[1]; }
 
-  /// These batches alone. Evaluation reads them.
+  /// Returns the test split alone, which evaluation reads.
   DataModule test() const;
 
-  /// What `smash` and `collect` read: the validation set, or else the training set, or else this.
+  /// Returns the calibration data that `smash` and `collect` read: the validation set, or else the
+  /// training set, or else this module.
   DataModule for_calibration() const;
 
-  /// The same data, whose inputs go through `processor`, and no earlier one, as batches are read.
+  /// Returns a copy whose inputs go through `processor` as batches are read. It replaces any
+  /// earlier processor.
   DataModule with_processor(std::shared_ptr<const Processor> processor) const;
 
-  /// The same data, in which positions with this label are not scored, like `kIgnoredLabel`.
+  /// Returns a copy in which positions with this label are not scored, like `kIgnoredLabel`.
   DataModule ignoring_label(int64_t label) const;
 
-  /// At most `batches` of the batches of each set, evenly spread from the first on.
+  /// Subsamples each split to at most `batches` evenly spaced batches, starting with the first.
   DataModule spread(int64_t batches) const;
 
   /// The number of batches.
   int64_t size() const { return size_; }
   bool empty() const { return size() == 0; }
 
-  /// With copies of the inputs, which a model may overwrite.
+  /// Returns a batch with copies of the inputs, so that a model may overwrite them.
   Batch batch(int64_t index) const;
 
   const nlohmann::json& protocol() const { return protocol_; }

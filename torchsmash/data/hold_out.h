@@ -6,16 +6,19 @@
 
 namespace torchsmash {
 
-/// One batch of every `period`, and the others. A single batch serves as both.
+/// Splits off one batch of every `period`, and returns those and the rest. A single batch serves as
+/// both.
 std::pair<DataModule, DataModule> hold_out(const DataModule& data, int64_t period = 4);
 
-/// `count` evenly spread batches, which must be at most half of them, and the others.
+/// Splits off `count` evenly spaced batches, which must be at most half of all, and returns those
+/// and the rest.
 std::pair<DataModule, DataModule> hold_out_few(const DataModule& data, int64_t count);
 
-/// The batches of `data` whose first input is none of those in `held_out`. It reads them all.
+/// Returns the batches of `data` whose first input does not occur in `held_out`. It reads every
+/// batch.
 DataModule without(const DataModule& data, const DataModule& held_out);
 
-/// How much of a text `smash` holds out to check its result.
+/// The number of tokens that `smash` holds out to check its result.
 inline constexpr int64_t kCheckedTokens = 1024;
 
 }  // namespace torchsmash

@@ -8,14 +8,14 @@
 
 namespace torchsmash {
 
-/// Turns a batch of raw data, such as pixels or audio samples, into a model's inputs.
+/// Preprocesses a batch of raw data, such as pixels or audio samples, into a model's inputs.
 class Processor {
  public:
   virtual ~Processor() = default;
 
   virtual std::vector<at::Tensor> process(const std::vector<at::Tensor>& raw) const = 0;
 
-  /// What to store inside a saved model so that this processor can be rebuilt.
+  /// Returns the files that a saved model needs to rebuild this processor.
   virtual Attachments attachments() const { return {}; }
 };
 

@@ -4,7 +4,7 @@
 
 namespace torchsmash {
 
-/// Along the first axis of the first input; one if that has no axis.
+/// Returns the batch size: the first axis of the first input, or 1 if that is a scalar.
 inline int64_t samples_in(const Batch& batch) {
   const at::Tensor& first = batch.inputs.at(0);
   return first.defined() && first.dim() > 0 ? first.size(0) : 1;

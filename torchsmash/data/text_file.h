@@ -5,7 +5,7 @@
 
 namespace torchsmash {
 
-/// The prose in a file: all of it, or for JSON lines their `text` fields, with blank lines between.
+/// Reads a text corpus: the whole file, or for JSON lines the `text` fields, joined by blank lines.
 /// Other structured data is refused, since its markup would be scored as prose.
 std::string read_corpus(const std::filesystem::path& path);
 

@@ -15,16 +15,16 @@ class Tokenizer {
  public:
   virtual ~Tokenizer() = default;
 
-  /// The ids of UTF-8 `text`, with no start or end token added.
+  /// Returns the token ids of UTF-8 `text`, with no start or end token added.
   virtual std::vector<int64_t> encode(std::string_view text) const = 0;
 
-  /// The bytes that `ids` stand for. They can end in the middle of a UTF-8 character.
+  /// Returns the bytes that `ids` decode to. They can end in the middle of a UTF-8 character.
   virtual std::string decode(std::span<const int64_t> ids) const = 0;
 
-  /// The ids that the model expects ahead of a prompt, such as a start token.
+  /// Returns the ids that the model expects before a prompt, such as a start token.
   virtual std::vector<int64_t> prefix() const { return {}; }
 
-  /// What to store inside a saved model so that this tokenizer can be rebuilt.
+  /// Returns the files that a saved model needs to rebuild this tokenizer.
   virtual Attachments attachments() const { return {}; }
 };
 

@@ -1,4 +1,4 @@
-// All that the library needs of a GPU, besides LibTorch's tensors.
+// The interface between the library and CUDA, apart from LibTorch's tensors.
 #pragma once
 
 #include <c10/core/Device.h>
@@ -21,16 +21,17 @@ struct CudaBackend {
   /// LibTorch's current device and stream.
   kernels::cuda::Target (*current_target)();
 
-  /// Runs `work` a few times, records it as a CUDA graph, and returns what replays that. With
-  /// `may_wait` it first checks that the work never waits for the GPU, which for that time makes a
-  /// wait an error in every thread.
+  /// Warms `work` up, captures it as a CUDA graph, and returns a function that replays it. With
+  /// `may_wait` it first checks that the work never synchronizes with the GPU; during that check,
+  /// synchronizing is an error in every thread.
   std::function<void()> (*capture)(const std::function<void()>& work, bool may_wait);
 
   /// Frees the workspace that cuBLAS keeps for this thread on the current stream.
   void (*release_workspace)();
 };
 
-/// Called while a program starts: by cuda_libtorch.cpp, or by the tests' simulated GPU.
+/// Installs the backend at program start. cuda_libtorch.cpp calls this, or the tests' CPU emulator
+/// does.
 void install(const CudaBackend& backend);
 
 bool has_cuda_backend();
@@ -41,7 +42,7 @@ std::vector<c10::Stream> current_streams();
 /// Throws, with the reason, unless packed weights can run on `device`.
 void check_device(c10::Device device);
 
-/// The same, for a device that is not the CPU.
+/// Returns the backend for a device other than the CPU. It throws as `check_device` does.
 const CudaBackend& cuda_backend(c10::Device device);
 
 }  // namespace torchsmash

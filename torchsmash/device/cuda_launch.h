@@ -9,7 +9,7 @@
 
 namespace torchsmash {
 
-/// Null for an undefined tensor.
+/// Returns a tensor's pointer and element type. The pointer is null for an undefined tensor.
 inline kernels::cuda::Floats floats_of(const at::Tensor& tensor) {
   using enum kernels::cuda::Type;
   if (!tensor.defined()) return {};
@@ -17,7 +17,7 @@ inline kernels::cuda::Floats floats_of(const at::Tensor& tensor) {
   return {tensor.data_ptr(), type == at::kHalf ? kF16 : type == at::kBFloat16 ? kBf16 : kF32};
 }
 
-/// The kernels know no f64.
+/// Returns the type in which the kernels handle `type`. They do not support f64.
 inline at::ScalarType kernel_type(at::ScalarType type) {
   return type == at::kHalf || type == at::kBFloat16 ? type : at::kFloat;
 }

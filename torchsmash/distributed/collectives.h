@@ -11,8 +11,8 @@
 
 namespace torchsmash {
 
-/// What processes do together. All must make the same calls in the same order, and each call
-/// throws if one of them is gone. A process that is alone gets its arguments back.
+/// Collective operations across processes. All ranks must make the same calls in the same order,
+/// and a call throws if any process has exited. A single process gets its arguments back.
 class Collectives {
  public:
   Collectives() = default;
@@ -21,17 +21,19 @@ class Collectives {
   bool is_alone() const { return processes_.size() == 1; }
   bool is_first() const { return processes_.rank() == 0; }
 
-  /// The batches of one process. Shares follow each other in the order of the ranks.
+  /// The shard of batches that one process handles. Shards are contiguous, and in rank order.
   struct Share {
     int64_t first = 0;
     int64_t count = 0;
   };
   Share share_of(int64_t batches) const;
-  /// Visits this one's share, in step with the others, so that a loss is noticed within a batch.
+  /// Visits this process's shard in lockstep with the others, so that a lost process is noticed
+  /// within one batch.
   void for_own_batches(int64_t batches, const std::function<void(int64_t)>& visit,
                        std::string_view stage, const ProgressCallback& progress) const;
 
-  /// By element. These may overwrite their argument, and return it on another device.
+  /// Elementwise all-reduce. These may overwrite their argument, and may return it on another
+  /// device.
   at::Tensor sum(const at::Tensor& own) const { return reduce(own, Reduction::kSum); }
   at::Tensor max(const at::Tensor& own) const { return reduce(own, Reduction::kMax); }
   int64_t sum(int64_t own) const { return reduce(own, Reduction::kSum); }
@@ -40,13 +42,13 @@ class Collectives {
   bool any(bool own) const { return max(own ? 1 : 0) == 1; }
   void meet() const { any(false); }
 
-  /// That of the process with the rank `root`.
+  /// Returns the value of the process with rank `root`.
   std::string broadcast(std::string own, int root = 0) const;
-  /// Those of all, by rank.
+  /// All-gather: returns the values of all processes, indexed by rank.
   std::vector<std::string> gather(const std::string& own) const;
   std::vector<std::vector<at::Tensor>> gather(const std::vector<at::Tensor>& own) const;
 
-  /// Throws unless all have the same fingerprint of `what`.
+  /// Throws unless all processes have the same fingerprint of `what`.
   void check_same(const std::string& fingerprint, std::string_view what) const;
 
  private:

@@ -45,7 +45,7 @@ int number_in(const char* name, int least, int most) {
   return number;
 }
 
-/// Where the processes learn each other's addresses. torchrun may be serving one already.
+/// Opens the rendezvous store. torchrun may be serving one already.
 c10::intrusive_ptr<c10d::Store> open_store(const std::string& host, int port, int rank, int size) {
   c10d::TCPStoreOptions options;
   options.port = port;

@@ -11,18 +11,19 @@ class Backend;
 
 namespace torchsmash {
 
-/// The processes, on one machine or several, among which data is split. Each must make the same
-/// calls, with the same model and the whole data, and each gets the whole result.
+/// A data-parallel process group, on one machine or several. Each process must make the same calls,
+/// with the same model and the whole data, and each gets the whole result.
 class Processes {
  public:
-  /// This one alone.
+  /// Creates a group of this process alone.
   Processes() = default;
-  /// A group of your own, which exchanges tensors that are on `device`.
+  /// Wraps an existing c10d backend, which exchanges tensors on `device`.
   explicit Processes(const c10::intrusive_ptr<c10d::Backend>& backend,
                      c10::Device device = c10::kCPU);
-  /// Waits for those that `RANK`, `WORLD_SIZE`, `MASTER_ADDR` and `MASTER_PORT` describe, as
-  /// torchrun sets them; without `WORLD_SIZE` there is only this one. Call it once. They talk
-  /// through Gloo, or for a CUDA `device` through NCCL if torchsmash was built with that.
+  /// Joins the processes that `RANK`, `WORLD_SIZE`, `MASTER_ADDR` and `MASTER_PORT` describe, as
+  /// torchrun sets them, and waits for all of them. Without `WORLD_SIZE` the group is this process
+  /// alone. Call it once. It uses Gloo, or NCCL for a CUDA `device` if torchsmash was built with
+  /// NCCL.
   static Processes from_environment(c10::Device device = c10::kCPU);
 
   int rank() const { return rank_; }

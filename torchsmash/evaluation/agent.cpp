@@ -20,17 +20,13 @@ MetricResult completed(MetricResult result, const MetricInfo& info, const Model&
 }
 
 MetricResult measure(BaseMetric& metric, TimingSession& session, size_t index) {
-  MetricResult result;
   const Model& model = session.model(index);
-  naming_errors(fmt::format("{} of {}", metric.info().name, model.name()), [&] {
-    if (const auto* measured = dynamic_cast<const SessionMetric*>(&metric)) {
-      result = measured->read(session, index);
-    } else {
-      const InferenceScope scope(model);
-      result = metric.compute(model, session.data());
-    }
+  return naming_errors(fmt::format("{} of {}", metric.info().name, model.name()), [&] {
+    if (const auto* measured = dynamic_cast<const SessionMetric*>(&metric))
+      return measured->read(session, index);
+    const InferenceScope scope(model);
+    return metric.compute(model, session.data());
   });
-  return result;
 }
 
 }  // namespace

@@ -18,7 +18,7 @@
 
 namespace torchsmash {
 
-/// One model's results.
+/// Holds the metric results of one model.
 struct Evaluation {
   std::string model;
   std::vector<MetricResult> metrics;
@@ -30,11 +30,11 @@ struct Evaluation {
 
 std::ostream& operator<<(std::ostream& out, const Evaluation& evaluation);
 
-/// What to measure, and on which data.
+/// Names the metrics to compute and the data to compute them on.
 class Task {
  public:
-  /// A metric's name and options as for `make_metric`, a named request such as
-  /// "classification_quality", or a metric itself.
+  /// A request is a metric's name and options as for `make_metric`, the name of a group of metrics
+  /// such as "classification_quality", or a metric object.
   class Request {
    public:
     template <std::convertible_to<std::string_view> Text>
@@ -49,13 +49,15 @@ class Task {
     std::shared_ptr<Metric> metric_;
   };
 
-  /// Where a metric is asked for again with other options, the whole text names its results.
+  /// If a metric is requested twice with different options, the full text of the request names its
+  /// result.
   explicit Task(const std::vector<std::string>& metrics, DataModule data = {});
   explicit Task(std::initializer_list<Request> metrics, DataModule data = {});
   explicit Task(const Request& request, DataModule data = {});
 
   Task& add(const Request& request);
-  /// They split the batches of the stateful metrics among them. Each measures the others by itself.
+  /// The processes split the batches of the stateful metrics among them. Each process computes the
+  /// other metrics on its own.
   Task& set_processes(Processes processes);
 
   const std::vector<std::shared_ptr<Metric>>& metrics() const { return metrics_; }
@@ -63,7 +65,7 @@ class Task {
   const Processes& processes() const { return processes_; }
 
  private:
-  void add_texts(const std::vector<std::string>& texts);
+  void add_text(const std::string& request);
   void add_metric(std::shared_ptr<Metric> metric);
 
   std::vector<std::shared_ptr<Metric>> metrics_;
@@ -72,16 +74,17 @@ class Task {
   Processes processes_;
 };
 
-/// Where the agent keeps the reference's outputs.
+/// Says where the agent caches the outputs of the reference model.
 struct CacheOptions {
   int64_t memory_bytes = int64_t{512} << 20U;
-  std::filesystem::path folder = {};  ///< For the rest; by default the temporary folder.
+  /// Outputs beyond `memory_bytes` spill to this folder, by default the temporary one.
+  std::filesystem::path folder = {};
 };
 
-/// Measures models one after another, in eval mode, and leaves them as they were.
+/// Evaluates models one after another, in eval mode, and leaves them unchanged.
 ///
-/// The first model is the reference of pairwise metrics, and gets no result for them itself. Its
-/// outputs are kept, so it may be compressed in place or destroyed afterwards.
+/// The first model is the reference for pairwise metrics, and gets no result for them itself. Its
+/// outputs are cached, so it may be compressed in place or destroyed afterwards.
 class EvaluationAgent {
  public:
   explicit EvaluationAgent(Task task, ProgressCallback progress = {}, CacheOptions cache = {});
@@ -91,8 +94,8 @@ class EvaluationAgent {
 
   Evaluation evaluate(const Model& model);
 
-  /// Like `evaluate` on each, but they are timed in turns, so that a busy moment on the machine
-  /// hits them all. That tells much smaller differences in speed.
+  /// Evaluates each model, but interleaves their timed runs so that load on the machine affects
+  /// them all alike. This resolves much smaller differences in speed than `evaluate` does.
   std::vector<Evaluation> evaluate_together(const std::vector<Model>& models);
 
  private:

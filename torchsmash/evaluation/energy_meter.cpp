@@ -4,6 +4,7 @@
 
 #include <ctime>
 #include <fstream>
+#include <optional>
 
 #include "torchsmash/base/fail.h"
 
@@ -12,14 +13,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// From a file of microjoules.
+/// Reads a file that holds microjoules.
 std::optional<double> read_joules(const fs::path& path) {
   double microjoules = 0;
   if (!(std::ifstream(path) >> microjoules)) return std::nullopt;
   return microjoules / 1e6;
 }
 
-/// NVML comes with the driver, so it is looked up and not linked. Its functions return 0 when done.
+/// NVML comes with the driver, so it is loaded at run time. Its functions return 0 on success.
 template <typename... Arguments>
 void call_nvml(const char* name, Arguments... arguments) {
   static void* const library = ::dlopen("libnvidia-ml.so.1", RTLD_NOW);
@@ -48,7 +49,7 @@ void EnergyMeter::add_rapl(const fs::path& powercap) {
   for (const fs::path& zone : fs::directory_iterator(powercap, absent)) {
     std::string name;
     std::ifstream(zone / "name") >> name;
-    // The other zones are parts or sums of these. AMD's have Intel's name too.
+    // Other zones are parts or sums of these. AMD's zones are also named intel-rapl.
     if (!zone.filename().string().starts_with("intel-rapl:") ||
         (!name.starts_with("package") && name != "dram"))
       continue;

@@ -2,23 +2,22 @@
 
 #include <filesystem>
 #include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
 namespace torchsmash {
 
-/// Reads the energy counters of the processors and GPUs. They count for the whole
-/// machine, not for this process.
+/// Reads the energy counters of the CPUs (RAPL) and GPUs (NVML). They cover the whole machine, not
+/// only this process.
 class EnergyMeter {
  public:
-  /// Without readable RAPL counters in `powercap`, it takes `watts` for each busy core.
-  /// With `reads_gpus`, it throws unless NVML answers.
+  /// If `powercap` has no readable RAPL counters, the meter assumes `watts` for each busy core.
+  /// With `reads_gpus`, it throws unless NVML is available.
   EnergyMeter(const std::filesystem::path& powercap, double watts, bool reads_gpus);
 
   double joules_of(const std::function<void()>& work) const;
 
-  /// Such as "RAPL + NVML".
+  /// Names the counters in use, such as "RAPL + NVML".
   const std::string& source() const { return source_; }
   bool is_estimate() const { return is_estimate_; }
 

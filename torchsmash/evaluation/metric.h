@@ -1,4 +1,4 @@
-// What a metric is, and how to add one.
+// The metric interfaces, and the registry through which a program adds its own metrics.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -19,11 +19,11 @@ struct MetricResult {
   double value = 0;
   std::string unit;
   std::optional<double> standard_error;
-  nlohmann::json protocol = nlohmann::json::object();  ///< How the value was measured.
+  nlohmann::json protocol = nlohmann::json::object();  ///< Records how the value was measured.
   bool higher_is_better = false;
 };
 
-/// The agent copies the first three into each result.
+/// Describes a metric. The agent copies the name, unit and direction into each result.
 struct MetricInfo {
   std::string name;
   std::string unit;
@@ -31,7 +31,7 @@ struct MetricInfo {
   bool needs_data = true;
 };
 
-/// A `BaseMetric` or a `StatefulMetric`.
+/// The common base class. A metric derives from either `BaseMetric` or `StatefulMetric`.
 class Metric {
  public:
   Metric(const Metric&) = delete;
@@ -49,7 +49,8 @@ class Metric {
   MetricInfo info_;
 };
 
-/// Looks at the model, or runs it, by itself. The agent calls it in eval mode without gradients.
+/// A metric that inspects or runs the model on its own. The agent calls it in eval mode without
+/// gradients.
 class BaseMetric : public Metric {
  public:
   explicit BaseMetric(MetricInfo info) : Metric(std::move(info)) {}
@@ -57,7 +58,7 @@ class BaseMetric : public Metric {
   virtual MetricResult compute(const Model& model, const DataModule& data) = 0;
 };
 
-/// Is shown every batch of the agent's one pass over the data.
+/// A metric that is updated with every batch of the agent's single pass over the data.
 ///
 /// Its call type names the two arguments of `update`: `x` is the first input, `y` the output and
 /// `gt` the labels, as in `y_gt`, `gt_y`, `x_gt`, `gt_x`, `x_y`, `y_x` and `y`. `pairwise_y_gt`
@@ -69,25 +70,28 @@ class StatefulMetric : public Metric {
   const std::string& call_type() const { return call_type_; }
   bool is_pairwise() const { return call_type_.starts_with("pairwise"); }
 
-  /// Also takes `single` and `pairwise`, which turn the present type into one of that mode.
+  /// Sets the call type. It also accepts `single` and `pairwise`, which convert the current type to
+  /// that mode.
   void set_call_type(std::string_view call_type);
 
-  /// Comes before each model.
+  /// Clears the state. The agent calls it before each model.
   virtual void reset() = 0;
 
-  /// With the call type `y`, `second` is undefined. Neither may be changed.
+  /// Accumulates one batch, and must modify neither tensor. With the call type `y`, `second` is
+  /// undefined.
   virtual void update(const at::Tensor& first, const at::Tensor& second) = 0;
 
   virtual MetricResult compute() = 0;
 
-  /// What a pairwise metric needs of the reference's output on one of `batches` batches. The agent
-  /// keeps that, and gives it to `update` in the output's place.
+  /// Reduces the reference's output for one of `batches` batches to what a pairwise metric needs.
+  /// The agent caches the result, and passes it to `update` in place of that output.
   virtual at::Tensor summarize(const at::Tensor& reference, int64_t /*batches*/) {
     return reference;
   }
 
-  /// With several processes, each is shown some of the batches and gives its `state`. Then each is
-  /// `reset`, and gets all the states in the order of the batches. By default both throw.
+  /// These two support distributed evaluation. Each process sees some of the batches and returns
+  /// its `state`. Each is then `reset`, and merges all states in batch order. By default both
+  /// throw.
   virtual std::vector<at::Tensor> state() const;
   virtual void merge(const std::vector<at::Tensor>& other);
 
@@ -97,13 +101,13 @@ class StatefulMetric : public Metric {
 
 class RunningMean;
 
-/// The mean of a score over all samples, with its standard error.
+/// A metric that averages a score over all samples, and reports its standard error.
 class MeanMetric : public StatefulMetric {
  public:
   explicit MeanMetric(MetricInfo info, std::string_view call_type = "y_gt");
   ~MeanMetric() override;
 
-  /// One or more finite values for each sample, along the first axis.
+  /// Returns one or more finite values for each sample, with the samples along the first axis.
   virtual at::Tensor score(const at::Tensor& first, const at::Tensor& second) = 0;
 
   void reset() override;
@@ -116,13 +120,13 @@ class MeanMetric : public StatefulMetric {
   std::unique_ptr<RunningMean> mean_;
 };
 
-/// Gets the options that were typed after the name, but for `name` and `call_type`.
+/// Creates a metric from the options that follow its name, except `name` and `call_type`.
 using MetricFactory = std::function<std::shared_ptr<Metric>(const nlohmann::json& options)>;
 
-/// Lets tasks ask for a metric by a name, which must be new.
+/// Registers a metric so that tasks can request it by name. The name must be new.
 void register_metric(std::string_view name, MetricFactory make);
 
-/// A new metric from its name and options, as in "accuracy:k=5" or "mse:call_type=single".
+/// Creates a metric from its name and options, as in "accuracy:k=5" or "mse:call_type=single".
 std::shared_ptr<Metric> make_metric(std::string_view request);
 
 }  // namespace torchsmash

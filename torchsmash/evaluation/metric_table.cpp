@@ -30,7 +30,7 @@ std::string_view options_in(std::string_view request) {
   return colon == std::string_view::npos ? "" : request.substr(colon + 1);
 }
 
-/// The registry must be locked.
+/// The caller must hold the registry's lock.
 std::vector<std::string> all_names() {
   std::vector<std::string> names;
   for (const MetricEntry& entry : metric_table()) names.push_back(entry.info.name);
@@ -77,7 +77,7 @@ std::shared_ptr<Metric> make_registered(const std::string& name, json options) {
   return metric;
 }
 
-/// Null if it does not come with the library.
+/// Returns null if the metric is not built in.
 const MetricEntry* find_entry(const std::string& name) {
   const auto entry =
       std::ranges::find(metric_table(), name, [](const MetricEntry& e) { return e.info.name; });

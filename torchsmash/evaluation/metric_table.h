@@ -1,4 +1,4 @@
-// The metrics that come with the library.
+// The table of built-in metrics.
 #pragma once
 
 #include <vector>
@@ -13,13 +13,13 @@ struct MetricEntry {
   std::string summary;
   std::vector<Option> options;
 
-  /// Gets a value for every option.
+  /// Creates the metric. The JSON object has a value for every option.
   std::function<std::shared_ptr<Metric>(const MetricInfo&, const nlohmann::json&)> make;
 };
 
 using MetricEntries = std::vector<MetricEntry>;
 
-/// For `MetricEntry::make`: a class that is built from those two arguments, and then from `more`.
+/// Returns a `MetricEntry::make` that constructs `M` from the info, the options and `more`.
 template <typename M, typename... More>
 auto maker(More... more) {
   return [=](const MetricInfo& info, const nlohmann::json& options) -> std::shared_ptr<Metric> {
@@ -29,7 +29,7 @@ auto maker(More... more) {
 
 const MetricEntries& metric_table();
 
-/// A name for several metrics, each of which gets those of its options that it has.
+/// A name for a group of metrics. An option of the request goes to each metric that has it.
 struct NamedRequest {
   std::string name;
   std::vector<std::string> metrics;
@@ -37,7 +37,7 @@ struct NamedRequest {
 
 const std::vector<NamedRequest>& named_requests();
 
-/// The metrics of a named request, or else `request` itself.
+/// Returns the metrics of a named request, or `request` itself if it names no group.
 std::vector<std::string> expand_request(std::string_view request);
 
 MetricEntries class_metrics();

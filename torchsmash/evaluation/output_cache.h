@@ -10,25 +10,25 @@
 
 namespace torchsmash {
 
-/// Copies of tensors: in memory up to a limit, and past it in a file that has no name.
+/// Stores copies of tensors in memory up to a limit, and spills the rest to an unnamed file.
 class OutputCache {
  public:
-  /// An empty `folder` stands for the system's temporary one.
+  /// An empty `folder` selects the system's temporary folder.
   OutputCache(int64_t memory_limit, std::filesystem::path folder)
       : memory_left_(memory_limit), folder_(std::move(folder)) {}
 
-  /// Returns the number under which `get` finds it.
+  /// Stores a copy, and returns the index to pass to `get`.
   size_t add(const at::Tensor& tensor);
   at::Tensor get(size_t number) const;
 
-  /// Throws at once if `times` as much as it holds now would not fit.
+  /// Fails early: throws if `times` the current contents would not fit.
   void check_room(int64_t times) const;
 
   int64_t disk_bytes() const { return disk_bytes_; }
 
  private:
   struct Item {
-    at::Tensor values;  ///< Undefined if they are in the file.
+    at::Tensor values;  ///< This is undefined if the values are in the file.
     std::vector<int64_t> shape;
     at::TensorOptions options;
     int64_t offset = 0;

@@ -11,21 +11,21 @@ namespace torchsmash {
 
 using OutputDistance = std::function<double(const at::Tensor& original, const at::Tensor& changed)>;
 
-/// Of class scores along the last axis, in nats.
+/// Returns the KL divergence in nats between class scores along the last axis.
 double kl_distance(const at::Tensor& original, const at::Tensor& changed);
 
-/// The squared error over the original's own squares.
+/// Returns the squared error divided by the squared norm of the original.
 double relative_error(const at::Tensor& original, const at::Tensor& changed);
 
-/// Remembers a model's outputs, and says how far they have moved since: by `custom`, or else by
-/// the KL divergence along `class_axis`, or else by the squared error over their own squares. The
-/// last two leave padding out.
+/// Records a model's outputs, and measures how far they have changed since. The distance is
+/// `custom` if given, else the KL divergence along `class_axis` if given, else `relative_error`.
+/// The last two ignore padding.
 class OutputDivergence {
  public:
   OutputDivergence(Model model, const std::vector<Batch>& batches,
                    std::optional<int64_t> class_axis, OutputDistance custom = nullptr);
 
-  /// The mean over the batches. NaN if an output is not finite.
+  /// Returns the mean distance over the batches, or NaN if an output is not finite.
   double loss() const;
 
  private:

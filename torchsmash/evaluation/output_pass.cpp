@@ -2,34 +2,33 @@
 
 #include <ATen/ATen.h>
 
-#include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/data/samples.h"
+#include "torchsmash/evaluation/evaluated_batch.h"
 #include "torchsmash/evaluation/metrics/comparison.h"
-#include "torchsmash/evaluation/scene.h"
 #include "torchsmash/model/fingerprint.h"
 #include "torchsmash/model/inference.h"
 
 namespace torchsmash {
 namespace {
 
-class Pass {
+class ScoringPass {
  public:
-  Pass(const Model& model, const DataModule& data, Collectives::Share share,
-       ReferenceOutputs& reference)
+  ScoringPass(const Model& model, const DataModule& data, Collectives::Share share,
+              ReferenceOutputs& reference)
       : model_(model), data_(data), share_(share), reference_(reference), scope_(model) {
     if (share.first > 0) samples_ = share.first * samples_in(data.batch(0));
   }
 
   void feed(int64_t index, const std::vector<StatefulMetric*>& metrics) {
-    const Scene scene = scene_of(data_.batch(index));
-    if (!reference_.is_complete) reference_.batches.push_back({scene.output().sizes().vec()});
+    const EvaluatedBatch batch = run_model(data_.batch(index));
+    if (!reference_.is_complete) reference_.batches.push_back({batch.output().sizes().vec()});
     std::optional<size_t> whole;
     size_t pairwise = 0;
     for (StatefulMetric* metric : metrics) {
-      const auto show = [&] {
-        if (metric->is_pairwise() && reference_.is_complete) check_shape(scene.output(), index);
-        const std::vector<Shown> parts = scene.shown_to(*metric);
+      const auto update = [&] {
+        if (metric->is_pairwise() && reference_.is_complete) check_shape(batch.output(), index);
+        const std::vector<MetricArguments> parts = batch.arguments_for(*metric);
         for (const auto& [first, second] : parts) {
           if (!metric->is_pairwise()) {
             metric->update(first, second);
@@ -37,21 +36,21 @@ class Pass {
             compare(*metric, first, index, pairwise++);
           } else {
             const at::Tensor summary = metric->summarize(first, data_.size() * std::ssize(parts));
-            record(summary, scene.output(), whole);
+            record(summary, batch.output(), whole);
           }
         }
       };
       naming_errors(fmt::format("{} of {}, batch {}", metric->info().name, model_.name(), index),
-                    show);
+                    update);
     }
     if (index == share_.first && !reference_.is_complete) reference_.cache.check_room(share_.count);
   }
 
   MetricResult result_of(StatefulMetric& metric, const Collectives& collectives) const {
-    MetricResult result;
-    naming_errors(fmt::format("{} of {}", metric.info().name, model_.name()),
-                  [&] { result = metric.compute(); });
-    // Our own metrics repeat their options there, and add only what all processes share.
+    MetricResult result = naming_errors(fmt::format("{} of {}", metric.info().name, model_.name()),
+                                        [&] { return metric.compute(); });
+    // Built-in metrics list their options in the protocol, and add only values that all processes
+    // share.
     if (dynamic_cast<const Comparison*>(&metric) != nullptr)
       collectives.check_same(shown(result.protocol), "other options for " + metric.info().name);
     nlohmann::json protocol = data_.protocol();
@@ -65,18 +64,18 @@ class Pass {
   }
 
  private:
-  Scene scene_of(Batch batch) {
+  EvaluatedBatch run_model(Batch batch) {
     std::vector<at::Tensor> inputs = batch.inputs;
     inputs[0] = inputs[0].clone();  // The model may overwrite it.
     const int64_t first_sample = std::exchange(samples_, samples_ + samples_in(batch));
     Output output = selected_output(model_, scope_.run(inputs));
-    // A model may have squeezed the axis of its one sample away.
+    // A model may have squeezed away a batch axis of size 1.
     if (samples_ == first_sample + 1 && output.values.dim() == 1 && output.values.size(0) > 1)
       output.values = output.values.unsqueeze(0);
     return {model_, data_, std::move(batch), std::move(output), first_sample};
   }
 
-  /// `whole` is the output's own place in the cache, which all metrics that need it share.
+  /// `whole` is the cache index of the full output, which all metrics that need it share.
   void record(const at::Tensor& summary, const at::Tensor& output, std::optional<size_t>& whole) {
     const bool is_whole = summary.is_same(output);
     if (is_whole && !whole) whole = reference_.cache.add(output);
@@ -105,10 +104,12 @@ class Pass {
   Collectives::Share share_;
   ReferenceOutputs& reference_;
   InferenceScope scope_;
-  int64_t samples_ = 0;  ///< For messages. The batches of other processes count like the first.
+  /// Numbers the samples in messages. The batches of other processes are assumed to be as large as
+  /// the first.
+  int64_t samples_ = 0;
 };
 
-/// Throws unless all processes are about to do the same, with metrics that can be pooled.
+/// Throws unless all processes have the same model, data and metrics, and those can be merged.
 void check_same_work(const Model& model, const DataModule& data,
                      const std::vector<StatefulMetric*>& metrics, const Collectives& collectives) {
   std::string settings = model.selected_output();
@@ -127,16 +128,6 @@ void pool(StatefulMetric& metric, const Collectives& collectives) {
 
 }  // namespace
 
-void naming_errors(const std::string& place, const std::function<void()>& work) {
-  try {
-    work();
-  } catch (const Error& error) {
-    throw Error(error.kind(), fmt::format("{}: {}", place, error.what()));
-  } catch (const c10::Error& error) {
-    fail("{}: {}", place, first_line(error));
-  }
-}
-
 std::vector<std::optional<MetricResult>> score_outputs(const Model& model, const DataModule& data,
                                                        const std::vector<StatefulMetric*>& metrics,
                                                        ReferenceOutputs& reference,
@@ -146,7 +137,7 @@ std::vector<std::optional<MetricResult>> score_outputs(const Model& model, const
   if (!metrics.empty()) {
     for (StatefulMetric* metric : metrics) metric->reset();
     if (!collectives.is_alone()) check_same_work(model, data, metrics, collectives);
-    Pass pass(model, data, collectives.share_of(data.size()), reference);
+    ScoringPass pass(model, data, collectives.share_of(data.size()), reference);
     collectives.for_own_batches(
         data.size(), [&](int64_t i) { pass.feed(i, metrics); }, "Evaluating", progress);
     for (size_t i = 0; i < metrics.size(); ++i) {

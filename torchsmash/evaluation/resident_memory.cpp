@@ -47,7 +47,7 @@ int64_t peak_resident_bytes() { return checked_status().peak; }
 int64_t resident_growth(const std::function<void()>& work) {
   release_spare_outputs();
 #ifdef __GLIBC__
-  ::malloc_trim(0);  // Or `work` would find freed memory that still counts as resident.
+  ::malloc_trim(0);  // Otherwise `work` would reuse freed memory that is still resident.
 #endif
   const Status before = checked_status();
   int64_t highest = before.anonymous;
@@ -61,7 +61,7 @@ int64_t resident_growth(const std::function<void()>& work) {
     work();
   }
   const Status after = read_status();
-  // A new record for the process is exact, where the watcher may have missed the moment.
+  // A new high-water mark is exact, whereas the sampling thread may have missed the peak.
   if (after.peak > before.peak)
     highest = std::max(highest, after.peak - (after.resident - after.anonymous));
   return std::max(highest, after.anonymous) - before.anonymous;

@@ -1,4 +1,4 @@
-// The memory of this process, as Linux counts it.
+// The resident memory (RSS) of this process, as Linux reports it.
 #pragma once
 
 #include <cstdint>
@@ -6,11 +6,11 @@
 
 namespace torchsmash {
 
-/// The most that has been resident at once, which is what `/usr/bin/time -v` shows at the end.
+/// Returns the peak RSS so far, which is the figure that `/usr/bin/time -v` prints at exit.
 int64_t peak_resident_bytes();
 
-/// How far `work` raises the resident memory that is not backed by files, at its highest. The
-/// process's own record of its peak is left alone, so another thread watches meanwhile.
+/// Returns the peak growth of anonymous resident memory during `work`. A second thread samples it,
+/// so that the process's own high-water mark need not be reset.
 int64_t resident_growth(const std::function<void()>& work);
 
 }  // namespace torchsmash

@@ -13,7 +13,7 @@ std::string json_text(const nlohmann::json& value, int indent) {
 
 std::string value_text(const MetricResult& result) {
   const double error = result.standard_error.value_or(0);
-  // Digits past the error's second would only be noise.
+  // Digits beyond the error's second significant digit would only be noise.
   const auto power = [](double number) { return std::floor(std::log10(std::abs(number))); };
   const double digits = error > 0 && result.value != 0
                             ? std::clamp(power(result.value) - power(error) + 2, 3.0, 6.0)

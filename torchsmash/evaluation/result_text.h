@@ -1,4 +1,4 @@
-// Results as people read them.
+// Formats metric results as human-readable text.
 #pragma once
 
 #include <string>
@@ -7,16 +7,17 @@
 
 namespace torchsmash {
 
-/// Such as "12.3 ± 0.2", and marked if it is an estimate.
+/// Returns text such as "12.3 ± 0.2", with a note if the value is an estimate.
 std::string value_text(const MetricResult& result);
 
-/// Its settings as "key=value", with blanks between.
+/// Returns the protocol as "key=value" pairs, separated by spaces.
 std::string protocol_text(const MetricResult& result);
 
-/// Such as "1.52x as fast" or "no measurable difference"; empty if no speeds were compared.
+/// Returns text such as "1.52x as fast" or "no measurable difference", or an empty string if no
+/// speeds were compared.
 std::string speed_text(const MetricResult& result);
 
-/// With invalid UTF-8 replaced, as names may hold any bytes.
+/// Serializes JSON, and replaces invalid UTF-8 because names may hold any bytes.
 std::string json_text(const nlohmann::json& value, int indent = -1);
 
 }  // namespace torchsmash

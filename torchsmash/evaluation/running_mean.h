@@ -4,21 +4,21 @@
 
 namespace torchsmash {
 
-/// The sum of values over the sum of their weights, and its standard error.
+/// Accumulates the sum of values divided by the sum of their weights, and its standard error.
 ///
-/// The values of one sample, such as a window's tokens, depend on each other. So the error is the
-/// larger of those that come from taking samples and from taking values as independent.
+/// The values within a sample, such as a window's tokens, are correlated. The error is therefore
+/// the larger of two estimates: one treats samples as independent, and the other single values.
 class RunningMean {
  public:
-  /// Samples run along the first axis. The weights are ones if undefined.
+  /// The samples lie along the first axis. Undefined weights count as ones.
   void add(const at::Tensor& values, const at::Tensor& weights = {});
 
   double weight() const { return samples_.b; }
 
-  /// Throws if there is nothing to take the mean of.
+  /// Throws if the total weight is zero.
   MetricResult result() const;
 
-  /// All its sums, which `merge` adds to those of another.
+  /// Returns all running sums, which `merge` adds to those of another instance.
   at::Tensor state() const;
   void merge(const at::Tensor& other);
 
@@ -42,12 +42,12 @@ class RunningMean {
   Sums values_;
 };
 
-/// The mean of independent measurements.
+/// Returns the mean of independent measurements, with its standard error.
 MetricResult mean_of(const std::vector<double>& values);
 
-/// A statistic of all samples, and its standard error from leaving out a part of them at a time.
-/// A part is a run of neighbours, which may depend on each other. `statistic` gets the indices
-/// of those that stay.
+/// Computes a statistic of all samples, and its standard error by a block jackknife. Each of the
+/// `parts` is a run of neighbouring samples, which may be correlated. `statistic` receives the
+/// indices of the samples that are kept.
 MetricResult jackknife(int64_t samples, int64_t parts,
                        const std::function<double(const at::Tensor&)>& statistic);
 

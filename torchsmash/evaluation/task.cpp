@@ -15,7 +15,7 @@ const std::string& name_of(const std::shared_ptr<Metric>& metric) { return metri
 
 Task::Task(const std::vector<std::string>& metrics, DataModule data) : data_(std::move(data)) {
   if (metrics.empty()) fail("the task names no metric");
-  add_texts(metrics);
+  for (const std::string& request : metrics) add_text(request);
 }
 
 Task::Task(std::initializer_list<Request> metrics, DataModule data) : data_(std::move(data)) {
@@ -26,7 +26,7 @@ Task::Task(std::initializer_list<Request> metrics, DataModule data) : data_(std:
 Task::Task(const Request& request, DataModule data) : data_(std::move(data)) { add(request); }
 
 Task& Task::add(const Request& request) {
-  request.metric_ == nullptr ? add_texts({request.text_}) : add_metric(request.metric_);
+  request.metric_ == nullptr ? add_text(request.text_) : add_metric(request.metric_);
   return *this;
 }
 
@@ -35,26 +35,24 @@ Task& Task::set_processes(Processes processes) {
   return *this;
 }
 
-void Task::add_texts(const std::vector<std::string>& texts) {
-  for (const std::string& request : texts) {
-    for (const std::string& text : expand_request(request)) {
-      const bool has_options = text.find(':') != std::string::npos;
-      const std::string plain = has_options ? std::string(trim(text)) : normalized(text);
-      if (std::ranges::count(texts_, plain) > 0) continue;
-      std::shared_ptr<Metric> metric = make_metric(text);
-      const auto rival = std::ranges::find(metrics_, name_of(metric), name_of);
-      if (rival != metrics_.end()) {
-        const size_t place = rival - metrics_.begin();
-        // The one without options keeps the short name, wherever it stands.
-        if (has_options) {
-          metric->set_name(plain);
-        } else if (!texts_[place].empty()) {
-          metrics_[place]->set_name(texts_[place]);
-        }
+void Task::add_text(const std::string& request) {
+  for (const std::string& text : expand_request(request)) {
+    const bool has_options = text.find(':') != std::string::npos;
+    const std::string plain = has_options ? std::string(trim(text)) : normalized(text);
+    if (std::ranges::count(texts_, plain) > 0) continue;
+    std::shared_ptr<Metric> metric = make_metric(text);
+    const auto rival = std::ranges::find(metrics_, name_of(metric), name_of);
+    if (rival != metrics_.end()) {
+      const size_t place = rival - metrics_.begin();
+      // The request without options keeps the short name, whichever comes first.
+      if (has_options) {
+        metric->set_name(plain);
+      } else if (!texts_[place].empty()) {
+        metrics_[place]->set_name(texts_[place]);
       }
-      add_metric(std::move(metric));
-      texts_.back() = plain;
     }
+    add_metric(std::move(metric));
+    texts_.back() = plain;
   }
 }
 

@@ -11,15 +11,16 @@ namespace {
 
 constexpr int64_t kMinTurns = 6;
 constexpr int64_t kMaxTurns = 20;
-constexpr double kBudgetMs = 2000;  // For each work.
+constexpr double kBudgetMs = 2000;  // The time budget of each workload.
 
 // A turn is long enough for a small model to have the caches to itself.
 constexpr double kTurnMs = 100;
 constexpr int64_t kMaxRunsInTurn = 50;
-constexpr int64_t kYardstickRuns = 11;
+constexpr int64_t kControlRuns = 11;
 
-// Ratios that prove nothing, however steady. Two copies of a model lie differently in memory, and
-// between separate timings the machine itself changes in ways that the yardstick misses.
+// Speedups below these margins are not significant, however steady. Two copies of a model differ in
+// memory layout, and between separate timings the machine changes in ways that the control workload
+// misses.
 constexpr double kMarginInTurns = 1.03;
 constexpr double kMarginApart = 1.25;
 
@@ -32,7 +33,7 @@ std::vector<double> take_turn(const TimedWork& work, int64_t runs, double& spent
   return times;
 }
 
-/// A mean without the outer fifths, which a stall cannot move, with Yuen's standard error.
+/// A 20% trimmed mean, which a stall cannot move, with Yuen's standard error.
 struct TrimmedMean {
   explicit TrimmedMean(std::vector<double> values) {
     std::ranges::sort(values);
@@ -45,7 +46,7 @@ struct TrimmedMean {
     for (double& value : values) value = std::clamp(value, low, high);
     const double error =
         *mean_of(values).standard_error * std::sqrt(all * (all - 1) / (kept * (kept - 1)));
-    // A fit to Student's t at 99%, for 2 or more degrees of freedom.
+    // This approximates Student's t at 99%, for 2 or more degrees of freedom.
     const double freedom = kept - 1;
     half_width =
         error * (2.576 + 4.9 / freedom + 8.8 / std::pow(freedom, 2) + 21 / std::pow(freedom, 3));
@@ -84,7 +85,7 @@ std::vector<double> Timing::medians() const {
 }
 
 std::vector<Timing> time_in_turns(const std::vector<TimedWork>& works, const Pace& pace,
-                                  const TimedWork& yardstick, const ProgressCallback& progress) {
+                                  const TimedWork& control, const ProgressCallback& progress) {
   std::vector<Timing> timings;
   for (const TimedWork& work : works) {
     for (int64_t i = 0; i < pace.warm_ups; ++i) work.run();
@@ -101,8 +102,8 @@ std::vector<Timing> time_in_turns(const std::vector<TimedWork>& works, const Pac
       const size_t i = turn % 2 == 0 ? step : works.size() - 1 - step;
       timings[i].turns.push_back(take_turn(works[i], runs, spent));
     }
-    const double pace_of_machine = quantile(take_turn(yardstick, kYardstickRuns, spent), 0.5);
-    for (Timing& timing : timings) timing.yardstick.push_back(pace_of_machine);
+    const double control_ms = quantile(take_turn(control, kControlRuns, spent), 0.5);
+    for (Timing& timing : timings) timing.control.push_back(control_ms);
   }
   if (progress) progress({"Timing", turns, turns});
   for (Timing& timing : timings)
@@ -118,9 +119,8 @@ nlohmann::json compare_speed(const Timing& reference, const Timing& timing, bool
   if (!in_turns) {
     const TrimmedMean own(after);
     gain.mean -= own.mean;
-    // A model may feel a change in the machine more than the yardstick does.
-    const double drift =
-        std::log(quantile(reference.yardstick, 0.5) / quantile(timing.yardstick, 0.5));
+    // A model may be more sensitive to the machine's drift than the control workload is.
+    const double drift = std::log(quantile(reference.control, 0.5) / quantile(timing.control, 0.5));
     gain.half_width = std::hypot(gain.half_width, own.half_width) + 2 * std::abs(drift);
   }
   const double low = std::exp(gain.mean - gain.half_width);

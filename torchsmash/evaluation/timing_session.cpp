@@ -7,19 +7,20 @@
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/stopwatch.h"
+#include "torchsmash/data/samples.h"
 
 namespace torchsmash {
 namespace {
 
-/// Each scope restores what it found, so the last must end first.
+/// Each scope restores the state that it found, so they must end in reverse order.
 struct Scopes : std::deque<InferenceScope> {
   ~Scopes() {
     while (!empty()) pop_back();
   }
 };
 
-/// The same work in every timing, which shows how fast the machine was at the time.
-TimedWork yardstick() {
+/// Returns a fixed matmul, whose time shows how fast the machine was during a timing.
+TimedWork control_work() {
   return {[square = at::ones({256, 256}, at::kFloat)] {
     const Stopwatch watch;
     square.mm(square);
@@ -50,7 +51,7 @@ std::vector<Timing> TimingSession::time_all(const Pace& pace, const Workload& wo
   works.reserve(models_.size());
   for (const Model& model : models_)
     works.push_back(workload(model, scopes.emplace_back(model), data_));
-  std::vector<Timing> timings = time_in_turns(works, pace, yardstick(), progress_);
+  std::vector<Timing> timings = time_in_turns(works, pace, control_work(), progress_);
   for (size_t i = 0; i < timings.size(); ++i) {
     timings[i].model = models_[i].name();
     timings[i].protocol["threads"] = at::get_num_threads();
@@ -91,9 +92,7 @@ TimedWork forward_work(const Model& model, const InferenceScope& scope, const Da
     if (!arguments[0].is_cpu()) wait_for(select_output(model, output));
     return watch.milliseconds();
   };
-  return {run,
-          inputs[0].dim() == 0 ? 1 : inputs[0].size(0),
-          {{"input_shape", inputs[0].sizes().vec()}}};
+  return {run, samples_in({inputs}), {{"input_shape", inputs[0].sizes().vec()}}};
 }
 
 MetricResult SessionMetric::compute(const Model& model, const DataModule& data) {

@@ -11,12 +11,12 @@
 
 namespace torchsmash {
 
-/// The models that are measured together, and what has been measured of them.
+/// Holds the models that are benchmarked together, and caches their measurements.
 class TimingSession {
  public:
   using Timings = std::map<std::string, Timing>;
 
-  /// Prepares one model's work, which runs in the scope.
+  /// Prepares the work to time for one model. The work runs within the given scope.
   using Workload = std::function<TimedWork(const Model&, const InferenceScope&, const DataModule&)>;
 
   /// `reference` is empty if the first of `models` is the reference.
@@ -26,16 +26,16 @@ class TimingSession {
   const Model& model(size_t index) const { return models_[index]; }
   const DataModule& data() const { return data_; }
 
-  /// Must come before anything else runs the models.
+  /// Times each model's first call, so it must be called before anything else runs the models.
   void time_first_calls();
   double first_call_milliseconds(size_t index) const { return first_calls_.at(index); }
 
-  /// The first request for a `key` and a pace times all the models, in turns. Each but the
-  /// reference has its comparison with that in its protocol.
+  /// Returns one model's timing. The first request for a `key` and a pace times all the models,
+  /// interleaved. Each protocol except the reference's includes a comparison with the reference.
   const Timing& timing(size_t index, const std::string& key, const Pace& pace,
                        const Workload& workload);
 
-  /// Measures only at the first request for this model and `key`.
+  /// Calls `measure` on the first request for this model and `key`, and caches the result.
   const MetricResult& once(size_t index, const std::string& key,
                            const std::function<MetricResult()>& measure);
 
@@ -53,13 +53,13 @@ class TimingSession {
   std::map<std::pair<size_t, std::string>, MetricResult> results_;
 };
 
-/// One call of the model on the first batch.
+/// Returns the work of one forward call on the first batch.
 TimedWork forward_work(const Model& model, const InferenceScope& scope, const DataModule& data);
 
 /// Waits until the device has computed `tensor`.
 void wait_for(const at::Tensor& tensor);
 
-/// A metric that is read off a bench.
+/// A metric whose value is read from a `TimingSession`.
 class SessionMetric final : public BaseMetric {
  public:
   using Read = MetricResult (*)(TimingSession&, size_t model, const nlohmann::json& options);
@@ -71,7 +71,7 @@ class SessionMetric final : public BaseMetric {
         read_(reader),
         is_timed_(is_timed) {}
 
-  /// Its name in the table, whatever it is called now.
+  /// Returns the metric's built-in name, even if it has been renamed.
   const std::string& kind() const { return kind_; }
 
   MetricResult compute(const Model& model, const DataModule& data) override;
@@ -88,7 +88,7 @@ class SessionMetric final : public BaseMetric {
   bool is_timed_;
 };
 
-/// Whether the metric gains from timing models in turns.
+/// Returns whether the metric benefits from interleaved timing of the models.
 bool is_timed(const Metric& metric);
 
 }  // namespace torchsmash

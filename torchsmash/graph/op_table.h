@@ -16,7 +16,8 @@ struct WeightArgument {
   int64_t output_axis = 0;
 };
 
-/// How an op's multiply-accumulates are counted. `kAddMatmul` has its factors after an addend.
+/// How an op's multiply-accumulates are counted. `kAddMatmul` takes an addend first, and then the
+/// two matrices.
 enum class Macs {
   kNone,
   kLinear,
@@ -30,12 +31,12 @@ enum class Macs {
 
 /// What an op does to the channels of its input, for structured pruning.
 enum class Channels {
-  kMixed,  ///< It is not known to keep them apart.
+  kMixed,  ///< The op is not known to keep channels separate.
   kLinear,
   kMatmul,
   kAddMatmul,
   kConvolution,
-  kWrappedConvolution,  ///< It calls `convolution`, which is followed in its place.
+  kWrappedConvolution,  ///< The op calls `convolution`, which is traced instead.
   kEncoderLayer,
   kPerChannel,
   kElementwise,
@@ -55,15 +56,16 @@ struct OpInfo {
   std::vector<WeightArgument> weights = {};
   Macs macs = Macs::kNone;
   Channels channels = Channels::kMixed;
-  bool is_epilogue = false;   ///< A runtime can apply it while it writes the tensor before.
-  bool keeps_layout = false;  ///< It gives the same values for any memory layout, and keeps that.
-  bool reads_stack = false;   ///< A mixture of experts may read its stacked matrices with it.
+  bool is_epilogue = false;   ///< A runtime can fuse the op into the producer of its input.
+  bool keeps_layout = false;  ///< The op accepts any memory layout, and preserves it.
+  bool reads_stack = false;   ///< A mixture of experts may read its stacked weights with it.
 };
 
-/// By the op's name, with or without "aten::". An op that is not in the table gets the defaults.
+/// Looks an op up by name, with or without "aten::". An op that is not in the table gets the
+/// defaults.
 const OpInfo& op_info(std::string_view name);
 
-/// "relu_" becomes "relu".
+/// Returns the out-of-place name of an op: "relu" for "relu_".
 inline std::string_view out_of_place(std::string_view name) {
   return name.substr(0, name.size() - name.ends_with('_'));
 }

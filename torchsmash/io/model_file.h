@@ -20,15 +20,15 @@ using Shapes = std::map<std::string, std::vector<int64_t>>;
 struct ModelContents {
   std::map<std::string, at::Tensor> tensors;
   std::map<std::string, CompressedWeight> weights;
-  std::map<std::string, CompressedWeight> sparse_tensors;  ///< They load as ordinary tensors.
+  std::map<std::string, CompressedWeight> sparse_tensors;  ///< These load as ordinary tensors.
   std::map<std::string, std::string> aliases;  ///< Further names of tied tensors and weights.
-  Shapes resized;  ///< Of those that lost channels, the shapes that their module builds.
+  Shapes resized;  ///< The original shapes of tensors whose channels were pruned.
   Attachments attachments;
 };
 
 Safetensors to_safetensors(const ModelContents& contents);
 
-/// One of our files, or a plain checkpoint, which is read as one with nothing compressed.
+/// Reads a torchsmash file, or a plain checkpoint, which counts as a file with nothing compressed.
 class ModelFile {
  public:
   explicit ModelFile(SafetensorsReader reader);
@@ -39,7 +39,7 @@ class ModelFile {
   /// False for a plain checkpoint.
   bool is_ours() const;
 
-  /// Each tensor and compressed weight once, with its shape.
+  /// Lists each tensor and compressed weight once, with its shape.
   const Shapes& shapes() const { return shapes_; }
   const Shapes& resized() const { return resized_; }
   const std::map<std::string, std::string>& aliases() const { return aliases_; }
@@ -54,13 +54,13 @@ class ModelFile {
   /// Whether it is stored in parts, as a compressed weight and a sparse tensor are.
   bool has_parts(const std::string& name) const { return weights_.contains(name); }
 
-  /// For a compressed weight with codes or factors, f32.
+  /// Returns the stored dtype, or f32 for a compressed weight with codes or low-rank factors.
   at::ScalarType tensor_type(const std::string& name) const;
 
-  /// For what is not compressed.
+  /// Reads a tensor that is not compressed.
   at::Tensor read_tensor(const std::string& name) const;
 
-  /// For what has parts.
+  /// The next three require `has_parts(name)`.
   bool has_codes(const std::string& name) const;
   const std::vector<int64_t>& axes(const std::string& name) const {
     return weights_.at(name).weight.axes;

@@ -48,7 +48,7 @@ constexpr std::pair<std::string_view, at::ScalarType> kTypes[] = {
 
 using NamedTensor = std::pair<std::string, at::Tensor>;
 
-/// Wide elements first, so that every tensor is aligned with no gaps, which the format forbids.
+/// Puts the widest dtypes first, which aligns every tensor without gaps. The format forbids gaps.
 std::vector<NamedTensor> in_file_order(const Safetensors& file) {
   std::vector<NamedTensor> ordered(file.tensors.begin(), file.tensors.end());
   std::ranges::stable_sort(ordered, std::greater(),

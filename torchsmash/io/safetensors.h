@@ -16,16 +16,16 @@
 
 namespace torchsmash {
 
-/// Takes the next elements of a tensor, in any shape.
+/// Receives the next chunk of a tensor's elements, in any shape.
 using Emit = std::function<void(const at::Tensor&)>;
 
-/// The elements that are handled at once where a tensor need not be whole in memory.
+/// The chunk size, in elements, for tensors that are streamed.
 inline constexpr int64_t kStreamedElements = 1 << 20;
 
-/// For every kind of file.
+/// The limit on the number of tensors, in every kind of file.
 inline constexpr int64_t kMaxTensors = 1'000'000;
 
-/// A tensor that has a shape and a type, but no values.
+/// Returns a meta tensor, which has a shape and a type but no values.
 at::Tensor placeholder(at::IntArrayRef shape, at::ScalarType type);
 
 struct Safetensors {
@@ -35,10 +35,10 @@ struct Safetensors {
   /// The size of the file that `write` makes.
   int64_t file_bytes() const;
 
-  /// Gives the values of the placeholder with that name, which are converted to its type.
+  /// Streams the values of the named placeholder. They are converted to its type.
   using Produce = std::function<void(const std::string&, const Emit&)>;
   void write(const std::filesystem::path& path, const Produce& produce = {}) const;
-  /// The file itself.
+  /// Serializes the file into memory.
   std::string to_bytes() const;
 };
 
@@ -48,7 +48,7 @@ class SafetensorsReader {
   struct Entry {
     at::ScalarType type = at::kFloat;
     std::vector<int64_t> shape;
-    int64_t begin = 0;  ///< From the end of the header.
+    int64_t begin = 0;  ///< Relative to the end of the header.
     int64_t end = 0;
   };
 
@@ -76,13 +76,13 @@ class SafetensorsReader {
 
   at::Tensor read(const std::string& tensor) const;
 
-  /// `count` elements from `first` on, along one axis.
+  /// Reads `count` elements of the flattened tensor, starting at `first`.
   at::Tensor read(const std::string& tensor, int64_t first, int64_t count) const;
 
-  /// A tensor on the mapped file, which takes no memory of its own. One that the file does not
-  /// align is read.
+  /// Returns a memory-mapped tensor, which takes no memory of its own. A tensor that is misaligned
+  /// in the file is read instead.
   at::Tensor map(const std::string& tensor) const;
-  /// All elements, some at a time.
+  /// Emits all elements in chunks.
   void stream(const std::string& tensor, const Emit& emit) const;
 
  private:
@@ -96,7 +96,7 @@ class SafetensorsReader {
   mutable std::shared_ptr<std::byte> mapping_;
   std::span<const std::byte> memory_;
   Foreign foreign_;
-  mutable std::pair<std::string, at::Tensor> fetched_;  ///< The last one, flat.
+  mutable std::pair<std::string, at::Tensor> fetched_;  ///< The last fetched tensor, flat.
   int64_t data_start_ = 0;
   std::map<std::string, Entry> entries_;
   std::map<std::string, std::string> metadata_;

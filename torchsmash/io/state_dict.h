@@ -10,7 +10,7 @@
 
 namespace torchsmash {
 
-/// Where a tensor lies among the storages of an archive.
+/// The location of a tensor in the storages of an archive.
 struct PickledTensor {
   std::string storage;
   c10::ScalarType type = c10::kFloat;

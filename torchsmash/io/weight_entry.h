@@ -39,23 +39,23 @@ inline constexpr Part kParts[] = {
 struct WeightEntry {
   static WeightEntry of(const CompressedWeight& weight);
 
-  /// Refuses what it does not know. `owner` names the weight in errors.
+  /// Parses an entry, and rejects unknown fields and values. `owner` names the weight in errors.
   static WeightEntry parse(const nlohmann::json& entry, const std::string& owner);
   nlohmann::json to_json() const;
 
-  /// The valid weight with the parts that `fetch` gives.
+  /// Assembles the weight from the parts that `fetch` returns, and validates it.
   CompressedWeight read(const std::function<at::Tensor(const Part&)>& fetch,
                         const std::string& owner) const;
 
-  CompressedWeight weight;  ///< Without its tensors.
+  CompressedWeight weight;  ///< Its tensors are undefined.
   std::vector<const Part*> parts;
   bool packed = true;
 };
 
-/// Refuses a list with any other item.
+/// Parses a list of integers, and rejects any other item.
 std::vector<int64_t> integers(const nlohmann::json& list, std::string_view owner);
 
-/// Going on without a field that we do not know would give wrong results.
+/// Throws for an unknown field, since ignoring it would give wrong results.
 void check_keys(const nlohmann::json& object, std::initializer_list<std::string_view> known,
                 std::string_view owner);
 

@@ -6,7 +6,8 @@
 
 namespace torchsmash {
 
-/// A module that also derives from this has a `decode_speed`.
+/// The interface for token-by-token decoding. A module that also derives from it supports
+/// `decode_speed`.
 class Autoregressive {
  public:
   /// Takes the next token ids [batch, tokens], and returns the logits that follow the last.
@@ -14,7 +15,7 @@ class Autoregressive {
 
   virtual ~Autoregressive() = default;
 
-  /// A sequence with no tokens yet, which remembers those that it is given.
+  /// Starts an empty sequence. The returned step function remembers the tokens that it is given.
   virtual Step start_sequence() = 0;
 };
 

@@ -13,7 +13,7 @@
 
 namespace torchsmash {
 
-/// All that differs between the kinds of model. Each kind is a file in `backends/`.
+/// Hides the differences between kinds of model. Each kind is implemented by a file in `backends/`.
 class ModelBackend : public std::enable_shared_from_this<ModelBackend> {
  public:
   using Rewrite = std::function<Model(const Model& copy)>;
@@ -23,14 +23,15 @@ class ModelBackend : public std::enable_shared_from_this<ModelBackend> {
   virtual std::string name() const = 0;
   virtual std::vector<ModuleTensor> tensors() const = 0;
 
-  /// The tensors with their uses. `model` is the one that holds this backend.
+  /// Returns the tensors with their usage. `model` is the model that holds this backend.
   virtual std::vector<Layer> layers(const Model& model, const DataModule& data) const = 0;
 
   virtual c10::IValue call(std::vector<at::Tensor>& inputs) const = 0;
   virtual bool is_training() const = 0;
   virtual void train() const = 0;
 
-  /// Returns what restores the modes, and any state that calls change outside the tensors.
+  /// Enters eval mode. The returned function restores the training modes, and any non-tensor state
+  /// that calls change.
   virtual std::function<void()> enter_eval_mode() const = 0;
 
   virtual int64_t file_bytes(const Attachments& attachments, Flavor flavor) const = 0;
@@ -40,25 +41,28 @@ class ModelBackend : public std::enable_shared_from_this<ModelBackend> {
   /// Whether a file holds a plain tensor with many zeros in a sparse encoding.
   virtual bool saves_sparse_tensors() const { return false; }
 
-  /// Whether its code follows the type of its weights, so that they can be float32 for a while.
+  /// Whether the model computes in its weights' dtype, so that they can be upcast to float32
+  /// temporarily.
   virtual bool follows_weight_types() const { return false; }
 
-  /// Whether a call runs the user's own C++, whose exceptions must come out as they are.
+  /// Whether a call runs the user's own C++, whose exceptions must propagate unchanged.
   virtual bool runs_user_code() const { return false; }
 
-  /// Null unless it can decode token by token.
+  /// Returns null unless the model can decode token by token.
   virtual Autoregressive* autoregressive() const { return nullptr; }
 
   // The rest is for a model whose code can be read and edited.
 
   virtual bool has_graph() const { return false; }
 
-  /// A backend with the same tensors, whose code may be edited. `rewrite` may be null.
+  /// Returns a backend that shares the tensors, and whose code may be edited. `rewrite` may be
+  /// null.
   virtual std::shared_ptr<const ModelBackend> working_copy(const Rewrite& /*rewrite*/) const {
     return shared_from_this();
   }
 
-  /// Makes a working copy the original, for all who hold that. This cannot fail.
+  /// Replaces the original by this working copy, for everyone who holds the original. This cannot
+  /// fail.
   virtual void commit() const {}
 
   /// Makes a working copy's code take its widths from its tensors.
@@ -72,14 +76,15 @@ class ModelBackend : public std::enable_shared_from_this<ModelBackend> {
   virtual std::vector<std::string> input_names() const { return {}; }
   virtual std::vector<std::string> warnings() const { return {}; }
 
-  /// Its code and settings, as texts that are the same after every load.
+  /// Returns the model's code and settings, as text that is the same after every load.
   virtual std::vector<std::string> code() const { return {}; }
 
   /// The name of an attribute with weights that PyTorch has quantized, or else empty.
   virtual std::string opaque_weight() const { return ""; }
 };
 
-/// Opens a file that holds a model's code as well as its weights. Nothing for any other path.
+/// Opens a file that holds a model's code as well as its weights. Returns nothing for any other
+/// path.
 std::optional<Model> open_program(const std::filesystem::path& path, const std::string& method = "",
                                   c10::Device device = c10::kCPU);
 

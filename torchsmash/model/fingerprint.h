@@ -7,19 +7,19 @@
 
 namespace torchsmash {
 
-/// Tells whether two runs were given the same things. It guards against mistakes, not against
-/// forgery, and holds only between programs with the same standard library.
+/// A hash that tells whether two runs were given the same inputs. It guards against mistakes, not
+/// against forgery, and is comparable only between programs with the same standard library.
 class Fingerprint {
  public:
   Fingerprint& add_text(std::string_view text);
-  /// Its tensors and attachments, and its code if that can be read.
+  /// Adds the model's tensors and attachments, and its code if that can be read.
   Fingerprint& add_model(const Model& model);
-  /// The number of batches, and at most `most` of them, evenly spread.
+  /// Adds the number of batches, and at most `most` evenly spaced batches.
   Fingerprint& add_data(const DataModule& data, int64_t most);
 
   static constexpr size_t kDigits = 16;
 
-  /// In `kDigits` hexadecimal digits.
+  /// Returns the hash as `kDigits` hexadecimal digits.
   std::string text() const;
 
  private:
@@ -28,7 +28,8 @@ class Fingerprint {
   size_t hash_ = 0;
 };
 
-/// Of what processes that share data must agree on. A few batches show a mix-up of files.
+/// Hashes what data-parallel processes must agree on. A few batches suffice to detect a mix-up of
+/// files.
 std::string fingerprint_of(const Model& model, const DataModule& data, std::string_view settings);
 
 }  // namespace torchsmash

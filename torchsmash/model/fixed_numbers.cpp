@@ -2,8 +2,6 @@
 
 #include <ATen/TensorOperators.h>
 
-#include <algorithm>
-
 namespace torchsmash {
 namespace {
 
@@ -27,11 +25,12 @@ bool are_waves(const at::Tensor& matrix) {
 }
 
 bool has_one_sign(const at::Tensor& matrix) {
-  constexpr int64_t kMin = 16;  // Fewer may agree by chance.
+  constexpr int64_t kMinElements = 16;  // Fewer may agree by chance.
   const auto agrees = [](const at::Tensor& values) {
     return values.min().item<double>() >= 0 || values.max().item<double>() <= 0;
   };
-  return matrix.numel() >= kMin && agrees(matrix[0]) && agrees(matrix) && matrix.any().item<bool>();
+  return matrix.numel() >= kMinElements && agrees(matrix[0]) && agrees(matrix) &&
+         matrix.any().item<bool>();
 }
 
 }  // namespace

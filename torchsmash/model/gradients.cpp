@@ -10,10 +10,10 @@
 namespace torchsmash {
 namespace {
 
-/// As float32. In f16 a small `seed` would underflow on the way, so it is scaled up as far as
-/// nothing overflows.
-std::vector<at::Tensor> pass_back(const at::Tensor& output, const at::Tensor& seed,
-                                  const std::vector<at::Tensor>& holders) {
+/// Backpropagates, and returns float32 gradients. In f16 a small `seed` would underflow, so loss
+/// scaling raises it as far as nothing overflows.
+std::vector<at::Tensor> backpropagate(const at::Tensor& output, const at::Tensor& seed,
+                                      const std::vector<at::Tensor>& holders) {
   const auto is_f16 = [](const at::Tensor& x) { return x.scalar_type() == at::kHalf; };
   const auto is_finite = [](const at::Tensor& x) {
     return !x.defined() || x.isfinite().all().item<bool>();
@@ -63,7 +63,7 @@ std::vector<at::Tensor> gradients_of(const Model& model, const InferenceScope& s
     fail("no gradient leads from the output of {} to its weights", model.name());
   std::vector<at::Tensor> all;
   try {
-    all = pass_back(output, loss(output.detach().to(at::kFloat)), holders);
+    all = backpropagate(output, loss(output.detach().to(at::kFloat)), holders);
   } catch (const c10::Error& error) {
     fail("{} cannot be differentiated: {}", model.name(), first_line(error));
   }

@@ -8,11 +8,12 @@
 
 namespace torchsmash {
 
-/// Gives the gradient of a loss for the model's selected output, which it gets as float32.
+/// Returns the gradient of a loss with respect to the model's selected output, which it receives as
+/// float32.
 using LossGradient = std::function<at::Tensor(const at::Tensor& output)>;
 
-/// The loss's float32 gradient for each of `wanted`; undefined where the output does not depend on
-/// it. The tensors keep their own gradients and flags.
+/// Returns the loss's float32 gradient for each of `wanted`, which is undefined where the output
+/// does not depend on it. The tensors keep their own gradients and flags.
 std::vector<at::Tensor> gradients_of(const Model& model, const InferenceScope& scope,
                                      const std::vector<at::Tensor>& inputs,
                                      const std::vector<const ModuleTensor*>& wanted,

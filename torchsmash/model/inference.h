@@ -19,23 +19,23 @@ class InferenceScope {
   InferenceScope& operator=(const InferenceScope&) = delete;
   ~InferenceScope();
 
-  /// Moves those that are on the CPU to the model's device.
+  /// Moves the CPU tensors among `inputs` to the model's device.
   std::vector<at::Tensor> placed(std::vector<at::Tensor> inputs) const;
 
-  /// The model's output for the placed inputs. An error from LibTorch comes out as one line, with
-  /// the inputs' shapes.
+  /// Runs the model on the placed inputs. An error from LibTorch is rethrown as one line, with the
+  /// inputs' shapes.
   c10::IValue run(const std::vector<at::Tensor>& inputs) const;
 
  private:
   const Model& model_;
   at::Device device_;
   std::function<void()> restore_modes_;
-  std::vector<std::pair<at::Tensor, at::Tensor>> buffers_;  ///< Each with a copy.
+  std::vector<std::pair<at::Tensor, at::Tensor>> buffers_;  ///< Each buffer, with a copy.
   PrivateRandomness randomness_;
   at::NoGradGuard no_grad_;
 };
 
-/// That of its first tensor.
+/// Returns the device of the model's first tensor.
 at::Device device_of(const Model& model);
 
 /// Every tensor in a model's output, in order, with the path that selects it.

@@ -1,6 +1,7 @@
 #include "torchsmash/model/layers.h"
 
 #include <algorithm>
+#include <array>
 
 #include "torchsmash/model/backend.h"
 #include "torchsmash/weights/format/matrix.h"
@@ -13,21 +14,10 @@ bool is_head_name(const std::string& name) { return ('.' + name).ends_with(".lm_
 }  // namespace
 
 std::string_view to_string(Role role) {
-  switch (role) {
-    case Role::kLinear:
-      return "linear";
-    case Role::kConvolution:
-      return "convolution";
-    case Role::kEmbedding:
-      return "embedding";
-    case Role::kAttention:
-      return "attention";
-    case Role::kRecurrent:
-      return "recurrent";
-    case Role::kOther:
-      break;
-  }
-  return "other";
+  // In the order of `Role`.
+  constexpr std::array kNames = {"linear",    "convolution", "embedding",
+                                 "attention", "recurrent",   "other"};
+  return kNames.at(static_cast<size_t>(role));
 }
 
 std::vector<int64_t> Layer::axes() const {

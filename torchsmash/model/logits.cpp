@@ -19,7 +19,7 @@ bool is_near_one(const at::Tensor& totals, const at::Tensor& values) {
   return (totals - 1).abs().max().item<double>() < (values.element_size() < 4 ? 1e-2 : 1e-4);
 }
 
-/// Or their logarithms.
+/// Whether the values are probabilities or log-probabilities along `axis`.
 bool are_probabilities(const at::Tensor& values, int64_t axis) {
   if (values.size(axis) < 2) return false;
   if (values.min().item<double>() >= 0)

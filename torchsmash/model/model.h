@@ -55,7 +55,7 @@ c10::IValue call_with(F& function, std::vector<at::Tensor>& x) {
   fail_to_call(x.size());
 }
 
-/// Callable with whatever `M::forward` takes, and with nothing if there is none.
+/// Forwards its arguments to `M::forward`. It is not callable if `M` has no `forward`.
 template <typename M>
 struct OwnForward {
   M* module;
@@ -89,7 +89,7 @@ std::shared_ptr<M> share(M& module) {
 /// It may take one to four tensors, or a vector of them, and return what a `c10::IValue` can hold.
 class Model {
  public:
-  /// `forward` stands in for the module's own, which may take other arguments.
+  /// Calls `forward` instead of the module's own method, which may take other arguments.
   template <typename Holder, typename F>
     requires requires(Holder& holder) { detail::share(holder); }
   Model(Holder&& module, F forward)
@@ -119,27 +119,27 @@ class Model {
 
   bool is_script() const;
 
-  /// Each throws for a model of the other kind.
+  /// Each of these throws for a model of the other kind.
   torch::nn::Module& module() const;
   torch::jit::Module script() const;
 
-  /// The TorchScript method that was named; empty for the default.
+  /// Returns the TorchScript method that was named, or an empty string for the default.
   std::string method() const;
 
-  /// The arguments of a TorchScript method. A module tree has no names for its own.
+  /// Returns the argument names of a TorchScript method. A module tree has none.
   std::vector<std::string> input_names() const;
 
-  /// The part of the output that metrics score: keys and indices with dots between, as in
-  /// "hidden.0". By default it is the one under "logits", or else the first tensor.
+  /// The path of the output that metrics score: keys and indices joined by dots, as in "hidden.0".
+  /// The default is the tensor under "logits", or else the first tensor.
   const std::string& selected_output() const { return selected_output_; }
   void select_output(std::string path) { selected_output_ = std::move(path); }
 
-  /// The axis of that output along which class scores run; a negative one counts from the end.
-  /// Naming it says that the output is logits, which is otherwise inferred.
+  /// The class axis of the selected output. A negative axis counts from the end. Setting it
+  /// declares that the output is logits, which is otherwise inferred.
   std::optional<int64_t> class_axis() const { return class_axis_; }
   void set_class_axis(std::optional<int64_t> axis) { class_axis_ = axis; }
 
-  /// What is suspect about the model, such as a trace made in training mode.
+  /// Returns likely problems with the model, such as a trace made in training mode.
   std::vector<std::string> warnings() const;
 
   /// Calls the module in whatever training and gradient modes are set.
@@ -154,33 +154,35 @@ class Model {
   /// must then do the same work for all inputs of a shape, and gives no gradients.
   void use_cuda_graphs(bool use = true);
 
-  /// Makes `forward` go through a `Batcher`, which copies of the model share; or with nothing, not.
+  /// Enables dynamic batching through a `Batcher`, which copies of the model share. `std::nullopt`
+  /// disables it.
   void use_batcher(const std::optional<BatcherOptions>& options = BatcherOptions());
 
-  /// Null if it has none.
+  /// Returns null if the model has no batcher.
   const Batcher* batcher() const { return batcher_.get(); }
 
-  /// What reports call the model: by default the module's type.
+  /// The model's name in reports. The default is the module's type.
   std::string name() const;
   void set_name(std::string name) { name_ = std::move(name); }
 
-  /// Inputs on which `smash` watches how weights are used and checks its result, when it has no
-  /// data.
+  /// Without data, `smash` uses these inputs to observe how weights are used and to check its
+  /// result.
   const std::vector<at::Tensor>& example_inputs() const { return example_inputs_; }
   void set_example_inputs(std::vector<at::Tensor> inputs) { example_inputs_ = std::move(inputs); }
 
-  /// Saved along with the weights.
+  /// Attachments are saved along with the weights.
   const Attachments& attachments() const { return attachments_; }
   void attach(const std::string& name, std::string text) { attachments_[name] = std::move(text); }
 
-  /// The size of the files that the model was loaded from, until its weights change in size; and
-  /// otherwise that of the file that saving it would write.
+  /// Returns the size of the files that the model was loaded from. If there were none, or its
+  /// weights have changed in size, it returns the size of the file that saving would write.
   int64_t disk_bytes() const;
 
-  /// How long its weights took to load, if they came from files and have not changed in size.
+  /// Returns the time that loading took, if the weights came from files and have not changed in
+  /// size.
   std::optional<double> load_milliseconds() const;
 
-  /// For the library's own use.
+  /// The backend is for the library's internal use.
   const ModelBackend& backend() const { return *backend_; }
 
  protected:

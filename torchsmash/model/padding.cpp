@@ -17,7 +17,7 @@ bool looks_like_a_mask(const at::Tensor& ones, const at::Tensor& first_input) {
   return filler.size(0) > 1 && holds(filler.eq(filler[0]));
 }
 
-/// Undefined unless the input is a mask.
+/// Returns the input as a mask of non-padding positions, or an undefined tensor if it is no mask.
 at::Tensor mask_in(const at::Tensor& input, const std::string& name, const at::Tensor& first) {
   if (!input.defined() || input.dim() != 2 || input.numel() == 0 ||
       input.layout() != at::kStrided || !holds(input.eq(0) | input.eq(1)))

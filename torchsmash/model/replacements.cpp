@@ -25,7 +25,7 @@ void ScopedWeights::add(const Replacements& replacements, size_t layer) {
     if (replacements.packed[layer] != nullptr) {
       trials_.emplace_back(holder, replacements.packed[layer]);
     } else if (values.defined()) {
-      trials_.emplace_back(holder, values.to(holder.scalar_type()));  // The model may be widened.
+      trials_.emplace_back(holder, values.to(holder.scalar_type()));  // The model may be upcast.
     }
   }
   if (const torch::nn::Module* owner = replacements.layers[layer].owner;

@@ -9,28 +9,29 @@
 
 namespace torchsmash {
 
-/// New contents for a model's tensors, before anything is done to it. The vectors run in parallel.
+/// Pending new contents for a model's tensors. The model is unchanged until `commit`. The vectors
+/// are parallel.
 struct Replacements {
   explicit Replacements(std::vector<Layer> found)
       : layers(std::move(found)), values(layers.size()), packed(layers.size()) {}
 
   bool replaces(size_t index) const { return values[index].defined() || packed[index] != nullptr; }
 
-  /// Puts them into the module. Nothing in this can be refused.
+  /// Writes the replacements into the module. This cannot fail.
   void commit() const;
 
   std::vector<Layer> layers;
-  std::vector<at::Tensor> values;  ///< Of any shape, or undefined.
+  std::vector<at::Tensor> values;  ///< Each has any shape, or is undefined.
   std::vector<std::shared_ptr<const PackedWeight>>
-      packed;  ///< Null, or else it replaces those too.
+      packed;  ///< A packed weight that is not null takes precedence over `values`.
 };
 
-/// The model runs on the replacements while this lives.
+/// Swaps the replacements into the model for the lifetime of this object.
 class ScopedWeights {
  public:
   explicit ScopedWeights(const Replacements& replacements);
 
-  /// On one of them alone.
+  /// Swaps in the replacement of one layer only.
   ScopedWeights(const Replacements& replacements, size_t layer) { add(replacements, layer); }
 
   ScopedWeights(const ScopedWeights&) = delete;
@@ -41,7 +42,7 @@ class ScopedWeights {
   void add(const Replacements& replacements, size_t layer);
 
   std::deque<TrialContents> trials_;
-  std::vector<const torch::nn::Module*> owners_;  ///< Of the tensors that may have other shapes.
+  std::vector<const torch::nn::Module*> owners_;  ///< The modules whose tensors may be resized.
 };
 
 }  // namespace torchsmash

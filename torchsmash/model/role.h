@@ -4,10 +4,10 @@
 
 namespace torchsmash {
 
-/// What a tensor does in its model.
+/// The kind of layer that a tensor belongs to.
 enum class Role { kLinear, kConvolution, kEmbedding, kAttention, kRecurrent, kOther };
 
-/// "linear", "convolution" and so on.
+/// Returns "linear", "convolution" and so on.
 std::string_view to_string(Role role);
 
 }  // namespace torchsmash

@@ -15,15 +15,15 @@ bool has_floats(const at::Tensor& x) { return x.defined() && x.is_floating_point
 ScopedFloat32::ScopedFloat32(const Model& model, const std::vector<at::Tensor>& inputs, When when) {
   if (!model.backend().follows_weight_types() || std::ranges::any_of(inputs, has_floats)) return;
   // A model that writes to a weight, or reads its memory, needs it to have some.
-  if (!try_to_widen(model, inputs, when) && when == When::kOnUse)
-    try_to_widen(model, inputs, When::kAtOnce);
+  if (!try_to_upcast(model, inputs, when) && when == When::kOnUse)
+    try_to_upcast(model, inputs, When::kAtOnce);
 }
 
 ScopedFloat32::ScopedFloat32(const Model& model, std::optional<When> method) : ScopedFloat32() {
-  if (method) widen(model, *method);
+  if (method) upcast(model, *method);
 }
 
-void ScopedFloat32::widen(const Model& model, When when) {
+void ScopedFloat32::upcast(const Model& model, When when) {
   const at::NoGradGuard no_grad;
   for (const ModuleTensor& entry : tensors_of(model)) {
     for (const at::Tensor& holder : entry.holders) {
@@ -42,14 +42,15 @@ void ScopedFloat32::widen(const Model& model, When when) {
   }
 }
 
-bool ScopedFloat32::try_to_widen(const Model& model, const std::vector<at::Tensor>& inputs,
-                                 When when) {
+bool ScopedFloat32::try_to_upcast(const Model& model, const std::vector<at::Tensor>& inputs,
+                                  When when) {
   try {
-    widen(model, when);
+    upcast(model, when);
     if (method_) trial_output_ = InferenceScope(model).run(inputs);
     return true;
   } catch (const std::exception&) {
-    // Its code names the narrow type. If it fails in that too, the caller will hear of it.
+    // The model hard-codes its 16-bit type. If it fails in that type too, the caller sees the
+    // error.
     restore();
     return false;
   }

@@ -10,16 +10,18 @@
 
 namespace torchsmash {
 
-/// While this lives, a module tree of 16-bit floats that takes only integers, as a language model
-/// does, computes in float32. Most CPUs would take many times as long for its own type.
+/// Temporarily upcasts a 16-bit module tree to float32, if it takes only integer inputs, as a
+/// language model does. Most CPUs are many times slower in 16-bit floats.
 class ScopedFloat32 {
  public:
   enum class When {
     kAtOnce,
-    kOnUse,  ///< For weights, so that only one is ever in memory as float32. They get no gradients.
+    /// Upcasts each weight when it is read, so that only one is in memory as float32. Such weights
+    /// get no gradients.
+    kOnUse,
   };
 
-  /// Changes nothing for any other model, nor for one that then fails on `inputs`.
+  /// Leaves any other model unchanged, and also one that fails on `inputs` in float32.
   ScopedFloat32(const Model& model, const std::vector<at::Tensor>& inputs,
                 When when = When::kAtOnce);
 
@@ -29,20 +31,20 @@ class ScopedFloat32 {
   ScopedFloat32& operator=(const ScopedFloat32&) = delete;
   ~ScopedFloat32() { restore(); }
 
-  /// Nothing if the model was left as it is.
+  /// Returns nothing if the model was left unchanged.
   std::optional<When> method() const { return method_; }
 
-  /// Hands over what the model returned for `inputs`; None if it was left as it is.
+  /// Moves out the model's output for `inputs`, which is None if the model was left unchanged.
   c10::IValue take_trial_output() { return std::exchange(trial_output_, {}); }
 
  private:
   /// A constructor that delegates to this one restores the model if it throws.
   ScopedFloat32() = default;
 
-  void widen(const Model& model, When when);
+  void upcast(const Model& model, When when);
 
-  /// Returns whether the model runs when widened, and otherwise restores it.
-  bool try_to_widen(const Model& model, const std::vector<at::Tensor>& inputs, When when);
+  /// Returns whether the model runs in float32, and otherwise restores it.
+  bool try_to_upcast(const Model& model, const std::vector<at::Tensor>& inputs, When when);
   void restore();
 
   std::vector<std::pair<at::Tensor, at::Tensor>> originals_;  ///< Each tensor, and what it held.

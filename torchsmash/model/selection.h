@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include <string>
 #include <vector>
 
 #include "torchsmash/base/target_modules.h"
@@ -13,10 +12,11 @@ namespace torchsmash {
 /// For each of `layers`, whether `targets` chooses it.
 std::vector<bool> select(const std::vector<Layer>& layers, const TargetModules& targets);
 
-/// An object with `include` and `exclude`, each a glob or a list of them. Null chooses all.
+/// Parses an object with `include` and `exclude`, each a glob or a list of globs. Null selects
+/// everything.
 TargetModules parse_targets(const nlohmann::json& value);
 
-/// Without empty lists.
+/// Converts `targets` to JSON, and omits empty lists.
 nlohmann::json targets_json(const TargetModules& targets);
 
 }  // namespace torchsmash

@@ -6,7 +6,7 @@ WorkingCopy::WorkingCopy(const Model& original, const ModelBackend::Rewrite& rew
     : model_(original) {
   model_.backend_ = original.backend().working_copy(rewrite);
   model_.use_batcher(std::nullopt);
-  model_.use_cuda_graphs(false);  // A replay would pass the observers by.
+  model_.use_cuda_graphs(false);  // A replay would bypass the observers.
 }
 
 }  // namespace torchsmash

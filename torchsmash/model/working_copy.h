@@ -4,8 +4,9 @@
 
 namespace torchsmash {
 
-/// A model whose weights can be made virtual. A module tree is its own draft. For TorchScript it is
-/// a copy of the code with the same tensors, whose constants are parameters.
+/// A model whose weights can be made virtual. A module tree is its own working copy. For
+/// TorchScript, this is a copy of the code that shares the tensors, with its constants lifted to
+/// parameters.
 class WorkingCopy {
  public:
   /// `rewrite` may replace the copy, and must not change the original's tensors.
@@ -13,7 +14,8 @@ class WorkingCopy {
 
   const Model& model() const { return model_; }
 
-  /// Makes the original's module the draft, for all who hold it. This cannot fail.
+  /// Replaces the original's module by the working copy, for everyone who holds it. This cannot
+  /// fail.
   void commit() const { model_.backend().commit(); }
 
  private:

@@ -6,19 +6,21 @@
 
 namespace torchsmash {
 
-/// What `Pass::run` works on. The model must be as it was when the pass ends: a pass puts its
-/// results in `pending`, and `ScopedWeights` runs the model on those meanwhile.
+/// The arguments of `Pass::run`. A pass must leave the model unchanged. It puts its results in
+/// `pending`, and can run the model on them with `ScopedWeights`.
 struct PassContext {
   const Model& model;
   const SmashConfig& config;
   PendingModel& pending;
   const ProgressCallback& progress;
 
-  /// Reports the new contents of a layer in `pending`, and that `algorithm` made them.
+  /// Updates the report with a layer's new contents in `pending`, and notes that `algorithm` made
+  /// them.
   void record(size_t layer, const std::string& algorithm) const;
 };
 
-/// Gives `model` the attachments of a result, and what the config's passes set up for serving.
+/// Adds the attachments of a result to `model`, and runs the `serve` functions of the config's
+/// passes.
 void finish_model(Model& model, const SmashConfig& config, const SmashReport& report);
 
 }  // namespace torchsmash

@@ -14,7 +14,7 @@ Model cache_steps(const Model& copy, const StepCaching& options) {
 }  // namespace
 
 void StepCaching::declare(OptionList& list) {
-  list.add("interval", interval, 3, "the blocks run in one call of so many", {1});
+  list.add("interval", interval, 3, "the blocks run once in this many calls", {1});
 }
 
 Algorithm step_cache_algorithm() {

@@ -33,7 +33,7 @@ WeightRows rows_of(const Layer& layer) {
                   .axes = layer.axes(),
                   .rows_at_once = tensor.size(layer.axes()[0]),
                   .is_pruned = source != nullptr && (source->mask.defined() || is_packed(tensor))};
-  // Calibration may widen the tensor for a while.
+  // Calibration may temporarily convert the tensor to float32.
   rows.read = [tensor, axes = rows.axes, type = tensor.scalar_type()](int64_t begin, int64_t end) {
     const Source* now = source_of(tensor);
     const at::Tensor values = now != nullptr && now->narrow.defined() ? now->narrow : dense(tensor);
@@ -42,7 +42,7 @@ WeightRows rows_of(const Layer& layer) {
   return rows;
 }
 
-/// Also checks that all processes were given the same.
+/// Also checks that all processes were given the same model, config and data.
 Journal journal_for(const Model& model, const std::vector<Layer>& layers, const SmashConfig& config,
                     const DataModule& data, Purpose purpose) {
   const Collectives collectives(config.processes());

@@ -9,8 +9,9 @@ namespace torchsmash {
 
 enum class Purpose {
   kResult,
-  kTrial,  ///< Each layer is calibrated on the float model's inputs, and nothing need be
-           ///< compressed.
+  /// Each layer is calibrated on the float model's inputs, and it is no error if none is
+  /// compressed.
+  kTrial,
 };
 
 /// Takes the weights of `pending` through the config's algorithms, calibrating on `data`.
@@ -18,7 +19,7 @@ PendingModel compress_weights(const Model& model, PendingModel pending, const Sm
                               const DataModule& data, Purpose purpose,
                               const ProgressCallback& progress);
 
-/// With no `read` for the weights that no algorithm can take.
+/// Returns the rows of each weight. `read` is null for the weights that no algorithm can take.
 std::vector<WeightRows> weights_of(const PendingModel& pending);
 
 }  // namespace torchsmash

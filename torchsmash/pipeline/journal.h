@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -10,9 +9,9 @@
 
 namespace torchsmash {
 
-/// Gives a calibrated weight one outcome, in all processes and in a run that resumes this one.
-/// Only the first process reads and writes the folder, which holds a file for each weight: a
-/// checksum, and then a model file.
+/// Ensures that a calibrated weight has the same result in all processes and in a resumed run. Only
+/// the first process reads and writes the folder, which holds a file for each weight: a checksum
+/// followed by a model file.
 class Journal {
  public:
   /// `folder` may be empty. `fingerprint` covers all that the outcomes depend on.
@@ -21,20 +20,20 @@ class Journal {
         fingerprint_(std::move(fingerprint)),
         collectives_(std::move(collectives)) {}
 
-  /// An earlier run's outcome, if there is one.
+  /// Returns an earlier run's result, if there is one.
   std::optional<Attempt> recall(const WeightSlot& slot);
 
   /// Stores the first process's outcome, and returns that in all of them.
   Attempt share(const WeightSlot& slot, Attempt own);
 
-  /// How many outcomes came from an earlier run, and which of its files were of no use.
+  /// Reports how many results came from an earlier run, and which of its files were damaged.
   std::vector<std::string> warnings() const;
 
  private:
   std::filesystem::path path_of(const WeightSlot& slot) const;
   bool keeps_files() const { return !folder_.empty() && collectives_.is_first(); }
 
-  /// The model file in `path`. Empty if it is absent or damaged.
+  /// Returns the model file in `path`, or an empty string if it is absent or damaged.
   std::string read(const std::filesystem::path& path);
 
   std::filesystem::path folder_;

@@ -1,6 +1,5 @@
 #include "torchsmash/pipeline/pending_model.h"
 
-#include "torchsmash/base/fail.h"
 #include "torchsmash/device/cuda_backend.h"
 #include "torchsmash/model/backend.h"
 #include "torchsmash/pipeline/pipeline.h"
@@ -19,7 +18,7 @@ PendingModel::PendingModel(const Model& model, std::vector<Layer> found)
                               .shape = tensor.sizes().vec(),
                               .original_bytes = tensor.numel() * tensor.element_size()});
   }
-  apply_plan(model.attachments(), report);
+  restore_weight_records(model.attachments(), report);
   for (size_t i = 0; i < layers.size(); ++i) {
     WeightReport& weight = report.weights[i];
     const at::Tensor& tensor = layers[i].tensor();

@@ -7,9 +7,9 @@
 
 namespace torchsmash {
 
-/// New weights for a module, with a report of each.
+/// New weights that are not yet committed to their model, with a report on each.
 struct PendingModel : Replacements {
-  /// Starts from the model as it is. Weights that are packed already keep their earlier plan.
+  /// Starts from the model as it is. Weights that are packed already keep their saved records.
   PendingModel(const Model& model, std::vector<Layer> found);
 
   /// Whether an algorithm can still take the weight.
@@ -25,8 +25,8 @@ void check_layer(const Layer& layer, bool is_compressed);
 /// it.
 void describe_tensor(const Model& model, const at::Tensor& tensor, WeightReport& weight);
 
-/// Corrects the kernel and the memory in the report of a weight that is on a GPU, and has that
-/// type.
+/// Corrects the kernel and the memory in the report of a weight that is on a GPU, where the model's
+/// tensor has the given `type`.
 void describe_device(const PackedWeight& packed, at::ScalarType type, WeightReport& weight);
 
 }  // namespace torchsmash

@@ -1,14 +1,13 @@
 #include "torchsmash/pipeline/pipeline.h"
 
 #include <ATen/ATen.h>
-#include <fmt/ranges.h>
 
 #include <limits>
 #include <map>
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
-#include "torchsmash/pipeline/weight_report.h"
+#include "torchsmash/config/report_text.h"
 
 namespace torchsmash {
 namespace {
@@ -21,7 +20,8 @@ std::string algorithms_of(const WeightSlot& slot, bool quantizes) {
   return fmt::format("{}", fmt::join(names, "+"));
 }
 
-/// With the quantizer if that makes the weight smaller, and else with what can go without it.
+/// Uses the quantizer if that makes the weight smaller, and otherwise only the algorithms that work
+/// without it.
 Attempt best_attempt(const WeightSlot& slot, const LayerInputs* inputs, const WeightSink& sink) {
   const WeightReport& before = slot.report;
   const WeightEncoder encoder(slot, inputs);
@@ -73,14 +73,14 @@ Pipeline::Pipeline(const SmashConfig& config, const std::vector<Layer>& layers,
       strict_(config.strict()),
       slots_(assign(config, layers, std::move(rows), report, jobs_)) {}
 
-/// Calibration is long, so the size that it leads to is told from the start.
+/// Calibration is slow, so the label shows the resulting size from the start.
 std::string Pipeline::progress_label() const {
   constexpr const char* kPlain = "Compressing";
   bool calibrates = false;
   double bits = 0;
   for (const WeightSlot& slot : slots_) {
     if (slot.jobs.empty()) continue;
-    const std::optional<double> each = planned_bits(slot);
+    const std::optional<double> each = expected_bits(slot);
     if (!each || slot.at(Stage::kPrune) != nullptr || slot.at(Stage::kFactor) != nullptr)
       return kPlain;
     calibrates = calibrates || slot.needs() != Needs::kNothing;

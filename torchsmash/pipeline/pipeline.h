@@ -2,7 +2,6 @@
 #pragma once
 
 #include <deque>
-#include <functional>
 #include <vector>
 
 #include "torchsmash/config/report.h"
@@ -16,15 +15,15 @@ void check_values(const std::string& name, const at::Tensor& values, bool must_b
 
 class Pipeline {
  public:
-  /// Gives the weights their algorithms. `rows` and the report's weights have an item for each of
-  /// `layers`, which must outlive this, as must `report`.
+  /// Assigns the algorithms to the weights. `rows` and the report's weights have an item for each
+  /// of `layers`. `layers` and `report` must outlive this object.
   Pipeline(const SmashConfig& config, const std::vector<Layer>& layers,
            std::vector<WeightRows> rows, SmashReport& report, WeightSink sink,
            ProgressCallback progress);
 
   const std::vector<WeightSlot>& slots() const { return slots_; }
 
-  /// Comes first. Prepares the pruners, and compresses the weights that need no data.
+  /// Prepares the pruners, and compresses the weights that need no data. It must be called first.
   void compress_without_data();
 
   /// Compresses one weight. With `inputs` it needs a journal, and its rows must come all at once.

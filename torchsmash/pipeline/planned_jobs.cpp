@@ -44,7 +44,8 @@ class Variants {
  public:
   explicit Variants(std::deque<Job>& jobs) : jobs_(jobs) {}
 
-  /// `base`, or else the algorithm `usual`, with `changes`, in which null takes an option away.
+  /// Returns the job for `base`, or else for the algorithm `usual`, with `changes` applied. A null
+  /// in `changes` removes an option.
   Job* of(const Job* base, const char* usual, const json& changes) {
     const Algorithm& algorithm = base == nullptr ? find_algorithm(usual) : *base->algorithm;
     json given = base == nullptr ? json::object() : base->given;
@@ -78,7 +79,7 @@ std::vector<Job*> jobs_for(const LayerChoice& choice, const WeightSlot& usual, V
   const json keys = choice_json(choice);
   const Job* quantizer = usual.quantizer();
   std::vector<Job*> jobs = {usual.at(Stage::kThreshold)};
-  if (is_pruned(choice)) {
+  if (choice.sparsity > 0 || choice.pattern != NmPattern{}) {
     jobs.push_back(variants.of(usual.at(Stage::kPrune), Magnitude::kName,
                                {{"sparsity", keys.value("sparsity", json())},
                                 {"pattern", keys.value("pattern", json())},
@@ -114,7 +115,7 @@ void follow_plan(const SmashConfig& config, const std::vector<Layer>& layers,
     if (slots[i].quantizer() == nullptr)
       fail("the plan names {:?}, which no quantizer takes", name);
     if (choice.activation_bits != 0 && layers[i].usage.is_embedding())
-      fail("the plan gives activation bits to the table {:?}", name);
+      fail("the plan gives activation bits to the embedding {:?}", name);
     slots[i].jobs = jobs_for(choice, slots[i], variants);
     for (const Job* job : slots[i].jobs) {
       if (job->needs != Needs::kNothing && config.data().empty())

@@ -6,7 +6,7 @@
 
 namespace torchsmash {
 
-/// For `WeightReport::error`, from any pieces of a weight.
+/// Accumulates `WeightReport::error` from any pieces of a weight.
 class RelativeError {
  public:
   /// Overwrites `stored`.
@@ -15,7 +15,7 @@ class RelativeError {
     whole_ += squares(original);
   }
 
-  /// To four places, so that the order of summation does not show in the file.
+  /// Rounds to four decimals, so that the order of summation does not show in the file.
   double value() const {
     return whole_ == 0 ? 0 : std::round(1e4 * std::sqrt(changed_ / whole_)) / 1e4;
   }

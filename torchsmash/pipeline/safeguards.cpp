@@ -24,14 +24,15 @@ bool reads_pixels(const WeightRows& weight) {
   return weight.shape.size() >= 4 && weight.channels() <= 3;
 }
 
-/// Scales for the input channels, if their weights differ in size by more than `spread`, as they do
-/// after a scaler was folded in. A channel's size is the most that it comes to in any row, as a
-/// share of that row's largest weight. So one outlier cannot squeeze its column in other rows.
+/// Returns scales for the input channels if their weights differ in magnitude by more than
+/// `spread`, as they do after a scaler was folded in. A channel's magnitude is its maximum over the
+/// rows, relative to each row's largest weight, so one outlier cannot squeeze its column in other
+/// rows.
 at::Tensor uneven_channels(const WeightRows& weight, double spread) {
   at::Tensor sizes = at::zeros({weight.channels()}, at::kFloat);
-  weight.for_each_row_block(1, [&](int64_t, const at::Tensor& stretch) {
+  weight.for_each_row_block(1, [&](int64_t, const at::Tensor& block) {
     constexpr int64_t kElementsInCache = 1 << 18;
-    for (const at::Tensor& rows : stretch.split(kElementsInCache / weight.columns() + 1)) {
+    for (const at::Tensor& rows : block.split(kElementsInCache / weight.columns() + 1)) {
       const at::Tensor shares = rows.to(at::kFloat).abs().contiguous();
       shares.div_(shares.amax(1, /*keepdim=*/true).clamp_min_(1e-30));
       sizes = at::maximum(sizes, shares.view({-1, weight.channels()}).amax(0));

@@ -25,7 +25,7 @@ at::Tensor find_kept(const WeightRows& weight, Pruner* pruner) {
   return kept;
 }
 
-/// For a weight whose algorithms have chosen no values themselves.
+/// Encodes a weight whose algorithms have not chosen its values themselves.
 CompressedWeight plain_values(WeightWork& work) {
   if (work.quantization) {
     return work.importance.defined()
@@ -63,7 +63,7 @@ void choose_quantization(const WeightSlot& slot, WeightWork& work) {
 
 }  // namespace
 
-std::optional<double> planned_bits(const WeightSlot& slot) {
+std::optional<double> expected_bits(const WeightSlot& slot) {
   const WeightRows& rows = slot.rows;
   WeightWork work;
   choose_quantization(slot, work);
@@ -77,15 +77,14 @@ std::optional<double> planned_bits(const WeightSlot& slot) {
 
 WeightEncoder::WeightEncoder(const WeightSlot& slot, const LayerInputs* inputs)
     : slot_(slot), rows_(slot.rows), inputs_(inputs) {
-  const WeightRows& rows = slot.rows;
   const Job* pruning = slot.at(Stage::kPrune);
-  const at::Tensor kept = find_kept(rows, pruning == nullptr ? nullptr : pruning->pruner.get());
+  const at::Tensor kept = find_kept(rows_, pruning == nullptr ? nullptr : pruning->pruner.get());
   // So many zeros are no accident, but were pruned and baked in.
   const bool has_many =
-      100 * (rows.elements() - count_bits(kept, rows.columns())) >= rows.elements();
+      100 * (rows_.elements() - count_bits(kept, rows_.columns())) >= rows_.elements();
   const bool has_only_factors =
       slot.quantizer() != nullptr && slot.quantizer() == slot.at(Stage::kFactor);
-  if (pruning != nullptr || (!has_only_factors && (rows.is_pruned || has_many))) kept_ = kept;
+  if (pruning != nullptr || (!has_only_factors && (rows_.is_pruned || has_many))) kept_ = kept;
 }
 
 WeightWork WeightEncoder::start(const at::Tensor& values, int64_t first, bool quantizes) const {
@@ -114,7 +113,7 @@ void WeightEncoder::apply_jobs(WeightWork& work, bool quantizes) const {
   for (const Job* job : slot_.jobs) {
     const Stage stage = job->algorithm->stage;
     if (job->algorithm->apply == nullptr || (!quantizes && stage > Stage::kPrune)) continue;
-    // A pruner with error feedback has rounded as it went.
+    // A pruner with error feedback has already quantized in its sweep.
     if (stage == Stage::kQuantize && work.weight) continue;
     const bool corrects = stage == Stage::kFactor && (work.quantization || work.kept.defined());
     if ((stage == Stage::kRange || corrects) && !work.weight) work.weight = plain_values(work);

@@ -9,11 +9,12 @@
 
 namespace torchsmash {
 
-/// The bits that its quantizer will store for each weight, with scales and without pruning. Nothing
-/// unless that writes codes.
-std::optional<double> planned_bits(const WeightSlot& slot);
+/// Returns the bits per element that the weight's quantizer will store, with scales and without
+/// pruning. Returns nothing unless the quantizer writes integer codes.
+std::optional<double> expected_bits(const WeightSlot& slot);
 
-/// Gets a weight's rows from `first` on, in order. Row 0 may come again, and starts it anew.
+/// Receives a weight's rows from `first` on, in order. If row 0 comes again, the weight starts
+/// over.
 using WeightSink =
     std::function<void(const WeightSlot&, int64_t first, const CompressedWeight& piece)>;
 
@@ -26,7 +27,7 @@ struct Attempt {
   bool is_sparse = false;
   bool is_linear = true;  ///< As `PackedWeight::is_linear`.
   int bits = 0;
-  CompressedWeight weight = {};  ///< Only where no sink took it.
+  CompressedWeight weight = {};  ///< Is set only if no sink took it.
 };
 
 /// Takes one weight through its algorithms, a block of rows at a time, and picks its sparse
@@ -36,8 +37,8 @@ class WeightEncoder {
   /// Runs a pruner that needs no data. `inputs` may be null. Both must outlive this.
   WeightEncoder(const WeightSlot& slot, const LayerInputs* inputs);
 
-  /// Without `quantizes`, it leaves out the quantizer and all that serves it, and keeps floats.
-  /// `sink` may be null for a weight whose rows come all at once.
+  /// If `quantizes` is false, it skips the quantizer and the algorithms that serve it, and keeps
+  /// floats. `sink` may be null for a weight whose rows come all at once.
   Attempt encode_rows(bool quantizes, const WeightSink& sink) const;
 
  private:

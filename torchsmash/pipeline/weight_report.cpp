@@ -11,7 +11,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr const char* kPlanAttachment = "plan.json";
+constexpr const char* kRecordsAttachment = "plan.json";
 
 Role parse_role(const std::string& name) {
   for (const Role role :
@@ -21,39 +21,39 @@ Role parse_role(const std::string& name) {
   return Role::kOther;
 }
 
-std::string plan_text(const SmashReport& report) {
-  json plan = json::object();
+std::string records_text(const SmashReport& report) {
+  json records = json::object();
   for (const WeightReport& weight : report.weights) {
-    plan[weight.name] = {{"role", to_string(weight.role)},
-                         {"algorithm", weight.algorithm},
-                         {"skipped", weight.skipped},
-                         {"remark", weight.remark},
-                         {"fused", weight.kernel != kDenseKernel},
-                         {"original_bytes", weight.original_bytes}};
-    plan[weight.name]["zeros"] = weight.zeros ? json(*weight.zeros) : json();
-    if (!weight.safeguard.empty()) plan[weight.name]["safeguard"] = weight.safeguard;
-    if (weight.error) plan[weight.name]["error"] = *weight.error;
+    records[weight.name] = {{"role", to_string(weight.role)},
+                            {"algorithm", weight.algorithm},
+                            {"skipped", weight.skipped},
+                            {"remark", weight.remark},
+                            {"fused", weight.kernel != kDenseKernel},
+                            {"original_bytes", weight.original_bytes}};
+    records[weight.name]["zeros"] = weight.zeros ? json(*weight.zeros) : json();
+    if (!weight.safeguard.empty()) records[weight.name]["safeguard"] = weight.safeguard;
+    if (weight.error) records[weight.name]["error"] = *weight.error;
   }
-  return plan.dump();
+  return records.dump();
 }
 
 }  // namespace
 
 Attachments attachments_of(const SmashConfig& config, const SmashReport& report) {
   Attachments attachments = {{kConfigAttachment, config.to_json().dump()},
-                             {kPlanAttachment, plan_text(report)}};
+                             {kRecordsAttachment, records_text(report)}};
   if (config.processor() != nullptr) attachments.merge(config.processor()->attachments());
   if (config.tokenizer() != nullptr) attachments.merge(config.tokenizer()->attachments());
   return attachments;
 }
 
-void apply_plan(const Attachments& attachments, SmashReport& report) {
-  if (!attachments.contains(kPlanAttachment)) return;
-  const json plan = parse_json(attachments.at(kPlanAttachment), "the model's plan");
+void restore_weight_records(const Attachments& attachments, SmashReport& report) {
+  if (!attachments.contains(kRecordsAttachment)) return;
+  const json records = parse_json(attachments.at(kRecordsAttachment), "the model's plan.json");
   for (WeightReport& weight : report.weights) {
-    if (!plan.contains(weight.name)) continue;
+    if (!records.contains(weight.name)) continue;
     try {
-      const json& entry = plan.at(weight.name);
+      const json& entry = records.at(weight.name);
       weight.role = parse_role(entry.at("role").get<std::string>());
       entry.at("algorithm").get_to(weight.algorithm);
       entry.at("skipped").get_to(weight.skipped);
@@ -65,7 +65,7 @@ void apply_plan(const Attachments& attachments, SmashReport& report) {
       if (entry.contains("error")) weight.error = entry.at("error").get<double>();
       if (!entry.at("fused").get<bool>()) weight.kernel = kDenseKernel;
     } catch (const json::exception& error) {
-      fail("the model's plan for {:?} is damaged: {}", weight.name, first_line(error));
+      fail("the model's plan.json entry for {:?} is damaged: {}", weight.name, first_line(error));
     }
   }
 }
@@ -75,7 +75,7 @@ void describe(const CompressedWeight& compressed, WeightReport& weight) {
   weight.bytes = compressed.bytes();
   weight.resident_bytes = resident_bytes_of(compressed);
   if (weight.kernel != kDenseKernel) weight.kernel = kernel_for(compressed);
-  // An algorithm has counted them, before rounding.
+  // If an algorithm was applied, it has counted the zeros before quantization.
   if (!weight.zeros && weight.algorithm.empty() && is_sparse(compressed))
     weight.zeros = count_holes(compressed);
 }

@@ -15,7 +15,7 @@ namespace {
 std::string_view verb_of(Stage stage) {
   constexpr std::array kVerbs = {
       "",       "zero the inputs of", "prune",     "scale",
-      "rotate", "compress",           "factorize", "round the inputs of"};
+      "rotate", "compress",           "factorize", "quantize the inputs of"};
   return kVerbs.at(static_cast<size_t>(stage));
 }
 

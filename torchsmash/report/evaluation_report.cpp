@@ -12,7 +12,8 @@
 namespace torchsmash {
 namespace {
 
-/// A spreadsheet would run text that starts like a formula, so that gets an apostrophe.
+/// Quotes a CSV field. Text that starts like a formula gets an apostrophe, so that a spreadsheet
+/// does not run it.
 std::string csv_cell(const std::string& text) {
   const std::string_view start = trim(text).substr(0, 1);
   std::string cell = start.find_first_of("=+-@") == 0 ? "\"'" : "\"";

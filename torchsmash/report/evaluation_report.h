@@ -12,12 +12,13 @@
 
 namespace torchsmash {
 
-/// Several models' results side by side. The first is the one that the others are compared with.
+/// Holds the results of several models side by side. The first model is the baseline.
 struct EvaluationReport {
   struct Entry {
     Evaluation evaluation;
 
-    /// For the HTML page's layers: from `inspect`, or from `SmashedModel::report`. May be empty.
+    /// Per-layer details for the HTML page, from `inspect` or `SmashedModel::report`. It may be
+    /// empty.
     SmashReport weights = {};
   };
 
@@ -25,18 +26,18 @@ struct EvaluationReport {
 
   nlohmann::json to_json() const;
 
-  /// In the format that the extension names: `.html`, `.json` or `.csv`.
+  /// Writes the report in the format that the extension names: `.html`, `.json` or `.csv`.
   void save(const std::filesystem::path& path) const;
 
  private:
-  /// A row for each model and metric.
+  /// Returns a CSV row for each model and metric.
   std::string to_csv() const;
 
-  /// One page that needs no other file and runs no script.
+  /// Returns a self-contained page without scripts.
   std::string to_html() const;
 };
 
-/// A table with a row for each metric and a column for each model.
+/// Prints a table with a row for each metric and a column for each model.
 std::ostream& operator<<(std::ostream& out, const EvaluationReport& report);
 
 }  // namespace torchsmash

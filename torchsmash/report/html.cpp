@@ -35,7 +35,7 @@ text { font-size: 12px; fill: var(--soft); stroke: none; } .grid { stroke: var(-
 <h1>torchsmash report</h1>
 )";
 
-/// Both are escaped here.
+/// Returns a table cell, and escapes both `text` and `note`.
 std::string cell(const std::string& text, const std::string& note = "",
                  std::string_view tag = "td") {
   return fmt::format("<{0}>{1}{2}</{0}>", tag, escape_html(text),
@@ -52,16 +52,12 @@ std::string table(const std::string& rows, std::string_view style = "list") {
   return fmt::format("<div class=\"wide\"><table class=\"{}\">\n{}</table></div>\n", style, rows);
 }
 
-std::string folded(std::string_view title, const std::string& content) {
-  return fmt::format("<details><summary>{}</summary>{}</details>\n", title, content);
-}
-
 std::string keyed_name(const EvaluationReport& report, size_t index) {
   return fmt::format(R"(<span class="key" style="background:{}">{}</span>{})", series_colour(index),
                      index + 1, escape_html(report.models[index].evaluation.model));
 }
 
-/// Zero if it is not known.
+/// Returns zero if the size is unknown.
 double megabytes(const Entry& entry) {
   return entry.evaluation.contains("disk_memory")
              ? entry.evaluation["disk_memory"].value
@@ -99,7 +95,7 @@ std::string results(const EvaluationReport& report) {
          table(rows, "results");
 }
 
-/// A plot for each metric of outputs.
+/// Draws a scatter plot for each metric that scores outputs.
 std::string size_against_quality(const EvaluationReport& report) {
   std::string plots;
   for (const MetricResult* metric : metrics_in(report)) {
@@ -161,8 +157,10 @@ std::string layers_of(const EvaluationReport& report, size_t index) {
     plots = bar_plot(bits, index, "stored bits for each value, by weight");
   if (std::ranges::any_of(errors, &Bar::value))
     plots += bar_plot(errors, index, "error, % of the weight's norm");
-  return fmt::format("<h3>{}</h3>\n<div class=\"plots\">{}</div>\n{}", keyed_name(report, index),
-                     plots, folded(fmt::format("{} weights", bits.size()), table(rows)));
+  return fmt::format(
+      "<h3>{}</h3>\n<div class=\"plots\">{}</div>\n"
+      "<details><summary>{} weights</summary>{}</details>\n",
+      keyed_name(report, index), plots, bits.size(), table(rows));
 }
 
 std::string protocols(const EvaluationReport& report) {

@@ -1,7 +1,6 @@
 #include "torchsmash/report/plots.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "torchsmash/base/fail.h"
@@ -17,7 +16,7 @@ constexpr double kTop = 34;
 constexpr double kTall = 270;
 constexpr double kTallBottom = kTall - 42;
 
-/// Round ticks that cover a range, between two places in the picture.
+/// Chooses round tick values that cover a range, and maps that range to SVG coordinates.
 struct Axis {
   Axis(double least, double most, double first_place, double last_place, int ticks)
       : from(first_place), to(last_place) {
@@ -47,7 +46,7 @@ std::string text_at(double x, double y, std::string_view style, const std::strin
                      escape_html(text));
 }
 
-/// Opens the picture, with its title and the lines of its upright axis.
+/// Opens the SVG element, and draws its title and the grid lines of the y axis.
 std::string start_plot(double height, const std::string& title, const Axis& y,
                        bool is_logarithmic = false) {
   std::string svg = fmt::format(R"(<svg viewBox="0 0 {} {}" role="img" aria-label="{}">)", kWidth,
@@ -72,19 +71,19 @@ std::string x_axis(const Axis& x, const std::string& title) {
 }
 
 std::string mark(const PlotPoint& point, const Axis& x, const Axis& y) {
-  const double across = x.place(point.x);
+  const double px = x.place(point.x);
   const std::string group = fmt::format(R"(<g stroke="{0}" fill="{0}"><title>{1}</title>)",
                                         series_colour(point.series), escape_html(point.label));
   if (!point.y) {
     return fmt::format(
-        R"({}<path d="M{:.1f} {}V{}" stroke-dasharray="4 4"/>{}</g>)", group, across, y.to, y.from,
-        text_at(across - 6, y.to + 14, "end", fmt::format("size of model {}", point.series + 1)));
+        R"({}<path d="M{:.1f} {}V{}" stroke-dasharray="4 4"/>{}</g>)", group, px, y.to, y.from,
+        text_at(px - 6, y.to + 14, "end", fmt::format("size of model {}", point.series + 1)));
   }
-  const double up = y.place(*point.y);
+  const double py = y.place(*point.y);
   return fmt::format(
       R"({}<path d="M{:.1f} {:.1f}h8m-4 0V{:.1f}m-4 0h8"/><circle cx="{:.1f}" cy="{:.1f}" r="8"/>{}</g>)",
-      group, across - 4, y.place(*point.y - point.error), y.place(*point.y + point.error), across,
-      up, text_at(across, up + 4, "number", std::to_string(point.series + 1)));
+      group, px - 4, y.place(*point.y - point.error), y.place(*point.y + point.error), px, py,
+      text_at(px, py + 4, "number", std::to_string(point.series + 1)));
 }
 
 }  // namespace
@@ -131,17 +130,17 @@ std::string curve_plot(const std::vector<std::array<double, 2>>& curve, const Pl
   own.y = height(*marked.y);
   std::vector<double> heights = {*own.y};
   double widest = own.x;
-  for (const auto& [across, up] : curve) {
-    heights.push_back(height(up));
-    widest = std::max(widest, across);
+  for (const auto& [size, loss] : curve) {
+    heights.push_back(height(loss));
+    widest = std::max(widest, size);
   }
   const auto [least, most] = std::ranges::minmax(heights);
   const Axis x(0, widest, kLeft, kRight, 6);
   const Axis y(std::floor(least), std::floor(most) + 1, kTallBottom, kTop,
                static_cast<int>(std::floor(most) + 1 - std::floor(least)));
   std::string points;
-  for (const auto& [across, up] : curve)
-    points += fmt::format("{:.1f},{:.1f} ", x.place(across), y.place(height(up)));
+  for (const auto& [size, loss] : curve)
+    points += fmt::format("{:.1f},{:.1f} ", x.place(size), y.place(height(loss)));
   return fmt::format(
       R"({}{}<polyline points="{}" fill="none" stroke="{}" stroke-width="2"/>{}</svg>)",
       start_plot(kTall, y_title, y, true), x_axis(x, x_title), points, series_colour(own.series),

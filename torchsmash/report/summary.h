@@ -6,10 +6,10 @@
 
 namespace torchsmash {
 
-/// One result for each metric that any model has, in the last model's order.
+/// Returns one result for each metric that any model has, in the last model's order.
 std::vector<const MetricResult*> metrics_in(const EvaluationReport& report);
 
-/// "html", "json" or "csv". Throws for any other extension.
+/// Returns "html", "json" or "csv", and throws for any other extension.
 std::string report_format(const std::filesystem::path& path);
 
 }  // namespace torchsmash

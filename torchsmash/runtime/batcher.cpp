@@ -184,7 +184,7 @@ class Batcher::Worker {
 
   Function function_;
   BatcherOptions options_;
-  std::map<Kind, std::optional<OutputForm>> known_;  ///< Nothing if outputs cannot be shared out.
+  std::map<Kind, std::optional<OutputForm>> known_;  ///< Empty if outputs cannot be split.
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   Calls waiting_;

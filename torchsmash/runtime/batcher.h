@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <vector>
 
@@ -14,22 +13,23 @@
 namespace torchsmash {
 
 struct BatcherOptions {
-  int64_t max_batch = 16;  ///< Samples. A larger call runs alone.
-  double max_wait = 2;     ///< Milliseconds for which a call waits for others.
+  int64_t max_batch = 16;  ///< In samples. A larger call runs alone.
+  double max_wait = 2;     ///< How long a call waits for others, in milliseconds.
 
-  /// Also merges calls whose inputs differ along their second axis, by filling them up with zeros.
-  /// The model must ignore those, as one does that takes an attention mask.
+  /// Also batches calls whose inputs differ along their second axis, by padding them with zeros.
+  /// The model must ignore the padding, as one that takes an attention mask does.
   bool pad = false;
 
-  /// Those that `batcher` stored with a model, if it did.
+  /// Returns the options that the `batcher` algorithm saved with a model, if any.
   static std::optional<BatcherOptions> saved_in(const Attachments& attachments);
 };
 
-/// Merges the calls of many threads into batches, which run on a thread of its own, without
-/// gradients. Samples run along the first axis of all inputs and outputs, and must be independent.
+/// Dynamic batching: merges the calls of many threads into batches, which run on a worker thread
+/// without gradients. The first axis of all inputs and outputs is the batch axis, and samples must
+/// be independent.
 class Batcher {
  public:
-  /// Returns a tensor, or tuples, lists and dicts of them.
+  /// The function returns a tensor, or tuples, lists and dicts of tensors.
   using Function = std::function<c10::IValue(std::vector<at::Tensor>)>;
 
   explicit Batcher(Function function, const BatcherOptions& options = {});
@@ -37,21 +37,21 @@ class Batcher {
   Batcher& operator=(const Batcher&) = delete;
   ~Batcher();
 
-  /// What the function would return or throw for these inputs alone. A batch that fails is run
-  /// again in halves, so that an error reaches only the calls that cause it.
+  /// Returns or throws what the function would for these inputs alone. A batch that fails is
+  /// retried in halves, so that an error reaches only the calls that cause it.
   c10::IValue forward(std::vector<at::Tensor> inputs) const;
 
   struct Counts {
     int64_t calls = 0;
-    int64_t runs = 0;     ///< Of the function.
-    int64_t retries = 0;  ///< Batches that failed, or whose outputs could not be shared out.
+    int64_t runs = 0;     ///< Invocations of the function.
+    int64_t retries = 0;  ///< Batches that failed, or whose outputs could not be split.
   };
   Counts counts() const;
 
  private:
   class Worker;
 
-  /// That of this process, which a forked one starts for itself.
+  /// Returns this process's worker. A forked process starts its own.
   Worker& worker() const;
 
   mutable std::atomic<Worker*> worker_;

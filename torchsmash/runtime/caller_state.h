@@ -8,10 +8,10 @@
 
 namespace torchsmash {
 
-/// What a thread takes over from the one that it works for: LibTorch's modes, and its current GPU
-/// and streams.
+/// The thread-local state that a worker inherits from its caller: LibTorch's modes, and the current
+/// GPU and streams.
 struct CallerState {
-  /// Gives this thread that state while it lives.
+  /// Applies the state to this thread for the guard's lifetime.
   class Guard {
    public:
     explicit Guard(const CallerState& state)

@@ -45,7 +45,7 @@ class CudaGraphs {
   Call call_;
   bool may_wait_;
   std::vector<std::pair<at::Tensor, Place>> weights_;
-  std::list<Graph> graphs_;  ///< The last that was used is first.
+  std::list<Graph> graphs_;  ///< The most recently used comes first.
   std::mutex mutex_;
 };
 

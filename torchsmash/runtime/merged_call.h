@@ -1,4 +1,4 @@
-// Joins the inputs of several calls, and shares the outputs out again.
+// Merges the inputs of several calls into a batch, and splits the outputs again.
 #pragma once
 
 #include <ATen/core/ivalue.h>
@@ -13,10 +13,10 @@ inline constexpr int kLongestWait = 60'000;  ///< Milliseconds.
 
 using CallInputs = std::vector<at::Tensor>;
 
-/// Zero unless all defined inputs have as many along their first axis.
+/// Returns the batch size, or zero unless all defined inputs agree on their first axis.
 int64_t samples_in_call(const CallInputs& inputs);
 
-/// The size of the second axis; zero unless all inputs that have one agree.
+/// Returns the sequence length (the second axis), or zero unless all inputs that have one agree.
 int64_t length_of_call(const CallInputs& inputs);
 
 bool can_merge(const CallInputs& first, const CallInputs& second, bool pads);
@@ -27,12 +27,12 @@ size_t count_much_shorter(std::span<const CallInputs* const> calls);
 
 CallInputs merge_calls(std::span<const CallInputs* const> calls);
 
-/// How the outputs follow the inputs.
+/// How the outputs' shapes depend on those of the inputs.
 struct OutputForm {
   static constexpr int64_t kLength = -1;  ///< The size of an axis that is as long as the inputs.
 
-  /// Whether it holds for a padded batch too. An axis can seem fixed between close lengths, as
-  /// after a stride, so it is trusted only from `least_length` up to where it changes.
+  /// Whether this form holds for a padded batch too. An axis can seem fixed between close lengths,
+  /// as after a stride, so it is trusted only from `least_length` up to where it changes.
   bool covers(const CallInputs& shortest, const CallInputs& merged,
               const c10::IValue& merged_output) const;
 
@@ -40,7 +40,8 @@ struct OutputForm {
   int64_t least_length = 0;
 };
 
-/// From the outputs for one call and for a batch. Throws unless they differ just as the inputs do.
+/// Infers the form from the outputs for one call and for a batch. Throws unless their shapes differ
+/// just as those of the inputs do.
 OutputForm compare_outputs(const CallInputs& alone, const c10::IValue& alone_output,
                            const CallInputs& merged, const c10::IValue& merged_output);
 

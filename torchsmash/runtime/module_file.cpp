@@ -99,7 +99,8 @@ void assign(const at::Tensor& holder, const at::Tensor& values) {
   holder.copy_(values);  // In place, so that strides, shared storage and any mask stay.
 }
 
-/// With placeholders for the values of packed weights, which would double the model in memory.
+/// Collects the file's contents. Packed weights get placeholders, since their values would double
+/// the model's memory.
 ModelContents contents_of(const torch::nn::Module& module, const Attachments& attachments) {
   const at::NoGradGuard no_grad;
   ModelContents contents{.attachments = attachments};

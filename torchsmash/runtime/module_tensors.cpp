@@ -4,22 +4,12 @@
 
 #include <algorithm>
 #include <map>
-#include <tuple>
 
 #include "torchsmash/weights/dispatch/tensor_internals.h"
 #include "torchsmash/weights/dispatch/virtual_weight.h"
 
 namespace torchsmash {
 namespace {
-
-using Visit = std::function<void(const std::string&, const torch::nn::Module&)>;
-
-void walk(const std::string& prefix, const torch::nn::Module& module, const Visit& visit) {
-  visit(prefix, module);
-  for (const auto& child : module.named_children()) {
-    walk(prefix + child.key() + '.', *child.value(), visit);
-  }
-}
 
 /// The member called `key`, if `module` is of one of the types.
 template <typename... Types>
@@ -70,7 +60,13 @@ TensorIdentity identity_of(const at::Tensor& tensor) {
   return std::tuple(values, mask, offset, tensor.sizes().vec(), strides, tensor.scalar_type());
 }
 
-void for_each_module(const torch::nn::Module& root, const Visit& visit) { walk("", root, visit); }
+void for_each_module(const torch::nn::Module& root, const ModuleVisitor& visit,
+                     const std::string& prefix) {
+  visit(prefix, root);
+  for (const auto& child : root.named_children()) {
+    for_each_module(*child.value(), visit, prefix + child.key() + '.');
+  }
+}
 
 std::vector<ModuleTensor> tensors_of(const torch::nn::Module& root) {
   std::vector<ModuleTensor> found;

@@ -16,22 +16,23 @@ struct ModuleTensor {
   /// The distinct tensors that a change must reach. The first is the one that `forward` reads.
   std::vector<at::Tensor> holders;
 
-  const torch::nn::Module* owner = nullptr;  ///< Of the first name; null in TorchScript.
+  const torch::nn::Module* owner = nullptr;  ///< The first name's module; null in TorchScript.
   bool is_parameter = false;
 
   const std::string& name() const { return names.front(); }
   const at::Tensor& tensor() const { return holders.front(); }
 };
 
-/// Visits `root` and every module below it, parents first, with the prefix of its tensors' names.
-void for_each_module(
-    const torch::nn::Module& root,
-    const std::function<void(const std::string&, const torch::nn::Module&)>& visit);
+using ModuleVisitor = std::function<void(const std::string&, const torch::nn::Module&)>;
 
-/// In the order of registration.
+/// Visits `root` and every module below it, parents first, with the prefix of its tensors' names.
+void for_each_module(const torch::nn::Module& root, const ModuleVisitor& visit,
+                     const std::string& prefix = "");
+
+/// Returns the parameters and buffers in the order of registration.
 std::vector<ModuleTensor> tensors_of(const torch::nn::Module& root);
 
-/// Equal for tensors that show the same values, even through different TensorImpls.
+/// A key that is equal for tensors that view the same values, even through different TensorImpls.
 using TensorIdentity = std::tuple<const void*, const void*, int64_t, std::vector<int64_t>,
                                   std::vector<int64_t>, at::ScalarType>;
 TensorIdentity identity_of(const at::Tensor& tensor);

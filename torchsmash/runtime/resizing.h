@@ -1,5 +1,6 @@
-// A tensor that lost channels remembers the shape that its module built. Its file says so too, and
-// so may resize a module that is built afresh, while any other shape remains an error.
+// A tensor whose channels were pruned remembers the shape that its module was built with. Its file
+// records that shape too, so loading may resize a newly built module, while any other shape
+// mismatch remains an error.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -9,7 +10,7 @@
 
 namespace torchsmash {
 
-/// To be called before the tensor's shape changes.
+/// Records the tensor's shape. Call it before the shape changes.
 void remember_shape(const at::Tensor& tensor);
 
 /// The first shape that was remembered, or else the present one.

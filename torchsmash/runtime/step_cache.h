@@ -9,11 +9,11 @@
 namespace torchsmash {
 
 /// Reuses the output of a part of a model that is called step after step, as a diffusion U-Net is.
-/// Put all that feeds only that part inside the call:
+/// Put everything that feeds only that part inside the call:
 ///
 ///     h = deep_([&](const at::Tensor& x) { return up(middle(down(x))); }, h);
 ///
-/// It serves one sample at a time, so threads need one each.
+/// A cache serves one sample at a time, so each thread needs its own.
 class StepCache {
  public:
   /// The part runs in one call of every `interval`.
@@ -48,7 +48,7 @@ class StepCache {
     if constexpr (std::same_as<Argument, at::Tensor>) shapes.push_back(argument.sizes().vec());
   }
 
-  /// Whether the stored output serves this call.
+  /// Returns whether this call is a cache hit, and if so counts the step.
   bool take_step(const std::vector<std::vector<int64_t>>& shapes);
   void store(const c10::IValue& output, std::vector<std::vector<int64_t>> shapes);
 

@@ -17,13 +17,14 @@ bool is_computable(at::ScalarType type) {
   return at::isFloatingType(type) && c10::elementSize(type) > 1;
 }
 
-/// Whether the weight of its module is integers or 8-bit floats, which it then helps to decode.
+/// Returns whether the weight of the tensor's module is integers or 8-bit floats. The tensor then
+/// helps to dequantize it.
 bool accompanies_codes(const ModelFile& file, const std::string& name) {
   const std::string weight = name.substr(0, name.rfind('.') + 1) + "weight";
   return file.shapes().contains(weight) && !is_computable(file.tensor_type(weight));
 }
 
-/// Nothing but its name and shape says what a tensor is for, unless an earlier plan does.
+/// Only its name and shape say what a tensor is for, unless the file has a record of it.
 Usage usage_of(const ModelFile& file, const WeightReport& weight) {
   if (!is_computable(file.tensor_type(weight.name)))
     return {.remark = "not floats of 16 bits or more"};

@@ -18,17 +18,18 @@ struct CheckpointResult {
   std::string format;   ///< As `SmashReport::format`.
   int64_t tensors = 0;
   int64_t file_bytes = 0;
-  SmashReport report;  ///< Of the compressed model.
+  SmashReport report;  ///< The report on the compressed model.
 };
 
-/// Like `smash` and then `save`, for the tensors in `input`. It takes every float tensor with two
-/// or more axes that is not named as a bias, as [outputs, inputs, ...], and copies the others.
+/// Is like `smash` followed by `save`, for the tensors in `input`. It treats every float tensor
+/// with two or more axes that is not named as a bias as [outputs, inputs, ...], and copies the
+/// others.
 CheckpointResult smash_checkpoint(const std::filesystem::path& input,
                                   const std::filesystem::path& output,
                                   const SmashConfig& config = {},
                                   const ProgressCallback& progress = {});
 
-/// The report that `smash_checkpoint` would give, without writing anything.
+/// Returns the report that `smash_checkpoint` would give, without writing anything.
 SmashReport preview_checkpoint(const std::filesystem::path& input, const SmashConfig& config = {},
                                const ProgressCallback& progress = {});
 

@@ -3,12 +3,11 @@
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/model/backend.h"
-#include "torchsmash/pipeline/weight_report.h"
-#include "torchsmash/runtime.h"
 #include "torchsmash/runtime/module_tensors.h"
 #include "torchsmash/smash/checkpoint.h"
 #include "torchsmash/smash/file_weights.h"
 #include "torchsmash/weights/dispatch/tensor_internals.h"
+#include "torchsmash/weights/dispatch/virtual_weight.h"
 #include "torchsmash/weights/format/matrix.h"
 
 namespace torchsmash {
@@ -28,12 +27,12 @@ std::map<std::string, std::string> metadata_of(const ModelFile& file, const Smas
   // The safetensors package records tied names in the same way, and transformers wants a format.
   metadata.insert(file.aliases().begin(), file.aliases().end());
   metadata.emplace("format", "pt");
-  const bool is_rounded = std::ranges::any_of(report.weights, [&](const WeightReport& weight) {
+  const bool is_quantized = std::ranges::any_of(report.weights, [&](const WeightReport& weight) {
     return file.is_compressed(weight.name) && file.has_codes(weight.name);
   });
   std::string format = report.format();
   std::ranges::transform(format, format.begin(), [](unsigned char c) { return std::toupper(c); });
-  metadata["quantization"] = is_rounded ? format : "none";
+  metadata["quantization"] = is_quantized ? format : "none";
   metadata["sparsity"] = fmt::format("{:.4f}", report.sparsity());
   return metadata;
 }

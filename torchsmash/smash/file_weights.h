@@ -12,17 +12,19 @@
 
 namespace torchsmash {
 
-/// Reads the weights of a file some rows at a time. Of those with parts, it holds one, packed.
+/// Reads the weights of a file one block of rows at a time. It caches the last weight with parts,
+/// in packed form.
 class FileWeights {
  public:
   explicit FileWeights(const std::filesystem::path& path) : file_(open_tensors(path)) {}
 
   const ModelFile& file() const { return file_; }
 
-  /// For a float tensor with two or more axes, and elements. This object must outlive the result.
+  /// `name` must be a non-empty float tensor with two or more axes. This object must outlive the
+  /// result.
   WeightRows rows_of(const std::string& name, Role role = Role::kOther);
 
-  /// For a weight with parts. Valid until another one is read.
+  /// `name` must be a weight with parts. The result is valid until another one is read.
   const PackedWeight& packed(const std::string& name);
 
  private:

@@ -41,10 +41,10 @@ SmashReport inspect(const ModelFile& file) {
     weight.original_bytes = file.is_compressed(name) ? weight.bytes : weight.resident_bytes;
     report.weights.push_back(std::move(weight));
   }
-  apply_plan(file.attachments(), report);
+  restore_weight_records(file.attachments(), report);
   for (WeightReport& weight : report.weights) {
     if (!file.has_parts(weight.name))
-      weight.zeros.reset();  // It has changed since the plan was made.
+      weight.zeros.reset();  // It has changed since its record was written.
   }
   return report;
 }

@@ -11,7 +11,7 @@ class Model;
 /// Describes a saved model, a checkpoint or a TorchScript file. Kernels are this machine's.
 SmashReport inspect(const std::filesystem::path& path);
 
-/// The same for a model in memory.
+/// Describes a model in memory.
 SmashReport inspect(const Model& model);
 
 }  // namespace torchsmash

@@ -7,7 +7,6 @@
 #include "torchsmash/base/text.h"
 #include "torchsmash/config/recipe.h"
 #include "torchsmash/model/backend.h"
-#include "torchsmash/model/inference.h"
 #include "torchsmash/model/working_copy.h"
 #include "torchsmash/passes/mixed_precision/costs.h"
 #include "torchsmash/passes/mixed_precision/request.h"

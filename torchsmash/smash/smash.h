@@ -13,33 +13,35 @@ namespace torchsmash {
 class SmashedModel;
 
 /// Compresses the model's weights in place, so that its own `forward` runs on them. If it throws,
-/// the model is as it was. With no algorithm in `config`, it uses `rtn` at 8 bits, or with data
+/// the model is unchanged. With no algorithm in `config`, it uses `rtn` at 8 bits, or with data
 /// `hadamard` and `gptq` at 5 bits.
 SmashedModel smash(const Model& model, const SmashConfig& config = {},
                    const ProgressCallback& progress = {});
 
-/// The report that `smash` would give, without changing the model.
+/// Returns the report that `smash` would give, without changing the model.
 SmashReport preview(const Model& model, const SmashConfig& config = {},
                     const ProgressCallback& progress = {});
 
-/// What the model needs as it is, for a sample of the data's first batch or of its example inputs.
+/// Returns the memory and compute that the model needs as it is, for a sample of the data's first
+/// batch or of its example inputs.
 Utilization utilization(const Model& model, const DataModule& data = {});
 
-/// What it would need after `smash` with `config`, which may hold a plan. The model stays as it is.
+/// Returns the memory and compute that the model would need after `smash` with `config`, which may
+/// hold a mixed-precision plan. The model is not changed.
 Utilization utilization(const Model& model, const SmashConfig& config,
                         const ProgressCallback& progress = {});
 
-/// The same module as was passed to `smash`, with a record of what was done to it.
+/// The module that was passed to `smash`, with a record of what was done to it.
 class SmashedModel : public Model {
  public:
-  /// As it was run, so with the default algorithm if none was named.
+  /// Returns the config as it was run, which has the default algorithms if none was named.
   const SmashConfig& config() const { return config_; }
 
-  /// With the counts of calls so far.
+  /// Returns the report, with the counts of calls so far.
   SmashReport report() const;
 
-  /// Writes one file with the weights, the config, the plan and the attachments: TorchScript of the
-  /// given flavour for TorchScript, and safetensors for a module tree.
+  /// Writes one file with the weights, the config, the per-weight records and the attachments:
+  /// TorchScript of the given flavor for TorchScript, and safetensors for a module tree.
   void save(const std::filesystem::path& path, Flavor flavor = Flavor::kPortable) const;
 
  private:

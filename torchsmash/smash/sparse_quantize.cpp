@@ -7,7 +7,6 @@
 #include "torchsmash/model/working_copy.h"
 #include "torchsmash/pipeline/pending_model.h"
 #include "torchsmash/pipeline/weight_report.h"
-#include "torchsmash/weights/dispatch/tensor_internals.h"
 #include "torchsmash/weights/dispatch/virtual_weight.h"
 #include "torchsmash/weights/format/bitmask.h"
 #include "torchsmash/weights/format/quantize.h"
@@ -36,38 +35,39 @@ std::vector<std::vector<const nn::Module*>> owners_of(const Model& model,
   return owners;
 }
 
-/// In TorchScript, the matrices that are only looked up.
-std::vector<size_t> script_tables(const SparseQuantizeOptions& options, PendingModel& pending) {
+/// Returns the matrices of a TorchScript model that are used only as embeddings.
+std::vector<size_t> script_embeddings(const SparseQuantizeOptions& options, PendingModel& pending) {
   if (!options.select_embeddings.empty())
-    fail("select_embeddings takes the tables of a module tree, not of TorchScript");
-  std::vector<size_t> tables;
+    fail("select_embeddings takes the embeddings of a module tree, not of TorchScript");
+  std::vector<size_t> embeddings;
   for (size_t i = 0; i < pending.layers.size(); ++i) {
     if (!pending.is_open(i)) continue;
     const Usage& usage = pending.layers[i].usage;
-    if (usage.is_embedding() && usage.fusable) tables.push_back(i);
+    if (usage.is_embedding() && usage.fusable) embeddings.push_back(i);
     pending.report.weights[i].skipped = "not an embedding table alone";
   }
-  if (tables.empty()) fail("the model has no uncompressed table that it only looks up");
-  return tables;
+  if (embeddings.empty()) fail("the model has no uncompressed embedding that it only looks up");
+  return embeddings;
 }
 
-/// The indices of the tables to compress. The report gets the reason for each other weight.
-std::vector<size_t> choose_tables(const Model& model, const SparseQuantizeOptions& options,
-                                  PendingModel& pending) {
-  if (model.is_script()) return script_tables(options, pending);
+/// The indices of the embeddings to compress. The report gets the reason for each other weight.
+std::vector<size_t> choose_embeddings(const Model& model, const SparseQuantizeOptions& options,
+                                      PendingModel& pending) {
+  if (model.is_script()) return script_embeddings(options, pending);
   const auto owners = owners_of(model, pending.layers);
   std::vector<bool> selected(owners.size());
-  for (const std::shared_ptr<nn::Module>& table : options.select_embeddings) {
-    if (table == nullptr || !is_embedding(*table)) {
+  for (const std::shared_ptr<nn::Module>& embedding : options.select_embeddings) {
+    if (embedding == nullptr || !is_embedding(*embedding)) {
       fail("select_embeddings takes Embedding and EmbeddingBag, not {}",
-           table == nullptr ? "null" : table->name());
+           embedding == nullptr ? "null" : embedding->name());
     }
     const auto found = std::ranges::find_if(
-        owners, [&](const auto& all) { return std::ranges::count(all, table.get()) > 0; });
-    if (found == owners.end()) fail("select_embeddings has a table that is not part of the model");
+        owners, [&](const auto& all) { return std::ranges::count(all, embedding.get()) > 0; });
+    if (found == owners.end())
+      fail("select_embeddings has an embedding that is not part of the model");
     selected[found - owners.begin()] = true;
   }
-  std::vector<size_t> tables;
+  std::vector<size_t> embeddings;
   std::string obstacle = "the model has no Embedding or EmbeddingBag";
   for (size_t i = 0; i < owners.size(); ++i) {
     std::string& skipped = pending.report.weights[i].skipped;
@@ -77,7 +77,7 @@ std::vector<size_t> choose_tables(const Model& model, const SparseQuantizeOption
       if (pending.is_open(i))
         skipped = count == 0 ? "not an embedding table" : "not in select_embeddings";
     } else if (pending.is_open(i) && count == std::ssize(owners[i])) {
-      tables.push_back(i);
+      embeddings.push_back(i);
     } else {
       if (pending.is_open(i)) skipped = "tied to a layer that is not a table";
       obstacle = fmt::format("'{}' cannot be compressed: {}", pending.layers[i].name(),
@@ -85,8 +85,8 @@ std::vector<size_t> choose_tables(const Model& model, const SparseQuantizeOption
       if (selected[i]) fail("{}", obstacle);
     }
   }
-  if (tables.empty()) fail("{}", obstacle);
-  return tables;
+  if (embeddings.empty()) fail("{}", obstacle);
+  return embeddings;
 }
 
 CompressedWeight with_pattern(const CompressedWeight& weight, const at::Tensor& kept) {
@@ -101,19 +101,19 @@ SmashReport post_training_sparse_quantize(const Model& model, BaseDataSparsifier
   const at::NoGradGuard no_grad;
   const WorkingCopy working(model);
   PendingModel pending(working.model(), find_layers(working.model()));
-  const std::vector<size_t> tables = choose_tables(model, options, pending);
-  for (const size_t i : tables) check_layer(pending.layers[i], /*is_compressed=*/true);
+  const std::vector<size_t> embeddings = choose_embeddings(model, options, pending);
+  for (const size_t i : embeddings) check_layer(pending.layers[i], /*is_compressed=*/true);
   for (const SparsifierState::Item& item : sparsifier.state_dict().items) {
     const auto is_named = [&](size_t i) { return pending.layers[i].name() == item.name; };
-    if (std::ranges::none_of(tables, is_named) || item.in_module) {
+    if (std::ranges::none_of(embeddings, is_named) || item.in_module) {
       fail(
-          "the sparsifier has the item {:?}; pass a new one, with no items but tables from "
+          "the sparsifier has the item {:?}; pass a new one, with no items but embeddings from "
           "add_data, named as in '{}'",
-          item.name, pending.layers[tables[0]].name());
+          item.name, pending.layers[embeddings[0]].name());
     }
   }
   const auto values_of = [&](size_t i) { return dense(pending.layers[i].tensor()).detach(); };
-  for (const size_t i : tables) {
+  for (const size_t i : embeddings) {
     sparsifier.add_data(pending.layers[i].name(),
                         options.sparsify_first
                             ? values_of(i)
@@ -121,16 +121,16 @@ SmashReport post_training_sparse_quantize(const Model& model, BaseDataSparsifier
   }
   sparsifier.step();
 
-  for (const size_t i : tables) {
+  for (const size_t i : embeddings) {
     WeightReport& weight = pending.report.weights[i];
     const at::Tensor values = values_of(i);
     const at::Tensor keep = sparsifier.get_mask(weight.name) & values.ne(0);
     const at::Tensor kept = to_bitmask(keep);
     const at::Tensor pruned = at::where(keep, values, 0);
-    const CompressedWeight rounded = with_pattern(
+    const CompressedWeight quantized = with_pattern(
         quantize_rows_min_max(options.sparsify_first ? pruned : values, options.bits), kept);
-    const bool gains = rounded.bytes() < weight.original_bytes;
-    const CompressedWeight result = gains ? rounded : with_pattern(float_weight(pruned), kept);
+    const bool gains = quantized.bytes() < weight.original_bytes;
+    const CompressedWeight result = gains ? quantized : with_pattern(float_weight(pruned), kept);
     pending.packed[i] = std::make_shared<const PackedWeight>(result);
     weight.algorithm = "post_training_sparse_quantize";
     weight.skipped.clear();
@@ -139,8 +139,8 @@ SmashReport post_training_sparse_quantize(const Model& model, BaseDataSparsifier
     weight.zeros = values.numel() - count_bits(kept, values.size(1));
     describe(result, weight);
   }
-  // Otherwise the sparsifier would keep the float tables in memory.
-  for (const size_t i : tables) sparsifier.remove_data(pending.layers[i].name());
+  // Otherwise the sparsifier would keep the float embeddings in memory.
+  for (const size_t i : embeddings) sparsifier.remove_data(pending.layers[i].name());
   pending.commit();
   working.commit();
   return pending.report;

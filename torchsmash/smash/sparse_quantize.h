@@ -12,20 +12,22 @@
 namespace torchsmash {
 
 struct SparseQuantizeOptions {
-  /// False rounds each row over its whole range first, and ranks the rounded values.
+  /// If false, each row is quantized over its whole range first, and the quantized values are
+  /// ranked.
   bool sparsify_first = true;
 
-  /// Tables of the model, as `table.ptr()`; by default all.
+  /// The embeddings to compress, each given as `embedding.ptr()`; by default all.
   std::vector<std::shared_ptr<torch::nn::Module>> select_embeddings = {};
 
   int bits = 8;  ///< 8 or 4.
 };
 
-/// Prunes and packs the model's `Embedding` and `EmbeddingBag` tables in place, with a scale and an
-/// offset for each row. Pruned entries are exactly zero. If it throws, the model is as it was.
+/// Prunes and quantizes the model's `Embedding` and `EmbeddingBag` weights in place, with a scale
+/// and an offset for each row. Pruned elements are exactly zero. If it throws, the model is
+/// unchanged.
 ///
-/// `sparsifier` makes one step, on items named as the weights, which are then removed. One that it
-/// has already brings its own config.
+/// `sparsifier` makes one step, on items that are named after the weights and then removed. An item
+/// that it already has keeps its own config.
 SmashReport post_training_sparse_quantize(const Model& model, BaseDataSparsifier& sparsifier,
                                           const SparseQuantizeOptions& options = {});
 

@@ -17,13 +17,13 @@ class WeightSpool {
   /// Adds the rows of `weight` from `first` on. Row 0 starts it anew.
   void add(const WeightRows& weight, int64_t first, const CompressedWeight& piece);
 
-  /// The whole weight, with placeholders for parts.
+  /// Returns the whole weight, with placeholders for its parts.
   const CompressedWeight& outline(const std::string& name) const { return outlines_.at(name); }
 
   /// Forgets a weight, if it was added.
   void remove(const std::string& name);
 
-  /// Both take the name of a part's tensor.
+  /// `contains` and `stream` take the name of a part's tensor.
   bool contains(const std::string& tensor) const { return pieces_.contains(tensor); }
   void stream(const std::string& tensor, const Emit& emit) const;
 

@@ -8,16 +8,17 @@
 
 namespace torchsmash {
 
-/// Rows, then columns; both at least 1.
+/// The rows and columns of a block. Both are at least 1.
 using BlockShape = std::array<int64_t, 2>;
 
 /// The mean of each block's own elements.
 at::Tensor block_means(const at::Tensor& scores, BlockShape block);
 
-/// One value for each block, repeated for each element of a matrix of `sizes`.
+/// Expands one value per block to every element of a matrix of `sizes`.
 at::Tensor fill_blocks(const at::Tensor& by_block, BlockShape block, at::IntArrayRef sizes);
 
-/// Each element's rank within its block, from 0 for the lowest. Of equal ones the first is lower.
+/// Each element's rank within its block, from 0 for the lowest. In a tie, the first element ranks
+/// lower.
 at::Tensor ranks_in_blocks(const at::Tensor& scores, BlockShape block);
 
 }  // namespace torchsmash

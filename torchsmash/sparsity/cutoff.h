@@ -8,18 +8,19 @@
 
 namespace torchsmash {
 
-/// Divides any number of scores into the lowest and the rest, exactly, in two passes and constant
-/// memory. Scores are float32 and not negative.
+/// Finds an exact pruning threshold for any number of scores, in two passes and constant memory.
+/// Scores are non-negative float32.
 class Cutoff {
  public:
   using Visit = std::function<void(const at::Tensor& scores)>;
 
-  /// `scan` must visit the same scores each time. `share` of them, from 0 to 1, are the lowest;
-  /// their number is rounded half to even.
+  /// `scan` must visit the same scores each time. The fraction `share` of them, from 0 to 1, is
+  /// pruned; their number is rounded half to even.
   Cutoff(double share, const std::function<void(const Visit&)>& scan);
 
-  /// False for the lowest. Every score must come here once, since those that tie with the cutoff
-  /// are drawn by lot, so that no row, column or layer bears the loss alone.
+  /// Returns the mask, which is false for pruned scores. Every score must be passed exactly once,
+  /// since ties with the threshold are broken at random, so that no row, column or layer bears the
+  /// loss alone.
   at::Tensor keep(const at::Tensor& scores);
 
  private:

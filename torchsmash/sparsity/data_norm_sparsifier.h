@@ -12,16 +12,18 @@ enum class Norm { kL1, kL2 };
 
 /// The defaults of a `DataNormSparsifier`. An item's config can override each by its name.
 struct DataNormOptions {
-  double sparsity_level = 0.5;  ///< The share of blocks that are pruned; clamped to 0 to 1.
+  double sparsity_level = 0.5;  ///< The fraction of blocks to prune, clamped to [0, 1].
   std::array<int64_t, 2> sparse_block_shape = {1, 4};
-  std::optional<int64_t> zeros_per_block = {};  ///< By default all of a block.
+  std::optional<int64_t> zeros_per_block = {};  ///< The default is the whole block.
   Norm norm = Norm::kL1;                        ///< "L1" or "L2" in a config.
 };
 
-/// Prunes the blocks of lowest mean magnitude or square, or the smallest elements in them.
+/// Block magnitude pruning: prunes the blocks with the lowest mean magnitude (L1) or mean square
+/// (L2), or the smallest elements in those blocks.
 ///
-/// Blocks tile the data, without its axes of length one, from its first element. A vector is one
-/// row. A module's weight, and any tensor with more axes, is the matrix of outputs by inputs.
+/// Blocks tile the data from its first element, ignoring axes of length one. A vector is one row. A
+/// module's weight, and any tensor with more than two axes, is treated as a matrix of outputs by
+/// inputs.
 class DataNormSparsifier : public BaseDataSparsifier {
  public:
   explicit DataNormSparsifier(const DataNormOptions& options = {}, const DataList& data = {});

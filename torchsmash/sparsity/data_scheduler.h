@@ -1,4 +1,4 @@
-// Schedules of one number in the configs of a sparsifier's items, as in torch.ao.
+// Schedulers for one numeric setting in the configs of a sparsifier's items, as in torch.ao.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -21,22 +21,24 @@ class BaseDataScheduler {
   BaseDataScheduler& operator=(const BaseDataScheduler&) = delete;
   virtual ~BaseDataScheduler() = default;
 
-  /// Goes on to the next epoch, sets each item's value for it, and enables mask updates. The masks
+  /// Advances to the next epoch, sets each item's value for it, and enables mask updates. The masks
   /// change in the sparsifier's own `step`.
   void step();
 
   int64_t last_epoch() const { return last_epoch_; }
 
-  /// By the items' names: the values that were set last, and those from before the schedule.
+  /// These map item names to the most recently scheduled values, and to the base values from before
+  /// the schedule.
   const std::map<std::string, double>& get_last_param() const { return last_param_; }
   const std::map<std::string, double>& base_param() const { return base_param_; }
 
-  /// The epoch and the base values. Loading them sets the items' values for that epoch.
+  /// The state is the epoch and the base values. Loading them sets the items' values for that
+  /// epoch.
   nlohmann::json state_dict() const;
   void load_state_dict(const nlohmann::json& state);
 
  protected:
-  /// The value in `epoch` for the item `name`, whose config had `base` before the schedule.
+  /// Returns the value in `epoch` for the item `name`, whose config had `base` before the schedule.
   virtual double get_schedule_param(const std::string& name, double base, int64_t epoch) const = 0;
 
  private:
@@ -53,11 +55,11 @@ class BaseDataScheduler {
 struct CubicOptions {
   double initial_level = 0;
   int64_t begin = 0;     ///< The last epoch at the initial level.
-  int64_t steps = 1000;  ///< From there to the item's own level.
+  int64_t steps = 1000;  ///< The epochs from `begin` until the item's own level is reached.
 };
 
-/// Raises `sparsity_level` fast at first and slowly at the end (Zhu and Gupta 2017):
-/// `base + (initial_level - base) * (1 - (epoch - begin) / steps)^3`.
+/// Gradual pruning: raises `sparsity_level` fast at first and slowly at the end (Zhu and Gupta
+/// 2017): `base + (initial_level - base) * (1 - (epoch - begin) / steps)^3`.
 class CubicDataScheduler final : public BaseDataScheduler {
  public:
   explicit CubicDataScheduler(BaseDataSparsifier& sparsifier, const CubicOptions& options = {});
@@ -68,7 +70,7 @@ class CubicDataScheduler final : public BaseDataScheduler {
   CubicOptions options_;
 };
 
-/// Sets `base * factor(epoch)`.
+/// Sets each value to `base * factor(epoch)`.
 class LambdaDataScheduler final : public BaseDataScheduler {
  public:
   LambdaDataScheduler(BaseDataSparsifier& sparsifier, std::function<double(int64_t)> factor,

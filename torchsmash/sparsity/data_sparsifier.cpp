@@ -32,7 +32,7 @@ void check_shape(std::string_view name, const at::Tensor& mask, const at::Tensor
   }
 }
 
-/// A new bool tensor beside `data`.
+/// Converts `mask` to a new bool tensor on the device of `data`.
 at::Tensor to_mask(std::string_view name, const at::Tensor& mask, const at::Tensor& data) {
   check_shape(name, mask, data);
   const c10::InferenceMode changeable(false);

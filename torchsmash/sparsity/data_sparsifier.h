@@ -16,11 +16,11 @@
 
 namespace torchsmash {
 
-/// Keeps a mask beside each of some named tensors, as the class of this name in torch.ao does.
-/// A subclass overrides `update_mask`.
+/// Keeps a pruning mask for each of a set of named tensors, like the class of the same name in
+/// torch.ao. A subclass overrides `update_mask`.
 class BaseDataSparsifier {
  public:
-  /// A tensor or parameter, or the weight of a table. It is aliased, never copied.
+  /// A tensor or parameter, or the weight of an embedding. It is aliased, never copied.
   struct Data {
     Data(at::Tensor values) : tensor(std::move(values)) {}
     Data(const torch::nn::Embedding& table) : tensor(table->weight) {}
@@ -32,42 +32,43 @@ class BaseDataSparsifier {
 
   struct AddOptions {
     bool reuse_mask = true;  ///< Whether an item that is replaced keeps its mask.
-    at::Tensor mask = {};    ///< The mask to start with; otherwise all is kept.
+    at::Tensor mask = {};    ///< The initial mask. By default nothing is pruned.
   };
 
-  /// `defaults` is a JSON object, which each item's config starts as.
+  /// `defaults` is a JSON object, and the initial config of every item.
   explicit BaseDataSparsifier(const DataList& data = {}, const nlohmann::json& defaults = nullptr);
   BaseDataSparsifier(const BaseDataSparsifier&) = delete;
   BaseDataSparsifier& operator=(const BaseDataSparsifier&) = delete;
   virtual ~BaseDataSparsifier();
 
-  /// `data` reads as before until `squash_mask`, and may be added under several names. If the name
-  /// is taken, the item keeps its mask and the config keys that are not given, and loses its state.
+  /// Adds an item. `data` is unchanged until `squash_mask`, and may be added under several names.
+  /// If the name exists, the item keeps its mask and the config keys that are not given, and loses
+  /// its state.
   void add_data(const std::string& name, const Data& data, const nlohmann::json& config = nullptr);
   void add_data(const std::string& name, const Data& data, const nlohmann::json& config,
                 const AddOptions& options);
 
-  /// Adds the weights that `smash` would take, under their own names, which it returns. Each reads
-  /// through its mask from now on, so the model trains under them. The masks outlive the
-  /// sparsifier. Each item's config gets `output_axis`, the axis along which the weight's outputs
-  /// run.
+  /// Adds the weights that `smash` would select, under their own names, and returns the names. Each
+  /// weight is masked from now on, so the model trains under the masks, which outlive the
+  /// sparsifier. Each item's config gets `output_axis`, the weight's output axis.
   std::vector<std::string> add_module(const Model& model, const TargetModules& targets = {},
                                       const nlohmann::json& config = nullptr);
 
-  /// Forgets an item. A module's weight stays under its mask.
+  /// Removes an item. A module's weight stays masked.
   void remove_data(std::string_view name);
 
-  /// In the order of adding.
+  /// Returns the items' names in the order in which they were added.
   std::vector<std::string> names() const;
 
-  /// The data itself, or a copy with the mask applied. Once it is squashed, only the latter.
+  /// Returns the original data, or a copy with the mask applied. After squashing, only the masked
+  /// data is available.
   at::Tensor get_data(std::string_view name, bool return_original = true) const;
 
-  /// The live mask: bool, in the data's shape, and false where the data is pruned. A module
-  /// sees changes to it after `step` or `set_mask`.
+  /// Returns the live mask, which is bool, in the data's shape, and false where the data is pruned.
+  /// A module sees changes to it after `step` or `set_mask`.
   at::Tensor get_mask(std::string_view name) const;
 
-  /// Copies a tensor of the data's shape into the mask. Any value but zero keeps an element.
+  /// Copies a tensor of the data's shape into the mask. Any non-zero value keeps an element.
   void set_mask(std::string_view name, const at::Tensor& mask);
 
   nlohmann::json& config(std::string_view name);
@@ -84,13 +85,14 @@ class BaseDataSparsifier {
   void squash_mask() { squash_mask(names()); }
   void squash_mask(const std::vector<std::string>& names, bool leave_parametrized = true);
 
-  /// As in PyTorch, the data in it is no snapshot; `SparsifierState::save` makes one.
+  /// Returns the state. As in PyTorch, its data is aliased and not copied; `SparsifierState::save`
+  /// makes a snapshot.
   SparsifierState state_dict() const;
 
-  /// With `strict`, replaces all items. Without, adds those whose names are new.
+  /// With `strict`, this replaces all items. Otherwise it adds only the items whose names are new.
   ///
-  /// An item that is here already stays aliased to its caller's tensor, and any other gets a copy.
-  /// Items from `add_module` must have been added again, and their saved values go into the module.
+  /// An existing item stays aliased to its caller's tensor, and any other gets a copy. Items from
+  /// `add_module` must have been added again, and their saved values go into the module.
   void load_state_dict(const SparsifierState& state, bool strict = true);
 
  protected:
@@ -99,7 +101,7 @@ class BaseDataSparsifier {
   virtual void update_mask(const std::string& name, const at::Tensor& data,
                            const nlohmann::json& config) = 0;
 
-  /// May throw, to refuse a config when an item is added or before a step changes anything.
+  /// May throw to reject a config when an item is added or before a step changes anything.
   virtual void check_config(const nlohmann::json& /*config*/) const {}
 
  private:

@@ -1,7 +1,5 @@
 #include "torchsmash/sparsity/sparsifier_state.h"
 
-#include <ATen/ATen.h>
-
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/io/safetensors.h"

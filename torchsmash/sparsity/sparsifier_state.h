@@ -11,13 +11,13 @@
 
 namespace torchsmash {
 
-/// What a sparsifier's `update_mask` keeps about one item from step to step.
+/// The per-item state that a sparsifier's `update_mask` keeps between steps.
 struct ItemState {
   nlohmann::json values = nlohmann::json::object();
   std::map<std::string, at::Tensor> tensors;
 };
 
-/// All that a sparsifier holds.
+/// The complete state of a sparsifier.
 struct SparsifierState {
   struct Item {
     std::string name;
@@ -33,7 +33,7 @@ struct SparsifierState {
 
   const Item& operator[](std::string_view name) const;
 
-  /// A safetensors file, in which a mask takes one bit for each element.
+  /// Writes a safetensors file, in which a mask takes one bit per element.
   void save(const std::filesystem::path& path) const;
   static SparsifierState load(const std::filesystem::path& path);
 };

@@ -25,9 +25,8 @@ bool is_lifted(const c10::IValue& value) {
 Path path_in(std::string_view debug_name) {
   if (!debug_name.starts_with("self.")) return {};
   const std::string_view name = debug_name.substr(5, debug_name.find("_fused_") - 5);
-  Path path;
-  for (const std::string_view atom : c10::split(name, '.')) path.emplace_back(atom);
-  return path;
+  const auto atoms = c10::split(name, '.');
+  return {atoms.begin(), atoms.end()};
 }
 
 /// A fork's graph has no `self`, so its tensors become arguments, and constants of the graph

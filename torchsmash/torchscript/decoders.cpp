@@ -241,21 +241,21 @@ class Restorer {
   std::map<const void*, at::Tensor> tensors_;
 };
 
-/// The decoders of a class. One whose parts another method reads, as after a trace, must stay.
-std::vector<std::string> decoders_of(const ScriptClass& owner,
-                                     const std::set<const c10::Type*>& traced_over) {
+std::vector<std::string> decoders_of(const ScriptClass& owner) {
   std::vector<std::string> decoders;
   for (const jit::Function* method : owner.type->methods()) {
     const std::string& name = method->name();
-    if (name.starts_with(kPrefix) && owner.type->hasAttribute(name + "_entries") &&
-        !traced_over.contains(owner.type.get())) {
+    if (name.starts_with(kPrefix) && owner.type->hasAttribute(name + "_entries")) {
       decoders.push_back(name);
     }
   }
   return decoders;
 }
 
-std::set<const c10::Type*> classes_traced_over(const std::vector<ScriptClass>& classes) {
+/// Returns the classes whose decoders can be removed. A decoder must stay if another method reads
+/// its parts, as after a trace.
+std::vector<ScriptClass> restorable_classes(const jit::Module& root) {
+  std::vector<ScriptClass> classes = classes_of(root);
   std::set<const c10::Type*> found;
   for (const ScriptClass& each : classes) {
     for (jit::GraphFunction* function : each.functions()) {
@@ -266,7 +266,8 @@ std::set<const c10::Type*> classes_traced_over(const std::vector<ScriptClass>& c
       }
     }
   }
-  return found;
+  std::erase_if(classes, [&](const ScriptClass& each) { return found.contains(each.type.get()); });
+  return classes;
 }
 
 }  // namespace
@@ -295,24 +296,22 @@ jit::Module with_decoders(const jit::Module& root, Flavor flavor) {
 }
 
 bool remove_decoders(const jit::Module& root) {
-  const std::vector<ScriptClass> classes = classes_of(root);
-  const std::set<const c10::Type*> traced_over = classes_traced_over(classes);
+  const std::vector<ScriptClass> classes = restorable_classes(root);
   Restorer restorer;
   MemberNames attributes;
   for (const ScriptClass& each : classes) {
-    for (const std::string& decoder : decoders_of(each, traced_over)) {
+    for (const std::string& decoder : decoders_of(each)) {
       for (const jit::Module& instance : each.instances)
         attributes[{each.type.get(), decoder}] = restorer.restore(instance, decoder);
     }
   }
   redirect(root, c10::prim::CallMethod, c10::prim::GetAttr, attributes);
   for (const ScriptClass& each : classes) {
-    for (const std::string& decoder : decoders_of(each, traced_over)) {
+    for (const std::string& decoder : decoders_of(each)) {
       const c10::QualifiedName method = each.type->getMethod(decoder).qualname();
       each.type->unsafeRemoveMethod(decoder);
       each.type->compilation_unit()->unsafeRemoveMethod(method);
     }
-    if (traced_over.contains(each.type.get())) continue;
     for (size_t slot = each.type->numAttributes(); slot-- > 0;) {
       const std::string name = each.type->getAttributeName(slot);
       const auto serves = [&](const auto& item) {

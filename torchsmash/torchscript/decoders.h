@@ -1,4 +1,4 @@
-// Between a module on packed weights and the form in which a TorchScript file holds it.
+// Converts between a module with packed weights and its serialized form in a TorchScript file.
 //
 // An attribute with compressed weights gets a method that returns it decoded, and graphs call that
 // in place of reading it. docs/file-format.md has the names.
@@ -9,10 +9,11 @@
 
 namespace torchsmash {
 
-/// A copy of `root` that holds only what can be pickled.
+/// Returns a copy of `root` that holds only what can be pickled.
 jit::Module with_decoders(const jit::Module& root, Flavor flavor);
 
-/// The inverse, in place, for a module that has just been loaded. Returns whether it had any.
+/// Undoes `with_decoders` in place, on a module that has just been loaded. Returns whether it had
+/// any decoders.
 bool remove_decoders(const jit::Module& root);
 
 }  // namespace torchsmash

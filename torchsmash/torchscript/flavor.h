@@ -4,9 +4,9 @@ namespace torchsmash {
 
 /// How a TorchScript file holds compressed weights.
 enum class Flavor {
-  /// Stock ops decode each weight in each call, so any LibTorch runs the file, but slowly.
+  /// Stock ops dequantize each weight on every call, so any LibTorch runs the file, but slowly.
   kPortable,
-  /// An op of this library runs the packed weights, also after a plain `torch::jit::load`.
+  /// A custom op of this library runs the packed weights, also after a plain `torch::jit::load`.
   kRuntime,
 };
 

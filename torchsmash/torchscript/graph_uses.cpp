@@ -17,9 +17,9 @@ namespace {
 struct View {
   const c10::TensorImpl* weight;
   bool transposed = false;
-  bool reshaped = false;  ///< In a way that no kernel follows.
+  bool reshaped = false;  ///< No kernel can follow such a view.
 
-  bool copied = false;  ///< So a write to it leaves the weight alone.
+  bool copied = false;  ///< A write to a copy leaves the weight alone.
 
   bool is_restacked = false;  ///< It is one matrix of a batch.
   bool operator==(const View&) const = default;

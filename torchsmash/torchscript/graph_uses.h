@@ -12,7 +12,7 @@
 namespace torchsmash {
 
 struct GraphUses {
-  std::optional<LayerKind> layer;  ///< Of the first use as a layer.
+  std::optional<LayerKind> layer;  ///< The kind of its first use as a layer.
   int64_t output_axis = 0;
   bool fusable = true;           ///< Whether a kernel takes every use as a layer.
   bool is_grouped = false;       ///< A convolution that reads it has groups.
@@ -20,8 +20,8 @@ struct GraphUses {
   bool is_head = false;          ///< It is both looked up and multiplied.
   bool reads_raw_input = false;  ///< No layer or norm lies between it and an input or a spectrum.
   bool is_stack = false;         ///< It has three axes, and its matrices are multiplied.
-  bool is_added = false;         ///< As a table of positions is.
-  std::string other_op;          ///< One that reads its values in any other way.
+  bool is_added = false;         ///< It is added, as a position embedding is.
+  std::string other_op;          ///< An op that reads its values in any other way.
   std::string writing_op;
 
   /// Adds uses that come after these.
@@ -29,19 +29,20 @@ struct GraphUses {
 };
 
 struct ModuleUses {
-  /// Only tensors that some method writes, or that it reads and that have two or more axes.
+  /// Holds only the tensors that some method writes, or that it reads and that have two or more
+  /// axes.
   std::map<const c10::TensorImpl*, GraphUses> tensors;
 
-  /// All that a method takes from a module, of any shape.
+  /// Every tensor that a method reads from a module, of any shape.
   std::set<const c10::TensorImpl*> fetched;
   /// A dropout or batch norm that is fixed in training mode, or else empty.
   std::string training_op;
 
-  /// One that follows the module's mode, or else empty.
+  /// A dropout or batch norm that follows the module's training mode, or else empty.
   std::string modal_op;
 };
 
-/// Tensors that are constants are not seen; lift them first.
+/// Analyzes how each tensor is used. Tensor constants are not seen, so lift them first.
 ModuleUses find_uses(const jit::Module& root);
 
 }  // namespace torchsmash

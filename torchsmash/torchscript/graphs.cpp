@@ -5,9 +5,6 @@
 #include <set>
 #include <utility>
 
-#include "torchsmash/base/fail.h"
-#include "torchsmash/base/text.h"
-
 namespace torchsmash {
 namespace {
 

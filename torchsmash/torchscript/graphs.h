@@ -3,33 +3,32 @@
 
 #include <torch/csrc/jit/api/module.h>
 
-#include <string>
 #include <vector>
 
 namespace torchsmash {
 
 namespace jit = torch::jit;
 
-/// Every node of one kind, also in nested blocks and in the graphs of forks.
+/// Returns every node of one kind, including those in nested blocks and in the graphs of forks.
 std::vector<jit::Node*> nodes_of(jit::Graph& graph, c10::Symbol kind);
 
-/// A class, with its modules.
+/// A TorchScript class, with its instances.
 struct ScriptClass {
   c10::ClassTypePtr type;
   std::vector<jit::Module> instances;
 
-  /// Its methods and hooks.
+  /// Returns the class's methods and hooks.
   std::vector<jit::GraphFunction*> functions() const;
 };
 
-/// Those of `root` and every module below it, parents first.
+/// Returns the classes of `root` and of every module below it, parents first.
 std::vector<ScriptClass> classes_of(const jit::Module& root);
 
 bool has_hooks(const jit::Module& module);
 
-/// New modules, classes and graphs with the same tensors, which can be edited freely. Unlike
-/// `Module::clone`, it keeps class names, hooks and shared submodules, and runs none of their code.
-/// Functions that take a module are inlined, so that only methods read attributes.
+/// Copies modules, classes and graphs so that they can be edited freely, and shares the tensors.
+/// Unlike `Module::clone`, it keeps class names, hooks and shared submodules, and runs none of
+/// their code. Functions that take a module are inlined, so that only methods read attributes.
 jit::Module copy_structure(const jit::Module& root);
 
 /// Makes every holder of `target` see `source` instead.

@@ -1,6 +1,5 @@
 #include "torchsmash/torchscript/parametrizations.h"
 
-#include <ATen/TensorOperators.h>
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>

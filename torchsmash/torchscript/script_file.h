@@ -19,7 +19,7 @@ Attachments attachments_in(const torch::jit::ExtraFilesMap& extra_files);
 struct ScriptFile {
   torch::jit::Module module;
   torch::jit::ExtraFilesMap extra_files;
-  std::vector<std::string> warnings;  ///< Of what a file saved from `module` would have otherwise.
+  std::vector<std::string> warnings;  ///< These name what a file saved from `module` would change.
 };
 
 ScriptFile read_torchscript(const std::filesystem::path& path, c10::Device device = c10::kCPU);

@@ -25,10 +25,10 @@ struct Slot {
   void set(const at::Tensor& value) const;
 };
 
-/// The module's own slots.
+/// Returns the module's own slots, without those of its submodules.
 std::vector<Slot> own_slots(const jit::Module& module, const std::string& prefix = "");
 
-/// Those of `root` and every module below it.
+/// Returns the slots of `root` and of every module below it.
 std::vector<Slot> slots_of(const jit::Module& root);
 
 /// Tensors that a file would also hold outside any slot, where we cannot decode them: in dicts,

@@ -26,7 +26,7 @@ def product(x: Tensor, matrices: List[Tensor]) -> Tensor:
     return torch.stack(results, -3 if x.dim() > 1 else -2)
 )";
 
-/// Of a tensor with three axes; nothing if it is not a constant.
+/// Returns an axis argument for a 3-D tensor as 0 to 2, or nothing if it is not a constant.
 std::optional<int64_t> axis_in(const jit::Node& node, size_t input) {
   const std::optional<c10::IValue> axis = jit::toIValue(node.input(input));
   return axis && axis->isInt() ? std::optional((axis->toInt() + 3) % 3) : std::nullopt;

@@ -148,7 +148,8 @@ jit::Value* from_inputs(jit::Graph& graph, const c10::TypePtr& type, const std::
   return graph.insertNode(graph.createTuple(items, tuple->name() ? tuple : nullptr))->output();
 }
 
-/// Its inputs are those of `whole`, and then each tensor that the blocks return.
+/// Builds the graph for a cache hit. Its inputs are those of `whole`, and then each tensor that the
+/// blocks return.
 std::shared_ptr<jit::Graph> remaining_work(jit::Graph& whole, const Paths& chosen) {
   std::shared_ptr<jit::Graph> graph = whole.copy();
   for (jit::Node* call : expose_calls(*graph, chosen)) {

@@ -32,7 +32,7 @@ void check_growth(size_t bytes, const std::string& name, const fs::path& path) {
   fail("'{}' is a zip archive that is truncated, damaged or not from PyTorch", path.string());
 }
 
-/// For a pickle or code.
+/// Reads a record that holds a pickle or code.
 std::string read_record(Archive& archive, const std::string& name, const fs::path& path) {
   if (archive.getRecordSize(name) > kLongestText)
     fail("{:?} in '{}' has more than {} bytes", name, path.string(), kLongestText);
@@ -40,10 +40,8 @@ std::string read_record(Archive& archive, const std::string& name, const fs::pat
   return {static_cast<const char*>(data.get()), size};
 }
 
-bool is_zip(const fs::path& path) { return InputFile(path).start(4) == "PK\3\4"; }
-
 Kind kind_of(const fs::path& path) {
-  if (!is_zip(path)) return Kind::kNoArchive;
+  if (InputFile(path).start(4) != "PK\3\4") return Kind::kNoArchive;
   try {
     Archive archive(path.string());
     for (const std::string& name : archive.getAllRecords())

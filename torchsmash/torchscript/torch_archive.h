@@ -9,14 +9,15 @@
 
 namespace torchsmash {
 
-/// Whether the file is TorchScript that can be run. It is told by its content.
+/// Whether the file is TorchScript that can be run. The content decides, not the extension.
 bool is_torchscript(const std::filesystem::path& path);
 
-/// The names in such an archive. For any other file it throws, and says what that is.
+/// Returns the record names of a TorchScript archive. For any other file it throws, and says what
+/// that is.
 std::vector<std::string> torchscript_records(const std::filesystem::path& path);
 
-/// The tensors of a safetensors file, of a state dict from Python's `torch.save`, or of a module
-/// from C++'s `torch::save`. For any other file it throws, and says what that is.
+/// Opens the tensors of a safetensors file, of a state dict from Python's `torch.save`, or of a
+/// module from C++'s `torch::save`. For any other file it throws, and says what that is.
 /// `if_torchscript` ends the message for TorchScript.
 SafetensorsReader open_tensors(
     const std::filesystem::path& path,

@@ -8,19 +8,19 @@
 
 namespace torchsmash {
 
-/// Opens any TorchScript file on the CPU, with its compressed weights packed, whatever its flavour.
-/// Such a file is code: open only those that you trust.
+/// Opens any TorchScript file on the CPU, with its compressed weights packed, whatever its flavor.
+/// Such a file contains code, so open only files that you trust.
 torch::jit::Module load_torchscript(const std::filesystem::path& path);
 
-/// On a GPU instead. Where a trace or other code names the CPU, it then names `device`.
+/// Opens the file on a GPU. Wherever a trace or other code names the CPU, it then names `device`.
 torch::jit::Module load_torchscript(const std::filesystem::path& path, c10::Device device);
 
-/// Also gives all of the archive's extra files.
+/// Opens the file on the CPU, and also returns all of the archive's extra files.
 torch::jit::Module load_torchscript(const std::filesystem::path& path,
                                     torch::jit::ExtraFilesMap& extra_files);
 
-/// Stands in for `Module::save`, which cannot write packed weights and would ignore masks.
-/// An existing file is replaced only on success.
+/// Use this instead of `Module::save`, which cannot write packed weights and would ignore masks. An
+/// existing file is replaced only on success.
 void save_torchscript(const torch::jit::Module& module, const std::filesystem::path& path,
                       Flavor flavor = Flavor::kPortable,
                       const torch::jit::ExtraFilesMap& extra_files = {});

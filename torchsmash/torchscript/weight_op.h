@@ -15,12 +15,12 @@ struct ScriptWeight : torch::CustomClassHolder {
 
   std::shared_ptr<const PackedWeight> packed;
 
-  /// Keeps its copy on the GPU where it was last used.
+  /// Keeps the weight's copy alive on the GPU where it was last used.
   std::shared_ptr<const PackedWeight> on_gpu;
   std::mutex mutex;
 };
 
-/// A new contiguous tensor of `type` that is the packed weight, on its device.
+/// Wraps a packed weight in a new contiguous virtual tensor of `type`, on the weight's device.
 at::Tensor packed_tensor(const std::shared_ptr<const PackedWeight>& packed, at::ScalarType type);
 
 }  // namespace torchsmash

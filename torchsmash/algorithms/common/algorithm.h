@@ -19,19 +19,22 @@ namespace torchsmash {
 class SmashConfig;
 struct PassContext;
 
-/// Chooses what stays of the weights that it was made for. It gets all their rows, once, in order.
+/// Chooses which elements to keep in the weights that it was made for. It receives all their rows
+/// exactly once, in order.
 class Pruner {
  public:
   virtual ~Pruner() = default;
 
-  /// Rows come in multiples of this, but for a weight's last ones.
+  /// Rows arrive in multiples of this number, except for a weight's last block.
   virtual int64_t row_multiple() const = 0;
 
-  /// `values` are the rows of `weight` from `first` on. Gives a flag for each element.
+  /// `values` are the rows of `weight` from `first` on. Returns a mask that is true for each
+  /// element to keep.
   virtual at::Tensor keep(const WeightRows& weight, int64_t first, const at::Tensor& values) = 0;
 };
 
-/// What a per-weight algorithm does. A weight goes through at most one algorithm of each stage.
+/// The kind of work that a per-weight algorithm does. A weight goes through at most one algorithm
+/// of each stage.
 enum class Stage {
   kNone,       ///< For a whole-model algorithm.
   kThreshold,  ///< Activation sparsity.
@@ -43,19 +46,20 @@ enum class Stage {
   kRange,   ///< Static quantization of the inputs.
 };
 
-/// What an algorithm needs of the calibration data.
+/// The calibration data that an algorithm needs.
 enum class Needs {
   kNothing,
   kInputs,     ///< A layer's inputs, from the compressed layers before it.
-  kReference,  ///< Its inputs in the float model too.
+  kReference,  ///< Those inputs, and the layer's inputs in the float model.
 };
 
-/// When a whole-model algorithm runs. The per-weight ones run between `kResize` and `kRecover`.
+/// The point at which a whole-model algorithm runs. The per-weight algorithms run between `kResize`
+/// and `kRecover`.
 enum class Phase {
   kRewrite,  ///< It changes the graph, before the layers are found.
   kResize,   ///< It gives tensors new values or shapes.
-  /// It searches for a plan, and runs the per-weight algorithms itself. It is left out if the
-  /// config has a plan.
+  /// It searches for a mixed-precision plan, and runs the per-weight algorithms itself. It is
+  /// skipped if the config already has a plan.
   kPlan,
   kRecover,  ///< It improves the compressed weights, and may train on the data.
   kServe,    ///< It changes only how the returned model is called.
@@ -70,9 +74,9 @@ struct Pass {
 
   /// Completes the config, and throws for algorithms that it cannot run with.
   std::function<void(SmashConfig&)> resolve = {};
-  /// Takes a copy of the graph, whose tensors it must not change.
+  /// Rewrites a copy of the graph. It must not change the copy's tensors.
   std::function<Model(const Model& copy, OptionValues)> rewrite = {};
-  /// Runs before the layers are found, so that a fault shows ahead of the long work.
+  /// Runs before the layers are found, so that errors are reported before the slow work starts.
   std::function<void(const Model& copy, const SmashConfig&)> prepare = {};
   std::function<void(const PassContext&, OptionValues)> run = {};
   /// Sets up the model that `smash` returns.
@@ -87,25 +91,25 @@ struct Algorithm {
   Stage stage = Stage::kNone;
   std::vector<Option> options = {};  ///< From `options_of`.
 
-  /// Adds what the given options imply, and refuses those that contradict each other. May be null.
+  /// Adds the options that the given ones imply, and throws for contradictory ones. May be null.
   std::function<void(nlohmann::json& given)> imply = {};
 
-  /// Null if it needs no data.
+  /// Tells which calibration data the algorithm needs. Null means none.
   std::function<Needs(OptionValues)> needs = {};
 
-  /// Set if it writes integer codes, for `WeightWork::quantization`. At a stage before `kQuantize`,
-  /// it applies to the weights that have no other quantizer.
+  /// Is set by algorithms that write integer codes, and fills `WeightWork::quantization`. At a
+  /// stage before `kQuantize`, it applies to the weights that have no other quantizer.
   std::function<Quantization(OptionValues)> quantization = {};
 
-  /// The option that may name a file from `collect`, for `WeightWork::collected`.
+  /// The option that may name a file from `collect`, which fills `WeightWork::collected`.
   std::string file_option = {};
 
-  /// It leaves embeddings alone, and the output layer too unless `include` is given.
+  /// If true, the algorithm skips embeddings, and also the output layer unless `include` is given.
   bool takes_inner_layers_only = false;
   bool takes_target_modules = true;
 
-  /// Otherwise, in a checkpoint, `apply` gets a large weight a block of rows at a time.
-  /// `register_algorithm` sets it.
+  /// If false, `apply` receives a large weight of a checkpoint one block of rows at a time.
+  /// `register_algorithm` sets it to true.
   bool takes_all_rows = false;
 
   std::function<void(WeightWork&, OptionValues)> apply = {};
@@ -119,7 +123,7 @@ inline Needs needs_of(const Algorithm& algorithm, OptionValues options) {
   return algorithm.needs == nullptr ? Needs::kNothing : algorithm.needs(options);
 }
 
-/// Whether it takes only weights that a quantizer takes too.
+/// Returns whether the algorithm applies only to weights that also have a quantizer.
 inline bool serves_quantizer(const Algorithm& algorithm) {
   return algorithm.stage == Stage::kRotate || algorithm.stage == Stage::kRange;
 }

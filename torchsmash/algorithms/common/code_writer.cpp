@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "kernels/cpu/panels.h"
+#include "torchsmash/algorithms/common/weight_work.h"
 #include "torchsmash/weights/format/bitmask.h"
 #include "torchsmash/weights/format/codes.h"
 #include "torchsmash/weights/format/matrix.h"
@@ -28,15 +29,16 @@ float peak_of(std::span<const float> values) {
   return high > -low ? high : low;
 }
 
-/// The least share of a group's range that is worth trying. Fewer levels and more values gain from
-/// more clipping.
+/// Returns the smallest fraction of a group's range that is worth trying. Fewer levels and larger
+/// groups gain from more clipping.
 float least_share(int bits, size_t count) {
   constexpr std::array kByBits = {0.35F, 0.5F, 0.65F, 0.76F, 0.85F, 0.9F, 0.94F};
   const float share = kByBits.at(bits - 2);
   return count > 128 ? share * share : share;
 }
 
-/// The same bounds as in `quantize_to_nearest`, with room for values that error feedback moves.
+/// Returns whether f16 can hold the scales. The bounds are those of `quantize_to_nearest`, with
+/// headroom for values that error feedback moves.
 bool fits_half(const at::Tensor& matrix, const QuantScheme& format) {
   const auto steps = static_cast<float>(1 << (format.bits - 1));
   const at::Tensor peaks = at::maximum(matrix.amax(1), -matrix.amin(1));
@@ -103,7 +105,7 @@ GroupLevels CodeWriter::spanning(std::span<const float> values) const {
   return between(low, high);
 }
 
-// The levels that span the group are always among them.
+// The min-max parameters are always among the trials.
 CodeWriter::Trials CodeWriter::trials_for(std::span<const float> values) const {
   const float reach = 1 - least_share(format_.bits, values.size());
   Trials trials;

@@ -2,24 +2,26 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <array>
+#include <functional>
 #include <span>
 #include <vector>
 
-#include "torchsmash/algorithms/common/weight_work.h"
 #include "torchsmash/weights/format/quantize.h"
 
 namespace torchsmash {
 
-/// What the codes of one group stand for: `scale * (level - zero) + offset`, where the level is
-/// the code itself or its entry in the codebook.
+/// The quantization parameters of one group. A code dequantizes to
+/// `scale * (level - zero) + offset`, where the level is the code itself or its entry in the
+/// codebook.
 struct GroupLevels {
   float scale = 0;
   float zero = 0;
   float offset = 0;
 };
 
-/// Builds a `CompressedWeight` of any grid a value at a time, for algorithms that choose each
-/// group's levels and each value themselves. Threads may write different rows.
+/// Builds a `CompressedWeight` of any grid one element at a time, for algorithms that choose the
+/// quantization parameters and the values themselves. Threads may write different rows.
 class CodeWriter {
  public:
   /// `matrix` gives the shape, and shows whether f16 can hold the scales.
@@ -28,21 +30,20 @@ class CodeWriter {
   int64_t group_size() const { return group_size_; }
   int64_t groups() const { return groups_; }
 
-  /// Levels that reach the group's extremes.
+  /// Returns the min-max parameters, whose levels reach the group's extremes.
   GroupLevels spanning(std::span<const float> values) const;
 
-  /// The levels with the least squared error, weighted by `importance`, of some dozen that clip the
-  /// extremes more or less.
+  /// Searches `kTrials` clipping ranges for the least squared error, weighted by `importance`.
   GroupLevels search(std::span<const float> values, const float* importance) const;
 
-  /// With the scale and the offset as the file will hold them.
+  /// Rounds the scale and the offset to the type in which the file stores them.
   GroupLevels stored(GroupLevels levels) const;
 
   void set_levels(int64_t row, int64_t group, const GroupLevels& levels) {
     levels_[row * groups_ + group] = levels;
   }
 
-  /// Stores the nearest code, once its group has levels, and returns what that stands for.
+  /// Stores the nearest code and returns its dequantized value. The group's levels must be set.
   float put(int64_t row, int64_t column, float value);
 
   CompressedWeight finish() const;
@@ -63,22 +64,24 @@ class CodeWriter {
   int64_t columns_;
   int64_t group_size_;
   int64_t groups_;
-  float lowest_;  ///< Of the codes.
+  float lowest_;  ///< The lowest code.
   float highest_;
   bool has_half_scales_;
-  std::vector<float>
-      snapped_;  ///< The nearest entry to each of many even steps across the codebook.
+  /// The nearest entry to each of many even steps across the codebook.
+  std::vector<float> snapped_;
   std::vector<GroupLevels> levels_;
   at::Tensor codes_;
   uint8_t* first_code_;
 };
 
-/// Rounds each group of a float32 matrix to the levels that `choose(writer, values, column)` gives.
+/// Quantizes each group of a float32 matrix with the parameters that
+/// `choose(writer, values, column)` returns.
 using ChooseLevels = std::function<GroupLevels(const CodeWriter&, std::span<const float>, int64_t)>;
 CompressedWeight quantize_by_groups(const at::Tensor& matrix, const QuantScheme& format,
                                     const ChooseLevels& choose);
 
-/// With `CodeWriter::search`. `importance` has a float32 for each column, or is undefined.
+/// Quantizes with the clipping search of `CodeWriter::search`. `importance` has a float32 for each
+/// column, or is undefined.
 CompressedWeight quantize_with_clipping(const at::Tensor& matrix, const QuantScheme& format,
                                         const at::Tensor& importance = {});
 

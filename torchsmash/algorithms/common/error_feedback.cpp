@@ -2,8 +2,6 @@
 
 #include <ATen/ATen.h>
 
-#include <numeric>
-
 #include "kernels/cpu/panels.h"
 #include "torchsmash/algorithms/common/code_writer.h"
 #include "torchsmash/base/fail.h"
@@ -14,7 +12,7 @@
 namespace torchsmash {
 namespace {
 
-/// Columns whose errors reach the later ones together, in one product.
+/// The number of columns whose errors are propagated to the later ones in one GEMM.
 constexpr int64_t kBlock = 128;
 
 class Sweep {
@@ -35,7 +33,7 @@ class Sweep {
       rows(shares_).copy_(rows(inverse.upper) / rows(diagonal).unsqueeze(2));
     }
     costs_ = (diagonal.amin(1, /*keepdim=*/true) / diagonal).square().to(at::kFloat).contiguous();
-    if (work.quantization) plan_groups(work.quantization->format);
+    if (work.quantization) prepare_groups(work.quantization->format);
   }
 
   /// Returns whether all values stayed finite.
@@ -53,7 +51,7 @@ class Sweep {
       add_products(values_.slice(2, last), errors.unflatten(0, {values_.size(0), -1}),
                    shares_.slice(1, first, last).slice(2, last), -1);
     }
-    // `isfinite` would make several copies of a large table, and set the peak memory.
+    // `isfinite` would copy a large embedding several times, and raise the peak memory.
     const auto [least, most] = values_.aminmax();
     return std::isfinite(least.item<float>()) && std::isfinite(most.item<float>());
   }
@@ -68,8 +66,9 @@ class Sweep {
   }
 
  private:
-  /// A group gets its levels when the sweep first meets it, from the values that it has by then.
-  void plan_groups(const QuantScheme& format) {
+  /// A group's quantization parameters are chosen when the sweep first reaches it, from the values
+  /// that it has by then.
+  void prepare_groups(const QuantScheme& format) {
     writer_.emplace(values_.flatten(0, 1), format);
     costs_by_column_ = in_order(costs_, places_);
     std::vector<bool> is_met(writer_->groups());
@@ -79,7 +78,7 @@ class Sweep {
     }
   }
 
-  /// Drops the share of a block that costs least, over all rows.
+  /// Prunes the fraction of a block that costs least, ranked over all rows.
   void prune_block(int64_t first, int64_t last) {
     const at::Tensor kept = kept_.slice(1, first, last);
     const at::Tensor scores =
@@ -90,7 +89,7 @@ class Sweep {
     kept.logical_and_(cutoff.keep(scores));
   }
 
-  /// Keeps the N of a row's next run that would cost most.
+  /// Keeps the N of a row's next M elements that would cost most to prune.
   void prune_run(std::span<const float> values, const float* costs, bool* kept,
                  std::vector<float>& scores) const {
     scores.resize(values.size());
@@ -144,13 +143,13 @@ class Sweep {
 
   PruningRule rule_;
   at::Tensor order_;   ///< The column at each place of the sweep.
-  at::Tensor places_;  ///< The inverse.
+  at::Tensor places_;  ///< The inverse permutation of `order_`.
   at::Tensor values_;
   int64_t rows_;
   int64_t columns_;
   at::Tensor kept_;
-  at::Tensor shares_;  ///< Of the error at one place, for each later one to take up.
-  at::Tensor costs_;   ///< Of a squared error at each place, once the later ones have done so.
+  at::Tensor shares_;  ///< The fraction of one column's error that each later column absorbs.
+  at::Tensor costs_;   ///< The cost of a squared error in each column, after compensation.
   at::Tensor costs_by_column_;
   std::vector<bool> opens_group_;
   std::optional<CodeWriter> writer_;
@@ -160,14 +159,15 @@ class Sweep {
 
 at::Tensor starting_point(const WeightWork& work, const InverseHessian& inverse) {
   constexpr double kShareOfFit = 0.75;
-  constexpr int64_t kRowsAtOnce = 2048;  // Whole copies of a large table would set the peak memory.
+  // Whole copies of a large embedding would raise the peak memory.
+  constexpr int64_t kRowsAtOnce = 2048;
   const at::Tensor original = work.original.unflatten(0, {inverse.upper.size(0), -1});
   at::Tensor start = at::empty(original.sizes(), at::kFloat);
   for (int64_t row = 0; row < start.size(1); row += kRowsAtOnce) {
     const at::Tensor plain = original.slice(1, row, row + kRowsAtOnce).to(at::kFloat);
     const at::Tensor part = start.slice(1, row, row + kRowsAtOnce);
     part.copy_(in_order(work.transform.unfold(plain), inverse.order));
-    // A table's rows must keep their values.
+    // An embedding's rows must keep their values.
     if (!work.corrects_drift || work.is_looked_up) continue;
     const at::Tensor pull = work.transform.mix(plain.bmm(work.inputs->drift()).to(at::kDouble));
     part.add_(in_order(pull, inverse.order).bmm(inverse.upper.mT()).bmm(inverse.upper),

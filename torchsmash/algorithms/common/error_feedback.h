@@ -1,5 +1,5 @@
-// The sweep that GPTQ (Frantar et al. 2022) and SparseGPT (Frantar and Alistarh 2023) share: settle
-// one column at a time, and move the later ones so that they make up for its error.
+// The sweep that GPTQ (Frantar et al. 2022) and SparseGPT (Frantar and Alistarh 2023) share. It
+// quantizes or prunes one column at a time, and updates the later columns to compensate the error.
 #pragma once
 
 #include "torchsmash/algorithms/common/algorithm.h"
@@ -8,10 +8,10 @@
 
 namespace torchsmash {
 
-/// The matrix to start from, as float32 [groups, rows, columns] in the sweep's order.
+/// Returns the matrix to start from, as float32 [groups, rows, columns] in the sweep's order.
 ///
-/// Against drift it moves towards the least-squares fit of the float model's outputs to these
-/// inputs, which is what GPTAQ and Qronos aim at too. Going all the way would fit noise.
+/// With drift correction it moves towards the least-squares fit of the float model's outputs to
+/// these inputs, which GPTAQ and Qronos also aim at. Going all the way would fit noise.
 at::Tensor starting_point(const WeightWork& work, const InverseHessian& inverse);
 
 template <typename Options>
@@ -22,15 +22,15 @@ void declare_feedback(OptionList& list, Options& options) {
            "also corrects the errors of earlier layers; takes twice as long");
 }
 
-/// `Algorithm::needs` for those options.
+/// `Algorithm::needs` for an algorithm that uses `declare_feedback`.
 template <typename Options>
 Needs feedback_needs(const Options& options) {
   return options.drift ? Needs::kReference : Needs::kInputs;
 }
 
-/// It prunes by `rule` too, whose pattern needs the columns in their own order.
-/// Sets `work.weight` if the work has a rounding, and else `work.repaired`. Returns false, with a
-/// remark that ends with `consequence`, if the values did not stay finite.
+/// Runs the sweep, and also prunes by `rule`. An N:M pattern needs the columns in their original
+/// order. Sets `work.weight` if `work.quantization` is set, and `work.repaired` otherwise. If the
+/// values overflow, it adds a remark that ends with `consequence` and returns false.
 bool feed_back_errors(WeightWork& work, const InverseHessian& inverse, const PruningRule& rule,
                       std::string_view consequence);
 

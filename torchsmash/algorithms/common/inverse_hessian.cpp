@@ -11,8 +11,8 @@ namespace {
 constexpr double kCautiousDamping = 0.1;
 constexpr double kMaxDamping = 10;
 
-/// The typical square of an input, for each group. Language models have a few channels that are
-/// thousands of times the others, and damping by the plain mean would drown those others.
+/// Returns a robust mean of the squared inputs for each group. Language models have outlier
+/// channels thousands of times larger than the rest, which damping by the plain mean would drown.
 at::Tensor typical_square(const at::Tensor& squares) {
   constexpr double kMaxOverMedian = 30;
   const at::Tensor median =
@@ -35,7 +35,8 @@ at::Tensor damped(const at::Tensor& hessian, const at::Tensor& added,
   return transform.is_identity() ? result : transform.mix(result.mT());
 }
 
-/// Undefined if `hessian` is not positive definite.
+/// Returns the inverse's Cholesky factor, or an undefined tensor if `hessian` is not positive
+/// definite.
 at::Tensor inverse_factor(at::Tensor hessian, const at::Tensor& order) {
   // Factoring it from its last row on saves inverting it first.
   // Each step replaces the matrix, of which a wide layer's copies would set the peak memory.
@@ -58,7 +59,7 @@ bool amplifies_errors(const InverseHessian& inverse) {
   return gains.square().mean().item<double>() > kMaxGain;
 }
 
-/// The directions in which the data outweighs the damping, in the mean over the groups.
+/// Counts the directions in which the data outweighs the damping, averaged over the groups.
 double effective_rank(const InverseHessian& inverse, const InputTransform& transform,
                       const at::Tensor& damping) {
   const at::Tensor places = inverse.order.argsort();

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <type_traits>
@@ -22,24 +21,26 @@ struct Allowed {
   int64_t max = INT64_MAX;
   /// An enum's names, in its order. For an integer, the one word that stands for `INT64_MAX`.
   std::vector<std::string> words = {};
-  char separator = 0;  ///< Between the two numbers of a pair.
+  char separator = 0;  ///< The character between the two numbers of a pair.
 };
 
 /// Collects what a struct's `declare` says about its fields. Parsing, JSON, help and the struct
 /// that an algorithm receives all come from that one declaration.
 class OptionList {
  public:
-  /// With `source`, which has a value for every option, `add` also fills each field from it.
+  /// If `source` is given, it must have a value for every option, and `add` also fills each field
+  /// from it.
   explicit OptionList(const nlohmann::json* source = nullptr) : source_(source) {}
 
-  /// The option's default is the field's initial value.
+  /// Declares an option whose default is the field's initial value.
   template <typename T>
   void add(const char* name, T& field, const char* help, const Allowed& allowed = {}) {
     add_field(name, encode(field, allowed), encode(field, allowed), help, allowed);
     if (source_ != nullptr) decode(source_->at(name), allowed, field);
   }
 
-  /// For a field that is optional so that a given value can be told from `default_value`.
+  /// Declares an option whose field is optional, so that a given value can be told apart from
+  /// `default_value`.
   template <typename T>
   void add(const char* name, std::optional<T>& field, std::type_identity_t<T> default_value,
            const char* help, const Allowed& allowed = {}) {
@@ -48,7 +49,7 @@ class OptionList {
     if (source_ != nullptr) decode(source_->at(name), allowed, field.emplace());
   }
 
-  /// For an option that its algorithm reads from `OptionValues::json`, and not from a field.
+  /// Declares an option that its algorithm reads from `OptionValues::json`, and not from a field.
   void add(Option option, nlohmann::json value = nullptr);
 
   /// Adds all options of a struct, and its `target_modules` if it has that field.
@@ -61,7 +62,7 @@ class OptionList {
 
   const std::vector<Option>& options() const { return options_; }
 
-  /// The values that differ from those in `defaults`.
+  /// Returns the values that differ from those in `defaults`.
   nlohmann::json changes_from(const OptionList& defaults) const;
 
  private:
@@ -111,14 +112,14 @@ class OptionList {
 template <typename T>
 concept DeclaresOptions = requires(T& options, OptionList& list) { options.declare(list); };
 
-/// The list for `Algorithm::options`.
+/// Returns the list for `Algorithm::options`.
 template <DeclaresOptions Options>
 std::vector<Option> options_of() {
   Options defaults;
   return OptionList().add_all(defaults).options();
 }
 
-/// The fields that were set, as JSON.
+/// Returns the fields that differ from their defaults, as JSON.
 template <DeclaresOptions Options>
 nlohmann::json given_options(Options options) {
   Options defaults;

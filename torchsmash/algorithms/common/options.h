@@ -1,4 +1,4 @@
-// The typed options of each algorithm, for `SmashConfig::add`. What is unset takes its default.
+// The typed options of each algorithm, for `SmashConfig::add`. Unset options take their defaults.
 #pragma once
 
 #include <array>
@@ -36,23 +36,23 @@ struct Half {
   void declare(OptionList& list);
 };
 
-/// Whether each weight loses the same share, or all are ranked together.
+/// Whether each weight is pruned to the same sparsity, or all are ranked together.
 enum class Scope { kLayer, kGlobal };
 
 /// `magnitude`: prunes the smallest weights. Needs no data.
 struct Magnitude {
   static constexpr const char* kName = "magnitude";
 
-  std::optional<double> sparsity = {};  ///< The share to prune, 0 to 1; by default a half.
+  std::optional<double> sparsity = {};  ///< The fraction to prune, 0 to 1; by default 0.5.
   Scope scope = Scope::kLayer;
   std::array<int64_t, 2> block = {1, 1};  ///< Outputs and inputs that are pruned together.
-  NmPattern pattern = {};                 ///< Such as {2, 4}, which settles all of the above.
+  NmPattern pattern = {};  ///< N:M sparsity such as {2, 4}, which determines the above.
   TargetModules target_modules = {};
 
   void declare(OptionList& list);
 };
 
-/// `random`: prunes by chance, as a baseline. Its options are those of `Magnitude`, and a seed.
+/// `random`: prunes at random, as a baseline. Its options are those of `Magnitude`, and a seed.
 struct Random {
   static constexpr const char* kName = "random";
 
@@ -66,7 +66,7 @@ struct Random {
   void declare(OptionList& list);
 };
 
-/// `rtn`: rounds each weight to the nearest level of its group. Needs no data.
+/// `rtn`: round-to-nearest quantization with a scale for each group. Needs no data.
 struct Rtn {
   static constexpr const char* kName = "rtn";
   static constexpr int64_t kWholeRow = std::numeric_limits<int64_t>::max();
@@ -77,17 +77,18 @@ struct Rtn {
   std::optional<int64_t> group_size = {};  ///< Weights that share a scale; by default 32.
   bool symmetric = true;                   ///< False adds a zero point to each group.
   bool offset = false;                     ///< True adds a float offset instead.
-  Codebook codebook = Codebook::kNone;     ///< Uneven levels for 4 bits.
-  Format format = Format::kNone;           ///< ggml's format, which settles all of the above.
+  Codebook codebook = Codebook::kNone;     ///< Non-uniform levels for 4 bits.
+  Format format = Format::kNone;           ///< A ggml format, which determines all of the above.
   Activations activations = Activations::kInt8;
   std::optional<int> head_bits = {};  ///< For a language model's output layer; by default 8.
-  bool clip = false;                  ///< Searches for each group's best range.
+  bool clip = false;                  ///< Searches for each group's best clipping range.
   TargetModules target_modules = {};
 
   void declare(OptionList& list);
 };
 
-/// `hqq`: rounds with a float offset for each group, fitted robustly. Needs no data.
+/// `hqq`: half-quadratic quantization, which fits a float offset for each group in a way that is
+/// robust to outliers. Needs no data.
 struct Hqq {
   static constexpr const char* kName = "hqq";
 
@@ -100,7 +101,8 @@ struct Hqq {
   void declare(OptionList& list);
 };
 
-/// `gptq`: lets a layer's other weights make up for each rounding error. The format is as in `Rtn`.
+/// `gptq`: quantizes column by column, and compensates each quantization error in the remaining
+/// columns. The format options are as in `Rtn`.
 struct Gptq {
   static constexpr const char* kName = "gptq";
 
@@ -112,7 +114,7 @@ struct Gptq {
   Rtn::Format format = Rtn::Format::kNone;
   Activations activations = Activations::kInt8;
   std::optional<int> head_bits = {};
-  bool act_order = true;               ///< Rounds the columns with the largest inputs first.
+  bool act_order = true;               ///< Quantizes the columns with the largest inputs first.
   std::optional<double> damping = {};  ///< By default 0.01.
   bool drift = false;                  ///< Also corrects the errors of earlier layers.
   TargetModules target_modules = {};
@@ -120,8 +122,8 @@ struct Gptq {
   void declare(OptionList& list);
 };
 
-/// `awq`: scales large inputs down and their weights up. It rounds as `Rtn` with `clip` does,
-/// unless another quantizer takes the weight.
+/// `awq`: activation-aware quantization, which scales large inputs down and their weights up. It
+/// quantizes as `Rtn` with `clip` does, unless the weight has another quantizer.
 struct Awq {
   static constexpr const char* kName = "awq";
 
@@ -138,8 +140,8 @@ struct Awq {
   void declare(OptionList& list);
 };
 
-/// `smoothquant`: moves the inputs' outliers into the weights. It rounds as `Rtn` does, by default
-/// to 8 bits, unless another quantizer takes the weight.
+/// `smoothquant`: migrates activation outliers into the weights. It quantizes as `Rtn` does, by
+/// default to 8 bits, unless the weight has another quantizer.
 struct SmoothQuant {
   static constexpr const char* kName = "smoothquant";
 
@@ -151,7 +153,7 @@ struct SmoothQuant {
   Rtn::Format format = Rtn::Format::kNone;
   Activations activations = Activations::kInt8;
   std::optional<int> head_bits = {};
-  std::optional<double> alpha = {};  ///< How much the weights take over; by default 0.5.
+  std::optional<double> alpha = {};  ///< The migration strength; by default 0.5.
   TargetModules target_modules = {};
 
   void declare(OptionList& list);
@@ -161,13 +163,14 @@ struct SmoothQuant {
 struct Hadamard {
   static constexpr const char* kName = "hadamard";
 
-  std::optional<int64_t> block = {};  ///< The most channels that mix; by default 128.
+  std::optional<int64_t> block = {};  ///< The largest rotation block; by default 128.
   TargetModules target_modules = {};
 
   void declare(OptionList& list);
 };
 
-/// `static_activations`: rounds the inputs of quantized layers to a calibrated range.
+/// `static_activations`: static per-tensor quantization of the inputs of quantized layers, with a
+/// calibrated range.
 struct StaticActivations {
   static constexpr const char* kName = "static_activations";
   enum class Method { kMax, kPercentile, kMse };
@@ -182,18 +185,18 @@ struct StaticActivations {
   void declare(OptionList& list);
 };
 
-/// `wanda`: prunes the weights whose products with their inputs are smallest.
+/// `wanda`: prunes the weights with the smallest magnitude times activation norm.
 struct Wanda {
   static constexpr const char* kName = "wanda";
 
-  std::optional<double> sparsity = {};  ///< Of each row; by default a half.
+  std::optional<double> sparsity = {};  ///< The fraction of each row; by default 0.5.
   NmPattern pattern = {};
   TargetModules target_modules = {};
 
   void declare(OptionList& list);
 };
 
-/// `sparsegpt`: lets a layer's other weights make up for the pruned ones.
+/// `sparsegpt`: prunes column by column, and compensates each error in the remaining columns.
 struct SparseGpt {
   static constexpr const char* kName = "sparsegpt";
 
@@ -210,7 +213,7 @@ struct SparseGpt {
 struct ActivationSparsity {
   static constexpr const char* kName = "activation_sparsity";
 
-  std::optional<double> sparsity = {};    ///< By default a half.
+  std::optional<double> sparsity = {};    ///< By default 0.5.
   std::filesystem::path thresholds = {};  ///< A file from `collect`, in place of data.
   TargetModules target_modules = {};
 
@@ -218,44 +221,47 @@ struct ActivationSparsity {
 };
 
 /// `structured`: removes whole channels and neurons, so that the tensors themselves get smaller.
-/// `target_modules` chooses the layers whose outputs go.
+/// `target_modules` chooses the layers whose output channels are removed.
 struct Structured {
   static constexpr const char* kName = "structured";
   enum class Importance { kMagnitude, kTaylor };
 
-  std::optional<double> sparsity = {};  ///< The share of each layer's channels; by default 0.25.
-  std::optional<double> macs = {};      ///< Instead, the share of the model's multiplications.
+  std::optional<double> sparsity = {};  ///< The fraction of channels; by default 0.25.
+  std::optional<double> macs = {};      ///< Alternatively, the fraction of the model's MACs.
   Importance importance = Importance::kMagnitude;
-  bool repair = true;                    ///< With data, fits the next layers to what stays.
-  std::optional<int64_t> multiple = {};  ///< Of the channels that stay; by default up to 32.
+  bool repair = true;  ///< With data, refits the next layers to the remaining channels.
+  /// The remaining channel counts are multiples of this; by default up to 32.
+  std::optional<int64_t> multiple = {};
   TargetModules target_modules = {};
 
   void declare(OptionList& list);
 };
 
-/// `low_rank`: two thin factors that replace a weight or, after a pruner or a quantizer, correct
-/// it.
+/// `low_rank`: two low-rank factors that replace a weight or, after a pruner or a quantizer,
+/// correct its error.
 struct LowRank {
   static constexpr const char* kName = "low_rank";
 
   std::optional<int64_t> rank = {};  ///< For a correction, by default 16.
-  std::optional<double> share =
-      {};  ///< Instead, of the weight's elements; alone, by default a half.
+  /// Alternatively, the factors' size as a fraction of the weight's. For a replacement, the
+  /// default is 0.5.
+  std::optional<double> share = {};
   TargetModules target_modules = {};
 
   void declare(OptionList& list);
 };
 
-/// `distill`: trains the compressed model to give the original's outputs. Needs no labels.
+/// `distill`: knowledge distillation, which trains the compressed model to reproduce the original's
+/// outputs. Needs no labels.
 struct Distill {
   static constexpr const char* kName = "distill";
   enum class Train { kAuto, kScales, kAdapters, kWeights };
   enum class Loss { kAuto, kKl, kError };
 
   Train train = Train::kAuto;                ///< Norms and biases are trained in any case.
-  std::optional<int64_t> steps = {};         ///< Of one batch each; by default 128.
+  std::optional<int64_t> steps = {};         ///< Each step uses one batch; by default 128.
   std::optional<double> learning_rate = {};  ///< Relative to each tensor's size.
-  std::optional<int64_t> rank = {};          ///< Of the adapters; by default 16.
+  std::optional<int64_t> rank = {};          ///< The rank of the LoRA adapters; by default 16.
   Loss loss = Loss::kAuto;  ///< By default `kKl` for class scores, and else `kError`.
   TargetModules target_modules = {};
 
@@ -267,7 +273,7 @@ struct Distill {
 struct StepCaching {
   static constexpr const char* kName = "step_cache";
 
-  std::optional<int64_t> interval = {};  ///< They run in one call of so many; by default 3.
+  std::optional<int64_t> interval = {};  ///< The modules run once in this many calls; by default 3.
   TargetModules target_modules = {};
 
   void declare(OptionList& list);
@@ -284,20 +290,21 @@ struct Batching {
   void declare(OptionList& list);
 };
 
-/// `mixed_precision`: the best model within all the budgets that are set. Sizes are in bytes. Its
-/// other options are set by name, as in `config["mixed_precision.sparsity"] = "none/2:4"`.
+/// `mixed_precision`: finds the best model within all the budgets that are set. Sizes are in bytes.
+/// Its other options are set by name, as in `config["mixed_precision.sparsity"] = "none/2:4"`.
 struct MixedPrecision {
   static constexpr const char* kName = "mixed_precision";
 
-  std::optional<double> max_size = {};  ///< Of the saved file.
-  std::string max_drop = {};            ///< Such as "accuracy=1%"; then the smallest such model.
+  std::optional<double> max_size = {};  ///< The size of the saved file.
+  /// Such as "accuracy=1%"; finds the smallest model that loses no more.
+  std::string max_drop = {};
   std::optional<double> max_weights = {};
   std::optional<double> max_activation = {};
   std::optional<double> max_peak = {};
   std::optional<double> max_total = {};
   std::optional<double> max_bops = {};
   std::optional<double> max_latency = {};  ///< In milliseconds.
-  std::vector<int> bits = {};              ///< To choose from.
+  std::vector<int> bits = {};              ///< The candidate bit widths.
   TargetModules target_modules = {};
 
   void declare(OptionList& list);

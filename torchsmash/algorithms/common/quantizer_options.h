@@ -1,8 +1,8 @@
 // The options that say how a weight is quantized, which most quantizers share.
 #pragma once
 
-#include "torchsmash/algorithms/common/algorithm.h"
 #include "torchsmash/algorithms/common/options.h"
+#include "torchsmash/algorithms/common/weight_work.h"
 
 namespace torchsmash {
 
@@ -23,11 +23,11 @@ void declare_format(OptionList& list, Options& options, int bits = 4, int64_t gr
   list.add("head_bits", options.head_bits, 8, "bits for a language model's output layer", {2, 8});
 }
 
-/// `Algorithm::imply` for those options.
+/// `Algorithm::imply` for an algorithm that uses `declare_format`.
 void imply_quantization(nlohmann::json& options);
 
-/// `Algorithm::quantization` for those options. A struct with no choice of levels has float
-/// offsets.
+/// `Algorithm::quantization` for an algorithm that uses `declare_format`. A struct without a
+/// `symmetric` field gets float offsets.
 template <typename Options>
 Quantization quantization_of(const Options& options) {
   Grid grid = Grid::kOffset;

@@ -9,8 +9,6 @@
 namespace torchsmash {
 namespace {
 
-using nlohmann::json;
-
 class NmPruner final : public Pruner {
  public:
   NmPruner(Scorer scorer, const PruningRule& rule) : scorer_(std::move(scorer)), rule_(rule) {}
@@ -26,44 +24,43 @@ class NmPruner final : public Pruner {
   PruningRule rule_;
 };
 
-/// Drops a share of the blocks, of each weight or of all together.
+/// Prunes a fraction of the blocks, ranked within each weight or globally.
 class BlockPruner final : public Pruner {
  public:
   BlockPruner(Scorer scorer, const std::vector<const WeightRows*>& weights, const PruningRule& rule,
               const ProgressCallback& progress)
-      : scorer_(std::move(scorer)),
-        sparsity_(rule.sparsity),
-        block_(rule.block),
-        is_global_(rule.scope == Scope::kGlobal) {
+      : scorer_(std::move(scorer)), rule_(rule) {
     const auto holds_block = [&](const WeightRows* weight) {
-      return weight->rows() >= block_[0] && weight->columns() >= block_[1];
+      return weight->rows() >= rule_.block[0] && weight->columns() >= rule_.block[1];
     };
     if (std::ranges::none_of(weights, holds_block)) {
       fail("block={} is larger than every weight; '{}', for one, has {} outputs of {} inputs",
-           fmt::join(block_, "x"), weights[0]->name, weights[0]->rows(), weights[0]->columns());
+           fmt::join(rule_.block, "x"), weights[0]->name, weights[0]->rows(),
+           weights[0]->columns());
     }
-    if (is_global_) find_cutoff(weights, progress);
+    if (rule_.scope == Scope::kGlobal) find_cutoff(weights, progress);
   }
 
-  int64_t row_multiple() const override { return block_[0]; }
+  int64_t row_multiple() const override { return rule_.block[0]; }
 
   at::Tensor keep(const WeightRows& weight, int64_t first, const at::Tensor& values) override {
-    if (!is_global_ && first == 0) find_cutoff({&weight}, {});
-    return fill_blocks(cutoff_->keep(scores_of(weight, first, values)), block_, values.sizes());
+    if (rule_.scope == Scope::kLayer && first == 0) find_cutoff({&weight}, {});
+    return fill_blocks(cutoff_->keep(scores_of(weight, first, values)), rule_.block,
+                       values.sizes());
   }
 
  private:
   at::Tensor scores_of(const WeightRows& weight, int64_t first, const at::Tensor& values) const {
-    return block_means(scorer_(weight, first, values), block_);
+    return block_means(scorer_(weight, first, values), rule_.block);
   }
 
   void find_cutoff(const std::vector<const WeightRows*>& weights,
                    const ProgressCallback& progress) {
     Progress done{.stage = "Ranking weights"};
     for (const WeightRows* weight : weights) done.total += 2 * weight->elements();
-    cutoff_.emplace(sparsity_, [&](const Cutoff::Visit& visit) {
+    cutoff_.emplace(rule_.sparsity, [&](const Cutoff::Visit& visit) {
       for (const WeightRows* weight : weights) {
-        weight->for_each_row_block(block_[0], [&](int64_t first, const at::Tensor& values) {
+        weight->for_each_row_block(rule_.block[0], [&](int64_t first, const at::Tensor& values) {
           visit(scores_of(*weight, first, values));
           done.done += values.numel();
           if (progress) progress(done);
@@ -73,15 +70,13 @@ class BlockPruner final : public Pruner {
   }
 
   Scorer scorer_;
-  double sparsity_;
-  BlockShape block_;
-  bool is_global_;
+  PruningRule rule_;
   std::optional<Cutoff> cutoff_;
 };
 
 }  // namespace
 
-// A last run that has no more than N keeps them all.
+// A final partial group of at most N elements keeps them all.
 at::Tensor keep_within_rows(const at::Tensor& scores, const PruningRule& rule) {
   const int64_t columns = scores.size(1);
   const int64_t dropped = std::llrint(rule.sparsity * static_cast<double>(columns));
@@ -91,7 +86,7 @@ at::Tensor keep_within_rows(const at::Tensor& scores, const PruningRule& rule) {
   return ranks_in_blocks(-scores, {1, run}).lt(kept);
 }
 
-void imply_pruning(json& options) {
+void imply_pruning(nlohmann::json& options) {
   const std::string pattern = options.value("pattern", "none");
   if (pattern == "none") return;
   const auto [kept, run] = split_pair(pattern);

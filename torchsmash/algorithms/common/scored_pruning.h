@@ -1,4 +1,4 @@
-// What the pruners share that give each element a score, and drop the lowest.
+// Shared code of the pruners that score each element and prune the lowest scores.
 #pragma once
 
 #include "torchsmash/algorithms/common/algorithm.h"
@@ -6,7 +6,7 @@
 
 namespace torchsmash {
 
-/// Float32 scores, not negative, for the rows of `weight` from `first` on.
+/// Returns non-negative float32 scores for the rows of `weight` from `first` on.
 using Scorer =
     std::function<at::Tensor(const WeightRows& weight, int64_t first, const at::Tensor& values)>;
 
@@ -30,10 +30,11 @@ void declare_pruning(OptionList& list, Options& options) {
   list.add("pattern", options.pattern, "N:M keeps N of every M inputs", {1, 4096, {"none"}, ':'});
 }
 
-/// The flags of the highest float32 `scores` in each row, or in each run of the rule's pattern.
+/// Returns a mask of the highest float32 `scores` in each row, or in each group of M if the rule
+/// has an N:M pattern.
 at::Tensor keep_within_rows(const at::Tensor& scores, const PruningRule& rule);
 
-/// For `Algorithm::imply`.
+/// `Algorithm::imply` for an algorithm that uses `declare_pruning`.
 void imply_pruning(nlohmann::json& options);
 
 std::unique_ptr<Pruner> make_scored_pruner(Scorer scorer,

@@ -15,10 +15,12 @@ struct WeightRows {
   std::vector<int64_t> shape;
   std::vector<int64_t> axes;  ///< For `CompressedWeight::axes`.
   int64_t rows_at_once = 0;
-  bool is_pruned = false;       ///< Its zeros must stay exact.
-  bool has_thresholds = false;  ///< It is floats with input thresholds, which `read` would lose.
+  bool is_pruned = false;  ///< Its zeros must stay exact.
+  /// It is a float weight with input thresholds, which `read` would lose.
+  bool has_thresholds = false;
 
-  /// The rows from `begin` to `end`, in the weight's own type. Null if no algorithm may take it.
+  /// Reads the rows from `begin` to `end` in the weight's own type. It is null if no algorithm may
+  /// take the weight.
   std::function<at::Tensor(int64_t begin, int64_t end)> read;
 
   int64_t elements() const { return c10::multiply_integers(shape); }
@@ -27,7 +29,7 @@ struct WeightRows {
 
   int64_t channels() const { return shape.at(axes.back()); }
 
-  /// Calls `visit(first, values)` for stretches of rows that start at multiples of `multiple`.
+  /// Calls `visit(first, values)` for blocks of rows that start at multiples of `multiple`.
   template <typename Visit>
   void for_each_row_block(int64_t multiple, const Visit& visit) const {
     const int64_t size = ((rows_at_once - 1) / multiple + 1) * multiple;

@@ -1,4 +1,4 @@
-// Metrics of class scores against labels.
+// Classification metrics, which compare class scores with labels.
 #include <ATen/ATen.h>
 
 #include "torchsmash/base/fail.h"
@@ -9,21 +9,21 @@ namespace {
 
 using nlohmann::json;
 
-/// Integers are classes already.
-at::Tensor likeliest(const at::Tensor& output) {
+/// Returns the argmax of class scores. An integer output already holds classes.
+at::Tensor top_class(const at::Tensor& output) {
   if (!output.is_floating_point()) return output.to(at::kCPU, at::kLong);
   check_class_scores(output);
   return output.argmax(-1).cpu();
 }
 
-/// A class, or `kIgnoredLabel`, for each position. Scores in the truth stand for their best class.
+/// Returns a class, or `kIgnoredLabel`, for each position. Float labels stand for their argmax.
 at::Tensor labels_for(const at::Tensor& output, const at::Tensor& truth) {
   const bool has_scores = output.is_floating_point();
   if (has_scores) check_class_scores(output);
   if (truth.is_floating_point() && (!has_scores || truth.sizes() != output.sizes()))
     fail("it needs integer labels, or floats in the output's shape {}, not {}",
          output.sizes().vec(), truth.sizes().vec());
-  at::Tensor labels = likeliest(truth);
+  at::Tensor labels = top_class(truth);
   if (truth.is_floating_point() && truth.eq(truth.amax(-1, true)).sum(-1).gt(1).any().item<bool>())
     fail("a label of floats has no single best class; each position needs exactly one");
   if (labels.sizes() != output.sizes().slice(0, output.dim() - has_scores))
@@ -39,7 +39,7 @@ at::Tensor labels_for(const at::Tensor& output, const at::Tensor& truth) {
   return labels;
 }
 
-/// A mean over the positions that have labels.
+/// Averages a score over the positions that have labels.
 class LabelMean : public MeanComparison {
  public:
   using MeanComparison::MeanComparison;
@@ -47,7 +47,7 @@ class LabelMean : public MeanComparison {
   bool scores_classes() const override { return true; }
 
   at::Tensor summarize(const at::Tensor& reference, int64_t /*batches*/) override {
-    return likeliest(reference);
+    return top_class(reference);
   }
 
   MetricResult compute() override {
@@ -77,7 +77,7 @@ class Accuracy final : public LabelMean {
  private:
   void compare(const at::Tensor& output, const at::Tensor& truth) override {
     const at::Tensor labels = labels_for(output, truth);
-    if (k_ == 1) return add(likeliest(output).eq(labels), labels);
+    if (k_ == 1) return add(top_class(output).eq(labels), labels);
     if (!output.is_floating_point() || k_ > output.size(-1))
       fail("k={} needs scores of at least as many classes", k_);
     add(std::get<1>(output.topk(k_)).cpu().eq(labels.unsqueeze(-1)).any(-1), labels);
@@ -109,18 +109,19 @@ class Perplexity final : public LabelMean {
   }
 };
 
-/// Hits over a blend of how often a class was predicted and how often it was true.
-class Retrieval final : public Comparison {
+/// Divides a class's true positives by a weighted mean of its predicted and actual counts. Giving
+/// the predicted count a weight of 1, 0 or 0.5 yields precision, recall or F1.
+class FScore final : public Comparison {
  public:
   bool scores_classes() const override { return true; }
 
-  Retrieval(const MetricInfo& info, const json& options, double share_of_predicted)
+  FScore(const MetricInfo& info, const json& options, double share_of_predicted)
       : Comparison(info, "y_gt"),
         average_(options.at("average").get<std::string>()),
         share_of_predicted_(share_of_predicted) {}
 
   at::Tensor summarize(const at::Tensor& reference, int64_t /*batches*/) override {
-    return likeliest(reference);
+    return top_class(reference);
   }
 
   void reset() override { pairs_.clear(); }
@@ -135,7 +136,7 @@ class Retrieval final : public Comparison {
     if (pairs.numel() == 0) fail("every label is ignored");
     if (average_ == "binary" && pairs.max().item<int64_t>() > 1)
       fail("average=binary needs the classes 0 and 1 alone");
-    // Numbers the classes in use from 0 on, unless it matters which is which.
+    // Renumbers the classes in use from 0, except in the binary case, where the ids matter.
     const at::Tensor dense =
         average_ == "binary" ? pairs : std::get<1>(at::_unique(pairs, true, true));
     MetricResult result = jackknife(pairs.size(0), kParts, [&](const at::Tensor& kept) {
@@ -148,7 +149,7 @@ class Retrieval final : public Comparison {
  private:
   void compare(const at::Tensor& output, const at::Tensor& truth) override {
     const at::Tensor labels = labels_for(output, truth).flatten();
-    const at::Tensor pairs = at::stack({likeliest(output).flatten(), labels}, 1);
+    const at::Tensor pairs = at::stack({top_class(output).flatten(), labels}, 1);
     pairs_.push_back(pairs.index({labels.ne(kIgnoredLabel)}));
   }
 
@@ -161,11 +162,12 @@ class Retrieval final : public Comparison {
     };
     const at::Tensor hits = count(labels.masked_select(labels.eq(predicted)));
     const at::Tensor truths = count(labels);
-    const at::Tensor guesses = count(predicted);
+    const at::Tensor predictions = count(predicted);
     if (average_ == "micro") return (hits.sum() / truths.sum()).item<double>();
-    const at::Tensor each = (hits / at::lerp(truths, guesses, share_of_predicted_)).nan_to_num(0);
+    const at::Tensor each =
+        (hits / at::lerp(truths, predictions, share_of_predicted_)).nan_to_num(0);
     if (average_ == "binary") return each[1].item<double>();
-    const at::Tensor weights = average_ == "weighted" ? truths : (truths + guesses).gt(0);
+    const at::Tensor weights = average_ == "weighted" ? truths : (truths + predictions).gt(0);
     return ((each * weights).sum() / weights.sum()).item<double>();
   }
 
@@ -180,27 +182,27 @@ MetricEntries class_metrics() {
   const Option average{
       "average", "macro", "how the classes are combined", {"macro", "micro", "weighted", "binary"}};
   return {{{"accuracy", "fraction", true},
-           "share of labels among the k likeliest classes",
+           "top-k accuracy against the labels",
            {{"k", 1, "classes that count as a hit", {}, 1, INT64_MAX}},
            maker<Accuracy>("y_gt")},
           {{"precision", "fraction", true},
            "share of a class's predictions that are right",
            {average},
-           maker<Retrieval>(1.0)},
+           maker<FScore>(1.0)},
           {{"recall", "fraction", true},
            "share of a class's samples that are found",
            {average},
-           maker<Retrieval>(0.0)},
+           maker<FScore>(0.0)},
           {{"f1", "fraction", true},
            "harmonic mean of precision and recall",
            {average},
-           maker<Retrieval>(0.5)},
+           maker<FScore>(0.5)},
           {{"perplexity", "per token"},
            "exp of the mean negative log-likelihood of the labels",
            {},
            maker<Perplexity>()},
           {{"top1_agreement", "fraction", true},
-           "share of likeliest classes that are the first model's",
+           "share of top-1 predictions that match the first model's",
            {},
            maker<Accuracy>("pairwise_y_gt")}};
 }

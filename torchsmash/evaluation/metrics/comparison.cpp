@@ -7,7 +7,7 @@
 namespace torchsmash {
 namespace {
 
-/// For each row, whether it comes from a softmax.
+/// Returns for each row whether it looks like the output of a softmax.
 at::Tensor are_probabilities(const at::Tensor& rows) {
   const double tolerance = rows.element_size() < 4 ? 1e-2 : 1e-4;
   at::Tensor flags = rows.amin(1, /*keepdim=*/true).ge(0);
@@ -78,7 +78,7 @@ std::vector<Option> PixelRange::options() {
   return {{"min", 0.0, "the value of black", {}, -kLargest, kLargest},
           {"max",
            0.0,
-           "that of white; if both are 0, it is 255 for integers and 1 for floats",
+           "the value of white; if both are 0, it is 255 for integers and 1 for floats",
            {},
            -kLargest,
            kLargest}};

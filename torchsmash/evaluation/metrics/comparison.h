@@ -1,4 +1,4 @@
-// What the quality metrics share.
+// Base classes and helpers that the quality metrics share.
 #pragma once
 
 #include "torchsmash/evaluation/metric_table.h"
@@ -6,8 +6,8 @@
 
 namespace torchsmash {
 
-/// Knows which argument is scored and which is the truth, whatever the call type. The truth is the
-/// labels or the reference's output, or else the input.
+/// A metric that sorts its arguments into output and ground truth, whatever the call type. The
+/// ground truth is the labels, the reference's output, or else the input.
 class Comparison : public StatefulMetric {
  public:
   Comparison(const MetricInfo& info, std::string_view call_type)
@@ -15,7 +15,7 @@ class Comparison : public StatefulMetric {
 
   void update(const at::Tensor& first, const at::Tensor& second) final;
 
-  /// Such a metric is given scores with their classes along the last axis.
+  /// If true, the metric receives scores with the classes along the last axis.
   virtual bool scores_classes() const { return false; }
 
  private:
@@ -24,7 +24,7 @@ class Comparison : public StatefulMetric {
   bool needs_truth_;
 };
 
-/// A comparison whose state is a mean.
+/// A comparison whose state is a running mean.
 class MeanComparison : public Comparison {
  public:
   using Comparison::Comparison;
@@ -38,21 +38,21 @@ class MeanComparison : public Comparison {
   RunningMean mean;
 };
 
-/// Throws unless the two have one shape, and are finite.
+/// Throws unless the two tensors have the same shape and are finite.
 void check_alike(const at::Tensor& output, const at::Tensor& truth);
 
-/// Logits or probabilities along the last axis of a tensor.
+/// Wraps a tensor that has logits or probabilities along its last axis.
 class ClassScores {
  public:
   explicit ClassScores(const at::Tensor& scores);
 
   int64_t classes() const { return rows_.size(1); }
 
-  /// Gives `compute` the float32 log-probabilities of a few positions at a time, with the place of
-  /// the first, and joins what it returns for each position.
+  /// Calls `compute` on chunks of positions, with their float32 log-probabilities and the index of
+  /// the first position. Concatenates what it returns for each position.
   at::Tensor map(const std::function<at::Tensor(const at::Tensor&, int64_t)>& compute) const;
 
-  /// Those of `count` positions from `first` on.
+  /// Returns the log-probabilities of `count` positions, starting at `first`.
   at::Tensor log_probabilities(int64_t first, int64_t count) const;
 
  private:
@@ -61,19 +61,19 @@ class ClassScores {
   at::Tensor are_probabilities_;
 };
 
-/// Throws unless `scores` has two or more floats along its last axis, with a finite best one.
+/// Throws unless `scores` has two or more floats along its last axis, with a finite maximum.
 void check_class_scores(const at::Tensor& scores);
 
-/// The values that stand for black and for white.
+/// The data range of images, which is the pair of values for black and white.
 class PixelRange {
  public:
   static std::vector<Option> options();
   explicit PixelRange(const nlohmann::json& options);
 
-  /// Float32, from 0 for black to 1 for white.
+  /// Rescales to float32, from 0 for black to 1 for white.
   at::Tensor scaled(const at::Tensor& values) const;
 
-  /// The same for [samples, channels, height, width] alone.
+  /// Rescales as `scaled` does, and throws unless the shape is [samples, channels, height, width].
   at::Tensor images(const at::Tensor& values) const;
 
   nlohmann::json protocol() const;

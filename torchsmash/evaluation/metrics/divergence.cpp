@@ -7,16 +7,16 @@
 namespace torchsmash {
 namespace {
 
-// A sketch of a distribution holds its likeliest classes, the mass of the tail, and classes drawn
-// from that tail. Without those, the divergence within the tail would be missed.
+// A sketch of a distribution holds its top classes, the mass of the tail, and classes sampled from
+// that tail. Without the samples, the divergence within the tail would be missed.
 constexpr int64_t kTop = 256;
 constexpr int64_t kDrawn = 64;
 constexpr int64_t kKept = kTop + kDrawn;
-constexpr int64_t kSketchWidth = 2 * kKept + 1;  // Classes, log-probabilities, the tail's.
+constexpr int64_t kSketchWidth = 2 * kKept + 1;  // Classes, log-probabilities and log tail mass.
 
 constexpr int64_t kExactBytes = int64_t{2} << 30U;
 
-/// The terms of KL(p || q), from logarithms. Where p is zero they are too, and not 0 * inf.
+/// Returns the terms of KL(p || q). A term is zero where p is zero, instead of 0 * inf.
 at::Tensor terms(const at::Tensor& log_p, const at::Tensor& log_q) {
   const at::Tensor p = log_p.exp();
   return (log_p - log_q).mul_(p).masked_fill_(p.eq(0), 0);
@@ -31,7 +31,7 @@ at::Tensor sketch_of(const at::Tensor& log_p, const at::Generator& generator) {
   const at::Tensor tail = without_top(log_p, top);
   const at::Tensor log_mass = tail.logsumexp(1, /*keepdim=*/true);
   const at::Tensor cumulative = tail.exp().cumsum(1);
-  // Evenly spaced draws from a random start, which rounding must not take past the end.
+  // This is systematic sampling. Rounding errors must not push a draw past the end.
   const at::Tensor shares =
       (at::arange(kDrawn) + at::rand({log_p.size(0), 1}, generator)) * ((1 - 1e-6) / kDrawn);
   const at::Tensor drawn =
@@ -40,7 +40,7 @@ at::Tensor sketch_of(const at::Tensor& log_p, const at::Generator& generator) {
   return at::cat({classes.to(at::kFloat), log_p.gather(1, classes), log_mass}, 1);
 }
 
-/// An unbiased estimate for each row.
+/// Returns an unbiased estimate of each row's divergence.
 at::Tensor divergence_from(const at::Tensor& sketch, const at::Tensor& all_q) {
   const at::Tensor classes = sketch.slice(1, 0, kKept).to(at::kLong);
   const at::Tensor log_p = sketch.slice(1, kKept, -1);
@@ -49,8 +49,8 @@ at::Tensor divergence_from(const at::Tensor& sketch, const at::Tensor& all_q) {
   const at::Tensor tail_q = without_top(all_q, classes).logsumexp(1, /*keepdim=*/true);
   const at::Tensor coarse =
       terms(log_p.slice(1, 0, kTop), log_q.slice(1, 0, kTop)).sum(1, true) + terms(tail_p, tail_q);
-  // Within the tail, q / p - 1 has a mean of zero. Adding it cancels most of the noise where the
-  // two are close, but adds some where they are not.
+  // Within the tail, q / p - 1 is a control variate with mean zero. It cancels most of the noise
+  // where the distributions are close, but adds some where they are not.
   const at::Tensor ratios = (log_q.slice(1, kTop) - tail_q) - (log_p.slice(1, kTop) - tail_p);
   const at::Tensor within = (at::where(coarse.lt(0.5), ratios.expm1(), 0) - ratios).mean(1, true);
   const at::Tensor mass = tail_p.exp();
@@ -81,11 +81,11 @@ class KlDivergence final : public MeanComparison {
     if (!is_sketched_) {
       const bool is_large = classes_ == "top" ||
                             (classes_ == "auto" && 4 * reference.numel() * batches > kExactBytes);
-      // A sketch holds classes as floats.
+      // A sketch stores class ids as float32, which is exact up to 2^24.
       is_sketched_ = is_large && scores.classes() > kSketchWidth && scores.classes() <= (1 << 24);
     }
     if (!*is_sketched_ || scores.classes() <= kSketchWidth) return reference;
-    // Anew for each batch, so that it is the same in whichever process.
+    // Each batch gets a new generator, so that its sketch is the same in any process.
     const at::Generator generator = at::detail::createCPUGenerator(0);
     return scores.map(
         [&](const at::Tensor& log_p, int64_t) { return sketch_of(log_p, generator); });

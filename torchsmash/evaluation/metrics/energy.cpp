@@ -11,8 +11,8 @@ namespace {
 using nlohmann::json;
 
 MetricResult measure_energy(const Model& model, const DataModule& data, const json& options) {
-  constexpr int kStretches = 5;
-  constexpr double kStretchMs = 300;  // NVML's counter moves only every 100 ms.
+  constexpr int kIntervals = 5;
+  constexpr double kIntervalMs = 300;  // NVML's counter moves only every 100 ms.
   constexpr double kJoulesInKwh = 3.6e6;
   const EnergyMeter meter(options.at("powercap").get<std::string>(),
                           options.at("watts").get<double>(),
@@ -20,18 +20,18 @@ MetricResult measure_energy(const Model& model, const DataModule& data, const js
   const InferenceScope scope(model);
   const TimedWork work = forward_work(model, scope, data);
   for (int i = 0; i < 3; ++i) work.run();
-  std::vector<double> stretches;
+  std::vector<double> intervals;
   int64_t all_runs = 0;
-  for (int i = 0; i < kStretches; ++i) {
+  for (int i = 0; i < kIntervals; ++i) {
     int64_t runs = 0;
     const double joules = meter.joules_of([&] {
-      for (const Stopwatch watch; runs == 0 || watch.milliseconds() < kStretchMs; ++runs)
+      for (const Stopwatch watch; runs == 0 || watch.milliseconds() < kIntervalMs; ++runs)
         work.run();
     });
-    stretches.push_back(joules / kJoulesInKwh / static_cast<double>(runs));
+    intervals.push_back(joules / kJoulesInKwh / static_cast<double>(runs));
     all_runs += runs;
   }
-  MetricResult result = mean_of(stretches);
+  MetricResult result = mean_of(intervals);
   result.protocol = work.protocol;
   result.protocol.update({{"per", "call"},
                           {"runs", all_runs},
@@ -67,7 +67,7 @@ MetricEntries energy_metrics() {
            {watts, powercap},
            maker<SessionMetric>(energy_consumed)},
           {{"co2_emissions", "kgCO2e"},
-           "that energy times the grid's intensity",
+           "energy of a call times the grid's carbon intensity",
            {watts, powercap, grams},
            maker<SessionMetric>(co2_emissions)}};
 }

@@ -1,4 +1,4 @@
-// Metrics of images that need no network.
+// Image metrics that need no neural network.
 #include <ATen/ATen.h>
 
 #include "torchsmash/base/fail.h"
@@ -32,7 +32,7 @@ at::Tensor blurred(const at::Tensor& images) {
   return filtered(filtered(images, bell.unsqueeze(0)), bell.unsqueeze(1));
 }
 
-/// The two factors of SSIM at each pixel (Wang et al. 2004).
+/// Computes the luminance and contrast-structure terms of SSIM at each pixel (Wang et al. 2004).
 struct Similarity {
   Similarity(const at::Tensor& a, const at::Tensor& b) {
     constexpr double kLuminanceFloor = 0.01 * 0.01;
@@ -57,7 +57,7 @@ at::Tensor ssim(const at::Tensor& a, const at::Tensor& b) {
   return (similarity.luminance * similarity.structure).mean({1, 2, 3});
 }
 
-/// Wang, Simoncelli and Bovik 2003, with edges as in torchmetrics.
+/// Computes MS-SSIM (Wang, Simoncelli and Bovik 2003), and treats edges as torchmetrics does.
 at::Tensor multiscale_ssim(const at::Tensor& output, const at::Tensor& truth) {
   check_size(output, 16 * kWindow);
   at::Tensor a = output;
@@ -73,7 +73,7 @@ at::Tensor multiscale_ssim(const at::Tensor& output, const at::Tensor& truth) {
   return product * ssim(a, b).relu().pow(0.1333);
 }
 
-/// The variance of OpenCV's 3 x 3 Laplacian of 8-bit pixels.
+/// Returns the variance of OpenCV's 3 x 3 Laplacian of 8-bit pixels.
 at::Tensor sharpness(const at::Tensor& images, const at::Tensor& /*truth*/) {
   check_size(images, 2);
   const at::Tensor laplacian = at::tensor({2, 0, 2, 0, -8, 0, 2, 0, 2}).view({3, 3});
@@ -114,7 +114,7 @@ MetricEntries image_metrics() {
            range,
            maker<ImageScore>("pairwise_y_gt", ssim)},
           {{"msssim", "index", true},
-           "the same at five scales",
+           "SSIM at five scales",
            range,
            maker<ImageScore>("pairwise_y_gt", multiscale_ssim)},
           {{"sharpness", "squared levels", true},

@@ -29,7 +29,7 @@ int64_t device_growth(at::Device device, const std::function<void()>& work) {
   return allocated().peak - before;
 }
 
-/// The model's tensors, and the most that `work` adds to them on their device.
+/// Measures the model's tensors plus the peak memory that `work` adds on their device.
 MetricResult memory_of(const Model& model, const DataModule& data,
                        const std::function<void(const Batch&)>& work) {
   constexpr int kRuns = 3;
@@ -39,7 +39,8 @@ MetricResult memory_of(const Model& model, const DataModule& data,
   const Batch first = data.batch(0);
   const at::Device device =
       tensors.empty() ? first.inputs[0].device() : tensors[0].tensor().device();
-  work(first);  // What libraries set up once would be charged to the first model alone.
+  // A warm-up keeps one-time library allocations from counting against the first model.
+  work(first);
   std::vector<double> totals;
   for (int i = 0; i < kRuns; ++i) {
     const auto run = [&, batch = data.batch(0)] { work(batch); };
@@ -68,7 +69,7 @@ MetricResult training_memory(TimingSession& session, size_t index, const json& /
     if (entry.tensor().requires_grad()) trainable.push_back(entry.tensor());
   }
   if (trainable.empty()) fail("no parameter takes a gradient, so there is nothing to train");
-  const InferenceScope scope(model);  // It undoes all that training mode changes.
+  const InferenceScope scope(model);  // The scope undoes all that training mode changes.
   model.backend().train();
   MetricResult result = memory_of(model, session.data(), [&](const Batch& batch) {
     const at::AutoGradMode with_gradients(true);
@@ -99,7 +100,7 @@ MetricEntries memory_metrics() {
            {},
            maker<SessionMetric>(inference_memory)},
           {{"training_memory", "MB"},
-           "the same for a forward and a backward pass",
+           "peak memory for a forward and a backward pass",
            {},
            maker<SessionMetric>(training_memory)}};
 }

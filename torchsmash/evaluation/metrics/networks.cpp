@@ -1,4 +1,4 @@
-// Metrics of images through a TorchScript network, which takes RGB from 0 to 1 at any size.
+// Image metrics that run a TorchScript network, which takes RGB in [0, 1] at any resolution.
 #include <ATen/ATen.h>
 
 #include "torchsmash/base/fail.h"
@@ -15,7 +15,7 @@ class Network {
   Network(const MetricInfo& info, const json& options)
       : range_(options), model_(load(info, options)) {}
 
-  /// One row of doubles for each image, or for each pair.
+  /// Returns one float64 row for each image, or for each pair of images.
   at::Tensor on_images(const std::vector<at::Tensor>& arguments) const {
     std::vector<at::Tensor> inputs;
     for (const at::Tensor& argument : arguments) {
@@ -70,14 +70,14 @@ at::Tensor unit_rows(const at::Tensor& rows) {
   return rows / rows.norm(2, 1, true).clamp_min(1e-30);
 }
 
-/// A matrix R with as few rows as possible, whose R^T R is the covariance of the samples.
+/// Returns a matrix R with as few rows as possible, whose R^T R is the samples' covariance.
 at::Tensor covariance_root(const at::Tensor& samples) {
   const at::Tensor centred = (samples - samples.mean(0)) / std::sqrt(samples.size(0) - 1);
   return samples.size(0) <= samples.size(1) ? centred : std::get<1>(at::linalg_qr(centred, "r"));
 }
 
-/// Heusel et al. 2017. The trace of the root of the covariances' product is a sum of singular
-/// values, which stays exact with fewer samples than features.
+/// Computes FID (Heusel et al. 2017). The trace of the square root of the covariances' product is a
+/// sum of singular values, which stays exact with fewer samples than features.
 double frechet_distance(const at::Tensor& a, const at::Tensor& b) {
   const at::Tensor root_a = covariance_root(a);
   const at::Tensor root_b = covariance_root(b);
@@ -87,7 +87,7 @@ double frechet_distance(const at::Tensor& a, const at::Tensor& b) {
   return std::max(0.0, distance.item<double>());
 }
 
-/// Jayasumana et al. 2024: 1000 times the biased squared MMD of unit vectors.
+/// Computes CMMD (Jayasumana et al. 2024): 1000 times the biased squared MMD of unit vectors.
 double mean_discrepancy(const at::Tensor& a, const at::Tensor& b) {
   const auto mean_kernel = [](const at::Tensor& x, const at::Tensor& y) {
     constexpr double kSigma = 10;
@@ -143,7 +143,7 @@ class SetDistance final : public Comparison {
     own_.push_back(network_.on_images({output}));
     real_.push_back(is_pairwise() ? truth.cpu() : network_.on_images({truth}));
     if (own_.back().size(0) != real_.back().size(0))
-      fail("{} images stand against {}", own_.back().size(0), real_.back().size(0));
+      fail("{} images are compared with {}", own_.back().size(0), real_.back().size(0));
   }
 
   Network network_;
@@ -152,7 +152,8 @@ class SetDistance final : public Comparison {
   std::vector<at::Tensor> real_;
 };
 
-/// Hessel et al. 2021, on torchmetrics' scale. Pairwise, the reference's images are the prompts.
+/// CLIPScore (Hessel et al. 2021), on torchmetrics' scale. In pairwise mode, the reference's images
+/// take the place of the prompts.
 class ClipScore final : public MeanComparison {
  public:
   ClipScore(const MetricInfo& info, const json& options)
@@ -179,7 +180,7 @@ class ClipScore final : public MeanComparison {
   Network network_;
 };
 
-/// The network itself gives the score, of one image or of two.
+/// A metric whose network returns the score itself, for one image or for a pair.
 class NetworkScore final : public MeanComparison {
  public:
   NetworkScore(const MetricInfo& info, const json& options, std::string_view call_type)
@@ -210,7 +211,7 @@ MetricEntries network_metrics() {
            options,
            maker<SetDistance>(frechet_distance)},
           {{"cmmd", "distance"},
-           "maximum mean discrepancy between the same",
+           "maximum mean discrepancy between the features of outputs and of real images",
            options,
            maker<SetDistance>(mean_discrepancy)},
           {{"clip_score", "100 x cosine", true},

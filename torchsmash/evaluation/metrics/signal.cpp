@@ -1,7 +1,6 @@
-// Metrics of any two tensors of one shape.
+// Metrics that compare any two tensors of the same shape.
 #include <ATen/ATen.h>
 
-#include "torchsmash/base/fail.h"
 #include "torchsmash/evaluation/metrics/comparison.h"
 #include "torchsmash/model/logits.h"
 
@@ -10,7 +9,7 @@ namespace {
 
 using nlohmann::json;
 
-/// For each sample, the sum of the products of its elements.
+/// Returns the dot product of `a` and `b` for each sample.
 at::Tensor inner_products(const at::Tensor& a, const at::Tensor& b) {
   const int64_t samples = a.dim() == 0 ? 1 : a.size(0);
   return (a.to(at::kDouble) * b.to(at::kDouble)).reshape({samples, -1}).sum(1);
@@ -28,7 +27,7 @@ void add_squared_errors(RunningMean& mean, const at::Tensor& output, const at::T
   mean.add(sums, at::full_like(sums, elements));
 }
 
-/// From the ratio of noise to signal. No noise gives infinity.
+/// Converts a noise-to-signal ratio to an SNR in decibels. Zero noise gives infinity.
 MetricResult in_decibels(MetricResult ratio) {
   if (ratio.standard_error) *ratio.standard_error *= 10 / std::log(10) / ratio.value;
   if (ratio.value == 0) ratio.protocol["identical"] = true;
@@ -36,7 +35,8 @@ MetricResult in_decibels(MetricResult ratio) {
   return ratio;
 }
 
-/// Compares values. Of a vocabulary's worth of them, it may keep only every few.
+/// Compares outputs element by element. Very large ones, such as the logits over a vocabulary, are
+/// subsampled along the last axis.
 class SignalMean : public MeanComparison {
  public:
   SignalMean(const MetricInfo& info, const json& /*options*/)
@@ -86,7 +86,7 @@ class Cosine final : public SignalMean {
     check_alike(output, truth);
     const at::Tensor own = inner_products(output, output);
     const at::Tensor other = inner_products(truth, truth);
-    // Zeros are like zeros, and like nothing else.
+    // Two zero vectors have a similarity of 1. A zero and a nonzero vector have 0.
     mean.add((inner_products(output, truth) / (own * other).sqrt())
                  .nan_to_num(0)
                  .masked_fill((own + other).eq(0), 1));

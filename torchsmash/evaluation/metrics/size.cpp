@@ -1,10 +1,10 @@
-// Counts of what a model holds and does. A draft shows a frozen module's constants as parameters.
+// Counts of parameters, zeros and MACs. A `WorkingCopy` exposes a frozen module's constants as
+// parameters.
 #include <ATen/ATen.h>
 
 #include "torchsmash/analysis/mac_counter.h"
 #include "torchsmash/base/fail.h"
 #include "torchsmash/evaluation/metric_table.h"
-#include "torchsmash/evaluation/running_mean.h"
 #include "torchsmash/evaluation/timing_session.h"
 #include "torchsmash/model/layers.h"
 #include "torchsmash/model/working_copy.h"
@@ -55,8 +55,8 @@ MetricResult sparsity(TimingSession& session, size_t index, const json& /*option
 
 MetricResult total_macs(TimingSession& session, size_t index, const json& /*options*/) {
   refuse_opaque_weights(session.model(index));
-  const WorkingCopy working(
-      session.model(index));  // It is not optimized, so that no op is fused away.
+  // A working copy is not optimized, so no op is fused away.
+  const WorkingCopy working(session.model(index));
   const InferenceScope scope(working.model());
   const TimedWork work = forward_work(working.model(), scope, session.data());
   MetricResult result{

@@ -71,7 +71,7 @@ at::Tensor token_ids(const DataModule& data) {
   return ids;
 }
 
-/// A model that cannot generate is simply called.
+/// A model that is not autoregressive is timed with a plain forward call.
 TimedWork prefill_work(const Model& model, const InferenceScope& scope, const DataModule& data) {
   const at::Tensor ids = token_ids(data);
   TimedWork work = forward_work(model, scope, data);
@@ -87,7 +87,7 @@ TimedWork prefill_work(const Model& model, const InferenceScope& scope, const Da
   return work;
 }
 
-/// The data's own tokens are fed one by one, so that all models do the same work.
+/// Decoding is teacher-forced with the data's tokens, so that all models do the same work.
 TimedWork decode_work(const Model& model, const InferenceScope& /*scope*/, const DataModule& data) {
   constexpr int64_t kTokens = 32;
   Autoregressive* generator = model.backend().autoregressive();
@@ -129,13 +129,12 @@ MetricEntry timed(MetricInfo info, std::string summary, SessionMetric::Read read
 }  // namespace
 
 MetricEntries speed_metrics() {
-  return {timed({"latency", "ms"}, "median time of a call on the first batch", latency),
-          timed({"total_time", "ms"}, "time of a fixed number of such calls", total_time, 100),
-          timed({"throughput", "samples/s", true}, "samples in that batch over the latency",
-                throughput),
-          timed({"prefill_speed", "tokens/s", true}, "how fast a prompt is read", prefill_speed),
-          timed({"decode_speed", "tokens/s", true}, "how fast tokens follow it, one at a time",
-                decode_speed)};
+  return {
+      timed({"latency", "ms"}, "median time of a call on the first batch", latency),
+      timed({"total_time", "ms"}, "total time of a fixed number of calls", total_time, 100),
+      timed({"throughput", "samples/s", true}, "batch size divided by the latency", throughput),
+      timed({"prefill_speed", "tokens/s", true}, "prompt processing speed", prefill_speed),
+      timed({"decode_speed", "tokens/s", true}, "token-by-token generation speed", decode_speed)};
 }
 
 }  // namespace torchsmash

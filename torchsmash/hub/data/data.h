@@ -1,4 +1,4 @@
-// Data and processors from files, folders and names.
+// Loads datasets and preprocessors from files, folders and names.
 #pragma once
 
 #include <memory>
@@ -13,35 +13,36 @@
 namespace torchsmash::hub {
 
 struct DataOptions {
-  int64_t batch_size = 32;  ///< Text has one window in a batch.
+  int64_t batch_size = 32;  ///< Text ignores this, and has one window in each batch.
 
-  /// Of each set but text, evenly spread.
+  /// Limits each split to this many evenly spaced samples. It does not apply to text.
   std::optional<int64_t> max_samples = {};
 
-  /// For images and sound. Without one, images are floats from 0 to 1, and sound is its samples.
+  /// Preprocesses images and audio. Without it, images are floats in [0, 1] and audio is the raw
+  /// waveform.
   std::shared_ptr<const Processor> processor = nullptr;
 
-  std::shared_ptr<const Tokenizer> tokenizer = nullptr;  ///< For text.
+  std::shared_ptr<const Tokenizer> tokenizer = nullptr;  ///< Text needs this.
   TextOptions text = {};
 
-  std::vector<std::string> input_names = {};  ///< For a safetensors file.
+  std::vector<std::string> input_names = {};  ///< Names the inputs in a safetensors file.
   ProgressCallback progress = {};
 };
 
-/// `source` is a text or safetensors file; a folder of JPEG and PNG or of WAV files; the name
-/// `WikiText`, `MNIST`, `FashionMNIST` or `CIFAR10`, which is downloaded once; or a folder with the
-/// files of one of those.
+/// Loads data. `source` is a text or safetensors file; a folder of JPEG and PNG files or of WAV
+/// files; one of the datasets `WikiText`, `MNIST`, `FashionMNIST` and `CIFAR10`, which is
+/// downloaded once; or a folder with the files of such a dataset.
 DataModule load_data(const std::string& source, const DataOptions& options = {});
 
 /// Builds an image processor, or Whisper's, from transformers' `preprocessor_config.json` or timm's
 /// `config.json`. `source` is that file, or a model's id or folder.
 ///
-/// The first takes uint8 images [samples, 1 or 3, height, width]. The second takes float sound
-/// [samples, time], and maybe its rate in Hz as a second tensor.
+/// An image processor takes uint8 images [samples, 1 or 3, height, width]. Whisper's takes float
+/// audio [samples, time], and optionally its sample rate in Hz as a second tensor.
 std::shared_ptr<const Processor> load_processor(const std::string& source,
                                                 const ProgressCallback& progress = {});
 
-/// The processor that was saved with the model, or null.
+/// Returns the processor that was saved with the model, or null.
 std::shared_ptr<const Processor> processor_of(const Model& model);
 
 }  // namespace torchsmash::hub

@@ -1,5 +1,3 @@
-#include <chrono>
-#include <thread>
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
@@ -15,7 +13,7 @@ namespace fs = std::filesystem;
 
 struct Dataset {
   std::string name;
-  std::string address;  ///< Of the folder with its files.
+  std::string address;  ///< The URL of the folder that holds its files.
   std::vector<std::string> files;
 };
 
@@ -41,7 +39,7 @@ Dataset find_dataset(const std::string& name) {
        fmt::join(names, ", "));
 }
 
-/// Appends what one request brings. Returns why the file is not whole yet, or else nothing.
+/// Appends the body of one request. Returns why the file is still incomplete, or an empty string.
 std::string download_rest(HttpClient& client, const std::string& url, AppendFile& file,
                           const std::function<void(int64_t total)>& report) {
   const int64_t offset = file.size();
@@ -51,7 +49,7 @@ std::string download_rest(HttpClient& client, const std::string& url, AppendFile
   const auto receive = [&](const HttpResponse& head, std::string_view bytes) {
     if (!bytes.empty() && !std::exchange(started, true)) {
       if (!head.resumes_at(offset)) {
-        // A network's sign-in page must not end up in the cache.
+        // A captive portal's sign-in page must not end up in the cache.
         if (head.status != 200 || (bytes[0] != '\x1F' && !bytes.starts_with("PK")))
           refusal = "the answer is no archive";
         if (refusal.empty()) file.clear();  // The server ignores ranges, and starts again.
@@ -67,7 +65,7 @@ std::string download_rest(HttpClient& client, const std::string& url, AppendFile
   try {
     const HttpResponse response = client.get(url, offset, receive);
     if (!response.failure.empty()) return response.failure;
-    if (response.status == 416) file.clear();  // What we hold is in doubt.
+    if (response.status == 416) file.clear();  // The partial file is unreliable.
     if (response.status / 100 != 2) return fmt::format("HTTP status {}", response.status);
     return started ? "" : "the answer is empty";
   } catch (const Error&) {
@@ -85,10 +83,7 @@ void download(const std::string& url, const fs::path& path, const ProgressCallba
   const std::string stage = "Downloading " + path.filename().string();
   const fs::path partial = path.string() + ".incomplete";
   AppendFile lock(path.parent_path().string() + ".lock");
-  while (!lock.try_lock()) {
-    if (progress) progress({stage, 0, 0});  // Lets the caller cancel the wait.
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
-  }
+  lock.lock(stage, progress);
   if (fs::exists(path)) return;
   AppendFile file(partial);
   const auto report = [&](int64_t total) {

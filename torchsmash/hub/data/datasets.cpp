@@ -1,4 +1,4 @@
-// The datasets that have names, from their own files.
+// Readers for the named datasets, in their original file formats.
 #include <ATen/ATen.h>
 
 #include "torchsmash/base/fail.h"
@@ -57,15 +57,15 @@ at::Tensor tensor_of(std::string_view bytes) {
   return at::tensor(at::ArrayRef(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()));
 }
 
-struct Pictures {
+struct ImageSet {
   at::Tensor images;
   at::Tensor labels;
 };
 
-/// These sets have none for validation, so the last tenth of the training set serves.
-DataModule from_pictures(const std::optional<Pictures>& train, const Pictures& test,
-                         const fs::path& folder, const DataOptions& options) {
-  const auto part = [&](const Pictures& all, int64_t begin, int64_t end) {
+/// These datasets have no validation split, so the last tenth of the training split serves as one.
+DataModule from_images(const std::optional<ImageSet>& train, const ImageSet& test,
+                       const fs::path& folder, const DataOptions& options) {
+  const auto part = [&](const ImageSet& all, int64_t begin, int64_t end) {
     const auto read = [all, begin](int64_t i) {
       return Batch{{all.images[begin + i]}, all.labels[begin + i].to(at::kLong)};
     };
@@ -79,7 +79,8 @@ DataModule from_pictures(const std::optional<Pictures>& train, const Pictures& t
                                  part(*train, count - count / 10, count), tests);
 }
 
-/// IDX: 0, 0, 8 for bytes, the number of axes, each length in four big-endian bytes, and the data.
+/// An IDX file holds 0, 0, the type 8 (uint8), the number of axes, each length as a big-endian
+/// 32-bit integer, and then the data.
 at::Tensor read_idx(const DatasetFiles& files, const std::string& name, char axes) {
   const std::string bytes = files.read(name);
   const size_t start = 4 + 4 * axes;
@@ -95,17 +96,17 @@ at::Tensor read_idx(const DatasetFiles& files, const std::string& name, char axe
 
 std::optional<DataModule> read_mnist(const fs::path& folder, const DataOptions& options) {
   const DatasetFiles files(folder, {"raw"});
-  const auto read = [&](const std::string& set) -> std::optional<Pictures> {
+  const auto read = [&](const std::string& set) -> std::optional<ImageSet> {
     const std::string images = set + "-images-idx3-ubyte";
     const std::string labels = set + "-labels-idx1-ubyte";
     if (!files.has(images)) return std::nullopt;
-    Pictures pictures{read_idx(files, images, 3).unsqueeze(1), read_idx(files, labels, 1)};
-    if (pictures.images.size(0) != pictures.labels.size(0)) files.refuse(labels);
-    return pictures;
+    ImageSet loaded{read_idx(files, images, 3).unsqueeze(1), read_idx(files, labels, 1)};
+    if (loaded.images.size(0) != loaded.labels.size(0)) files.refuse(labels);
+    return loaded;
   };
-  const std::optional<Pictures> test = read("t10k");
+  const std::optional<ImageSet> test = read("t10k");
   if (!test) return std::nullopt;
-  return from_pictures(read("train"), *test, folder, options);
+  return from_images(read("train"), *test, folder, options);
 }
 
 /// A record is a label and then the red, green and blue planes.
@@ -121,13 +122,13 @@ std::optional<DataModule> read_cifar(const fs::path& folder, const DataOptions& 
       parts.push_back(tensor_of(bytes).view({-1, kRecord}));
     }
     const at::Tensor records = at::cat(parts);
-    return Pictures{records.slice(1, 1).unflatten(1, {3, 32, 32}), records.select(1, 0)};
+    return ImageSet{records.slice(1, 1).unflatten(1, {3, 32, 32}), records.select(1, 0)};
   };
-  std::optional<Pictures> train;
+  std::optional<ImageSet> train;
   if (files.has("data_batch_1.bin"))
     train = read({"data_batch_1.bin", "data_batch_2.bin", "data_batch_3.bin", "data_batch_4.bin",
                   "data_batch_5.bin"});
-  return from_pictures(train, read({"test_batch.bin"}), folder, options);
+  return from_images(train, read({"test_batch.bin"}), folder, options);
 }
 
 std::optional<DataModule> read_wikitext(const fs::path& folder, const DataOptions& options) {

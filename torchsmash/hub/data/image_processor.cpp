@@ -13,7 +13,7 @@ using Size = std::array<int64_t, 2>;  // Height and width.
 
 constexpr int64_t kLongestSide = 16384;
 
-/// By PIL's numbers.
+/// The values are PIL's resampling constants.
 enum class Filter { kNearest = 0, kBilinear = 2, kBicubic = 3 };
 
 /// Resizes, crops the centre, and normalizes, each only if its settings are there.
@@ -49,7 +49,7 @@ class ImageProcessor final : public ConfiguredProcessor {
   std::optional<Size> size;
   Filter filter = Filter::kBilinear;
   std::optional<Size> crop;
-  bool rounds_to_even = false;  ///< Where the margins of a crop cannot be equal.
+  bool rounds_to_even = false;  ///< Rounds an odd crop margin half to even, instead of down.
   double scale = 1.0 / 255;
   at::Tensor mean = at::zeros({3, 1, 1});
   at::Tensor deviation = at::ones({3, 1, 1});
@@ -93,11 +93,11 @@ class ImageProcessor final : public ConfiguredProcessor {
   }
 };
 
-/// What a class of transformers does where its file is silent.
+/// The defaults of a transformers image processor class, for settings that its file omits.
 struct Kind {
   std::string_view name;
   int64_t size;
-  bool is_short_side;  ///< What a plain number as `size` means; otherwise a square.
+  bool is_short_side;  ///< Whether a scalar `size` is the short side, or else a square's side.
   bool crops;
   Filter filter;
   std::array<std::vector<double>, 2> normalization;
@@ -135,7 +135,7 @@ Size size_of(const Settings& settings, const std::string& key, int64_t otherwise
   return {size.size("height", {}, kLongestSide), size.size("width", {}, kLongestSide)};
 }
 
-/// The side to resize to, of which a crop then keeps `side`.
+/// Returns the size to resize to, so that the centre crop then keeps `side`.
 int64_t before_crop(const Settings& settings, double side) {
   const double share = settings.number("crop_pct", 0.875);
   if (share < 0.1 || share > 10) settings.refuse("crop_pct", "0.1 to 10");
@@ -158,7 +158,7 @@ void read_resize(const Settings& settings, const Kind& kind, ImageProcessor& pro
   }
   const int64_t side = processor.short_side;
   if (kind.name != "ConvNext" || side == 0) return;
-  // It crops small images, and squashes those of 384 and more.
+  // ConvNeXt crops for sizes below 384, and otherwise resizes to a square.
   (side < 384 ? processor.crop : processor.size) = Size{side, side};
   processor.short_side = side < 384 ? before_crop(settings, static_cast<double>(side)) : 0;
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "torchsmash/base/csv.h"
 #include "torchsmash/base/fail.h"
@@ -22,7 +21,7 @@ std::optional<int64_t> class_number(const std::string& text) {
   return number->get<int64_t>();
 }
 
-/// macOS writes an accent apart from its letter.
+/// Normalizes to NFC, because macOS stores file names with decomposed accents.
 std::string composed(const std::string& text) { return to_nfc(valid_utf8(text)); }
 
 class LabelFile {
@@ -75,7 +74,7 @@ class LabelFile {
     return label_column_.has_value();
   }
 
-  /// What comes before the first row that names a file is a title.
+  /// Rows before the first one that names a file are skipped as titles.
   void guess_columns(const CsvRow& row) {
     const auto file = std::ranges::find_if(
         row.cells, [&](const std::string& cell) { return place_of(cell).has_value(); });
@@ -117,7 +116,7 @@ class LabelFile {
   std::map<std::string, size_t> places_;
   size_t file_column_ = 0;
   std::optional<size_t> label_column_;
-  std::optional<CsvRow> first_;  ///< The first label alone.
+  std::optional<CsvRow> first_;  ///< Holds the first label and its line number.
 };
 
 }  // namespace
@@ -158,7 +157,7 @@ ClassNumbers::ClassNumbers(const std::vector<Labels>& sets) {
   }
   if (are_numbers) return;
   names_.assign(all.begin(), all.end());
-  // A slip of the pen would be a class of its own, and shift the numbers of the others.
+  // A typo would become a class of its own, and shift the indices of the others.
   std::map<std::string, std::string> spellings;
   for (const std::string& name : names_) {
     std::string plain = normalized(composed(name));
@@ -177,7 +176,7 @@ int64_t ClassNumbers::operator[](const std::string& text) const {
 }
 
 std::string ClassNumbers::describe(const Labels& labels) const {
-  if (labels.texts.empty() || names_.size() == 1) return {};  // One name tells no class.
+  if (labels.texts.empty() || names_.size() == 1) return {};  // A single name gives no class.
   return names_.empty() ? labels.origin
                         : fmt::format("{}, {} names in sorted order", labels.origin, names_.size());
 }

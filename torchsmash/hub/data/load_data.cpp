@@ -1,12 +1,22 @@
+#include <ATen/ATen.h>
+
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/files.h"
-#include "torchsmash/hub/data/processors.h"
 #include "torchsmash/hub/data/sources.h"
+#include "torchsmash/hub/download/repository.h"
 
 namespace torchsmash::hub {
 namespace {
 
 namespace fs = std::filesystem;
+
+/// Scales images to [0, 1] and passes audio through. It is used when no processor is given.
+class PlainProcessor final : public Processor {
+ public:
+  std::vector<at::Tensor> process(const std::vector<at::Tensor>& raw) const override {
+    return {raw[0].is_floating_point() ? raw[0] : raw[0].to(at::kFloat) / 255};
+  }
+};
 
 DataModule read_data_file(const fs::path& path, const DataOptions& options) {
   if (!is_tensor_file(path)) {
@@ -31,11 +41,10 @@ DataModule read_data_file(const fs::path& path, const DataOptions& options) {
 
 }  // namespace
 
-// A safetensors header is JSON after its length, whose last bytes are zero. Text has no two such.
+// A safetensors file starts with a 64-bit length, whose last two bytes are zero, and then JSON.
+// Text never has two zero bytes in a row.
 bool is_tensor_file(const fs::path& path) {
-  std::error_code absent;
-  return fs::is_regular_file(path, absent) &&
-         InputFile(path).start(9).ends_with(std::string_view("\0\0{", 3));
+  return is_file(path) && InputFile(path).start(9).ends_with(std::string_view("\0\0{", 3));
 }
 
 DataModule from_raw_samples(int64_t count, std::function<Batch(int64_t)> read,
@@ -47,7 +56,7 @@ DataModule from_raw_samples(int64_t count, std::function<Batch(int64_t)> read,
     return read(index * count / kept);
   };
   return DataModule::from_samples(kept, spread, options.batch_size, "stack", std::move(protocol))
-      .with_processor(options.processor == nullptr ? plain_processor() : options.processor);
+      .with_processor(options.processor ? options.processor : std::make_shared<PlainProcessor>());
 }
 
 DataModule load_data(const std::string& source, const DataOptions& options) {

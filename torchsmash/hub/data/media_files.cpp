@@ -43,7 +43,7 @@ at::Tensor decode_jpeg(const std::string& bytes) {
   check(tjDecompress2(decoder.get(), data, bytes.size(), pixels.data_ptr<uint8_t>(), width, 0,
                       height, has_inks ? TJPF_CMYK : TJPF_RGB, 0));
   if (!has_inks) return pixels;
-  // The inks are stored inverted.
+  // The CMYK channels are stored inverted.
   return (pixels.slice(2, 0, 3).to(at::kFloat) * pixels.slice(2, 3) / 255).round().to(at::kByte);
 }
 

@@ -6,11 +6,11 @@
 
 namespace torchsmash::hub {
 
-/// 16,384 x 16,384, beyond any camera.
+/// The limit is 16,384 x 16,384 pixels, which is beyond any camera.
 inline constexpr int64_t kMaxPixels = int64_t{1} << 28U;
 
-/// A JPEG or PNG file, whatever its extension, as uint8 RGB [3, height, width]. As in PIL, alpha is
-/// dropped, and neither the orientation tag nor a colour profile is applied.
+/// Decodes a JPEG or PNG file, whatever its extension, to uint8 RGB [3, height, width]. As in PIL,
+/// alpha is dropped, and neither the EXIF orientation nor a colour profile is applied.
 at::Tensor read_image(const std::filesystem::path& path);
 
 struct Sound {

@@ -19,7 +19,7 @@ bool has_extension(const fs::path& path, std::initializer_list<std::string_view>
 
 bool is_sound(const fs::path& path) { return has_extension(path, {".wav"}); }
 
-/// `open` holds the folders above, to which a link must not lead back.
+/// `open` holds the ancestor folders, so that a cycle of symbolic links is not followed.
 void list_media(const fs::path& folder, const fs::path& prefix, std::set<fs::path> open,
                 std::vector<fs::path>& files) {
   if (!open.insert(fs::canonical(folder)).second) return;
@@ -47,7 +47,7 @@ Batch read_sample(const fs::path& path) {
 
 struct FileSet {
   fs::path folder;
-  std::vector<fs::path> files;  ///< Relative to it.
+  std::vector<fs::path> files;  ///< The paths are relative to `folder`.
   Labels labels;
 };
 
@@ -59,7 +59,7 @@ Split split_of(const fs::path& file) {
   return top == "train" ? kTrain : top == "test" ? kTest : kSplits;
 }
 
-/// Three sets, some of them empty. A folder that has none is the test set.
+/// Returns the three splits, some of which may be empty. A folder without splits is the test set.
 std::array<FileSet, kSplits> find_sets(const fs::path& folder) {
   std::vector<fs::path> files;
   list_media(folder, {}, {}, files);

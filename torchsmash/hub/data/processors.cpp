@@ -1,7 +1,5 @@
 #include "torchsmash/hub/data/processors.h"
 
-#include <ATen/ATen.h>
-
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/hub/data/data.h"
@@ -10,13 +8,6 @@
 namespace torchsmash::hub {
 namespace {
 
-class PlainProcessor final : public Processor {
- public:
-  std::vector<at::Tensor> process(const std::vector<at::Tensor>& raw) const override {
-    return {raw[0].is_floating_point() ? raw[0] : raw[0].to(at::kFloat) / 255};
-  }
-};
-
 std::shared_ptr<ConfiguredProcessor> build(const Settings& settings, const std::string& file) {
   if (settings.has("pretrained_cfg")) return timm_processor(settings.section("pretrained_cfg"));
   if (settings.has("input_size") && settings.has("mean")) return timm_processor(settings);
@@ -24,7 +15,7 @@ std::shared_ptr<ConfiguredProcessor> build(const Settings& settings, const std::
       settings.has("image_processor_type") ? "image_processor_type" : "feature_extractor_type");
   if (type == "WhisperFeatureExtractor") return whisper_processor(settings);
   if (type.empty() && !settings.has("image_mean")) fail("{} describes no processor", file);
-  // The first files named no class, and were ViT's.
+  // The oldest files name no class, and are ViT's.
   return image_processor(settings, type.empty()
                                        ? "ViT"
                                        : type.substr(0, std::min(type.find("ImageProcessor"),
@@ -33,7 +24,8 @@ std::shared_ptr<ConfiguredProcessor> build(const Settings& settings, const std::
 
 std::shared_ptr<const Processor> parse_processor(const std::string& text, const std::string& file) {
   nlohmann::json values = parse_json(text, file);
-  // A processor of several parts, as transformers 5 saves Whisper's and CLIP's, nests ours.
+  // A composite processor, as transformers 5 saves Whisper's and CLIP's, nests the part needed
+  // here.
   for (const char* part : {"image_processor", "feature_extractor"}) {
     if (values.contains(part) && values[part].is_object()) values = nlohmann::json(values[part]);
   }
@@ -44,8 +36,7 @@ std::shared_ptr<const Processor> parse_processor(const std::string& text, const 
 }
 
 std::filesystem::path find_settings(const std::string& source, const ProgressCallback& progress) {
-  std::error_code absent;
-  if (std::filesystem::is_regular_file(source, absent)) return source;
+  if (is_file(source)) return source;
   const auto repository = open_repository(source, progress);
   std::optional<std::filesystem::path> path;
   try {
@@ -61,8 +52,6 @@ std::filesystem::path find_settings(const std::string& source, const ProgressCal
 }
 
 }  // namespace
-
-std::shared_ptr<const Processor> plain_processor() { return std::make_shared<PlainProcessor>(); }
 
 std::shared_ptr<const Processor> load_processor(const std::string& source,
                                                 const ProgressCallback& progress) {

@@ -10,7 +10,7 @@ namespace torchsmash::hub {
 
 inline constexpr const char* kProcessorFile = "preprocessor_config.json";
 
-/// Remembers the text that it was built from.
+/// A processor that keeps the JSON text that it was built from, so that it can be saved.
 class ConfiguredProcessor : public Processor {
  public:
   Attachments attachments() const final { return {{kProcessorFile, text}}; }
@@ -18,13 +18,11 @@ class ConfiguredProcessor : public Processor {
   std::string text;
 };
 
-/// From timm's `pretrained_cfg`, and from transformers' settings for the class `kind`.
+/// These build a processor from timm's `pretrained_cfg`, from transformers' settings for the image
+/// processor class `kind`, and from the settings of Whisper's feature extractor.
 std::shared_ptr<ConfiguredProcessor> timm_processor(const Settings& settings);
 std::shared_ptr<ConfiguredProcessor> image_processor(const Settings& settings,
                                                      const std::string& kind);
 std::shared_ptr<ConfiguredProcessor> whisper_processor(const Settings& settings);
-
-/// What a folder's images or sound go through when no processor is given.
-std::shared_ptr<const Processor> plain_processor();
 
 }  // namespace torchsmash::hub

@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <numbers>
-#include <numeric>
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/hub/data/processors.h"
@@ -26,7 +25,7 @@ at::Tensor mel_filters(int64_t mels, int64_t window, int64_t rate) {
   return (triangles * 2 / (high - low)).to(at::kFloat);
 }
 
-/// Sums the neighbours of each new sample under a sinc, which a Hann window cuts short.
+/// Resamples by sinc interpolation with a Hann window.
 at::Tensor resampled(const at::Tensor& sound, int64_t from, int64_t to) {
   constexpr double kZeroCrossings = 32;
   constexpr int64_t kAtOnce = 8192;

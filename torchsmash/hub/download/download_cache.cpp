@@ -10,6 +10,7 @@
 #include <fstream>
 #include <span>
 #include <system_error>
+#include <thread>
 #include <utility>
 
 #include <fmt/ranges.h>
@@ -20,6 +21,7 @@
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/files.h"
 #include "torchsmash/hub/download/model_id.h"
+#include "torchsmash/hub/download/repository.h"
 
 namespace torchsmash::hub {
 namespace fs = std::filesystem;
@@ -29,11 +31,6 @@ std::string folder_name(std::string repository) {
   const size_t slash = repository.find('/');
   if (slash != std::string::npos) repository.replace(slash, 1, "--");
   return "models--" + repository;
-}
-
-bool is_file(const fs::path& path) {
-  std::error_code absent;
-  return fs::is_regular_file(path, absent);
 }
 
 void create_parent(const fs::path& path) {
@@ -87,8 +84,6 @@ void DownloadCache::note_missing(const std::string& commit, const std::string& n
 fs::path DownloadCache::snapshot(const std::string& commit) const {
   return folder_ / "snapshots" / commit;
 }
-
-fs::path DownloadCache::blob(const std::string& etag) const { return folder_ / "blobs" / etag; }
 
 fs::path DownloadCache::lock(const std::string& etag) const {
   return folder_.parent_path() / ".locks" / folder_.filename() / (etag + ".lock");
@@ -154,10 +149,12 @@ void AppendFile::move_to(const fs::path& destination) {
   path_ = destination;
 }
 
-bool AppendFile::try_lock() {
-  if (::flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return true;
-  if (errno != EWOULDBLOCK && errno != EINTR) fail_to("lock");
-  return false;
+void AppendFile::lock(std::string_view stage, const ProgressCallback& progress) {
+  while (::flock(descriptor_, LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK && errno != EINTR) fail_to("lock");
+    if (progress) progress({stage, 0, 0});
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
 }
 
 void AppendFile::fail_to(std::string_view action) const {

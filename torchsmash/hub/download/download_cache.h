@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "torchsmash/base/progress.h"
+
 namespace torchsmash::hub {
 
 /// One model's part of the cache that Python's `huggingface_hub` also reads and writes:
@@ -26,12 +28,12 @@ class DownloadCache {
                                             const std::string& name) const;
   bool is_missing(const std::string& commit, const std::string& name) const;
 
-  /// These two only prepare for a later run without a network, so a read-only cache is no error.
+  /// These two only record facts for a later offline run, so a read-only cache is no error.
   void note_commit(const std::string& revision, const std::string& commit) const;
   void note_missing(const std::string& commit, const std::string& name) const;
 
   std::filesystem::path snapshot(const std::string& commit) const;
-  std::filesystem::path blob(const std::string& etag) const;
+  std::filesystem::path blob(const std::string& etag) const { return folder_ / "blobs" / etag; }
   std::filesystem::path lock(const std::string& etag) const;
 
   /// Makes the blob appear as `name` in the commit's snapshot, and returns that path.
@@ -42,7 +44,7 @@ class DownloadCache {
   std::filesystem::path folder_;
 };
 
-/// The ETag of a large file is its SHA-256. Any other is taken on trust.
+/// Checks a file against its ETag, which for a large file is its SHA-256. Any other ETag passes.
 bool has_hash(const std::filesystem::path& path, const std::string& etag);
 
 /// An open file, created with its folders if need be, that is only ever appended to.
@@ -60,8 +62,9 @@ class AppendFile {
   /// Flushes the file to the disk, and then gives it its final name.
   void move_to(const std::filesystem::path& destination);
 
-  /// Takes an exclusive `flock` until the file is closed, unless someone else holds it.
-  bool try_lock();
+  /// Waits for an exclusive `flock`, which is held until the file is closed. It reports `stage`
+  /// while it waits, so that the caller can cancel.
+  void lock(std::string_view stage, const ProgressCallback& progress);
 
  private:
   [[noreturn]] void fail_to(std::string_view action) const;

@@ -15,7 +15,7 @@ namespace torchsmash::hub {
 namespace fs = std::filesystem;
 namespace {
 
-/// The value of the first of `names` that is set and not empty.
+/// Returns the value of the first of `names` that is set and not empty.
 std::string variable(std::initializer_list<const char*> names) {
   for (const char* name : names) {
     const char* value = std::getenv(name);
@@ -32,8 +32,8 @@ fs::path path_variable(std::initializer_list<const char*> names) {
   return value;
 }
 
-/// The folder `name` among the user's caches, unless `own_variable` gives another. Empty when no
-/// variable says where it is.
+/// Returns the folder `name` in the user's cache folder, unless `own_variable` gives another. The
+/// result is empty if no variable says where that is.
 fs::path cache_home(const char* own_variable, const char* name) {
   if (fs::path own = path_variable({own_variable}); !own.empty()) return own;
   if (const fs::path xdg = path_variable({"XDG_CACHE_HOME"}); !xdg.empty()) return xdg / name;

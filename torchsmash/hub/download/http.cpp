@@ -23,7 +23,7 @@ std::string lower_case(std::string text) {
   return text;
 }
 
-/// `scheme://host:port`, or empty unless `url` is a valid HTTP or HTTPS address.
+/// Returns `scheme://host:port`, or an empty string unless `url` is a valid HTTP or HTTPS URL.
 std::string origin_of(const std::string& url) {
   const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
   if (curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return {};
@@ -58,7 +58,7 @@ struct Exchange {
   }
 
   void take_header(std::string_view line) {
-    if (line.starts_with("HTTP/")) response = {};  // What came before was a proxy's, or interim.
+    if (line.starts_with("HTTP/")) response = {};  // Drops a proxy's or an interim response.
     long status = 0;
     curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &status);
     response.status = static_cast<int>(status);
@@ -75,25 +75,16 @@ struct Exchange {
   }
 };
 
-size_t on_header(char* bytes, size_t /*one*/, size_t count, void* state) {
+/// Is libcurl's header or body callback, which passes the bytes to the member function `kTake`.
+template <auto kTake>
+size_t on_bytes(char* bytes, size_t /*one*/, size_t count, void* state) {
   auto& exchange = *static_cast<Exchange*>(state);
-  return exchange.guard([&] { exchange.take_header({bytes, count}); }) ? count : 0;
-}
-
-size_t on_body(char* bytes, size_t /*one*/, size_t count, void* state) {
-  auto& exchange = *static_cast<Exchange*>(state);
-  return exchange.guard([&] { exchange.take_body({bytes, count}); }) ? count : 0;
+  return exchange.guard([&] { (exchange.*kTake)({bytes, count}); }) ? count : 0;
 }
 
 int on_tick(void* state, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
   auto& exchange = *static_cast<Exchange*>(state);
   return exchange.guard([&] { exchange.take_body({}); }) ? 0 : 1;
-}
-
-HttpResponse failed(std::string reason) {
-  HttpResponse response;
-  response.failure = std::move(reason);
-  return response;
 }
 
 }  // namespace
@@ -114,8 +105,6 @@ HttpClient::HttpClient(Environment environment)
   if (origin_.empty()) fail("HF_ENDPOINT is not a valid address");
 }
 
-HttpResponse HttpClient::head(const std::string& url) { return send(url, 0, nullptr); }
-
 HttpResponse HttpClient::get(const std::string& url, int64_t offset, const BodySink& sink) {
   std::string target = url;
   for (int hop = 0; hop <= kMaxRedirects; ++hop) {
@@ -123,12 +112,12 @@ HttpResponse HttpClient::get(const std::string& url, int64_t offset, const BodyS
     if (response.redirect.empty()) return response;
     target = response.redirect;
   }
-  return failed("too many redirects");
+  return {.failure = "too many redirects"};
 }
 
 HttpResponse HttpClient::send(const std::string& url, int64_t offset, const BodySink* sink) {
   const std::string origin = origin_of(url);
-  if (origin.empty()) return failed("a redirect leads to something other than HTTP or HTTPS");
+  if (origin.empty()) return {.failure = "a redirect leads to something other than HTTP or HTTPS"};
 
   CURL* handle = handle_.get();
   curl_easy_reset(handle);
@@ -162,14 +151,12 @@ HttpResponse HttpClient::send(const std::string& url, int64_t offset, const Body
     set(CURLOPT_LOW_SPEED_TIME, patience);
   }
 
-  Exchange exchange;
-  exchange.handle = handle;
-  exchange.sink = sink;
+  Exchange exchange{.handle = handle, .sink = sink};
   char detail[CURL_ERROR_SIZE] = {};
   set(CURLOPT_ERRORBUFFER, detail);
-  set(CURLOPT_HEADERFUNCTION, on_header);
+  set(CURLOPT_HEADERFUNCTION, &on_bytes<&Exchange::take_header>);
   set(CURLOPT_HEADERDATA, &exchange);
-  set(CURLOPT_WRITEFUNCTION, on_body);
+  set(CURLOPT_WRITEFUNCTION, &on_bytes<&Exchange::take_body>);
   set(CURLOPT_WRITEDATA, &exchange);
   set(CURLOPT_XFERINFOFUNCTION, on_tick);
   set(CURLOPT_XFERINFODATA, &exchange);

@@ -14,19 +14,20 @@ namespace torchsmash::hub {
 
 struct HttpResponse {
   int status = 0;
-  std::map<std::string, std::string> headers;  ///< By lower-case name.
+  std::map<std::string, std::string> headers;  ///< The names are in lower case.
   std::string redirect;                        ///< The absolute target of a redirect.
-  std::chrono::seconds retry_after = {};       ///< How long a busy server asks to be left alone.
-  std::string failure;  ///< Why the exchange broke off, if it did. A body may have begun by then.
+  std::chrono::seconds retry_after = {};       ///< The server's Retry-After delay.
+  /// Says why the request failed, if it did. Part of the body may have arrived by then.
+  std::string failure;
 
-  /// Empty when there is no such header.
+  /// Returns an empty string if there is no such header.
   std::string header(const std::string& name) const;
 
-  /// Whether the body is the part of a file from `offset` on.
+  /// Returns whether the body is the range of the file that starts at `offset`.
   bool resumes_at(int64_t offset) const;
 };
 
-/// Takes each piece of a successful body, and empty ones while the server is silent.
+/// Receives each chunk of a successful response's body, and empty chunks while the server is idle.
 using BodySink = std::function<void(const HttpResponse&, std::string_view)>;
 
 /// Makes requests over reused connections. Only the endpoint's own origin is given the token.
@@ -36,17 +37,18 @@ class HttpClient {
 
   explicit HttpClient(Environment environment);
 
-  /// Follows no redirect, because the hub describes a file in the redirect's headers.
-  HttpResponse head(const std::string& url);
+  /// Sends a HEAD request. It follows no redirect, because the hub describes a file in the
+  /// redirect's headers.
+  HttpResponse head(const std::string& url) { return send(url, 0, nullptr); }
 
   /// Asks for the bytes from `offset` on, through redirects. An exception from `sink` propagates.
   HttpResponse get(const std::string& url, int64_t offset, const BodySink& sink);
 
-  /// The scheme, host and port of the endpoint, with no password, so it is fit for messages.
+  /// Returns the endpoint's scheme, host and port. It has no password, so it is safe for messages.
   const std::string& origin() const { return origin_; }
 
  private:
-  /// A HEAD request when `sink` is null.
+  /// Sends a GET request, or a HEAD request if `sink` is null.
   HttpResponse send(const std::string& url, int64_t offset, const BodySink* sink);
 
   Environment environment_;

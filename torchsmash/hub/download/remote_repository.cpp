@@ -23,7 +23,7 @@ constexpr std::chrono::milliseconds kPause(100);
 
 constexpr std::chrono::minutes kLongestPause(5);  // The period of the hub's rate limits.
 
-/// Why the hub gave no verdict on a request, or empty if it gave one.
+/// Returns why the hub gave no definite answer to a request, or an empty string if it gave one.
 std::string outage(const HttpResponse& response) {
   if (!response.failure.empty()) return response.failure;
   const bool busy = response.status == 408 || response.status == 429 || response.status >= 500;
@@ -38,7 +38,7 @@ struct Lookup {
   std::string problem;  ///< Why the hub is unreachable.
   std::string commit;   ///< A mirror can leave it out for a missing file.
   std::string etag;
-  int64_t size = -1;  ///< Stays so if the hub does not tell it.
+  int64_t size = -1;  ///< It stays -1 if the hub does not report the size.
   bool was_answered = false;
   std::chrono::seconds retry_after = {};
 };
@@ -106,7 +106,7 @@ class RemoteRepository final : public Repository {
   }
 
  private:
-  /// Settles the commit. Describes the file if it exists but has yet to be put in the snapshot.
+  /// Resolves the commit. Describes the file if it exists but is not in the snapshot yet.
   std::optional<Lookup> locate(const std::string& name) {
     if (!stays_inside(name)) fail("{:?} is not a file name inside '{}'", name, id_.repository);
     // A commit never changes, so its files need no check.
@@ -262,16 +262,13 @@ class RemoteRepository final : public Repository {
   fs::path fetch(const std::string& name, const Lookup& lookup) {
     const std::string stage = "Downloading " + name;
     AppendFile lock(cache_.lock(lookup.etag));
-    while (!lock.try_lock()) {
-      report({stage, 0, 0});  // Lets the caller cancel the wait.
-      std::this_thread::sleep_for(kPause);
-    }
+    lock.lock(stage, progress_);
     std::error_code absent;
     if (!fs::exists(cache_.blob(lookup.etag), absent)) download(name, lookup, stage);
     return cache_.link(*commit_, name, lookup.etag);
   }
 
-  /// What one request for the rest of a file came to.
+  /// The outcome of one request for the rest of a file.
   struct Transfer {
     std::string problem;  ///< Empty if the file is whole.
     std::chrono::seconds retry_after = {};
@@ -338,7 +335,7 @@ class RemoteRepository final : public Repository {
     const HttpResponse response = http_.get(url(name), offset, receive);
     if (std::string problem = outage(response); !problem.empty())
       return {problem, response.retry_after};
-    // With this status the server has nothing at that offset, so what we hold is in doubt.
+    // Status 416 means that the file has no such offset, so the partial file is unreliable.
     if (response.status == 416) file.clear();
     if (response.status >= 300) return {fmt::format("HTTP status {}", response.status)};
     return {size < 0 ? "" : "the server sent fewer bytes than it announced"};
@@ -355,7 +352,7 @@ class RemoteRepository final : public Repository {
   HttpClient http_;
   std::optional<std::string> commit_;
   bool repository_exists_ = false;
-  bool unreachable_ = false;  ///< Spares each later cached answer a timeout of its own.
+  bool unreachable_ = false;  ///< Once set, cached files skip the request and its timeout.
 };
 
 }  // namespace

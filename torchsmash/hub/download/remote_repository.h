@@ -10,19 +10,19 @@
 
 namespace torchsmash::hub {
 
-/// The hub could not be asked, and the cache does not say whether the file exists.
+/// Thrown if the hub cannot be reached, and the cache does not say whether the file exists.
 class NotCached : public Error {
  public:
   explicit NotCached(const std::string& message) : Error(Kind::kSystem, message) {}
 };
 
-/// The hub was there but gave no verdict, so the file may well exist.
+/// Thrown if the hub was reached but gave no definite answer, so the file may well exist.
 class Outage : public NotCached {
  public:
   using NotCached::NotCached;
 };
 
-/// A repository on the hub, seen through the cache. Its first answer fixes the commit for the rest.
+/// Opens a repository on the hub through the cache. The first response pins the commit.
 std::unique_ptr<Repository> open_remote_repository(ModelId id, ProgressCallback progress);
 
 }  // namespace torchsmash::hub

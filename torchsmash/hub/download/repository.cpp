@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include <set>
 #include <system_error>
 #include <utility>
 
@@ -40,7 +39,9 @@ class LocalRepository final : public Repository {
   fs::path folder_;
 };
 
-std::set<std::string> shard_names(const fs::path& index, const std::string& source) {
+/// Validates the whole index, and then fetches the shards that it lists.
+std::vector<fs::path> shards(Repository& repository, const fs::path& index,
+                             const std::string& source) {
   const auto json = parse_json(read_text_file(index), fmt::format("{} of '{}'", kIndex, source));
   const auto map = json.find("weight_map");
   if (map == json.end() || !map->is_object() || map->empty()) {
@@ -54,13 +55,8 @@ std::set<std::string> shard_names(const fs::path& index, const std::string& sour
     }
     names.insert(shard.get<std::string>());
   }
-  return names;
-}
-
-std::vector<fs::path> shards(Repository& repository, const fs::path& index,
-                             const std::string& source) {
   std::vector<fs::path> paths;
-  for (const std::string& name : shard_names(index, source)) {
+  for (const std::string& name : names) {
     const auto path = repository.find(name);
     if (!path) fail("'{}' lacks the shard '{}' that its {} lists", source, name, kIndex);
     paths.push_back(*path);
@@ -69,6 +65,11 @@ std::vector<fs::path> shards(Repository& repository, const fs::path& index,
 }
 
 }  // namespace
+
+bool is_file(const fs::path& path) {
+  std::error_code absent;
+  return fs::is_regular_file(path, absent);
+}
 
 std::set<std::string> files_in(const fs::path& root, const std::string& folder) {
   std::set<std::string> names;

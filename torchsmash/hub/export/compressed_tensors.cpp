@@ -1,5 +1,5 @@
-// The `pack-quantized` format of the compressed-tensors package. Its codes are ours, in rows of
-// 32-bit words.
+// The `pack-quantized` format of the compressed-tensors package. It stores the same integer codes
+// as torchsmash does, with each row packed into 32-bit words.
 #include <ATen/ATen.h>
 
 #include <array>
@@ -13,7 +13,7 @@ namespace {
 
 using nlohmann::json;
 
-/// By name, what makes each tensor.
+/// Maps each tensor's name to a function that computes it.
 using Parts = std::map<std::string, std::function<at::Tensor()>>;
 
 at::Tensor to_words(const at::Tensor& codes, int bits) {
@@ -21,12 +21,7 @@ at::Tensor to_words(const at::Tensor& codes, int bits) {
   return at::constant_pad_nd(bytes, {0, (4 - bytes.size(1) % 4) % 4}).view(at::kInt);
 }
 
-bool has_known_groups(const CompressedWeight& weight) {
-  const int64_t size = weight.group_size;
-  return size == weight.columns() || size == 32 || size == 64 || size == 128;
-}
-
-/// vLLM multiplies by these layers as one, so they must have one scheme, or none.
+/// vLLM fuses these layers into one GEMM, so they must share a quantization scheme or have none.
 void check_fused_layers(const SavedModel& model, const std::map<std::string, json>& schemes) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 3> kPartners = {
       {{"k_proj", "q_proj"}, {"v_proj", "q_proj"}, {"up_proj", "gate_proj"}}};
@@ -51,9 +46,10 @@ json scheme_of(const SavedModel& model, const std::string& name, const Compresse
     model.refuse(name, "it has no codebooks or float offsets");
   if (weight.columns() % weight.group_size != 0)
     model.refuse(name, fmt::format("its groups must divide the {} inputs", weight.columns()));
-  if (!has_known_groups(weight))
+  const int64_t size = weight.group_size;
+  const bool is_by_row = size == weight.columns();
+  if (!is_by_row && size != 32 && size != 64 && size != 128)
     model.refuse(name, "vLLM takes only groups of 32, 64 or 128, or whole rows");
-  const bool is_by_row = weight.group_size == weight.columns();
   return {{"type", "int"},
           {"num_bits", weight.bits},
           {"symmetric", !weight.zero_points.defined()},
@@ -62,7 +58,7 @@ json scheme_of(const SavedModel& model, const std::string& name, const Compresse
           {"dynamic", false}};
 }
 
-/// What the export holds of one of our tensors.
+/// Returns the exported tensors that represent one tensor of the saved model.
 Parts parts_of(const SavedModel& model, const std::string& name) {
   const ModelFile& file = model.file();
   if (!file.is_compressed(name) || !file.has_codes(name))

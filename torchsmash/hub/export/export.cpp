@@ -6,7 +6,6 @@
 #include "torchsmash/hub/download/repository.h"
 #include "torchsmash/hub/export/saved_model.h"
 #include "torchsmash/hub/tokenizer/chat_templates.h"
-#include "torchsmash/pipeline/weight_report.h"
 #include "torchsmash/smash/file_weights.h"
 
 namespace torchsmash::hub {
@@ -20,13 +19,13 @@ constexpr std::array kTextFiles = {
     "config.json",           "generation_config.json",  "tokenizer.json",
     "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"};
 
-/// An original must not be overwritten, nor its other files be taken for the export's.
+/// Keeps an original model from being overwritten, or its files from being mixed with the export's.
 void check_folder(const fs::path& folder) {
   std::error_code unreadable;
   if (!fs::exists(folder, unreadable)) return;
   if (!fs::is_directory(folder, unreadable))
     fail("'{}' is a file, and this export writes a folder", folder.string());
-  const bool is_export = fs::is_regular_file(folder / kWeights, unreadable) &&
+  const bool is_export = is_file(folder / kWeights) &&
                          SafetensorsReader(folder / kWeights).metadata().contains("quantization");
   for (const fs::path& file : fs::directory_iterator(folder, unreadable)) {
     if (!is_export || (file.filename() != kWeights && file.filename() != kChatTemplatesFolder &&
@@ -36,8 +35,7 @@ void check_folder(const fs::path& folder) {
 }
 
 void check_gguf_path(const fs::path& path) {
-  std::error_code unreadable;
-  if (!fs::is_regular_file(path, unreadable)) return;
+  if (!is_file(path)) return;
   if (const std::string start = InputFile(path).start(4); !start.empty() && start != "GGUF")
     fail("'{}' is no GGUF file, and would be replaced; name a new file", path.string());
 }
@@ -48,7 +46,7 @@ void write_folder(SavedModel& model, const fs::path& folder, ExportFormat format
   refuse_to_replace(model.path(), folder / kWeights);
   std::error_code ignored;
   const bool is_new = !fs::exists(folder, ignored);
-  // Only an empty folder can be removed, which a refusal leaves.
+  // A refused export leaves the new folder empty, and `remove` deletes only an empty one.
   const auto clean_up = c10::make_scope_exit([&] {
     if (is_new) fs::remove(folder, ignored);
   });
@@ -72,7 +70,7 @@ void write_folder(SavedModel& model, const fs::path& folder, ExportFormat format
   }
   for (const char* name : kTextFiles) {
     if (!files.contains(name)) {
-      fs::remove(folder / name, ignored);  // It would be an earlier export's.
+      fs::remove(folder / name, ignored);  // It would be left from an earlier export.
     } else {
       write_whole_file(folder / name, files.at(name));
     }

@@ -18,7 +18,7 @@ constexpr GgmlType kQ5Offset = {"Q5_1", 7, 9, kBlock, 24};
 constexpr GgmlType kQ8 = {"Q8_0", 8, 7, kBlock, 34};
 constexpr GgmlType kIq4 = {"IQ4_NL", 20, 25, kBlock, 18};
 
-/// A part [rows, groups] as [rows, blocks, 1].
+/// Expands a per-group tensor [rows, groups] to [rows, blocks, 1].
 at::Tensor by_block(const CompressedWeight& weight, const at::Tensor& part) {
   const at::Tensor groups =
       (at::arange(weight.columns() / kBlock) * kBlock).div(weight.group_size, "floor");
@@ -46,7 +46,7 @@ std::variant<GgmlType, std::string> ggml_type_of(const CompressedWeight& weight)
     if (weight.bits > 5) return "its offsets go with at most 5 bits or head_bits";
     return weight.bits == 5 ? kQ5Offset : kQ4Offset;
   }
-  // A code less its zero point takes one bit more.
+  // Subtracting the zero point from a code takes one more bit.
   const int bits = weight.bits + (weight.zero_points.defined() ? 1 : 0);
   if (bits > 8) return "its zero points go with at most 7 bits or head_bits";
   return bits <= 4 ? kQ4 : bits == 5 ? kQ5 : kQ8;

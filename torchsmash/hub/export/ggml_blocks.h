@@ -1,4 +1,4 @@
-// Our codes in ggml's blocks of 32, which then stand for exactly the same values.
+// Repacks quantized weights, without loss, into ggml's blocks of 32 elements.
 #pragma once
 
 #include <string>
@@ -9,13 +9,13 @@
 
 namespace torchsmash::hub {
 
-/// For f32, f16 or bf16.
+/// Returns the ggml type for f32, f16 or bf16.
 GgmlType ggml_type_of(at::ScalarType type);
 
-/// The smallest type that holds the weight's codes, or why there is none.
+/// Returns the smallest type that holds the weight's codes, or the reason why there is none.
 std::variant<GgmlType, std::string> ggml_type_of(const CompressedWeight& weight);
 
-/// Bytes [rows, a row's blocks].
+/// Returns the packed blocks as uint8 [rows, bytes per row].
 at::Tensor to_ggml_blocks(const CompressedWeight& weight, const GgmlType& type);
 
 }  // namespace torchsmash::hub

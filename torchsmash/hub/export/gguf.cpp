@@ -1,9 +1,9 @@
-// A language model under the names and settings of llama.cpp.
+// Writes a language model as GGUF, with llama.cpp's tensor names and hyperparameters.
 #include <ATen/ATen.h>
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/hub/export/ggml_blocks.h"
-#include "torchsmash/hub/export/gguf_tokenizer.h"
+#include "torchsmash/hub/export/saved_model.h"
 #include "torchsmash/hub/models/architecture.h"
 #include "torchsmash/weights/format/stored_rows.h"
 

@@ -13,7 +13,7 @@ constexpr int64_t kAlignment = 32;
 
 int64_t padding_after(int64_t bytes) { return (kAlignment - bytes % kAlignment) % kAlignment; }
 
-/// Little-endian, as all machines are that we support.
+/// Serializes in the host's byte order, which is little-endian on all supported machines.
 class Header {
  public:
   template <typename Number>

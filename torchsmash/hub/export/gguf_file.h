@@ -17,8 +17,8 @@ namespace torchsmash::hub {
 struct GgmlType {
   const char* name;
   uint32_t id;
-  uint32_t file_type;  ///< Of a model that mostly has it.
-  int64_t block;       ///< Elements.
+  uint32_t file_type;  ///< The `general.file_type` of a model that mostly has this type.
+  int64_t block;       ///< The number of elements in a block.
   int64_t block_bytes;
 };
 
@@ -28,9 +28,9 @@ struct GgufFile {
 
   struct Tensor {
     std::string name;
-    std::vector<int64_t> shape;  ///< Outermost first, as in PyTorch.
+    std::vector<int64_t> shape;  ///< The outermost axis is first, as in PyTorch.
     GgmlType type;
-    std::function<at::Tensor()> read;  ///< Its bytes, in any type and shape.
+    std::function<at::Tensor()> read;  ///< Returns the bytes, in any dtype and shape.
 
     int64_t bytes() const { return c10::multiply_integers(shape) / type.block * type.block_bytes; }
   };

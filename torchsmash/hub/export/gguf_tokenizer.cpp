@@ -1,4 +1,3 @@
-#include "torchsmash/hub/export/gguf_tokenizer.h"
 
 #include <algorithm>
 #include <array>
@@ -6,6 +5,7 @@
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
+#include "torchsmash/hub/export/saved_model.h"
 #include "torchsmash/hub/models/settings.h"
 #include "torchsmash/hub/tokenizer/chat_templates.h"
 #include "torchsmash/hub/tokenizer/tokenizer.h"
@@ -18,7 +18,7 @@ using nlohmann::json;
 
 enum TokenType : int32_t { kNormal = 1, kControl = 3, kUserDefined = 4, kUnused = 5 };
 
-/// The pattern of Llama 3 and Qwen2, which differ in the digits that a word takes.
+/// Returns the split pattern of Llama 3 and Qwen2, which differ only in how they group digits.
 std::string word_pattern(std::string_view digits) {
   return R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|)" + std::string(digits) +
          R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
@@ -63,12 +63,13 @@ void add_tokens(const TokenizerFile& tokenizer, int64_t count, GgufFile& file) {
   file.add("tokenizer.ggml.merges", std::move(merges));
 }
 
-/// Null if there is no such file.
+/// Returns null if there is no such file.
 json settings_in(const Attachments& files, const char* name) {
   return files.contains(name) ? parse_json(files.at(name), name) : json();
 }
 
-/// The token that `tokenizer_config.json` names for a role, which llama.cpp's converter puts first.
+/// Returns the token that `tokenizer_config.json` names for a role. llama.cpp's converter gives it
+/// priority.
 std::vector<int64_t> named_token(const SavedModel& model, const Tokenizer& tokenizer,
                                  const char* role) {
   const json settings = settings_in(model.attachments(), "tokenizer_config.json");
@@ -95,7 +96,7 @@ void add_end_tokens(const SavedModel& model, const Tokenizer& tokenizer, GgufFil
     file.add_size(fmt::format("tokenizer.ggml.{}_token_id", kRoles[i]), ends[i]);
 }
 
-/// By name. Files take the place of those in `tokenizer_config.json`.
+/// Returns the chat templates by name. Template files override those in `tokenizer_config.json`.
 std::map<std::string, std::string> chat_templates_in(const Attachments& files) {
   std::map<std::string, std::string> templates;
   for (const auto& [path, text] : files) {

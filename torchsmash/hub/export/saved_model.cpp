@@ -4,7 +4,6 @@
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
-#include "torchsmash/hub/models/architecture.h"
 #include "torchsmash/torchscript/torch_archive.h"
 #include "torchsmash/weights/format/codec.h"
 #include "torchsmash/weights/format/input_transform.h"
@@ -83,7 +82,7 @@ CompressedWeight SavedModel::plain_weight(const std::string& name,
   if (has_factors(weight)) refuse(name, "it has no low-rank factors; --to float folds them in");
   const InputTransform transform = InputTransform::of(weight);
   if (!transform.is_linear() || weight.output_bias.defined())
-    refuse(name, "it has no input thresholds or fixed ranges");
+    refuse(name, "it has no input thresholds or static input quantization");
   if (!transform.is_identity())
     refuse(name,
            "it neither scales nor rotates inputs; smash with -a gptq alone, without hadamard, awq "

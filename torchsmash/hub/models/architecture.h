@@ -1,4 +1,4 @@
-// From a `config.json` to a module whose weights are still to be loaded.
+// Builds a network, with its weights still to be loaded, from a `config.json`.
 #pragma once
 
 #include <map>
@@ -10,42 +10,49 @@
 
 namespace torchsmash::hub {
 
-/// A model's settings as llama.cpp wants them.
+/// A model's hyperparameters in the form that llama.cpp reads.
 struct GgufSettings {
-  /// In order, by their keys without the architecture's prefix.
+  /// The values in file order, under their keys without the architecture's prefix.
   std::vector<std::pair<std::string, std::variant<int64_t, double>>> values;
   at::Tensor rope_factors = {};  ///< Undefined unless RoPE is scaled.
 
-  /// If not zero, llama.cpp rotates neighbours in each head of this size of `q_proj` and `k_proj`,
-  /// where transformers pairs the halves of a head.
+  /// If this is not zero, llama.cpp's RoPE pairs adjacent channels in each `q_proj` and `k_proj`
+  /// head of this size, whereas transformers pairs the two halves of a head.
   int64_t interleaved_head_size = 0;
 };
 
-/// All that depends on a config's `model_type`.
+/// Describes everything that depends on a config's `model_type`.
 struct Architecture {
   std::string model_type;
   std::shared_ptr<CausalLm> (*build)(const Settings& config);
   std::string layers_key;     ///< The config's key for the number of blocks.
-  std::string mlp_width_key;  ///< Its key for the width of the MLPs.
-  std::string
-      mlp_width_tensor;  ///< The end of the name of a tensor whose first axis has that width.
-  std::string rms_norm_tensor =
-      {};  ///< The end of the names of its RMSNorms' weights, if it has any.
-  std::string transposed_layers = {};  ///< A part of the names of layers that are stored [in, out].
+  std::string mlp_width_key;  ///< The config's key for the MLP width.
+  /// The name suffix of a tensor whose first axis has the MLP's width.
+  std::string mlp_width_tensor;
+  /// The name suffix of the RMSNorm weights, or empty if there are none.
+  std::string rms_norm_tensor = {};
+  /// A substring of the names of the layers whose weights are stored as [in, out].
+  std::string transposed_layers = {};
   std::map<std::string, std::string> gguf_modules;  ///< llama.cpp's name for each module.
   GgufSettings (*gguf_settings)(const Settings& config);
 };
 
-/// Throws for a `model_type` that has none.
+/// Looks up the config's `model_type`, and throws if it is not supported.
 const Architecture& architecture_of(const Settings& config);
+
+/// Serves as `Architecture::build` for a network that is constructed from its config.
+template <typename Network>
+std::shared_ptr<CausalLm> build_as(const Settings& config) {
+  return std::make_shared<Network>(config);
+}
 
 Architecture gpt2_architecture();
 Architecture llama_architecture(std::string model_type);
 
-/// Touches no memory for weights.
+/// Builds the network without initializing its weights, so their memory is not touched.
 std::shared_ptr<CausalLm> build_network(const Settings& config);
 
-/// Turns states into logits, with a weight of its own or with the embedding's.
+/// The LM head, which projects hidden states to logits. Its weight may be tied to the embedding.
 struct Head : torch::nn::Module {
   Head(const at::Tensor& embedding, bool tied)
       : weight(register_parameter("weight", tied ? embedding : at::empty_like(embedding))) {}

@@ -20,7 +20,7 @@ at::Tensor append(at::Tensor& store, int64_t start, const at::Tensor& fresh) {
     fail("the KV cache was filled by another model, or with another batch size");
   }
   if (start == 0 || store.size(kTokenAxis) < length) {
-    // On a GPU each size takes a CUDA graph, which reads the empty places too.
+    // On a GPU each capacity needs its own CUDA graph, which reads the unused slots too.
     const int64_t capacity = fresh.is_cpu()
                                  ? std::max({length, 2 * start, int64_t{64}})
                                  : static_cast<int64_t>(std::bit_ceil<uint64_t>(length + 128));
@@ -34,14 +34,15 @@ at::Tensor append(at::Tensor& store, int64_t start, const at::Tensor& fresh) {
   return store.slice(kTokenAxis, 0, length);
 }
 
-/// Whether `store_token` can put `token` at `position`.
+/// Returns whether `store_token` can write `token` at `position`.
 bool has_room(const at::Tensor& store, int64_t position, const at::Tensor& token) {
   return position > 0 && store.defined() && takes_fused_steps(store) && takes_fused_steps(token) &&
          store.size(0) == token.size(0) && store.size(1) == token.size(2) &&
          store.size(kTokenAxis) > position && store.size(3) == token.size(3);
 }
 
-/// One token sees every key, so the heads that share keys can pose as a sequence of queries.
+/// A single token attends to every key, so the query heads that share a KV head can be treated as a
+/// sequence of queries.
 at::Tensor attend_one(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
                       const std::optional<at::Tensor>& mask = {}) {
   const at::Tensor grouped = queries.view({queries.size(0), keys.size(1), -1, keys.size(3)});
@@ -56,7 +57,7 @@ at::Tensor Attention::positions(const at::Tensor& ids) const {
   return at::arange(start(), start() + ids.size(1), ids.options());
 }
 
-at::Tensor Attention::moved(const at::Tensor& constant, at::Device device) const {
+at::Tensor Attention::on_device(const at::Tensor& constant, at::Device device) const {
   if (cache_ == nullptr || device.is_cpu()) return constant.to(device);
   if (!cache_->constant_.defined() || cache_->constant_.device() != device)
     cache_->constant_ = constant.to(device);

@@ -10,14 +10,15 @@ class Attention {
   /// `cache` may be null.
   explicit Attention(KvCache* cache) : cache_(cache) {}
 
-  /// Those of the pass's tokens [batch, tokens], on their device.
+  /// Returns the position ids for the tokens `ids` [batch, tokens], on their device.
   at::Tensor positions(const at::Tensor& ids) const;
 
-  /// The model's one constant on `device`. The cache keeps it, as a CUDA graph cannot upload it.
-  at::Tensor moved(const at::Tensor& constant, at::Device device) const;
+  /// Returns the model's single constant, the RoPE frequencies, on `device`. The KV cache keeps the
+  /// copy, because a CUDA graph cannot upload it.
+  at::Tensor on_device(const at::Tensor& constant, at::Device device) const;
 
-  /// Takes [batch, tokens, heads, head size], where keys and values may have fewer heads than
-  /// queries, and gives [batch, tokens, heads * head size].
+  /// Takes [batch, tokens, heads, head size], and returns [batch, tokens, heads * head size]. Keys
+  /// and values may have fewer heads than queries (grouped-query attention).
   at::Tensor attend(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values);
 
  private:
@@ -27,7 +28,7 @@ class Attention {
                              const at::Tensor& values, const KvCache::Layer& stored);
 
   KvCache* cache_;
-  at::Tensor mask_;  ///< In a CUDA graph: minus infinity for the places that hold no token yet.
+  at::Tensor mask_;  ///< Masks the unused cache slots with -infinity in a CUDA graph.
   size_t layer_ = 0;
 };
 

@@ -11,7 +11,7 @@ namespace torchsmash::hub {
 
 namespace {
 
-/// That of the first parameter, which is found without listing them all.
+/// Returns the device of the first parameter, without listing all the parameters.
 std::optional<at::Device> first_device(const torch::nn::Module& module) {
   for (const at::Tensor& parameter : module.parameters(/*recurse=*/false))
     return parameter.device();
@@ -41,14 +41,14 @@ class CausalLm::Sequence {
  public:
   explicit Sequence(CausalLm& model) : model_(model) {}
 
-  /// A graph stays with the cache whose memory it names.
+  /// A CUDA graph is bound to its cache's addresses, so a copy starts without graphs.
   Sequence(const Sequence& other) : model_(other.model_), cache_(other.cache_) {}
   Sequence& operator=(const Sequence&) = delete;
 
   at::Tensor operator()(const at::Tensor& ids) {
     const c10::InferenceMode inference;
     if (!fits_graph(ids)) {
-      graphs_.reset();  // The cache may move.
+      graphs_.reset();  // The cache may be reallocated.
       return model_.next_logits(ids, cache_);
     }
     model_.check(ids, &cache_);
@@ -105,8 +105,8 @@ void CausalLm::check(const at::Tensor& ids, const KvCache* cache) const {
 at::Tensor CausalLm::checked_states(const at::Tensor& ids, KvCache* cache) {
   check(ids, cache);
   at::Tensor result = states(ids.to(first_device(*this).value_or(ids.device())), cache);
-  if (cache != nullptr)
-    cache->length_ += ids.size(1);  // Last, so that an error leaves the cache valid.
+  // The length changes last, so that an error leaves the cache valid.
+  if (cache != nullptr) cache->length_ += ids.size(1);
   return result;
 }
 

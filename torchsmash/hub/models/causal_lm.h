@@ -10,18 +10,17 @@
 
 namespace torchsmash::hub {
 
-/// The keys and values of the tokens so far, for one batch of sequences on one model.
-/// A copy can go on independently.
+/// The KV cache of one batch of sequences on one model. A copy can be continued independently.
 class KvCache {
  public:
-  /// Tokens in each sequence.
+  /// Returns the number of cached tokens in each sequence.
   int64_t length() const { return length_; }
 
  private:
   friend class CausalLm;
   friend class Attention;
 
-  /// [batch, heads, capacity, head size], of which the first `length_` positions count.
+  /// Both tensors are [batch, heads, capacity, head size]. The first `length_` positions are valid.
   struct Layer {
     Layer() = default;
     Layer(const Layer& other);
@@ -35,26 +34,26 @@ class KvCache {
 
   std::vector<Layer> layers_;
   int64_t length_ = 0;
-  at::Tensor constant_;  ///< The model's, on a GPU.
-  at::Tensor position_;  ///< While a CUDA graph is captured: `length_`, on the GPU.
+  at::Tensor constant_;  ///< The GPU copy of the model's RoPE frequencies.
+  at::Tensor position_;  ///< Holds `length_` on the GPU during CUDA graph capture.
 };
 
-/// A decoder-only language model: an ordinary module, with the parameter names of transformers.
+/// A decoder-only language model. It is an ordinary module, with transformers' parameter names.
 class CausalLm : public torch::nn::Module, public Autoregressive {
  public:
-  /// Logits [batch, tokens, vocabulary] for int64 ids [batch, tokens].
+  /// Returns logits [batch, tokens, vocabulary] for int64 ids [batch, tokens].
   at::Tensor forward(const at::Tensor& ids);
 
-  /// The same for ids that follow those in `cache`, which takes them in.
+  /// Returns the logits for ids that follow those in `cache`, and appends them to the cache.
   at::Tensor forward(const at::Tensor& ids, KvCache& cache);
 
-  /// Only the last position's logits, [batch, vocabulary].
+  /// Appends `ids` to the cache, and returns only the last position's logits [batch, vocabulary].
   at::Tensor next_logits(const at::Tensor& ids, KvCache& cache);
 
-  /// On a GPU, a step of one token replays a CUDA graph.
+  /// Starts incremental decoding. On a GPU, a step of one token replays a CUDA graph.
   Step start_sequence() override;
 
-  /// The longest sequence that the model takes.
+  /// Returns the maximum sequence length.
   int64_t context_length() const { return context_length_; }
   int64_t vocabulary_size() const { return vocabulary_size_; }
 
@@ -67,7 +66,7 @@ class CausalLm : public torch::nn::Module, public Autoregressive {
  private:
   class Sequence;
 
-  /// The final states [batch, tokens, width]. `cache` may be null.
+  /// Returns the final hidden states [batch, tokens, width]. `cache` may be null.
   virtual at::Tensor states(const at::Tensor& ids, KvCache* cache) = 0;
   virtual at::Tensor logits(const at::Tensor& states) = 0;
 

@@ -9,7 +9,7 @@
 namespace torchsmash::hub {
 namespace {
 
-/// Constants that older versions of transformers saved, and that the networks compute.
+/// Recognizes buffers that older versions of transformers saved, and that the networks recompute.
 bool is_derived(const std::string& name) {
   return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
          name.ends_with(".rotary_emb.inv_freq");
@@ -48,7 +48,7 @@ void load_shards(const std::vector<ModuleTensor>& entries, const std::vector<Mod
   for (const ModuleTensor& entry : entries) {
     for (const std::string& name : entry.names) {
       by_name[name] = &entry;
-      // A checkpoint of the body alone lacks the first part of each name.
+      // A checkpoint of the base model, without a head, lacks the first part of each name.
       if (!name.starts_with("lm_head.")) by_name[name.substr(name.find('.') + 1)] = &entry;
     }
   }

@@ -2,7 +2,6 @@
 
 #include <torch/nn/module.h>
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,9 +11,9 @@
 
 namespace torchsmash::hub {
 
-/// Fills a newly built network from one of our files, or from the shards of a checkpoint that
-/// transformers wrote. Without a `dtype`, it takes the type that the files' floats share, or
-/// float32. A Llama's norms may have a type of their own.
+/// Loads a new network's weights from a torchsmash file, or from the shards of a transformers
+/// checkpoint. Without a `dtype`, it uses the type that the files' floats share, or else float32. A
+/// Llama's RMSNorm weights may keep a type of their own.
 void load_weights(torch::nn::Module& network, const Architecture& architecture,
                   const std::vector<ModelFile>& files, const LoadOptions& options,
                   const std::string& source);

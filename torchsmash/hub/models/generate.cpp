@@ -19,7 +19,7 @@ class Decoder {
         temperature_(temperature),
         generator_(at::detail::createCPUGenerator(seed)) {}
 
-  /// The tokens [batch, 1] that follow `ids`.
+  /// Returns the tokens [batch, 1] that follow `ids`.
   at::Tensor next(const at::Tensor& ids) {
     const c10::InferenceMode inference;
     const at::Tensor logits = step_(ids).to(at::kCPU, at::kFloat);

@@ -12,18 +12,19 @@ namespace torchsmash::hub {
 
 struct GenerateOptions {
   int64_t max_tokens = 64;
-  double temperature = 0;  ///< Zero takes the likeliest token.
+  double temperature = 0;  ///< Zero selects greedy decoding.
   uint64_t seed = 0;
   bool stop_at_end_token = true;
-  std::function<void(std::string_view)> on_text = {};  ///< Gets each token's bytes as they come.
+  std::function<void(std::string_view)> on_text = {};  ///< Streams each token's bytes.
 };
 
 struct Generation {
-  std::string text;  ///< Without the prompt.
+  std::string text;  ///< The generated text, without the prompt.
   std::vector<int64_t> tokens;
   int64_t prompt_tokens = 0;
-  double prompt_seconds = 0;     ///< Until the first token.
-  double tokens_per_second = 0;  ///< Of the steps after it; zero if there were none.
+  double prompt_seconds = 0;  ///< The time to the first token.
+  /// The decode rate after the first token, or zero if there was no such step.
+  double tokens_per_second = 0;
 };
 
 /// Continues `prompt` as it stands, with no chat template, until an end token, `max_tokens` or the
@@ -38,7 +39,7 @@ struct SampleOptions {
   ProgressCallback progress = {};
 };
 
-/// Text that the model writes by itself at temperature 1, for scoring without a data file.
+/// Samples text from the model at temperature 1, for evaluation without a data file.
 DataModule sample_text(const LanguageModel& model, const SampleOptions& options = {});
 
 }  // namespace torchsmash::hub

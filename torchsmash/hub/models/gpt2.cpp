@@ -124,10 +124,6 @@ class Gpt2 final : public CausalLm {
   std::shared_ptr<Head> head_;
 };
 
-std::shared_ptr<CausalLm> build_gpt2(const Settings& config) {
-  return std::make_shared<Gpt2>(config);
-}
-
 GgufSettings gpt2_in_gguf(const Settings& settings) {
   const Gpt2Config config(settings);
   return {{{"context_length", settings.size("n_positions", 1024)},
@@ -142,7 +138,7 @@ GgufSettings gpt2_in_gguf(const Settings& settings) {
 
 Architecture gpt2_architecture() {
   return {.model_type = "gpt2",
-          .build = build_gpt2,
+          .build = build_as<Gpt2>,
           .layers_key = "n_layer",
           .mlp_width_key = "n_inner",
           .mlp_width_tensor = ".mlp.c_fc.bias",

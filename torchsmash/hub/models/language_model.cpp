@@ -22,12 +22,11 @@ constexpr const char* kConfig = "config.json";
 constexpr const char* kGenerationConfig = "generation_config.json";
 constexpr const char* kTokenizer = "tokenizer.json";
 
-/// Where the parts of a model come from.
+/// Finds a model's files in a repository, or among the attachments of a torchsmash file.
 class ModelSource {
  public:
   ModelSource(const std::string& source, const ProgressCallback& progress) : source_(source) {
-    std::error_code unreadable;
-    if (!fs::is_regular_file(source, unreadable)) {
+    if (!is_file(source)) {
       repository_ = open_repository(source, progress);
       return;
     }
@@ -38,7 +37,7 @@ class ModelSource {
       repository_ = open_repository(fs::absolute(source).parent_path(), progress);
   }
 
-  /// Null if the model has no such file.
+  /// Returns null if the model has no such file.
   const std::string* find(const std::string& name) {
     if (repository_ != nullptr) {
       if (const auto path = repository_->find(name)) attachments_[name] = read_text_file(*path);
@@ -46,7 +45,7 @@ class ModelSource {
     return attachments_.contains(name) ? &attachments_.at(name) : nullptr;
   }
 
-  /// The same, for a file that a model runs without, and that an offline cache may know nothing of.
+  /// Finds an optional file. It also returns null if an offline cache knows nothing of the file.
   const std::string* find_optional(const std::string& name) {
     try {
       return find(name);
@@ -120,7 +119,7 @@ LanguageModel load_language_model(const std::string& source, const LoadOptions& 
 
   counted.describe(parts.attachments());
   const std::vector<ModelFile>& files = parts.weights();
-  const Stopwatch loading;  // After any download.
+  const Stopwatch loading;  // Download time is not counted.
   load_weights(model.module(), architecture_of(config), files, options, source);
   if (!options.device.is_cpu()) model.module().to(options.device);
   model.module().eval();

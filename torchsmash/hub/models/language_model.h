@@ -13,23 +13,23 @@
 namespace torchsmash::hub {
 
 struct LoadOptions {
-  /// The type to compute in. `std::nullopt` takes the checkpoint's own, so that tensors which stay
+  /// The compute dtype. `std::nullopt` keeps the checkpoint's own, so that tensors which stay
   /// uncompressed are saved at their original size.
   std::optional<at::ScalarType> dtype = at::kFloat;
   ProgressCallback progress = {};
   at::Device device = at::kCPU;
-  /// Leaves the weights that have the type to compute in on the checkpoint's mapped files, so that
-  /// they need not fit in memory. The files must then not be changed while the model lives.
+  /// Memory-maps the weights that already have the compute dtype, so that they need not fit in
+  /// memory. The checkpoint's files must then not change while the model exists.
   bool mapped = false;
 };
 
-/// A network with its tokenizer. As a `Model` it carries both descriptions into a saved file.
+/// A network with its tokenizer. Saving it as a `Model` also stores its config and its tokenizer.
 class LanguageModel : public Model {
  public:
   CausalLm& network() const { return static_cast<CausalLm&>(module()); }
   const std::shared_ptr<const Tokenizer>& tokenizer() const { return tokenizer_; }
 
-  /// The token that starts a text when there is no prompt, if the model names one.
+  /// Returns the token that starts a text when there is no prompt, if the model names one.
   std::optional<int64_t> start_token() const { return start_token_; }
   const std::vector<int64_t>& end_tokens() const { return end_tokens_; }
 

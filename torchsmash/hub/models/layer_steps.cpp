@@ -29,7 +29,7 @@ at::Tensor fused_rms_norm(const at::Tensor& x, const at::Tensor& weight, float e
   return y;
 }
 
-void fused_rotation(const at::Tensor& x, const at::Tensor& cosines, const at::Tensor& sines) {
+void fused_rope(const at::Tensor& x, const at::Tensor& cosines, const at::Tensor& sines) {
   const int64_t tokens = x.size(1);
   const int64_t heads = x.size(2);
   const int64_t size = x.size(3);

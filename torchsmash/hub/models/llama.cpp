@@ -3,7 +3,6 @@
 #include <torch/nn/modules/embedding.h>
 #include <torch/nn/modules/linear.h>
 
-#include <algorithm>
 #include <numbers>
 
 #include "torchsmash/base/fail.h"
@@ -37,7 +36,7 @@ struct LlamaConfig {
            kv_heads);
     }
     if (head_size == 0 || head_size % 2 != 0)
-      fail("config.json: heads of size {} cannot be rotated", head_size);
+      fail("config.json: RoPE cannot be applied to heads of size {}", head_size);
   }
 
   int64_t width;
@@ -51,10 +50,10 @@ struct LlamaConfig {
   bool mlp_bias;
 };
 
-/// The angle by which each pair of a head's channels turns from one position to the next.
+/// Holds RoPE's frequencies: the angle by which each channel pair rotates per position.
 struct Rotary {
   double base = 0;
-  at::Tensor plain;  ///< From the base alone.
+  at::Tensor plain;  ///< The frequencies before RoPE scaling.
   at::Tensor frequencies;
 };
 
@@ -71,7 +70,7 @@ Rotary rotary_of(const Settings& config, int64_t head_size) {
   if (type == "default") return {base, plain, plain};
   const at::Tensor slowed = plain / rope.number("factor");
   if (type == "linear") return {base, plain, slowed};
-  // Llama 3 slows the pairs that turn little within the context it was first trained on.
+  // Llama 3 scales down the frequencies that complete few turns within its original context.
   const at::Tensor turns =
       plain * rope.size("original_max_position_embeddings") / (2 * std::numbers::pi);
   const double low = rope.number("low_freq_factor");
@@ -93,7 +92,7 @@ class Rope {
   /// `x` is [batch, tokens, heads, head size], and may be changed.
   at::Tensor operator()(const at::Tensor& x) const {
     if (takes_fused_steps(x)) {
-      fused_rotation(x, cos_, sin_);
+      fused_rope(x, cos_, sin_);
       return x;
     }
     const at::Tensor halves = x.view({x.size(0), x.size(1), x.size(2), 2, -1});
@@ -149,35 +148,35 @@ class LlamaBlock : public nn::Module {
     down_ = add(*mlp, "down_proj", config.inner, config.width, config.mlp_bias);
   }
 
-  // Apart, so that each half's tensors are freed before the other runs: calibration holds those of
-  // all its batches at once.
+  // Attention and the MLP are separate functions, so that the activations of one are freed before
+  // the other runs. Calibration holds the activations of all its batches at once.
   at::Tensor attend(const at::Tensor& x, const Rope& rotate, Attention& attention) const {
     const at::Tensor normed = attention_norm_->forward(x);
     const SharedInput shared(normed);
     const auto heads_of = [&](const nn::Linear& layer) {
-      return product(layer, normed).view({x.size(0), x.size(1), -1, head_size_});
+      return project(layer, normed).view({x.size(0), x.size(1), -1, head_size_});
     };
     const at::Tensor queries = heads_of(query_);
     const at::Tensor keys = heads_of(key_);
     const at::Tensor values = heads_of(value_);
-    return product(output_, attention.attend(rotate(queries), rotate(keys), values)).add_(x);
+    return project(output_, attention.attend(rotate(queries), rotate(keys), values)).add_(x);
   }
 
   at::Tensor feed_forward(const at::Tensor& x) const {
-    return product(down_, gated(mlp_norm_->forward(x))).add_(x);
+    return project(down_, gated(mlp_norm_->forward(x))).add_(x);
   }
 
  private:
-  /// Linear::forward would take two more ops for the same.
-  static at::Tensor product(const nn::Linear& layer, const at::Tensor& x) {
+  /// `Linear::forward` would dispatch two more ops for the same result.
+  static at::Tensor project(const nn::Linear& layer, const at::Tensor& x) {
     return at::linear(x, layer->weight, layer->bias);
   }
 
   at::Tensor gated(const at::Tensor& x) const {
     const SharedInput shared(x);
-    at::Tensor gate = product(gate_, x);
-    if (!takes_fused_steps(gate)) return at::silu(gate).mul_(product(up_, x));
-    fused_silu_product(gate, product(up_, x));
+    at::Tensor gate = project(gate_, x);
+    if (!takes_fused_steps(gate)) return at::silu(gate).mul_(project(up_, x));
+    fused_silu_product(gate, project(up_, x));
     return gate;
   }
 
@@ -209,7 +208,7 @@ class Llama final : public CausalLm {
   at::Tensor states(const at::Tensor& ids, KvCache* cache) override {
     Attention attention(cache);
     at::Tensor x = tokens_(ids);
-    const Rope rotate(attention.moved(frequencies_, ids.device()), attention.positions(ids), x);
+    const Rope rotate(attention.on_device(frequencies_, ids.device()), attention.positions(ids), x);
     for (const auto& block : blocks_) {
       x = block->attend(x, rotate, attention);
       x = block->feed_forward(x);
@@ -219,16 +218,12 @@ class Llama final : public CausalLm {
 
   at::Tensor logits(const at::Tensor& states) override { return head_->forward(states); }
 
-  at::Tensor frequencies_;  // No buffer: it stays float32, and out of files.
+  at::Tensor frequencies_;  // As a non-buffer, it stays float32 and is not saved.
   nn::Embedding tokens_ = nullptr;
   std::vector<std::shared_ptr<LlamaBlock>> blocks_;
   std::shared_ptr<RmsNorm> norm_;
   std::shared_ptr<Head> head_;
 };
-
-std::shared_ptr<CausalLm> build_llama(const Settings& config) {
-  return std::make_shared<Llama>(config);
-}
 
 GgufSettings llama_in_gguf(const Settings& settings) {
   const LlamaConfig config(settings);
@@ -258,7 +253,7 @@ GgufSettings llama_in_gguf(const Settings& settings) {
 
 Architecture llama_architecture(std::string model_type) {
   return {.model_type = std::move(model_type),
-          .build = build_llama,
+          .build = build_as<Llama>,
           .layers_key = "num_hidden_layers",
           .mlp_width_key = "intermediate_size",
           .mlp_width_tensor = ".mlp.up_proj.weight",

@@ -8,7 +8,8 @@
 
 namespace torchsmash::hub {
 
-/// An object in a JSON file of settings, whose errors name the setting. Null counts as absent.
+/// Reads typed settings from a JSON object, with errors that name the setting. Null counts as
+/// absent.
 class Settings {
  public:
   explicit Settings(nlohmann::json values, std::string file = "config.json",
@@ -17,21 +18,21 @@ class Settings {
   bool has(const std::string& key) const;
   Settings section(const std::string& key) const;
 
-  /// An integer from 1 to `most`.
+  /// Returns an integer from 1 to `most`.
   int64_t size(const std::string& key, std::optional<int64_t> otherwise = {},
                int64_t most = int64_t{1} << 26U) const;
-  /// A positive number.
+  /// Returns a positive number.
   double number(const std::string& key, std::optional<double> otherwise = {}) const;
   bool flag(const std::string& key, bool otherwise) const;
-  /// One of `supported`, and the first of them if absent.
+  /// Returns one of `supported`, or the first of them if the key is absent.
   std::string choice(const std::string& key, const std::vector<std::string>& supported) const;
   /// Refuses any value but `supported`.
   void require(const std::string& key, const nlohmann::json& supported) const;
-  /// A token id or a list of them.
+  /// Reads a token id or a list of them.
   std::vector<int64_t> tokens(const std::string& key) const;
-  /// A number or a list of them.
+  /// Reads a number or a list of them.
   std::vector<double> numbers(const std::string& key, const std::vector<double>& otherwise) const;
-  /// Any text; empty if absent.
+  /// Returns any string, or an empty one if the key is absent.
   std::string text(const std::string& key) const;
   bool is_section(const std::string& key) const { return has(key) && values_[key].is_object(); }
   bool is_list(const std::string& key) const { return has(key) && values_[key].is_array(); }

@@ -8,8 +8,7 @@
 namespace torchsmash::hub {
 
 void AddedTokens::add(AddedToken token) {
-  auto& bucket = by_first_byte_[static_cast<uint8_t>(token.content.front())];
-  bucket.push_back(std::move(token));
+  by_first_byte_[static_cast<uint8_t>(token.content.front())].push_back(std::move(token));
 }
 
 void AddedTokens::encode(std::string_view text, std::vector<int64_t>& ids,

@@ -10,13 +10,13 @@
 namespace torchsmash::hub {
 
 struct AddedToken {
-  std::string content;  ///< Not empty.
+  std::string content;  ///< It is never empty.
   int32_t id = 0;
   bool strips_left = false;  ///< The token swallows the white space on that side.
   bool strips_right = false;
 };
 
-/// Finds the tokens, such as `<|endoftext|>`, that are matched whole before the text is cut up.
+/// Finds the tokens, such as `<|endoftext|>`, that are matched whole before pre-tokenization.
 class AddedTokens {
  public:
   void add(AddedToken token);

@@ -17,20 +17,20 @@ namespace torchsmash::hub {
 /// such as `Ġ` for a space.
 class Bpe {
  public:
-  /// Takes the tables out of `file`.
+  /// Moves the vocabulary and the merges out of `file`.
   explicit Bpe(TokenizerFile& file);
   Bpe(const Bpe&) = delete;
   Bpe& operator=(const Bpe&) = delete;
 
   int32_t size() const { return static_cast<int32_t>(ids_.size()); }
 
-  /// The id of a token as the file spells it.
+  /// Returns the id of a token, given as the file spells it.
   std::optional<int32_t> find(std::string_view spelling) const;
 
   /// Appends the ids of one word, in O(n log n) time.
   void encode(std::string_view word, std::vector<int64_t>& ids) const;
 
-  /// The bytes of a token, if the vocabulary has that id.
+  /// Returns the bytes of a token, if the vocabulary has that id.
   std::optional<std::string> decode(int64_t id) const;
 
  private:

@@ -5,10 +5,10 @@
 
 namespace torchsmash::hub {
 
-/// Where a model keeps its chat templates other than the default one.
+/// The folder that holds a model's chat templates other than the default one.
 inline constexpr const char* kChatTemplatesFolder = "additional_chat_templates";
 
-/// That of the template in one of a model's files; empty if it is not such a file.
+/// Returns the name of the chat template in `file`, or an empty string if it is no such file.
 inline std::string chat_template_name(const std::filesystem::path& file) {
   return file.parent_path() == kChatTemplatesFolder && file.extension() == ".jinja"
              ? file.stem().string()

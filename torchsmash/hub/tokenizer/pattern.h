@@ -10,13 +10,15 @@ namespace torchsmash::hub {
 /// A compiled pattern of a `tokenizer.json`. Threads can share one.
 class Pattern {
  public:
-  /// `source` is in Oniguruma's syntax. What PCRE2 would read otherwise is rewritten or refused.
+  /// Compiles a regex in Oniguruma's syntax. What PCRE2 would read differently is rewritten or
+  /// refused.
   static Pattern regex(std::string_view source);
   static Pattern literal(std::string_view text);
 
   using Visitor = std::function<void(std::string_view piece, bool is_match)>;
 
-  /// Visits, in order, the matches in valid UTF-8 `text` and the gaps between them, unless empty.
+  /// Visits, in order, the matches in valid UTF-8 `text` and the gaps between them. Empty pieces
+  /// are skipped.
   void split(std::string_view text, const Visitor& visit) const;
 
  private:

@@ -59,10 +59,7 @@ void PreTokenizer::for_each_word(std::string_view text, const Visitor& visit) co
 }
 
 void PreTokenizer::apply_from(size_t step, std::string_view text, const Visitor& visit) const {
-  if (step == splits_.size()) {
-    apply_byte_level(text, visit);
-    return;
-  }
+  if (step == splits_.size()) return apply_byte_level(text, visit);
   const Split& split = splits_[step];
   split.pattern.split(text, [&](std::string_view piece, bool is_match) {
     if (is_match ? split.keeps_matches : split.keeps_gaps) apply_from(step + 1, piece, visit);

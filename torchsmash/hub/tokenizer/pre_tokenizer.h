@@ -11,7 +11,7 @@
 
 namespace torchsmash::hub {
 
-/// Cuts text into the words within which merges apply.
+/// Splits text into the words within which BPE merges apply.
 class PreTokenizer {
  public:
   /// Takes any number of `Split` and `Digits` steps, followed by one `ByteLevel`.

@@ -29,7 +29,7 @@ bool has_only(const Json& settings, const char* stage, const char* list, const c
   return !steps.empty();
 }
 
-/// The special tokens that a template puts ahead of a single text.
+/// Returns the special tokens that a template puts ahead of a single text.
 std::vector<int64_t> template_prefix(const Json& processor) {
   std::vector<int64_t> ids;
   for (const Json& piece : processor.at("single")) {
@@ -140,7 +140,7 @@ class BpeTokenizer final : public Tokenizer {
   std::unordered_map<int64_t, std::string> added_contents_;
 };
 
-/// The tokens that transformers adds from the config, since `tokenizer.json` lacks them.
+/// Returns the tokens that transformers adds from the config because `tokenizer.json` lacks them.
 std::map<int64_t, Json> tokens_only_in(const Json& config, const Json& listed) {
   std::set<std::string> known;
   for (const Json& entry : listed) known.insert(entry.at("content").get<std::string>());

@@ -13,7 +13,8 @@ namespace torchsmash::hub {
 std::shared_ptr<const Tokenizer> parse_tokenizer(std::string tokenizer_json,
                                                  std::string_view tokenizer_config_json = "{}");
 
-/// The same, from the path of a `tokenizer.json`.
+/// Reads a `tokenizer.json`, and the `tokenizer_config.json` beside it if there is one, and builds
+/// the tokenizer as `parse_tokenizer` does.
 std::shared_ptr<const Tokenizer> load_tokenizer(const std::filesystem::path& tokenizer_json);
 
 }  // namespace torchsmash::hub

@@ -11,7 +11,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-/// Builds the settings as JSON values, and sends what the two tables hold to compact lists.
+/// Builds the settings as JSON values, and streams the vocabulary and merges into compact lists.
 class Reader final : public nlohmann::json_sax<Json> {
  public:
   explicit Reader(TokenizerFile& file) : file_(file) {}

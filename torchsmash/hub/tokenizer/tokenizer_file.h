@@ -4,13 +4,12 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <string>
 #include <string_view>
 #include <vector>
 
 namespace torchsmash::hub {
 
-/// Many short strings in one buffer. Moving the list keeps its views valid.
+/// Stores many short strings in one buffer. Moving the list keeps its views valid.
 class StringList {
  public:
   void push_back(std::string_view text) {
@@ -30,8 +29,8 @@ class StringList {
   std::vector<size_t> ends_;
 };
 
-/// A `tokenizer.json` with its two large tables kept apart. As JSON values they would take several
-/// times the memory.
+/// A parsed `tokenizer.json`. The vocabulary and the merges are stored separately, because as JSON
+/// values they would take several times the memory.
 struct TokenizerFile {
   nlohmann::json settings;  ///< Everything else; `model.vocab` and `model.merges` are left empty.
   StringList tokens;
@@ -41,10 +40,10 @@ struct TokenizerFile {
 
 TokenizerFile parse_tokenizer_file(std::string_view text);
 
-/// The member `key` of `object`, or null if it has none.
+/// Returns the member `key` of `object`, or null if it has none.
 const nlohmann::json& member(const nlohmann::json& object, const char* key);
 
-/// The steps of a pipeline stage, with each `Sequence` replaced by what its member `list` holds.
+/// Returns the steps of a pipeline stage, with each `Sequence` flattened through its member `list`.
 std::vector<nlohmann::json> steps_of(const nlohmann::json& stage, const char* list);
 
 }  // namespace torchsmash::hub

@@ -64,7 +64,7 @@ std::optional<Usage> usage_by_type(const nn::Module& owner, at::IntArrayRef shap
   return std::nullopt;
 }
 
-/// What the probes showed of one weight.
+/// How the probe calls used one weight.
 struct Seen {
   std::optional<Usage> as_layer;
   std::string other_op;

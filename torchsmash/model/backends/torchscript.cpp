@@ -47,14 +47,14 @@ std::vector<c10::IValue> arguments_for(const jit::Method& method,
   return values;
 }
 
-/// Without the names of values and classes, which differ from one load to the next.
+/// Prints a graph without the names of values and classes, which differ from one load to the next.
 std::string code_of(const jit::GraphFunction& function) {
   static const std::regex mangling(R"(___torch_mangle_\d+\.)");
   const auto graph = jit::Canonicalize(function.graph(), /*keep_unique_names=*/false);
   return std::regex_replace(graph->toString(/*print_source_locations=*/false), mangling, "");
 }
 
-/// The numbers and flags that its code may read.
+/// Prints the scalar attributes that the module's code may read.
 std::string settings_of(const jit::Module& module) {
   std::string text;
   for (const jit::NameValue& attribute : module.named_attributes(/*recurse=*/false)) {
@@ -194,7 +194,7 @@ class TorchScriptBackend final : public ModelBackend {
   }
 
  private:
-  /// Those of the file that the model came from, and one with the attachments.
+  /// Returns the extra files of the model's source file, plus one that holds the attachments.
   jit::ExtraFilesMap extra_files(const Attachments& attachments) const {
     jit::ExtraFilesMap files = file_.extra_files;
     try {

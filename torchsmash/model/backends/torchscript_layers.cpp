@@ -18,8 +18,8 @@ Role role_of(LayerKind layer) {
   return kRoles.at(static_cast<size_t>(layer));
 }
 
-/// For a tensor that is only added: a table of positions, unless it is a bias. Large values mark an
-/// attention mask or coordinates, which rounding would spoil.
+/// Classifies a tensor that is only added. It is a position embedding, unless it is a bias. Large
+/// values indicate an attention mask or coordinates, which quantization would spoil.
 Usage usage_of_addend(const at::Tensor& tensor) {
   constexpr double kMinMaskValue = 32;
   if (std::ranges::count_if(tensor.sizes(), [](int64_t size) { return size > 1; }) < 2)

@@ -7,7 +7,8 @@ namespace torchsmash {
 
 std::vector<ModuleTensor> script_tensors(const jit::Module& root);
 
-/// The layers of TorchScript, from its graphs alone. Its constants must have been lifted.
+/// Finds the layers of a TorchScript module from its graphs alone. Its constants must have been
+/// lifted.
 std::vector<Layer> find_script_layers(const jit::Module& module);
 
 }  // namespace torchsmash

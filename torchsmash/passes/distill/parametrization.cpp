@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
 
+#include "torchsmash/weights/dispatch/virtual_weight.h"
 #include "torchsmash/weights/format/bitmask.h"
 #include "torchsmash/weights/format/codec.h"
 #include "torchsmash/weights/format/matrix.h"
@@ -13,8 +14,8 @@ namespace {
 
 using Train = Distill::Train;
 
-/// Whole weights and factors are best moved less than scales are, for their size.
-constexpr double kWeightPace = 0.3;
+/// Relative to their size, weights and low-rank factors need smaller steps than scales do.
+constexpr double kWeightStepSize = 0.3;
 
 double root_mean_square(const at::Tensor& values) {
   return values.to(at::kFloat).square().mean().sqrt().item<double>();
@@ -24,19 +25,26 @@ bool is_finite(const at::Tensor& values) {
   return !values.defined() || values.isfinite().all().item<bool>();
 }
 
+/// Freezing turns these buffers into parameters, but they must not be trained.
+bool is_statistic(const std::string& name) {
+  return name.ends_with("running_mean") || name.ends_with("running_var") ||
+         name.ends_with("inv_freq");
+}
+
+/// Trains a norm, a bias or an uncompressed matrix. A matrix keeps its zeros.
 class PlainParametrization final : public Parametrization {
  public:
   explicit PlainParametrization(const at::Tensor& values) : like_(values) {
     constexpr double kMinUnit = 0.02;  // A bias may start at zero.
     if (values.dim() > 1 && !values.all().item<bool>()) kept_ = values.ne(0);
     leaf_ = add_leaf(values, values.dim() > 1
-                                 ? kWeightPace * root_mean_square(values)
+                                 ? kWeightStepSize * root_mean_square(values)
                                  : std::max(kMinUnit, values.abs().median().item<double>()));
   }
 
   at::Tensor values() override { return leaf_.detach(); }
 
-  void pass_back(const at::Tensor& gradient) override {
+  void backward(const at::Tensor& gradient) override {
     leaf_.mutable_grad() = kept_.defined() ? gradient * kept_ : gradient;
   }
 
@@ -53,8 +61,9 @@ class PlainParametrization final : public Parametrization {
 
 /// Codes and their scales, as [rows, groups, group size] and [rows, groups, 1].
 struct Grouped {
-  at::Tensor levels;  ///< What a scale multiplies. As a leaf it lies between them, and is rounded.
-  at::Tensor zeros;   ///< The code whose level is zero.
+  /// What a scale multiplies. As a leaf it is continuous, and is rounded on use.
+  at::Tensor levels;
+  at::Tensor zeros;  ///< The code whose level is zero.
   at::Tensor codebook;
   at::Tensor scales;
   at::Tensor growth;  ///< A leaf, by which each scale has grown.
@@ -64,15 +73,18 @@ struct Grouped {
 
 class CompressedParametrization final : public Parametrization {
  public:
-  CompressedParametrization(const PackedWeight& packed, const ParametrizationOptions& options)
+  /// `original` holds the float values that `packed` was made from. `adapter_rank` is the rank of
+  /// the LoRA adapters to add.
+  CompressedParametrization(const PackedWeight& packed, const at::Tensor& original, Train train,
+                            int64_t adapter_rank, bool is_pruned)
       : weight_(packed.unpack()), transform_(packed.transform()), device_(packed.device()) {
     if (has_values(weight_)) {
-      const Elements cells(weight_);
-      stored_ = cells.kept;
-      has_codes(weight_) ? start_codes(cells.values.to(device_), options)
-                         : start_floats(cells.values.to(device_), options.train);
+      const Elements elements(weight_);
+      stored_ = elements.kept;
+      has_codes(weight_) ? start_codes(elements.values.to(device_), original, train, is_pruned)
+                         : start_floats(elements.values.to(device_), train);
     }
-    start_factors(options);
+    start_factors(original, adapter_rank);
   }
 
   at::Tensor values() override {
@@ -87,7 +99,7 @@ class CompressedParametrization final : public Parametrization {
         .contiguous();
   }
 
-  void pass_back(const at::Tensor& gradient) override {
+  void backward(const at::Tensor& gradient) override {
     std::exchange(matrix_, {}).backward(transform_.mix(to_matrix(gradient, weight_.axes)));
   }
 
@@ -97,24 +109,24 @@ class CompressedParametrization final : public Parametrization {
           .contiguous();
     };
     CompressedWeight weight = weight_;
-    at::Tensor cells;
-    if (floats_.defined() && floats_.requires_grad()) cells = like(floats_, weight.values);
+    at::Tensor elements;
+    if (floats_.defined() && floats_.requires_grad()) elements = like(floats_, weight.values);
     if (has_codes(weight)) {
       weight.scales = like(scales().squeeze(2), weight.scales);
       if (codes_.offsets.defined()) weight.offsets = like(offsets().squeeze(2), weight.offsets);
       if (codes_.levels.requires_grad())
-        cells = pack_rows(like(ungrouped(nearest_codes()), weight.values), weight.bits);
+        elements = pack_rows(like(ungrouped(nearest_codes()), weight.values), weight.bits);
     }
     if (up_.defined()) {
       weight.low_rank_up = up_.to(at::kCPU, at::kHalf);
       weight.low_rank_down = down_.to(at::kCPU, at::kHalf);
     }
-    if (!std::ranges::all_of(std::array{cells, weight.scales, weight.offsets, weight.low_rank_up,
+    if (!std::ranges::all_of(std::array{elements, weight.scales, weight.offsets, weight.low_rank_up,
                                         weight.low_rank_down},
                              is_finite))
       return false;
-    if (cells.defined()) {
-      weight.values = cells;
+    if (elements.defined()) {
+      weight.values = elements;
       weight.bitmask.reset();
       weight.positions.reset();
       weight.pattern = {};
@@ -125,48 +137,49 @@ class CompressedParametrization final : public Parametrization {
   }
 
  private:
-  void start_floats(const at::Tensor& cells, Train train) {
-    floats_ = cells.to(at::kFloat);
+  void start_floats(const at::Tensor& elements, Train train) {
+    floats_ = elements.to(at::kFloat);
     if (train != Train::kAuto && train != Train::kWeights) return;
     if (!floats_.all().item<bool>()) kept_ = floats_.ne(0);
-    floats_ = add_leaf(floats_, kWeightPace * root_mean_square(floats_));
+    floats_ = add_leaf(floats_, kWeightStepSize * root_mean_square(floats_));
   }
 
-  void start_codes(const at::Tensor& cells, const ParametrizationOptions& options) {
+  void start_codes(const at::Tensor& elements, const at::Tensor& original, Train train,
+                   bool is_pruned) {
     const auto by_group = [&](const at::Tensor& part) {
       return part.to(device_, at::kFloat).unsqueeze(2);
     };
     codes_.scales = by_group(weight_.scales);
     if (const at::Tensor table = level_table(weight_); table.defined()) {
       codes_.codebook = table.to(device_);
-      codes_.levels = grouped(codes_.codebook.take(cells.to(at::kLong)));
+      codes_.levels = grouped(codes_.codebook.take(elements.to(at::kLong)));
     } else {
       codes_.zeros =
           weight_.zero_points.defined()
               ? by_group(unpack_rows(weight_.zero_points, weight_.bits, weight_.scales.size(1)))
               : at::full_like(codes_.scales,
                               weight_.offsets.defined() ? 0 : 1 << (weight_.bits - 1));
-      codes_.levels = grouped(cells.to(at::kFloat)) - codes_.zeros;
+      codes_.levels = grouped(elements.to(at::kFloat)) - codes_.zeros;
     }
     // Finer codes span the same range in more steps, and have less error to make up for.
-    const double pace = std::min(1.0, std::exp2(4 - weight_.bits));
-    codes_.growth = add_leaf(at::zeros_like(codes_.scales), pace);
+    const double step_size = std::min(1.0, std::exp2(4 - weight_.bits));
+    codes_.growth = add_leaf(at::zeros_like(codes_.scales), step_size);
     if (weight_.offsets.defined()) {
       codes_.offsets = by_group(weight_.offsets);
       codes_.shifts = add_leaf(at::zeros_like(codes_.scales), 1);
     }
     if (is_sparse(weight_) && !has_zero_level(weight_)) kept_ = stored_.to(device_);
-    if (options.train != Train::kWeights) return;
-    // An N:M pattern may store a pruned weight in the place of one that was rounded to zero.
-    if ((options.is_pruned || is_sparse(weight_)) && has_zero_level(weight_))
+    if (train != Train::kWeights) return;
+    // An N:M pattern may store a pruned weight in the place of one that was quantized to zero.
+    if ((is_pruned || is_sparse(weight_)) && has_zero_level(weight_))
       kept_ = ungrouped(codes_.levels).ne(0);
-    start_levels(options.original);
+    start_levels(original);
   }
 
   /// A level starts a little towards the original value, so that few steps can change its code.
   void start_levels(const at::Tensor& original) {
     constexpr double kMaxLead = 0.3;
-    constexpr double kLevelPace = 4;
+    constexpr double kLevelStepSize = 4;
     const double step = codes_.codebook.defined() ? codes_.codebook.diff().min().item<double>() : 1;
     at::Tensor exact = grouped(transform_.unfold(to_matrix(original.to(at::kFloat), weight_.axes)));
     if (codes_.offsets.defined()) exact = exact - codes_.offsets;
@@ -174,26 +187,26 @@ class CompressedParametrization final : public Parametrization {
                           .nan_to_num(0, 0, 0)
                           .clamp(-kMaxLead * step, kMaxLead * step);
     if (kept_.defined()) lead *= grouped(kept_);
-    codes_.levels = add_leaf(codes_.levels + lead, kLevelPace * step);
+    codes_.levels = add_leaf(codes_.levels + lead, kLevelStepSize * step);
   }
 
   /// A new adapter starts as zero, with random inputs.
-  void start_factors(const ParametrizationOptions& options) {
+  void start_factors(const at::Tensor& original, int64_t adapter_rank) {
     std::vector<at::Tensor> ups;
     std::vector<at::Tensor> downs;
     if (has_factors(weight_)) {
       ups.push_back(weight_.low_rank_up.to(at::kFloat));
       downs.push_back(weight_.low_rank_down.to(at::kFloat));
     }
-    const int64_t rank = options.rank + (ups.empty() ? 0 : ups[0].size(1));
+    const int64_t rank = adapter_rank + (ups.empty() ? 0 : ups[0].size(1));
     if (rank == 0) return;
-    const double size = std::sqrt(root_mean_square(options.original) / std::sqrt(rank));
-    ups.push_back(at::zeros({weight_.rows(), options.rank}, at::kFloat));
-    downs.push_back(size * at::randn({options.rank, weight_.columns()},
+    const double size = std::sqrt(root_mean_square(original) / std::sqrt(rank));
+    ups.push_back(at::zeros({weight_.rows(), adapter_rank}, at::kFloat));
+    downs.push_back(size * at::randn({adapter_rank, weight_.columns()},
                                      at::detail::createCPUGenerator(0), at::kFloat));
 
-    up_ = add_leaf(at::cat(ups, 1).to(device_), kWeightPace * size);
-    down_ = add_leaf(at::cat(downs, 0).to(device_), kWeightPace * size);
+    up_ = add_leaf(at::cat(ups, 1).to(device_), kWeightStepSize * size);
+    down_ = add_leaf(at::cat(downs, 0).to(device_), kWeightStepSize * size);
   }
 
   at::Tensor grouped(const at::Tensor& matrix) const {
@@ -211,14 +224,15 @@ class CompressedParametrization final : public Parametrization {
 
   at::Tensor nearest_codes() const {
     const at::Tensor levels = codes_.levels.detach();
-    const at::Tensor& book = codes_.codebook;
-    if (book.defined()) return at::bucketize(levels, (book.slice(0, 1) + book.slice(0, 0, -1)) / 2);
+    const at::Tensor& codebook = codes_.codebook;
+    if (codebook.defined())
+      return at::bucketize(levels, (codebook.slice(0, 1) + codebook.slice(0, 0, -1)) / 2);
     return (levels + codes_.zeros).round_().clamp_(0, (1 << weight_.bits) - 1);
   }
 
   at::Tensor decoded() const {
     at::Tensor levels = codes_.levels;
-    if (levels.requires_grad()) {  // The gradient passes straight through the rounding.
+    if (levels.requires_grad()) {  // This is the straight-through estimator.
       const at::Tensor codes = nearest_codes();
       const at::Tensor rounded =
           codes_.codebook.defined() ? codes_.codebook.take(codes) : codes.sub_(codes_.zeros);
@@ -231,7 +245,7 @@ class CompressedParametrization final : public Parametrization {
   CompressedWeight weight_;
   InputTransform transform_;
   at::Device device_;
-  at::Tensor stored_;  ///< A flag for each element that the weight's pattern holds.
+  at::Tensor stored_;  ///< True for each element that the sparse encoding stores.
   at::Tensor kept_;    ///< Undefined where zeros stay zero by themselves.
   at::Tensor floats_;
   Grouped codes_;
@@ -248,13 +262,30 @@ at::Tensor Parametrization::add_leaf(const at::Tensor& start, double unit) {
   return leaf;
 }
 
-std::unique_ptr<Parametrization> parametrize_plain(const at::Tensor& values) {
-  return std::make_unique<PlainParametrization>(values);
-}
-
-std::unique_ptr<Parametrization> parametrize_compressed(const PackedWeight& weight,
-                                                        const ParametrizationOptions& options) {
-  return std::make_unique<CompressedParametrization>(weight, options);
+std::unique_ptr<Parametrization> parametrization_for(const Replacements& student, size_t index,
+                                                     bool is_pruned, const Distill& options) {
+  const Layer& layer = student.layers[index];
+  const bool is_resized = student.values[index].defined();
+  const at::Tensor& tensor = is_resized ? student.values[index] : layer.tensor();
+  const Train train = options.train;
+  if (const auto& packed = student.packed[index]) {
+    const int64_t max_rank =
+        packed->rows() * packed->columns() / (packed->rows() + packed->columns()) / 2;
+    const bool adapts = train == Train::kAdapters && !layer.usage.may_be_grouped;
+    const int64_t rank = adapts ? std::min(*options.rank, max_rank) : 0;
+    auto parametrization =
+        std::make_unique<CompressedParametrization>(*packed, dense(tensor), train, rank, is_pruned);
+    return parametrization->leaves().empty() ? nullptr : std::move(parametrization);
+  }
+  if (!layer.is_parameter || !tensor.is_floating_point() || tensor.numel() == 0 ||
+      tensor.layout() != at::kStrided || payload_of(tensor) != nullptr ||
+      is_statistic(layer.name()) || !tensor.isfinite().all().item<bool>())
+    return nullptr;
+  const bool trains_matrix = layer.usage.role != Role::kOther &&
+                             (train == Train::kWeights || (train == Train::kAuto && is_resized));
+  return tensor.dim() == 1 || trains_matrix
+             ? std::make_unique<PlainParametrization>(tensor.detach())
+             : nullptr;
 }
 
 }  // namespace torchsmash

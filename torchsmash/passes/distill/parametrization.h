@@ -1,4 +1,4 @@
-// What `distill` trains of one tensor.
+// The trainable parameters from which `distill` builds one tensor.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -16,20 +16,20 @@ class Parametrization {
   /// A contiguous float32 tensor for the optimizer.
   struct Leaf {
     at::Tensor tensor;
-    double unit;  ///< A change of this size is large for it.
+    double unit;  ///< A large change for this tensor, which scales its learning rate.
   };
 
   virtual ~Parametrization() = default;
 
   const std::vector<Leaf>& leaves() const { return leaves_; }
 
-  /// The dense values that the leaves make, for the model to run on.
+  /// Computes the dense values from the leaves, for the model to run on.
   virtual at::Tensor values() = 0;
 
-  /// Takes the gradient for the last `values` to the leaves.
-  virtual void pass_back(const at::Tensor& gradient) = 0;
+  /// Backpropagates the gradient of the last `values` to the leaves.
+  virtual void backward(const at::Tensor& gradient) = 0;
 
-  /// Rounds to the types that are stored. Returns false if they cannot hold the result.
+  /// Converts to the stored types. Returns false if they cannot hold the result.
   virtual bool store_in(Replacements& replacements, size_t index) const = 0;
 
  protected:
@@ -39,19 +39,9 @@ class Parametrization {
   std::vector<Leaf> leaves_;
 };
 
-/// For a norm, a bias or a matrix of ordinary floats. A matrix keeps its zeros.
-std::unique_ptr<Parametrization> parametrize_plain(const at::Tensor& values);
-
-struct ParametrizationOptions {
-  Distill::Train train = Distill::Train::kAuto;
-  int64_t rank = 0;        ///< Of the adapters to add.
-  bool is_pruned = false;  ///< Then its zeros stay, also where they are stored as codes.
-
-  /// The values that it was made from, between whose levels codes start.
-  at::Tensor original;
-};
-
-std::unique_ptr<Parametrization> parametrize_compressed(const PackedWeight& weight,
-                                                        const ParametrizationOptions& options);
+/// Returns the parametrization of one layer of `student`, or null if it has nothing to train. With
+/// `is_pruned` its zeros stay zero, even where they are stored as codes.
+std::unique_ptr<Parametrization> parametrization_for(const Replacements& student, size_t index,
+                                                     bool is_pruned, const Distill& options);
 
 }  // namespace torchsmash

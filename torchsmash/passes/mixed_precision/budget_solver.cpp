@@ -2,6 +2,7 @@
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/passes/mixed_precision/solver.h"
+#include "torchsmash/pipeline/compress_weights.h"
 
 namespace torchsmash {
 
@@ -19,17 +20,17 @@ void BudgetSolver::check_reachable(bool knows_times) {
   check_solvable(problem_, limits);
   // The digits of each weight's error are in the file, and their number varies.
   if (knows_times && !analysis_.is_sketch_exact())
-    doubt_ = 8 + std::ceil(std::sqrt(problem_.layers.size()));
+    size_margin_ = 8 + std::ceil(std::sqrt(problem_.layers.size()));
   if (knows_times || std::isinf(request_.file_bytes)) return;
   const Build smallest = smallest_file();
   const double least = smallest.file_bytes;
   smallest_file_ = analysis_.plan_of(smallest.choice);
   learn_overhead(smallest);
   // Calibration leaves other notes in the file than a sketch does.
-  const double doubt =
+  const double margin =
       analysis_.is_sketch_exact() ? 0 : 32 * static_cast<double>(problem_.layers.size());
-  if (least - doubt > request_.file_bytes)
-    refuse_size(smallest, doubt == 0 && analysis_.is_small());
+  if (least - margin > request_.file_bytes)
+    refuse_size(smallest, margin == 0 && analysis_.is_small());
 }
 
 Build BudgetSolver::smallest_file() const {
@@ -53,19 +54,20 @@ Build BudgetSolver::smallest_file() const {
   return best;
 }
 
-Limits BudgetSolver::limits(double most_weights) const {
+Limits BudgetSolver::limits(double max_weights) const {
   Limits result = request_.limits;
   result.weights = std::min(
-      {most_weights, result.weights - overhead_.weights, request_.file_bytes - overhead_.file});
+      {max_weights, result.weights - overhead_.weights, request_.file_bytes - overhead_.file});
   result.total -= overhead_.weights;
-  result.milliseconds /= overhead_.slowness;
+  result.milliseconds /= overhead_.slowdown;
   return result;
 }
 
 Build BudgetSolver::forecast(const Choice& choice, const Build* base) const {
-  Build result = base != nullptr ? *base
-                                 : Build{.pending = analysis_.sketch(analysis_.plan_of(choice)),
-                                         .unseen_bytes = doubt_};
+  Build result = base != nullptr
+                     ? *base
+                     : Build{.pending = analysis_.sketch(inputs_.blank, analysis_.plan_of(choice)),
+                             .unseen_bytes = size_margin_};
   std::vector<size_t> changed;
   for (size_t i = 0; i < choice.size(); ++i) {
     if (base == nullptr || base->choice[i] != choice[i]) changed.push_back(i);
@@ -80,7 +82,7 @@ Build BudgetSolver::forecast(const Choice& choice, const Build* base) const {
 
 Build BudgetSolver::build(const Choice& choice) const {
   const SmashConfig config = SmashConfig(inputs_.config).set_plan(analysis_.plan_of(choice));
-  Build result{choice, compress_weights(inputs_.model, inputs_.blank, config, data_,
+  Build result{choice, compress_weights(inputs_.model, inputs_.blank, config, inputs_.data,
                                         Purpose::kResult, inputs_.progress)};
   result.file_bytes = static_cast<double>(inputs_.file_bytes(result.pending));
   result.weights = static_cast<double>(result.pending.report.bytes());
@@ -101,32 +103,33 @@ void BudgetSolver::learn_overhead(const Build& built) {
   overhead_.file = built.file_bytes - predicted;
   overhead_.weights = built.weights - predicted;
   if (built.milliseconds > request_.limits.milliseconds)
-    overhead_.slowness =
+    overhead_.slowdown =
         1.02 * built.milliseconds / problem_.sum(built.choice, &Cost::milliseconds);
 }
 
-std::optional<Build> BudgetSolver::foresee(double most_weights) {
-  std::optional<Build> foreseen;
+std::optional<Build> BudgetSolver::solve_by_forecast(double max_weights) {
+  std::optional<Build> estimate;
   for (int tries = 0; tries < kMaxTries; ++tries) {
-    const std::optional<Choice> choice = solve(problem_, limits(most_weights));
+    const std::optional<Choice> choice = solve(problem_, limits(max_weights));
     if (!choice) return std::nullopt;
-    foreseen = forecast(*choice, foreseen ? &*foreseen : nullptr);
-    learn_overhead(*foreseen);
+    estimate = forecast(*choice, estimate ? &*estimate : nullptr);
+    learn_overhead(*estimate);
     // The first overhead was that of another plan.
-    if (tries > 0 && fits(*foreseen))
-      return std::isinf(most_weights) ? topped_up(*foreseen, {}) : foreseen;
+    if (tries > 0 && fits(*estimate))
+      return std::isinf(max_weights) ? topped_up(*estimate, {}) : estimate;
     overhead_.file += 16 * tries * tries;
   }
   return std::nullopt;
 }
 
-Build BudgetSolver::fit(double most_weights) {
+Build BudgetSolver::fit(double max_weights) {
   for (int tries = 0; tries < kMaxTries; ++tries) {
     const bool is_size_at_stake = std::isfinite(request_.file_bytes) &&
-                                  most_weights + overhead_.file >= 0.99 * request_.file_bytes;
-    const std::optional<Build> foreseen = is_size_at_stake ? foresee(most_weights) : std::nullopt;
+                                  max_weights + overhead_.file >= 0.99 * request_.file_bytes;
+    const std::optional<Build> estimate =
+        is_size_at_stake ? solve_by_forecast(max_weights) : std::nullopt;
     std::optional<Choice> choice =
-        foreseen ? foreseen->choice : solve(problem_, limits(most_weights));
+        estimate ? estimate->choice : solve(problem_, limits(max_weights));
     const bool is_last_resort = !choice;
     if (is_last_resort) choice = smallest_choice();
     Build built = build(*choice);
@@ -134,21 +137,21 @@ Build BudgetSolver::fit(double most_weights) {
     if (fits(built)) return built;
     if (built.file_bytes > request_.file_bytes && is_last_resort) refuse_size(built, true);
     if (is_last_resort) break;
-    if (foreseen && built.file_bytes > request_.file_bytes)
-      doubt_ += built.file_bytes - foreseen->file_bytes + 16 * (tries + 1);
+    if (estimate && built.file_bytes > request_.file_bytes)
+      size_margin_ += built.file_bytes - estimate->file_bytes + 16 * (tries + 1);
     overhead_.file += 16 * tries * tries;
   }
   fail_budget(
       "each budget can be met alone, but no plan that was built meets them all{}",
-      overhead_.slowness > 1
+      overhead_.slowdown > 1
           ? fmt::format("; the model runs {:.2f} times as long as its kernels' times suggest",
-                        overhead_.slowness)
+                        overhead_.slowdown)
           : "");
 }
 
 Choice BudgetSolver::smallest_choice() const {
   Limits others = request_.limits;
-  others.milliseconds /= overhead_.slowness;
+  others.milliseconds /= overhead_.slowdown;
   if (const std::optional<Choice> known = analysis_.choice_of(smallest_file_);
       known && problem_.fits(*known, others))
     return *known;
@@ -171,9 +174,9 @@ Build BudgetSolver::topped_up(Build best, std::set<Choice> refused) {
     const auto next = std::ranges::find_if(
         choices, [&](const Choice& choice) { return refused.insert(choice).second; });
     if (next == choices.end()) break;
-    Build foreseen = forecast(*next, &best);
-    misses += fits(foreseen) ? 0 : 1;
-    if (fits(foreseen)) best = std::move(foreseen);
+    Build estimate = forecast(*next, &best);
+    misses += fits(estimate) ? 0 : 1;
+    if (fits(estimate)) best = std::move(estimate);
   }
   return best;
 }

@@ -6,7 +6,7 @@
 
 namespace torchsmash {
 
-/// A plan that has been carried out, or for a forecast only sketched.
+/// A model that was compressed by a plan or, for a forecast, only sketched.
 struct Build {
   Choice choice;
   PendingModel pending;
@@ -16,26 +16,25 @@ struct Build {
   double unseen_bytes = 0;  ///< The part of a forecast's `file_bytes` that `pending` lacks.
 };
 
-/// Builds plans whose real size and time, and not only the solver's sums, are within the budgets.
+/// Finds plans whose real size and latency, and not only the solver's sums, are within the budgets.
 class BudgetSolver {
  public:
-  /// All must outlive this.
-  BudgetSolver(const SearchInputs& inputs, const Request& request, const DataModule& data,
-               const SensitivityAnalysis& analysis)
+  /// Both arguments must outlive this object.
+  BudgetSolver(const SearchInputs& inputs, const SensitivityAnalysis& analysis)
       : inputs_(inputs),
-        request_(request),
-        data_(data),
+        request_(inputs.request),
         analysis_(analysis),
         problem_(analysis.problem()) {}
 
-  /// Throws if a budget is out of reach. Before the survey is complete, times are not known.
+  /// Throws if a budget cannot be met. Latencies are not known until the sensitivity analysis is
+  /// complete.
   void check_reachable(bool knows_times);
 
-  /// The budgets, less what the last build had on top of the problem's own sums.
-  Limits limits(double most_weights) const;
+  /// Returns the budgets minus the overhead of the last build over the problem's own sums.
+  Limits limits(double max_weights) const;
 
-  /// Solves and builds until the real thing is within the budgets.
-  Build fit(double most_weights);
+  /// Solves and builds until the real model is within the budgets.
+  Build fit(double max_weights);
 
   /// Uses any room that the real file has left.
   Build upgraded(Build best);
@@ -46,17 +45,17 @@ class BudgetSolver {
   struct Overhead {
     double file = 0;
     double weights = 0;
-    double slowness = 1;
+    double slowdown = 1;
   };
 
   [[noreturn]] void refuse_size(const Build& least, bool is_exact) const;
 
-  /// Formats differ in the header and the code that they need, so this is not always the plan with
-  /// the smallest tensors.
+  /// Returns the plan with the smallest file. Formats differ in the header and the code that they
+  /// need, so this is not always the plan with the smallest tensors.
   Build smallest_file() const;
 
-  /// A build can take minutes, so a file's size is first found with sketches: of the layers in
-  /// which `choice` differs from `base`, or without one of all.
+  /// Predicts a file's size from sketches, since a build can take minutes. It sketches the layers
+  /// in which `choice` differs from `base`, or all layers if `base` is null.
   Build forecast(const Choice& choice, const Build* base) const;
 
   Build build(const Choice& choice) const;
@@ -65,23 +64,22 @@ class BudgetSolver {
 
   void learn_overhead(const Build& built);
 
-  /// Solves until a forecast is within the budgets. Nothing if no plan is.
-  std::optional<Build> foresee(double most_weights);
+  /// Solves until a forecast is within the budgets. Returns nothing if no plan is.
+  std::optional<Build> solve_by_forecast(double max_weights);
 
-  /// Within the budgets that are not on bytes of weights.
+  /// Returns the smallest choice that meets the budgets other than those on the weights' bytes.
   Choice smallest_choice() const;
 
-  /// A forecast with upgrades of single layers, as long as one helps, fits and is not `refused`.
+  /// Upgrades single layers in a forecast, as long as an upgrade helps, fits and is not `refused`.
   Build topped_up(Build best, std::set<Choice> refused);
 
   const SearchInputs& inputs_;
   const Request& request_;
-  const DataModule& data_;
   const SensitivityAnalysis& analysis_;
   const Problem& problem_;
-  Plan smallest_file_;  ///< Empty without a budget for the file.
+  Plan smallest_file_;  ///< Is empty unless there is a budget for the file.
   Overhead overhead_;
-  double doubt_ = 0;  ///< What a real file may have on top of a forecast.
+  double size_margin_ = 0;  ///< The bytes by which a real file may exceed a forecast.
 };
 
 }  // namespace torchsmash

@@ -125,16 +125,16 @@ SmashConfig without_calibration(const SmashConfig& config) {
     options["name"] = step.algorithm;
     if (!(algorithm.pass && algorithm.pass->phase == Phase::kPlan) &&
         needs_of(algorithm, all) != Needs::kNothing) {
-      const bool rounds =
+      const bool quantizes =
           algorithm.quantization != nullptr &&
           (algorithm.stage == Stage::kQuantize || !has_stage(config, Stage::kQuantize));
-      if (!rounds && algorithm.stage != Stage::kPrune) continue;
-      const Algorithm& stand_in = find_algorithm(rounds ? Rtn::kName : Magnitude::kName);
+      if (!quantizes && algorithm.stage != Stage::kPrune) continue;
+      const Algorithm& stand_in = find_algorithm(quantizes ? Rtn::kName : Magnitude::kName);
       options = {{"name", stand_in.name}, {"target_modules", all["target_modules"]}};
       for (const Option& option : stand_in.options) {
         if (all.contains(option.name)) options[option.name] = all[option.name];
       }
-      if (rounds) options["clip"] = true;
+      if (quantizes) options["clip"] = true;
     }
     steps.push_back(options);
   }

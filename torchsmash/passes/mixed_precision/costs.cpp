@@ -1,6 +1,6 @@
 #include "torchsmash/passes/mixed_precision/costs.h"
 
-#include "torchsmash/pipeline/weight_report.h"
+#include "torchsmash/config/report_text.h"
 #include "torchsmash/weights/dispatch/tensor_internals.h"
 
 namespace torchsmash {
@@ -18,20 +18,20 @@ int own_bits(const Layer& layer) { return 8 * static_cast<int>(layer.tensor().el
 
 int usual_input_bits(const PendingModel& pending, size_t layer) {
   const PackedWeight* packed = packed_of(pending, layer);
-  const bool rounds = packed != nullptr && packed->quantizes_inputs() &&
-                      pending.report.weights[layer].kernel != kDenseKernel;
-  return rounds ? 8 : own_bits(pending.layers[layer]);
+  const bool is_dynamic_int8 = packed != nullptr && packed->quantizes_inputs() &&
+                               pending.report.weights[layer].kernel != kDenseKernel;
+  return is_dynamic_int8 ? 8 : own_bits(pending.layers[layer]);
 }
 
 Cost cost_of(const PendingModel& pending, size_t layer, const CallTrace& trace) {
   const WeightReport& weight = pending.report.weights[layer];
   const PackedWeight* packed = packed_of(pending, layer);
-  const int fixed_bits = packed == nullptr ? 0 : packed->transform().range.bits;
+  const int static_bits = packed == nullptr ? 0 : packed->transform().range.bits;
   const int weight_bits = packed == nullptr ? own_bits(pending.layers[layer]) : packed->bits();
   return {.bytes = static_cast<double>(weight.bytes),
           .bops = trace.macs[layer] * (1 - weight.sparsity()) * weight_bits *
-                  (fixed_bits != 0 ? fixed_bits : usual_input_bits(pending, layer)),
-          .input_bits = fixed_bits};
+                  (static_bits != 0 ? static_bits : usual_input_bits(pending, layer)),
+          .input_bits = static_bits};
 }
 
 Problem problem_of(const PendingModel& pending, const CallTrace& trace) {

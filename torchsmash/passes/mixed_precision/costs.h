@@ -6,13 +6,13 @@
 
 namespace torchsmash {
 
-/// Of a layer as it is staged, without its loss and its time.
+/// Returns the cost of a layer as it is in `pending`, without its loss and its latency.
 Cost cost_of(const PendingModel& pending, size_t layer, const CallTrace& trace);
 
-/// With one option for each layer.
+/// Returns a problem whose only option for each layer is its state in `pending`.
 Problem problem_of(const PendingModel& pending, const CallTrace& trace);
 
-/// The bits in which the layer's kernel takes inputs that have no fixed range.
+/// Returns the bit width of the layer's activations when they have no static quantization.
 int usual_input_bits(const PendingModel& pending, size_t layer);
 
 }  // namespace torchsmash

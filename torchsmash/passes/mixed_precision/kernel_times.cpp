@@ -56,8 +56,8 @@ double KernelTimes::milliseconds(const Layer& layer, const std::vector<LayerUse>
                                         packed != nullptr && packed->quantizes_inputs(),
                                         layer.tensor().sizes().vec(), use.input_shape, use.outputs,
                                         g.stride, g.padding, g.dilation, g.groups, g.transposed);
-    if (!known_.contains(key)) known_[key] = time_use(layer, use);
-    sum += known_[key];
+    if (!cache_.contains(key)) cache_[key] = time_use(layer, use);
+    sum += cache_[key];
   }
   return sum;
 }

@@ -9,18 +9,19 @@
 
 namespace torchsmash {
 
-/// The time that layers take on this machine. Those of one shape and format share a measurement.
+/// Measures the latency of layers on this machine. Layers of one shape and format share a
+/// measurement.
 class KernelTimes {
  public:
-  /// Of all `uses` together. `packed` is null for the layer as it is.
+  /// Returns the total time of all `uses`. If `packed` is null, the layer is timed as it is.
   double milliseconds(const Layer& layer, const std::vector<LayerUse>& uses,
                       const std::shared_ptr<const PackedWeight>& packed, const std::string& format);
 
  private:
-  std::map<std::string, double> known_;
+  std::map<std::string, double> cache_;
 };
 
-/// The median of some runs.
+/// Returns the median time of several runs.
 double median_milliseconds(const std::function<void()>& run, double budget_milliseconds);
 
 }  // namespace torchsmash

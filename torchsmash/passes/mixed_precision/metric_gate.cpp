@@ -2,7 +2,6 @@
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/model/scoped_float32.h"
-#include "torchsmash/pipeline/compress_weights.h"
 
 namespace torchsmash {
 

@@ -11,7 +11,8 @@ class MetricGate {
  public:
   MetricGate(const Model& model, const QualityGate& gate, const DataModule& data);
 
-  /// For `SearchReport::quality`. Null if the model no longer runs, or gives NaN.
+  /// Evaluates the metric for `SearchReport::quality`. Returns null if the model no longer runs, or
+  /// gives NaN.
   nlohmann::json score(const PendingModel& pending);
 
   bool passes(const nlohmann::json& quality) const;

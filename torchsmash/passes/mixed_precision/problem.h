@@ -1,4 +1,4 @@
-// The choice of one option for each layer, as plain numbers.
+// Mixed precision as a multiple-choice knapsack problem: each layer takes one option.
 #pragma once
 
 #include <cmath>
@@ -10,16 +10,16 @@
 
 namespace torchsmash {
 
-/// Of one way to store one layer.
+/// The costs of one way to store one layer.
 struct Cost {
   double loss = 0;
   double bytes = 0;
   double bops = 0;
   double milliseconds = 0;
-  int input_bits = 0;  ///< Zero if it reads its inputs as they are.
+  int input_bits = 0;  ///< The bits of static activation quantization, or zero for none.
 };
 
-using Choice = std::vector<size_t>;  ///< An option of each layer.
+using Choice = std::vector<size_t>;  ///< The index of an option for each layer.
 
 struct Limits {
   double weights = INFINITY;
@@ -33,24 +33,24 @@ struct Limits {
 struct Problem {
   std::vector<std::string> names;
   std::vector<std::vector<Cost>> layers;  ///< Each has one or more options.
-  Cost rest;                              ///< Of all that is no layer.
+  Cost rest;                              ///< The cost of everything other than the layers.
   Liveness activations;
   std::vector<bool> is_searched = {};  ///< For messages, like the names.
 
-  /// Such as `sum(choice, &Cost::loss)`.
+  /// Sums one part of the costs, as in `sum(choice, &Cost::loss)`.
   double sum(const Choice& choice, double Cost::* part) const;
 
-  /// For each layer, the option with the least of that part.
+  /// Chooses for each layer the option that minimizes `part`.
   Choice least(double Cost::* part) const;
 
   Utilization utilization(const Choice& choice) const;
   bool fits(const Choice& choice, const Limits& limits) const;
 
-  /// Throws if one of the limits alone is out of reach, with the least value and what holds it up.
-  /// It leaves out the total, whose least takes the solver.
+  /// Throws if one of the limits alone cannot be met, with the least possible value and its cause.
+  /// It skips the total, whose minimum needs the solver.
   void check_reachable(const Limits& limits) const;
 
-  /// The layers that are largest in `part` under `choice`, with their shares.
+  /// Lists the layers that are largest in `part` under `choice`, with their percentages.
   std::string largest_shares(const Choice& choice, double Cost::* part) const;
 };
 

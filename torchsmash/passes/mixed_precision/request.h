@@ -1,4 +1,4 @@
-// The options of `mixed_precision`, read.
+// The parsed options of `mixed_precision`.
 #pragma once
 
 #include <optional>
@@ -27,10 +27,10 @@ struct Request {
   std::optional<QualityGate> gate;
 };
 
-/// The items of an option such as "2/3/4"; none for "auto".
+/// Splits an option such as "2/3/4" into its items. "auto" has none.
 std::vector<std::string> items_of(const nlohmann::json& option);
 
-/// One of the items of `sparsity`, as keys of a `LayerChoice`.
+/// Converts one item of the option `sparsity` to the JSON keys of a `LayerChoice`.
 nlohmann::json sparsity_keys(const std::string& item);
 
 }  // namespace torchsmash

@@ -9,12 +9,12 @@
 #include "torchsmash/evaluation/output_divergence.h"
 #include "torchsmash/evaluation/timing.h"
 #include "torchsmash/evaluation/timing_session.h"
-#include "torchsmash/model/autoregressive.h"
 #include "torchsmash/model/backend.h"
 #include "torchsmash/model/inference.h"
 #include "torchsmash/model/logits.h"
 #include "torchsmash/model/scoped_float32.h"
 #include "torchsmash/passes/mixed_precision/costs.h"
+#include "torchsmash/pipeline/compress_weights.h"
 #include "torchsmash/weights/dispatch/virtual_weight.h"
 
 namespace torchsmash {
@@ -24,7 +24,7 @@ namespace {
 constexpr double kMacsToMeasureAll = 2e11;
 constexpr double kMaxMacs = 7e12;  // About three minutes on two cores.
 constexpr int64_t kMaxSamples = 64;
-constexpr int64_t kMaxBytesToSize = 64 << 20;  // Of a larger model, only some rows are sketched.
+constexpr int64_t kMaxBytesToSize = 64 << 20;  // A larger model has only some rows sketched.
 
 LayerChoice without_activations(LayerChoice choice) {
   choice.activation_bits = 0;
@@ -35,14 +35,14 @@ bool is_pruned_alike(const LayerChoice& a, const LayerChoice& b) {
   return a.sparsity == b.sparsity && a.pattern == b.pattern;
 }
 
-/// With one of every `stride` rows of each weight that an algorithm can take.
-PendingModel thinned(PendingModel blank, int64_t stride) {
+/// Keeps one of every `stride` rows of each weight that an algorithm can take.
+PendingModel with_sampled_rows(PendingModel blank, int64_t stride) {
   for (size_t i = 0; i < blank.layers.size(); ++i) {
     Layer& layer = blank.layers[i];
     if (!blank.is_open(i)) continue;
     const int64_t axis = layer.axes()[0];
     const int64_t rows = layer.tensor().size(axis);
-    // Two at least, since a table's axes are told by their lengths.
+    // At least two rows stay, since an embedding's axes are told apart by their lengths.
     layer.holders = {dense(layer.tensor())
                          .detach()
                          .slice(axis, 0, rows, std::clamp<int64_t>(rows / 2, 1, stride))};
@@ -53,7 +53,7 @@ PendingModel thinned(PendingModel blank, int64_t stride) {
   return blank;
 }
 
-/// The bytes that a weight of `rows` would have, from one of fewer.
+/// Extrapolates the bytes of a weight with `rows` rows from one with fewer.
 double bytes_with(int64_t rows, const PackedWeight& thin) {
   CompressedWeight weight = thin.unpack();
   const int64_t all = weight.bytes();
@@ -62,13 +62,13 @@ double bytes_with(int64_t rows, const PackedWeight& thin) {
   return static_cast<double>(all + added);
 }
 
-CallTrace trace_of(const SearchInputs& inputs, const DataModule& data) {
-  const std::vector<at::Tensor> first = data.batch(0).inputs;
+CallTrace trace_of(const SearchInputs& inputs) {
+  const std::vector<at::Tensor> first = inputs.data.batch(0).inputs;
   const ScopedFloat32 as_float32(inputs.model, first);
   return trace_call(inputs.model, inputs.blank.layers, first);
 }
 
-/// As much of the data as `samples` allows, which may be less than one: the start of a sequence.
+/// Returns about `samples` samples of the data. Less than one means the start of a sequence.
 std::vector<Batch> some_of(const DataModule& data, double samples, const Model& model) {
   Batch first = data.batch(0);
   const double batches =
@@ -86,42 +86,36 @@ std::vector<Batch> some_of(const DataModule& data, double samples, const Model& 
 
 }  // namespace
 
-SensitivityAnalysis::SensitivityAnalysis(const SearchInputs& inputs, const Request& request,
-                                         DataModule data)
+SensitivityAnalysis::SensitivityAnalysis(const SearchInputs& inputs)
     : inputs_(inputs),
-      times_layers_(std::isfinite(request.limits.milliseconds)),
-      data_(std::move(data)),
-      candidates_(inputs.blank, inputs.config, request),
-      sketching_(without_calibration(inputs.config)),
-      trace_(trace_of(inputs, data_)),
-      known_(inputs.blank.layers.size()) {}
+      times_layers_(std::isfinite(inputs.request.limits.milliseconds)),
+      candidates_(inputs.blank, inputs.config, inputs.request),
+      sketch_config_(without_calibration(inputs.config)),
+      trace_(trace_of(inputs)),
+      options_(inputs.blank.layers.size()) {}
 
 bool SensitivityAnalysis::is_sketch_exact() const {
-  return sketching_.steps() == inputs_.config.steps() &&
+  return sketch_config_.steps() == inputs_.config.steps() &&
          candidates_.activation_bits() == std::vector{0};
 }
 
-PendingModel SensitivityAnalysis::sketch_of(PendingModel blank, Plan plan) const {
+PendingModel SensitivityAnalysis::sketch(PendingModel blank, Plan plan) const {
   for (auto& [name, choice] : plan.layers) choice.activation_bits = 0;
   return compress_weights(inputs_.model, std::move(blank),
-                          SmashConfig(sketching_).set_plan(std::move(plan)), {}, Purpose::kTrial,
-                          {});
-}
-
-PendingModel SensitivityAnalysis::sketch(const Plan& plan) const {
-  return sketch_of(inputs_.blank, plan);
+                          SmashConfig(sketch_config_).set_plan(std::move(plan)), {},
+                          Purpose::kTrial, {});
 }
 
 void SensitivityAnalysis::sketch_into(PendingModel& pending, const Choice& choice,
                                       const std::vector<size_t>& layers) const {
   if (layers.empty()) return;
   // The others stay, as the config may name them, but with few rows.
-  PendingModel blank = thinned(inputs_.blank, INT32_MAX);
+  PendingModel blank = with_sampled_rows(inputs_.blank, INT32_MAX);
   for (const size_t i : layers) {
     blank.layers[i] = inputs_.blank.layers[i];
     blank.report.weights[i] = inputs_.blank.report.weights[i];
   }
-  const PendingModel sketched = sketch_of(std::move(blank), plan_of(choice));
+  const PendingModel sketched = sketch(std::move(blank), plan_of(choice));
   for (const size_t i : layers) {
     pending.packed[i] = sketched.packed[i];
     pending.report.weights[i] = sketched.report.weights[i];
@@ -131,34 +125,35 @@ void SensitivityAnalysis::sketch_into(PendingModel& pending, const Choice& choic
 void SensitivityAnalysis::borrow_notes(PendingModel& pending, const Choice& choice,
                                        const std::vector<size_t>& layers) const {
   for (const size_t i : layers) {
-    if (is_sketch_exact() || known_[i].empty() || !known_[i][choice[i]].notes) continue;
+    if (is_sketch_exact() || options_[i].empty() || !options_[i][choice[i]].notes) continue;
     WeightReport& weight = pending.report.weights[i];
-    std::tie(weight.algorithm, weight.remark) = *known_[i][choice[i]].notes;
+    std::tie(weight.algorithm, weight.remark) = *options_[i][choice[i]].notes;
   }
 }
 
 Plan SensitivityAnalysis::plan_of(const Choice& choice) const {
   Plan plan;
-  for (size_t i = 0; i < known_.size(); ++i) {
-    if (!known_[i].empty()) plan.layers[problem_.names[i]] = known_[i][choice[i]].choice;
+  for (size_t i = 0; i < options_.size(); ++i) {
+    if (!options_[i].empty()) plan.layers[problem_.names[i]] = options_[i][choice[i]].choice;
   }
   return plan;
 }
 
 std::optional<Choice> SensitivityAnalysis::choice_of(const Plan& plan) const {
-  Choice choice(known_.size());
-  for (size_t i = 0; i < known_.size(); ++i) {
-    if (known_[i].empty()) continue;
+  Choice choice(options_.size());
+  for (size_t i = 0; i < options_.size(); ++i) {
+    if (options_[i].empty()) continue;
     if (!plan.layers.contains(problem_.names[i])) return std::nullopt;
-    choice[i] = std::ranges::find(known_[i], plan.layers.at(problem_.names[i]), &Known::choice) -
-                known_[i].begin();
-    if (choice[i] == known_[i].size()) return std::nullopt;
+    choice[i] =
+        std::ranges::find(options_[i], plan.layers.at(problem_.names[i]), &OptionInfo::choice) -
+        options_[i].begin();
+    if (choice[i] == options_[i].size()) return std::nullopt;
   }
   return choice;
 }
 
 double SensitivityAnalysis::milliseconds(const PendingModel& pending) const {
-  const DataModule first({data_.batch(0)});
+  const DataModule first({inputs_.data.batch(0)});
   const ScopedFloat32 as_float32(inputs_.model, first.batch(0).inputs);
   const ScopedWeights scoped_weights(pending);
   const InferenceScope scope(inputs_.model);
@@ -166,11 +161,11 @@ double SensitivityAnalysis::milliseconds(const PendingModel& pending) const {
       [&] { wait_for(select_output(inputs_.model, scope.run(first.batch(0).inputs))); }, 1000);
 }
 
-void SensitivityAnalysis::add_option(size_t layer, const Known& known, const Cost& cost) {
-  if (std::ranges::count(known_[layer], known.choice, &Known::choice) > 0) return;
-  if (known_[layer].empty()) problem_.layers[layer].clear();
+void SensitivityAnalysis::add_option(size_t layer, const OptionInfo& info, const Cost& cost) {
+  if (std::ranges::count(options_[layer], info.choice, &OptionInfo::choice) > 0) return;
+  if (options_[layer].empty()) problem_.layers[layer].clear();
   problem_.is_searched[layer] = true;
-  known_[layer].push_back(known);
+  options_[layer].push_back(info);
   problem_.layers[layer].push_back(cost);
 }
 
@@ -181,12 +176,13 @@ void SensitivityAnalysis::price(const LayerChoice& format) {
   const Plan plan = candidates_.uniform(format);
   const bool is_thin =
       !problem_.layers.empty() && !times_layers_ && inputs_.blank.report.bytes() > kMaxBytesToSize;
-  const PendingModel pending = sketch_of(is_thin ? thinned(inputs_.blank, 8) : inputs_.blank, plan);
+  const PendingModel pending =
+      sketch(is_thin ? with_sampled_rows(inputs_.blank, 8) : inputs_.blank, plan);
   if (problem_.layers.empty()) problem_ = problem_of(pending, trace_);
   std::optional<ScopedFloat32> as_float32;
-  if (times_layers_) as_float32.emplace(inputs_.model, data_.batch(0).inputs);
+  if (times_layers_) as_float32.emplace(inputs_.model, inputs_.data.batch(0).inputs);
   double layers_milliseconds = 0;
-  for (size_t i = 0; i < known_.size(); ++i) {
+  for (size_t i = 0; i < options_.size(); ++i) {
     const Layer& layer = inputs_.blank.layers[i];
 
     if (!plan.layers.contains(layer.name())) continue;
@@ -261,33 +257,33 @@ void SensitivityAnalysis::measure(const LayerChoice& anchor, bool stands_for_oth
                        stands_for_others ? inputs_.progress : nullptr);
   const ScopedFloat32 as_float32(inputs_.model, batches[0].inputs);
   const OutputDivergence divergence(inputs_.model, batches, class_axis, inputs_.config.distance());
-  for (size_t i = 0; i < known_.size(); ++i) {
+  for (size_t i = 0; i < options_.size(); ++i) {
     if (inputs_.progress && stands_for_others)
-      inputs_.progress({"Measuring layers", static_cast<int64_t>(i + 1), std::ssize(known_)});
-    if (known_[i].empty()) continue;
+      inputs_.progress({"Measuring layers", static_cast<int64_t>(i + 1), std::ssize(options_)});
+    if (options_[i].empty()) continue;
     const LayerChoice own = plan.layers.at(problem_.names[i]);
-    const bool is_of_inputs = anchor.activation_bits != 0;
-    if (is_of_inputs ? own.activation_bits == 0 : std::ranges::count(measured_[i], own) > 0)
+    const bool is_activation_anchor = anchor.activation_bits != 0;
+    if (is_activation_anchor ? own.activation_bits == 0 : std::ranges::count(measured_[i], own) > 0)
       continue;
     measured_[i].push_back(own);
     const ScopedWeights scoped_weights(pending, i);
     const double loss = pending.packed[i] == nullptr ? 0 : divergence.loss();
     const auto same = std::ranges::find_if(
-        known_[i], [&](const Known& k) { return without_activations(k.choice) == own; });
-    for (size_t option = 0; option < known_[i].size(); ++option) {
-      Known& known = known_[i][option];
-      if (!is_of_inputs &&
-          (stands_for_others ? is_pruned_alike(known.choice, own) && known.choice.bits != 16
-                             : without_activations(known.choice) == own))
-        known.notes = {pending.report.weights[i].algorithm, pending.report.weights[i].remark};
+        options_[i], [&](const OptionInfo& k) { return without_activations(k.choice) == own; });
+    for (size_t option = 0; option < options_[i].size(); ++option) {
+      OptionInfo& info = options_[i][option];
+      if (!is_activation_anchor &&
+          (stands_for_others ? is_pruned_alike(info.choice, own) && info.choice.bits != 16
+                             : without_activations(info.choice) == own))
+        info.notes = {pending.report.weights[i].algorithm, pending.report.weights[i].remark};
       double& sum = problem_.layers[i][option].loss;
-      if (is_of_inputs) {
-        if (known.choice.activation_bits == own.activation_bits) sum += loss;
-      } else if (without_activations(known.choice) == own) {
+      if (is_activation_anchor) {
+        if (info.choice.activation_bits == own.activation_bits) sum += loss;
+      } else if (without_activations(info.choice) == own) {
         sum += loss;
-      } else if (stands_for_others && is_pruned_alike(known.choice, own) &&
+      } else if (stands_for_others && is_pruned_alike(info.choice, own) &&
                  same->squared_error > 0) {
-        sum += loss * known.squared_error / same->squared_error;
+        sum += loss * info.squared_error / same->squared_error;
       }
     }
   }
@@ -295,20 +291,20 @@ void SensitivityAnalysis::measure(const LayerChoice& anchor, bool stands_for_oth
 
 std::vector<std::string> SensitivityAnalysis::drop_unscored() {
   std::vector<std::string> warnings;
-  for (size_t i = 0; i < known_.size(); ++i) {
+  for (size_t i = 0; i < options_.size(); ++i) {
     std::vector<std::string> dropped;
-    for (size_t option = known_[i].size(); option-- > 0;) {
+    for (size_t option = options_[i].size(); option-- > 0;) {
       double& loss = problem_.layers[i][option].loss;
       if (std::isfinite(loss)) {
         loss = std::max(0.0, loss);
         continue;
       }
-      dropped.insert(dropped.begin(), choice_json(known_[i][option].choice).dump());
-      known_[i].erase(known_[i].begin() + static_cast<int64_t>(option));
+      dropped.insert(dropped.begin(), choice_json(options_[i][option].choice).dump());
+      options_[i].erase(options_[i].begin() + static_cast<int64_t>(option));
       problem_.layers[i].erase(problem_.layers[i].begin() + static_cast<int64_t>(option));
     }
     if (dropped.empty()) continue;
-    if (known_[i].empty())
+    if (options_[i].empty())
       fail("every candidate for '{}' scores NaN or infinity; exclude it", problem_.names[i]);
     warnings.push_back(
         fmt::format("'{}' scores NaN or infinity with these candidates, which are dropped: {}",
@@ -321,19 +317,19 @@ std::vector<std::string> SensitivityAnalysis::drop_unscored() {
 void SensitivityAnalysis::guess_unseen(std::vector<std::string>& warnings) {
   std::vector<double> rates;
   std::vector<size_t> unseen;
-  for (size_t i = 0; i < known_.size(); ++i) {
+  for (size_t i = 0; i < options_.size(); ++i) {
     double loss = 0;
     double error = 0;
-    for (size_t option = 0; option < known_[i].size(); ++option) {
+    for (size_t option = 0; option < options_[i].size(); ++option) {
       loss += problem_.layers[i][option].loss;
-      error += known_[i][option].squared_error;
+      error += options_[i][option].squared_error;
     }
     if (error > 0) loss > 0 ? rates.push_back(loss / error) : unseen.push_back(i);
   }
   const double rate = rates.empty() ? 1 : quantile(rates, 0.5);
   for (const size_t i : unseen) {
-    for (size_t option = 0; option < known_[i].size(); ++option)
-      problem_.layers[i][option].loss = rate * known_[i][option].squared_error;
+    for (size_t option = 0; option < options_[i].size(); ++option)
+      problem_.layers[i][option].loss = rate * options_[i][option].squared_error;
     warnings.push_back(fmt::format(
         "'{}' has no effect on the output for this data, so it counts as a typical layer",
         problem_.names[i]));
@@ -344,11 +340,11 @@ void SensitivityAnalysis::guess_unseen(std::vector<std::string>& warnings) {
 std::vector<std::string> SensitivityAnalysis::complete(SearchReport& report) {
   while (priced_ < candidates_.formats().size()) price(candidates_.formats()[priced_]);
   const nlohmann::json options = inputs_.config.get(MixedPrecision::kName);
-  const auto [held_out, calibration] = hold_out(data_);
+  const auto [held_out, calibration] = hold_out(inputs_.data);
   const auto layers = static_cast<double>(
-      std::ranges::count_if(known_, [](const auto& all) { return !all.empty(); }));
+      std::ranges::count_if(options_, [](const auto& all) { return !all.empty(); }));
   const double macs = std::max(1.0, trace_.all_macs);
-  const auto samples = static_cast<double>(samples_in(data_.batch(0)) * data_.size());
+  const auto samples = static_cast<double>(samples_in(inputs_.data.batch(0)) * inputs_.data.size());
   const double macs_for_all = static_cast<double>(anchors(true).size()) * macs *
                               (samples + layers * std::min<double>(samples / 4, kMaxSamples));
   const bool measures_all = options["sensitivity"] == "auto" ? macs_for_all <= kMacsToMeasureAll
@@ -357,7 +353,7 @@ std::vector<std::string> SensitivityAnalysis::complete(SearchReport& report) {
   report.distance = inputs_.config.distance() ? "custom" : options["distance"].get<std::string>();
   std::optional<int64_t> class_axis;
   if (report.distance == "auto" || report.distance == "kl") {
-    class_axis = find_class_axis(inputs_.model, data_.batch(0), inputs_.blank.layers,
+    class_axis = find_class_axis(inputs_.model, inputs_.data.batch(0), inputs_.blank.layers,
                                  /*is_required=*/report.distance == "kl");
     report.distance = class_axis ? "kl" : "error";
   }
@@ -365,7 +361,7 @@ std::vector<std::string> SensitivityAnalysis::complete(SearchReport& report) {
   const std::vector<LayerChoice> all = anchors(measures_all);
   const std::vector<Batch> batches = some_of(
       held_out, kMaxMacs / (macs * layers * static_cast<double>(all.size())), inputs_.model);
-  measured_.assign(known_.size(), {});
+  measured_.assign(options_.size(), {});
   for (size_t i = 0; i < all.size(); ++i) {
     measure(all[i], !measures_all, calibration, batches, class_axis);
     if (inputs_.progress && measures_all)

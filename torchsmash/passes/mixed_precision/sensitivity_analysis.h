@@ -1,24 +1,35 @@
 #pragma once
 
 #include "torchsmash/analysis/call_trace.h"
+#include "torchsmash/base/progress.h"
 #include "torchsmash/passes/mixed_precision/candidates.h"
 #include "torchsmash/passes/mixed_precision/kernel_times.h"
-#include "torchsmash/passes/mixed_precision/search.h"
-#include "torchsmash/pipeline/compress_weights.h"
 
 namespace torchsmash {
 
-/// Finds what each candidate costs and loses in each layer.
+/// The inputs of one mixed-precision search.
+struct SearchInputs {
+  Model model;
+  const PendingModel& blank;  ///< The model before this search compresses it.
+  const SmashConfig& config;
+  Request request;
+  DataModule data;  ///< Used for calibration and to measure losses.
+  std::function<int64_t(const PendingModel&)> file_bytes;
+  ProgressCallback progress;
+};
+
+/// Finds the cost and the loss of each candidate in each layer. A sketch is a quick compression by
+/// algorithms that need no data, which has the same sizes as the real result.
 class SensitivityAnalysis {
  public:
-  /// `data` is for calibration and for measuring. All must outlive this.
-  SensitivityAnalysis(const SearchInputs& inputs, const Request& request, DataModule data);
+  /// `inputs` must outlive this object.
+  explicit SensitivityAnalysis(const SearchInputs& inputs);
 
-  /// Adds the costs of the formats with the fewest bits, which hold the least of everything but
-  /// time. For a small model it adds all.
+  /// Adds the costs of the formats with the fewest bits, which minimize everything but latency. For
+  /// a small model it adds all formats.
   void price_smallest();
 
-  /// Adds the others' costs, and then all losses. Returns warnings.
+  /// Adds the costs of the remaining formats, and then all losses. Returns warnings.
   std::vector<std::string> complete(SearchReport& report);
 
   /// Whether sketches take next to no time.
@@ -27,11 +38,11 @@ class SensitivityAnalysis {
   const Problem& problem() const { return problem_; }
   Plan plan_of(const Choice& choice) const;
 
-  /// Nothing if it has an option that is not, or no longer, a candidate.
+  /// Returns nothing if the plan has an option that is not, or no longer, a candidate.
   std::optional<Choice> choice_of(const Plan& plan) const;
 
-  /// The plan through algorithms that need no data.
-  PendingModel sketch(const Plan& plan) const;
+  /// Compresses `blank` by the plan, with algorithms that need no data.
+  PendingModel sketch(PendingModel blank, Plan plan) const;
 
   /// Replaces some of the layers of `pending` by their sketches.
   void sketch_into(PendingModel& pending, const Choice& choice,
@@ -41,23 +52,22 @@ class SensitivityAnalysis {
   void borrow_notes(PendingModel& pending, const Choice& choice,
                     const std::vector<size_t>& layers) const;
 
-  /// Whether a sketch is the very result.
+  /// Returns whether a sketch is identical to the real result.
   bool is_sketch_exact() const;
 
-  /// Measured on the first batch.
+  /// Measures the latency on the first batch.
   double milliseconds(const PendingModel& pending) const;
 
  private:
-  /// What is known of one layer's option, besides its cost.
-  struct Known {
+  /// What is info of one layer's option, besides its cost.
+  struct OptionInfo {
     LayerChoice choice;
-    double squared_error = 0;                                       ///< Of the sketched weight.
+    double squared_error = 0;  ///< The sketch's squared relative error.
     std::optional<std::pair<std::string, std::string>> notes = {};  ///< Its algorithms and remark.
   };
 
-  PendingModel sketch_of(PendingModel blank, Plan plan) const;
   void price(const LayerChoice& format);
-  void add_option(size_t layer, const Known& known, const Cost& cost);
+  void add_option(size_t layer, const OptionInfo& info, const Cost& cost);
   std::vector<LayerChoice> anchors(bool all) const;
   void measure(const LayerChoice& anchor, bool stands_for_others, const DataModule& calibration,
                const std::vector<Batch>& batches, std::optional<int64_t> class_axis);
@@ -66,14 +76,14 @@ class SensitivityAnalysis {
 
   const SearchInputs& inputs_;
   bool times_layers_;
-  DataModule data_;
   Candidates candidates_;
-  SmashConfig sketching_;
+  SmashConfig sketch_config_;
   CallTrace trace_;
   KernelTimes times_;
   size_t priced_ = 0;
   Problem problem_;
-  std::vector<std::vector<Known>> known_;  ///< Like `Problem::layers`; empty if it is not searched.
+  std::vector<std::vector<OptionInfo>>
+      options_;  ///< Parallels `Problem::layers`, but is empty for a layer that is not searched.
   std::vector<std::vector<LayerChoice>> measured_;
 };
 

@@ -12,7 +12,7 @@
 namespace torchsmash {
 namespace {
 
-/// A sum of variables with factors, and a constant.
+/// A linear expression: a sum of variables with coefficients, and a constant.
 struct Sum {
   std::vector<std::pair<HighsInt, double>> terms = {};
   double constant = 0;
@@ -24,7 +24,7 @@ struct Sum {
   }
 };
 
-/// Minimizes over variables that are not negative.
+/// A mixed-integer program that minimizes over non-negative variables.
 class Program {
  public:
   HighsInt add_variable(double cost, bool is_binary) {
@@ -102,7 +102,8 @@ bool limits_activations(const Limits& limits) {
       std::min({limits.largest_activation, limits.peak_activations, limits.total}));
 }
 
-/// The options that no other matches or beats in the loss and in all that is limited.
+/// Returns the Pareto-optimal options: no other matches or beats them in the loss and in every
+/// limited cost.
 std::vector<size_t> worthwhile(const std::vector<Cost>& options, const Limits& limits) {
   const auto is_as_good = [&](const Cost& a, const Cost& b) {
     const bool reads_as_little =
@@ -266,7 +267,8 @@ void check_solvable(Problem problem, const Limits& limits) {
   if (solve(problem, limits)) return;
   if (solve(problem, {.total = limits.total}))
     fail_budget("each budget can be met alone, but no plan meets them all");
-  // Fixed ranges shrink activations and add to the weights, so neither's least tells the sum's.
+  // Static quantization shrinks activations and adds to the weights, so the two minima do not give
+  // the minimum of the sum.
   Choice best = problem.least(&Cost::bytes);
   for (double low = limits.total; problem.utilization(best).total - low > 0.5;) {
     const double middle = (low + problem.utilization(best).total) / 2;

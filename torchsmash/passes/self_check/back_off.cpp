@@ -19,7 +19,7 @@ constexpr const char* kSearching = "Finding the layers at fault";
 /// A finite stand-in for the loss of a broken output, so that it can be ranked.
 constexpr double kRuined = 1e9;
 
-/// Layers that are neighbours, and the loss that they cause when they alone are compressed.
+/// Adjacent layers, and the loss that they cause when they alone are compressed.
 struct Group {
   std::vector<size_t> layers;
   double loss = 0;
@@ -32,7 +32,7 @@ const char* reason_for(Precision precision) {
              : "8 bits and float activations, as int8 ones lost too much";
 }
 
-/// Losses are shares of the bound.
+/// Raises the precision of sensitive layers. All losses are fractions of the bound.
 class BackOff {
  public:
   BackOff(const Model& model, PendingModel blank, const SmashConfig& config,
@@ -118,7 +118,7 @@ class BackOff {
     return groups;
   }
 
-  /// The least precision that removes most of the group's loss, with the loss that remains.
+  /// Returns the lowest precision that removes most of the group's loss, and the loss that remains.
   std::pair<Precision, double> remedy_for(const Group& group) const {
     for (const Precision precision : {Precision::kEightBits, Precision::kFloatActivations}) {
       PendingModel trial = blank_;

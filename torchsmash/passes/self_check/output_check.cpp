@@ -16,8 +16,9 @@
 namespace torchsmash {
 namespace {
 
-/// Enough for a steady measure, and no more than an eighth of the data. Algorithms that learn
-/// nothing from data are done before the model has run on that much, so they get a quarter of it.
+/// Returns enough batches for a stable measurement, but no more than an eighth of the data.
+/// Data-free algorithms finish faster than the model runs on that many, so they get a quarter of
+/// them.
 int64_t batches_to_check(const Model& model, const DataModule& data, bool learns) {
   const int64_t wanted_samples = learns ? 32 : 8;
   const int64_t wanted_tokens = learns ? kCheckedTokens : kCheckedTokens / 4;
@@ -31,8 +32,8 @@ int64_t batches_to_check(const Model& model, const DataModule& data, bool learns
   return std::min(enough, (data.size() + 7) / 8);
 }
 
-/// All outputs but the indices of a ranked list, whose values are beside them: close ones swap
-/// places without harm.
+/// Returns all outputs except the indices of a ranked list that come with their values, since close
+/// values swap places without harm.
 std::vector<std::pair<std::string, at::Tensor>> checked_tensors(const c10::IValue& returned) {
   auto tensors = tensors_in(returned);
   for (auto& [path, tensor] : tensors) {
@@ -80,8 +81,8 @@ class Tally {
 
   OutputLoss loss(const std::string& path) const {
     OutputLoss loss{.output = path,
-                    .sqnr = noise_ == 0 ? INFINITY : 10 * std::log10(signal_ / noise_)};
-    loss.is_integer = is_integer_;
+                    .sqnr = noise_ == 0 ? INFINITY : 10 * std::log10(signal_ / noise_),
+                    .is_integer = is_integer_};
     if (predictions_ > 0) loss.kl_divergence = divergence_ / predictions_;
     return loss;
   }
@@ -168,7 +169,7 @@ CheckData take_check_data(const Model& model, Recipe& recipe) {
 OutputCheck::OutputCheck(const Model& original, const std::vector<Layer>& layers, CheckData data)
     : data_(std::move(data)) {
   ScopedFloat32 as_float32(original, data_.batches.batch(0).inputs, ScopedFloat32::When::kOnUse);
-  widening_ = as_float32.method();
+  float32_mode_ = as_float32.method();
   const InferenceScope scope(original);
   for (int64_t i = 0; i < batches(); ++i) {
     const Batch batch = data_.batches.batch(i);
@@ -188,7 +189,7 @@ QualityCheck OutputCheck::measure(const Model& model, const Replacements& replac
   QualityCheck check{.is_held_out = data_.is_held_out};
   std::map<std::string, Tally> tallies;
   std::vector<std::string> paths;
-  const ScopedFloat32 as_float32(model, widening_);
+  const ScopedFloat32 as_float32(model, float32_mode_);
   const ScopedWeights scoped_weights(replacements);
   const InferenceScope scope(model);
   for (int64_t i = 0; i < std::min(batches(), most_batches); ++i) {

@@ -17,8 +17,8 @@ struct CheckData {
   bool is_held_out = true;
 };
 
-/// Takes a few batches out of the config's data, or else the model's example inputs. Named
-/// algorithms keep all of a handful of batches.
+/// Holds out a few batches of the config's data, or else uses the model's example inputs. If the
+/// user named the algorithms and there is only a handful of batches, none is held out.
 CheckData take_check_data(const Model& model, Recipe& recipe);
 
 /// Remembers all outputs of the original, and measures how far a compressed model's are from them.
@@ -26,13 +26,15 @@ class OutputCheck {
  public:
   OutputCheck(const Model& original, const std::vector<Layer>& layers, CheckData data);
 
-  /// Of `model` on its kernels with `replacements`, on the first `most_batches`.
+  /// Measures the loss of `model` with `replacements`, on the real kernels and on the first
+  /// `most_batches` batches.
   QualityCheck measure(const Model& model, const Replacements& replacements,
                        int64_t most_batches = INT64_MAX) const;
 
   int64_t batches() const { return data_.batches.size(); }
 
-  /// How many vectors or predictions the first output has in all, which sets the measure's noise.
+  /// Returns the number of vectors or predictions in the first output, which determines the
+  /// measurement's noise.
   int64_t positions() const;
 
   /// Integers either differ or do not, so a few that agree say little about the rest.
@@ -46,7 +48,7 @@ class OutputCheck {
   };
 
   CheckData data_;
-  std::optional<ScopedFloat32::When> widening_;
+  std::optional<ScopedFloat32::When> float32_mode_;
   std::vector<Padding> paddings_;
   std::vector<std::vector<Original>> originals_;  ///< For each batch.
 };

@@ -1,10 +1,14 @@
-#include "torchsmash/passes/structured/channel_rules.h"
+// How each op propagates channels, and the trace that applies those rules to one call.
 
 #include <algorithm>
 #include <map>
+#include <mutex>
 
+#include "torchsmash/analysis/op_watcher.h"
 #include "torchsmash/base/fail.h"
 #include "torchsmash/graph/op_table.h"
+#include "torchsmash/model/inference.h"
+#include "torchsmash/passes/structured/channel_graph.h"
 #include "torchsmash/weights/dispatch/tensor_internals.h"
 
 namespace torchsmash {
@@ -69,9 +73,10 @@ bool is_weight(const at::Tensor& tensor, const ChannelGraph& graph) {
          (graph.is_stored(tensor) || payload_of(tensor) != nullptr);
 }
 
-/// The arguments' places, and the axis of the weight's outputs. The bias may be absent.
+/// The template parameters are the positions of the input and the bias among the arguments, and the
+/// weight's output axis. The bias may be absent.
 template <size_t kInput, size_t kBias, int64_t kOutputs>
-bool product(const OpCall& op, ChannelGraph& graph) {
+bool matmul_layer(const OpCall& op, ChannelGraph& graph) {
   const at::Tensor weight = tensor_at(op, kInput + 1);
   if (weight.dim() != 2 || !is_weight(weight, graph)) return false;
   const Tag tag = follow_layer(op, graph, {tensor_at(op, kInput), weight, kOutputs});
@@ -127,7 +132,7 @@ bool encoder_layer(const OpCall& op, ChannelGraph& graph) {
   return true;
 }
 
-/// Its other tensors hold a value for each channel of an image, or one for all.
+/// Handles an op whose other tensors hold a value for each channel of an image, or one for all.
 bool per_channel(const OpCall& op, ChannelGraph& graph) {
   const at::Tensor x = tensor_at(op, 0);
   if (x.dim() < 2) return false;
@@ -156,8 +161,8 @@ bool elementwise(const OpCall& op, ChannelGraph& graph) {
   return true;
 }
 
-/// Where an op of one activation puts the channels that it gets on `axis`; negative if it mixes
-/// them.
+/// Returns the axis to which a unary op moves the channels on `axis`, or a negative number if it
+/// mixes them.
 using Move = int64_t (*)(const OpCall&, const at::Tensor& x, int64_t axis);
 
 template <Move kMove>
@@ -218,7 +223,7 @@ int64_t permuted(const OpCall& op, const at::Tensor& x, int64_t axis) {
          order.begin();
 }
 
-/// To the long axis that has as many elements before it.
+/// The channels move to the axis longer than 1 that has the same number of elements before it.
 int64_t reshaped(const OpCall& op, const at::Tensor& x, int64_t axis) {
   const int64_t wanted = c10::multiply_integers(x.sizes().slice(0, axis));
   int64_t before = 1;
@@ -253,21 +258,20 @@ bool concatenated(const OpCall& op, ChannelGraph& graph) {
 Rule rule_for(std::string_view op) {
   using enum Channels;
   static const std::map<Channels, Rule> rules = {
-      {kLinear, product<0, 2, 0>},        {kMatmul, product<0, 2, 1>},
-      {kAddMatmul, product<1, 0, 1>},     {kConvolution, convolution},
-      {kEncoderLayer, encoder_layer},     {kPerChannel, per_channel},
-      {kElementwise, elementwise},        {kUnchanged, moved<stays>},
-      {kSpatial, moved<spatial>},         {kPadded, moved<padded>},
-      {kAlongAxis, moved<along_another>}, {kSliced, moved<sliced>},
-      {kReduced, moved<reduced>},         {kTransposed, moved<transposed>},
-      {kPermuted, moved<permuted>},       {kReshaped, moved<reshaped>},
+      {kLinear, matmul_layer<0, 2, 0>},    {kMatmul, matmul_layer<0, 2, 1>},
+      {kAddMatmul, matmul_layer<1, 0, 1>}, {kConvolution, convolution},
+      {kEncoderLayer, encoder_layer},      {kPerChannel, per_channel},
+      {kElementwise, elementwise},         {kUnchanged, moved<stays>},
+      {kSpatial, moved<spatial>},          {kPadded, moved<padded>},
+      {kAlongAxis, moved<along_another>},  {kSliced, moved<sliced>},
+      {kReduced, moved<reduced>},          {kTransposed, moved<transposed>},
+      {kPermuted, moved<permuted>},        {kReshaped, moved<reshaped>},
       {kConcatenated, concatenated}};
   const auto found = rules.find(op_info(out_of_place(op)).channels);
   return found == rules.end() ? nullptr : found->second;
 }
 
-}  // namespace
-
+/// Returns false for an op that is better traced through the ops that it calls.
 bool is_followed_whole(std::string_view op) {
   return op_info(op).channels != Channels::kWrappedConvolution;
 }
@@ -282,6 +286,23 @@ void follow(const OpCall& op, ChannelGraph& graph) {
   for (const c10::IValue& argument : op.arguments) {
     if (argument.isTensor() || argument.isList()) block_argument(op, graph, argument);
   }
+}
+
+}  // namespace
+
+Coupling trace_channels(const Model& model, const std::vector<Layer>& layers,
+                        const std::vector<at::Tensor>& inputs) {
+  ChannelGraph graph(layers);
+  const InferenceScope scope(model);
+  std::mutex mutex;
+  c10::IValue output;
+  watch_ops([&] { output = scope.run(inputs); }, is_followed_whole,
+            [&](const OpCall& op) {
+              const std::scoped_lock lock(mutex);
+              follow(op, graph);
+            });
+  graph.block(output, kAreOutputs);
+  return graph.finish();
 }
 
 }  // namespace torchsmash

@@ -1,4 +1,4 @@
-// Which axes of which tensors must lose the same channels.
+// Describes which axes of which tensors must lose the same channels.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -13,10 +13,10 @@ namespace torchsmash {
 /// The obstacle of channels that the model returns.
 inline constexpr const char* kAreOutputs = "are the model's output";
 
-/// Channels that go or stay together in all the tensors that they pass.
+/// Channels that are removed or kept together in all the tensors that they pass through.
 struct ChannelGroup {
   int64_t size = 0;
-  std::string obstacle;  ///< Why they must all stay, to follow "they"; empty if they need not.
+  std::string obstacle;  ///< Why none may be removed, worded to follow "they"; or empty.
 };
 
 /// A group along an axis. After a `flatten`, each channel has several elements in a row.
@@ -25,7 +25,7 @@ struct ChannelSpan {
   int64_t repeat = 1;
 };
 
-/// An axis has several stretches after a `cat`.
+/// An axis has several spans after a `cat`.
 using ChannelSpans = std::vector<ChannelSpan>;
 
 /// An axis of a parameter or buffer.
@@ -43,15 +43,9 @@ struct Member {
 };
 
 struct Coupling {
-  /// Cuts values along a member's axis into a matrix [channels, repeat] for each stretch.
-  std::vector<at::Tensor> split(const Member& member, const at::Tensor& values) const;
-
-  /// The inverse, from one value for each channel of each group.
-  static at::Tensor join(const Member& member, const std::vector<at::Tensor>& by_group);
-
   std::vector<ChannelGroup> groups;
   std::vector<Member> members;
-  std::vector<int64_t> macs;  ///< Of each layer.
+  std::vector<int64_t> macs;  ///< The multiply-accumulates of each layer.
 };
 
 /// Follows the channels through all ops of one call. An op that is not known to keep channels apart

@@ -33,10 +33,12 @@ void add_sums(const Coupling& coupling, const Member& member, const at::Tensor& 
               bool is_relative, Scores& scores) {
   const at::Tensor sums =
       values.movedim(member.axis, 0).reshape({values.size(member.axis), -1}).sum(1).cpu();
-  const std::vector<at::Tensor> parts = coupling.split(member, sums);
-  for (size_t i = 0; i < parts.size(); ++i) {
-    const at::Tensor own = parts[i].sum(1);
-    scores[member.spans[i].group] += is_relative ? own / own.mean().clamp_min(1e-30) : own;
+  int64_t first = 0;
+  for (const auto [group, repeat] : member.spans) {
+    const int64_t count = coupling.groups[group].size * repeat;
+    const at::Tensor own = sums.narrow(0, first, count).view({-1, repeat}).sum(1);
+    first += count;
+    scores[group] += is_relative ? own / own.mean().clamp_min(1e-30) : own;
   }
 }
 

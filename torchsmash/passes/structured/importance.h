@@ -1,4 +1,5 @@
-// Each gives a float32 score for each channel of each group, on the CPU.
+// Channel importance. Each function returns a float32 score for each channel of each group, on the
+// CPU.
 #pragma once
 
 #include "torchsmash/base/progress.h"
@@ -6,12 +7,14 @@
 
 namespace torchsmash {
 
-/// The squares of the weights that make a channel, times those of the weights that read it.
+/// Scores a channel by the squared norm of the weights that produce it, times that of the weights
+/// that read it.
 std::vector<at::Tensor> magnitude_importance(const std::vector<Layer>& layers,
                                              const Coupling& coupling);
 
-/// The squared first-order change in the output when a channel goes (Molchanov et al. 2019). Labels
-/// are drawn from the model's own class scores, and any other output is moved at random.
+/// Scores a channel by the squared first-order change in the output when it is removed (Molchanov
+/// et al. 2019). Labels are sampled from the model's own class scores, and any other output gets a
+/// random gradient.
 std::vector<at::Tensor> taylor_importance(const Model& model, const std::vector<Layer>& layers,
                                           const Coupling& coupling, const DataModule& data,
                                           const ProgressCallback& progress);

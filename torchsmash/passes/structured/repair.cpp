@@ -9,8 +9,8 @@
 namespace torchsmash {
 namespace {
 
-/// The kept columns of the least-squares fit, drawn towards their own values. Undefined if there is
-/// no such fit.
+/// Returns the kept columns of the least-squares fit, regularized towards their current values. The
+/// result is undefined if there is no such fit.
 at::Tensor fitted(const at::Tensor& matrix, const at::Tensor& columns, const LayerInputs& inputs) {
   if (inputs.empty()) return {};
   const at::Tensor own = matrix.index_select(1, columns);

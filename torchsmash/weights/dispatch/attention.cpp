@@ -1,8 +1,7 @@
-// PyTorch's fused attention ops, taken apart into the products that dispatch_layers.cpp handles.
+// Decomposes PyTorch's fused attention ops into the matmuls that layers.cpp handles.
 #include <ATen/ATen.h>
 #include <torch/library.h>
 
-#include <algorithm>
 #include <cmath>
 
 #include "torchsmash/weights/dispatch/dispatch.h"
@@ -13,12 +12,6 @@ namespace {
 using at::Tensor;
 using c10::IValue;
 using c10::Stack;
-
-bool has_matrix_view(std::span<const IValue> arguments) {
-  return std::ranges::any_of(arguments, [](const IValue& value) {
-    return value.isTensor() && as_matrix_view(value.toTensor());
-  });
-}
 
 /// The places that may be attended to, ready to broadcast over [batch, heads, queries, keys].
 /// Mask type 0 is [queries, keys], and type 1 is [batch, keys].
@@ -109,10 +102,8 @@ void encoder_layer(const c10::OperatorHandle& op, Stack* stack) {
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
-  using torch::CppFunction;
-  library.impl("_native_multi_head_attention", CppFunction::makeFromBoxedFunction<&attention>());
-  library.impl("_transformer_encoder_layer_fwd",
-               CppFunction::makeFromBoxedFunction<&encoder_layer>());
+  register_boxed<&attention>(library, {"_native_multi_head_attention"});
+  register_boxed<&encoder_layer>(library, {"_transformer_encoder_layer_fwd"});
 }
 
 }  // namespace torchsmash

@@ -1,9 +1,7 @@
-// The way of every op that has no handler in another dispatch_*.cpp.
+// The dispatcher fallback, for every op that has no handler in another file of this folder.
 #include "torchsmash/weights/dispatch/dispatch.h"
 
-#include <ATen/ATen.h>
-#include <torch/library.h>
-
+#include <algorithm>
 #include <list>
 #include "torchsmash/base/fail.h"
 #include "torchsmash/weights/dispatch/virtual_weight.h"
@@ -87,6 +85,15 @@ std::optional<MatrixView> as_matrix_view(const at::Tensor& tensor) {
   return MatrixView{tensor, {Range{0, tensor.size(0)}, Range{0, tensor.size(1)}}};
 }
 
+bool has_matrix_view(std::span<const c10::IValue> arguments) {
+  const auto is_view = [](const at::Tensor& tensor) { return as_matrix_view(tensor).has_value(); };
+  const auto holds_view = [&](const c10::IValue& value) {
+    return value.isTensorList() ? std::ranges::any_of(value.toTensorVector(), is_view)
+                                : value.isTensor() && is_view(value.toTensor());
+  };
+  return std::ranges::any_of(arguments, holds_view);
+}
+
 void notify(const at::Tensor& weight, const WeightUse& use) {
   const Source* source = source_of(weight);
   if (source == nullptr) return;
@@ -147,12 +154,6 @@ void return_value(const c10::OperatorHandle& op, c10::Stack* stack, c10::IValue 
   stack->push_back(std::move(result));
 }
 
-std::vector<int64_t> to_integers(const c10::IValue& list) {
-  std::vector<int64_t> integers;
-  for (const c10::IValue& item : list.toListRef()) integers.push_back(item.toSymInt().expect_int());
-  return integers;
-}
-
 // A second registration of this fallback aborts the process, which is why the runtime is exactly
 // one shared library.
 TORCH_LIBRARY_IMPL(_, DeferredInit, library) {
@@ -160,14 +161,9 @@ TORCH_LIBRARY_IMPL(_, DeferredInit, library) {
 }
 
 TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
-  using torch::CppFunction;
   library.impl("_has_compatible_shallow_copy_type", &prepare_set_data);
-  for (const char* name : {"uniform_", "normal_"}) {
-    library.impl(name, CppFunction::makeFromBoxedFunction<&fill_unless_skipped>());
-  }
-  for (const char* name : {"rand", "randn"}) {
-    library.impl(name, CppFunction::makeFromBoxedFunction<&allocate_random>());
-  }
+  register_boxed<&fill_unless_skipped>(library, {"uniform_", "normal_"});
+  register_boxed<&allocate_random>(library, {"rand", "randn"});
 }
 
 }  // namespace torchsmash

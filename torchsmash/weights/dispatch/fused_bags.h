@@ -8,7 +8,7 @@
 
 namespace torchsmash {
 
-/// Bags of rows, for `at::embedding_bag`'s arguments.
+/// The arguments of `at::embedding_bag`.
 struct Bags {
   at::Tensor indices;
   at::Tensor offsets;
@@ -18,8 +18,9 @@ struct Bags {
   int64_t padding = -1;
 };
 
-/// The four results of `at::embedding_bag`, without a copy of the rows. Empty if it needs a
-/// gradient, or if the arguments are unusual or wrong, which leaves them to LibTorch.
+/// Computes the four results of `at::embedding_bag` without materializing the rows. The result is
+/// empty if it needs a gradient, or if the arguments are unusual or wrong, which leaves them to
+/// LibTorch.
 std::vector<at::Tensor> fused_bags(const PackedWeight& table, const Bags& bags,
                                    at::ScalarType type);
 

@@ -16,7 +16,7 @@ struct SavedWeight : torch::CustomClassHolder {
   Range rows;
 };
 
-/// Dequantizes again on the way back, so that the graph keeps no dense copy of the weight.
+/// Dequantizes again in the backward pass, so that the graph keeps no dense copy of the weight.
 struct PackedProduct : torch::autograd::Function<PackedProduct> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x,
                             const c10::intrusive_ptr<SavedWeight>& saved) {
@@ -31,7 +31,7 @@ struct PackedProduct : torch::autograd::Function<PackedProduct> {
   }
 };
 
-/// An ungrouped convolution as products with its patches, which autograd can follow.
+/// Computes an ungrouped convolution as im2col and a matmul, which autograd can differentiate.
 at::Tensor convolve_patches(const std::shared_ptr<const PackedWeight>& weight, const at::Tensor& x,
                             const at::Tensor& bias, const ConvolutionGeometry& geometry) {
   const at::Tensor patches = patches_of(x, at::IntArrayRef(weight->shape()).slice(2), geometry);

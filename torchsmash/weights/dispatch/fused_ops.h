@@ -10,21 +10,21 @@
 
 namespace torchsmash {
 
-/// `bias` may be undefined.
+/// Whether autograd must record a layer on `x` and `bias`, which may be undefined.
 bool needs_gradient(const at::Tensor& x, const at::Tensor& bias);
 
-/// `x W[rows]^T + bias`. `bias` is undefined, or has one value for each row.
+/// Computes `x W[rows]^T + bias`. `bias` is undefined, or has one value for each row.
 at::Tensor fused_linear(const std::shared_ptr<const PackedWeight>& weight, Range rows,
                         const at::Tensor& x, const at::Tensor& bias);
 
-/// A convolution of a batch on the CPU, in the given memory format. The weight's axes must be
+/// Convolves a batch on the CPU, in the given memory format. The weight's axes must be
 /// `matrix_axes(rank, 0)`. If it needs a gradient, it must be ungrouped.
 at::Tensor fused_convolution(const std::shared_ptr<const PackedWeight>& weight, const at::Tensor& x,
                              const at::Tensor& bias, const ConvolutionGeometry& geometry,
                              at::MemoryFormat format);
 
-/// For a convolution that runs on the dense values of `weight`: changes `x` and `bias`, which may
-/// be undefined, to do what those values cannot. Gradients pass straight through.
+/// Prepares a convolution on the dequantized `weight`, by applying what its values cannot express
+/// to `x` and to `bias`, which may be undefined. Gradients use the straight-through estimator.
 void prepare_dense_convolution(const PackedWeight& weight, at::Tensor& x, at::Tensor& bias);
 
 }  // namespace torchsmash

@@ -1,5 +1,5 @@
 // Ops that use a weight as a layer. Each tells the observer, then runs a kernel if one fits.
-// Arguments that LibTorch would refuse take the dense way, so that its errors stay the same.
+// Arguments that LibTorch would refuse take the dense path, so that its errors stay the same.
 #include <ATen/ATen.h>
 #include <torch/library.h>
 
@@ -35,7 +35,7 @@ std::shared_ptr<const PackedWeight> claim(const Tensor& weight, const WeightUse&
         "model first, and then smash it");
   }
   if (!use.fusable || use.input.device() != packed->device() || is_tracing()) return nullptr;
-  // cuDNN on the dense values does less work than a copy of every patch would be.
+  // cuDNN on the dense values does less work than im2col would.
   if (use.kind == Kind::kConvolution && !use.input.is_cpu()) return nullptr;
   const bool suits = weight.dim() == 2 ? packed->axes()[0] == use.output_axis
                                        : packed->axes() == matrix_axes(weight.dim(), 0);
@@ -54,8 +54,8 @@ bool is_row_bias(const Tensor& bias, int64_t rows, const Tensor& x) {
 
 /// `x` times the matrix `w`, whose outputs run along `w_output_axis`, plus `bias`.
 /// Undefined if no kernel takes it.
-Tensor try_product(std::string_view op, const Tensor& x, const Tensor& w, int64_t w_output_axis,
-                   const Tensor& bias) {
+Tensor try_linear(std::string_view op, const Tensor& x, const Tensor& w, int64_t w_output_axis,
+                  const Tensor& bias) {
   const std::optional<MatrixView> view = as_matrix_view(w);
   if (!view || x.dim() == 0) return {};
   const int64_t output_axis = view->transposed ? 1 - w_output_axis : w_output_axis;
@@ -69,7 +69,8 @@ Tensor try_product(std::string_view op, const Tensor& x, const Tensor& w, int64_
   return packed == nullptr ? Tensor() : fused_linear(packed, rows, x, bias);
 }
 
-/// The same for `a b`, with the weight on either side. Otherwise leaves both operands dense.
+/// Tries the matmul `a b` with the weight on either side. If no kernel takes it, it leaves both
+/// operands dense.
 Tensor try_matmul(std::string_view op, Tensor& a, Tensor& b, const Tensor& bias) {
   const bool weight_first = !as_matrix_view(b) && as_matrix_view(a);
   Tensor& w = weight_first ? a : b;
@@ -77,11 +78,11 @@ Tensor try_matmul(std::string_view op, Tensor& a, Tensor& b, const Tensor& bias)
   x = read_dense(x, op);
   Tensor y;
   if (!weight_first) {
-    y = try_product(op, x, w, 1, bias);
+    y = try_linear(op, x, w, 1, bias);
   } else if (x.dim() < 2) {
-    y = try_product(op, x, w, 0, {});
+    y = try_linear(op, x, w, 0, {});
   } else {
-    y = try_product(op, x.mT(), w, 0, {});
+    y = try_linear(op, x.mT(), w, 0, {});
     if (y.defined()) y = y.mT().contiguous();
   }
   if (!y.defined()) w = as_matrix_view(w) ? read_dense(w) : read_dense(w, op);
@@ -129,7 +130,7 @@ Tensor linear(const Tensor& input, const Tensor& w, const std::optional<Tensor>&
   constexpr std::string_view kOp = "aten::linear";
   const Tensor x = read_dense(input, kOp);
   const Tensor bias = read_dense(optional_bias.value_or(Tensor()), kOp);
-  if (Tensor y = try_product(kOp, x, w, 0, bias); y.defined()) return y;
+  if (Tensor y = try_linear(kOp, x, w, 0, bias); y.defined()) return y;
   const Tensor values = as_matrix_view(w) ? read_dense(w) : read_dense(w, kOp);
   const BelowVirtualWeights below;
   return at::linear(x, values, bias);
@@ -158,7 +159,9 @@ void convolution(const c10::OperatorHandle& op, Stack* stack) {
   bool is_valid = x.dim() == w.dim() && x.numel() > 0 && x.scalar_type() == w.scalar_type() &&
                   x.size(1) == (transposed ? w.size(0) : groups * w.size(1));
   const auto per_axis = [&](size_t argument, int64_t least) {
-    std::vector<int64_t> values = to_integers(arguments[argument]);
+    std::vector<int64_t> values;
+    for (const c10::IValue& item : arguments[argument].toListRef())
+      values.push_back(item.toSymInt().expect_int());
     if (values.size() == 1) values.resize(w.dim() - 2, values[0]);
     is_valid = is_valid && std::ssize(values) == w.dim() - 2 && std::ranges::min(values) >= least;
     return values;
@@ -208,9 +211,10 @@ void with_autocast(const c10::OperatorHandle& op, Stack* stack) {
   stack->back() = stack->back().toTensor().to(promised);
 }
 
-/// The packed table for a lookup in the first argument. Otherwise leaves that argument dense.
-std::shared_ptr<const PackedWeight> claim_table(const c10::OperatorHandle& op, Stack* stack,
-                                                const Tensor& indices) {
+/// Returns the packed embedding in the first argument, or else null after making that argument
+/// dense.
+std::shared_ptr<const PackedWeight> claim_embedding(const c10::OperatorHandle& op, Stack* stack,
+                                                    const Tensor& indices) {
   c10::IValue& argument = arguments_of(op, stack)[0];
   const Tensor table = argument.toTensor();
   if (source_of(table) == nullptr || table.dim() != 2) return nullptr;
@@ -230,7 +234,7 @@ Tensor gather_like(const PackedWeight& table, const Tensor& indices, const c10::
 void embedding(const c10::OperatorHandle& op, Stack* stack) {
   const auto arguments = arguments_of(op, stack);
   const Tensor indices = arguments[1].toTensor();
-  const auto table = claim_table(op, stack, indices);
+  const auto table = claim_embedding(op, stack, indices);
   if (table == nullptr) return call_dense(op, stack);
   return_value(op, stack, gather_like(*table, indices, arguments[0]));
 }
@@ -239,17 +243,17 @@ void index_select(const c10::OperatorHandle& op, Stack* stack) {
   const auto arguments = arguments_of(op, stack);  // self, dim, index
   const Tensor indices = arguments[2].toTensor();
   const bool takes_rows = arguments[1].toInt() == 0 && indices.dim() == 1;
-  const auto table = takes_rows ? claim_table(op, stack, indices) : nullptr;
+  const auto table = takes_rows ? claim_embedding(op, stack, indices) : nullptr;
   if (table == nullptr) return call_dense(op, stack);
   return_value(op, stack, gather_like(*table, indices, arguments[0]));
 }
 
-/// What `fused_bags` does not take, LibTorch reduces over a table of only the rows in use.
+/// What `fused_bags` does not take, LibTorch reduces over an embedding of only the rows in use.
 void embedding_bag(const c10::OperatorHandle& op, Stack* stack) {
   constexpr size_t kPaddingArgument = 8;
   const auto arguments = arguments_of(op, stack);
   const Tensor indices = arguments[1].toTensor();
-  const auto table = claim_table(op, stack, indices);
+  const auto table = claim_embedding(op, stack, indices);
   if (table == nullptr) return call_dense(op, stack);
   const bool has_padding =
       arguments.size() > kPaddingArgument && !arguments[kPaddingArgument].isNone();
@@ -298,25 +302,19 @@ void embedding_bag(const c10::OperatorHandle& op, Stack* stack) {
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
-  using torch::CppFunction;
   library.impl("matmul", &torchsmash::matmul);
   library.impl("mm", &torchsmash::mm);
   library.impl("mv", &torchsmash::mv);
   library.impl("addmm", &torchsmash::addmm);
   library.impl("linear", &torchsmash::linear);
-  for (const char* name : {"convolution", "_convolution"}) {
-    library.impl(name, CppFunction::makeFromBoxedFunction<&with_autocast<&convolution>>());
-  }
-  for (const char* name : {"conv1d", "conv2d", "conv3d", "conv1d.padding", "conv2d.padding",
-                           "conv3d.padding", "_convolution_mode", "conv_transpose1d",
-                           "conv_transpose2d.input", "conv_transpose3d.input"}) {
-    library.impl(name, CppFunction::makeFromBoxedFunction<&with_autocast<&decompose>>());
-  }
-  library.impl("embedding", CppFunction::makeFromBoxedFunction<&embedding>());
-  library.impl("index_select", CppFunction::makeFromBoxedFunction<&index_select>());
-  for (const char* name : {"embedding_bag", "embedding_bag.padding_idx"}) {
-    library.impl(name, CppFunction::makeFromBoxedFunction<&embedding_bag>());
-  }
+  register_boxed<&with_autocast<&convolution>>(library, {"convolution", "_convolution"});
+  register_boxed<&with_autocast<&decompose>>(
+      library, {"conv1d", "conv2d", "conv3d", "conv1d.padding", "conv2d.padding", "conv3d.padding",
+                "_convolution_mode", "conv_transpose1d", "conv_transpose2d.input",
+                "conv_transpose3d.input"});
+  register_boxed<&embedding>(library, {"embedding"});
+  register_boxed<&index_select>(library, {"index_select"});
+  register_boxed<&embedding_bag>(library, {"embedding_bag", "embedding_bag.padding_idx"});
 }
 
 }  // namespace torchsmash

@@ -17,13 +17,13 @@ struct WeightUse {
 
   Kind kind = Kind::kOther;
   std::string_view op;
-  at::Tensor input;         ///< A product's inputs along the last axis, an image, or indices.
-  int64_t output_axis = 0;  ///< Of the weight: 0 or 1. Its inputs run along the other.
+  at::Tensor input;         ///< A matmul's input, an image, or indices.
+  int64_t output_axis = 0;  ///< The weight's output axis, 0 or 1. The other is its input axis.
   bool fusable = false;     ///< Whether a kernel takes this use once the weight is packed.
-  const ConvolutionGeometry* geometry = nullptr;  ///< Of a convolution whose arguments are valid.
-  int64_t outputs = 0;  ///< Of a product, which may use only some of the weight's.
+  const ConvolutionGeometry* geometry = nullptr;  ///< Set for a convolution with valid arguments.
+  int64_t outputs = 0;  ///< A matmul's outputs, which may be only some of the weight's.
 
-  /// An observer may set this, to have a product, convolution or lookup run on it instead.
+  /// An observer may set this, so that a matmul, convolution or lookup runs on it instead.
   mutable std::shared_ptr<const PackedWeight> stand_in = nullptr;
 };
 

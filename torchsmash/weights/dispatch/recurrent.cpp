@@ -1,4 +1,4 @@
-// Recurrent ops, taken apart into the products that dispatch_layers.cpp handles.
+// Decomposes recurrent ops into the matmuls that layers.cpp handles.
 #include <ATen/ATen.h>
 #include <torch/library.h>
 
@@ -12,18 +12,9 @@ namespace {
 using at::Tensor;
 using c10::Stack;
 
-/// Masked weights alone are better read once than at every time step.
-bool runs_by_steps(std::span<const c10::IValue> arguments) {
-  const auto is_view = [](const Tensor& tensor) { return as_matrix_view(tensor).has_value(); };
-  const auto holds_view = [&](const c10::IValue& value) {
-    return value.isTensorList() ? std::ranges::any_of(value.toTensorVector(), is_view)
-                                : value.isTensor() && is_view(value.toTensor());
-  };
-  return std::ranges::any_of(arguments, holds_view);
-}
-
+/// Only packed or observed weights run step by step. Masked weights alone are better read once.
 void recurrent(const c10::OperatorHandle& op, Stack* stack) {
-  (runs_by_steps(arguments_of(op, stack)) ? decompose : call_dense)(op, stack);
+  (has_matrix_view(arguments_of(op, stack)) ? decompose : call_dense)(op, stack);
 }
 
 /// On a GPU, LibTorch hands the weights for a `PackedSequence` to cuDNN whole.
@@ -81,7 +72,7 @@ void whole_sequence(const c10::OperatorHandle& op, Stack* stack) {
   // input, states, weights, has_biases, num_layers, dropout, train, bidirectional, batch_first
   const auto arguments = arguments_of(op, stack);
   Tensor x = arguments[0].toTensor();
-  if (!runs_by_steps(arguments) || x.dim() != 3 || x.numel() == 0) return call_dense(op, stack);
+  if (!has_matrix_view(arguments) || x.dim() != 3 || x.numel() == 0) return call_dense(op, stack);
   const std::vector<Tensor> weights = arguments[2].toTensorVector();
   constexpr bool kHasCell = kKind == Recurrence::kLstm;
   std::vector<Tensor> hidden =
@@ -119,22 +110,14 @@ bool cudnn_is_acceptable(const Tensor& tensor) {
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
-  using torch::CppFunction;
-  library.impl("lstm.input",
-               CppFunction::makeFromBoxedFunction<&whole_sequence<Recurrence::kLstm>>());
-  library.impl("gru.input",
-               CppFunction::makeFromBoxedFunction<&whole_sequence<Recurrence::kGru>>());
-  library.impl("rnn_tanh.input",
-               CppFunction::makeFromBoxedFunction<&whole_sequence<Recurrence::kTanh>>());
-  library.impl("rnn_relu.input",
-               CppFunction::makeFromBoxedFunction<&whole_sequence<Recurrence::kRelu>>());
+  register_boxed<&whole_sequence<Recurrence::kLstm>>(library, {"lstm.input"});
+  register_boxed<&whole_sequence<Recurrence::kGru>>(library, {"gru.input"});
+  register_boxed<&whole_sequence<Recurrence::kTanh>>(library, {"rnn_tanh.input"});
+  register_boxed<&whole_sequence<Recurrence::kRelu>>(library, {"rnn_relu.input"});
   library.impl("cudnn_is_acceptable", &torchsmash::cudnn_is_acceptable);
-  for (const char* name : {"lstm.data", "gru.data", "rnn_tanh.data", "rnn_relu.data"}) {
-    library.impl(name, CppFunction::makeFromBoxedFunction<&packed_sequence>());
-  }
-  for (const char* name : {"lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell"}) {
-    library.impl(name, CppFunction::makeFromBoxedFunction<&recurrent>());
-  }
+  register_boxed<&packed_sequence>(library,
+                                   {"lstm.data", "gru.data", "rnn_tanh.data", "rnn_relu.data"});
+  register_boxed<&recurrent>(library, {"lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell"});
 }
 
 }  // namespace torchsmash

@@ -1,4 +1,4 @@
-// All that virtual weights need of LibTorch's internals. tests/weights/tensor_internals_test.cpp
+// Wraps the LibTorch internals that virtual weights need. tests/weights/tensor_internals_test.cpp
 // pins the behaviour that this relies on.
 //
 // A virtual weight is the caller's own TensorImpl with one more dispatch key and a payload, so
@@ -20,17 +20,18 @@ namespace torchsmash {
 /// `conv2d` arrive before they are decomposed.
 inline constexpr auto kVirtualKey = c10::DispatchKey::DeferredInit;
 
-/// What stands behind a weight. An observer goes with any one of the others.
+/// The state behind a virtual weight. An observer can be combined with any one of the others.
 struct Source {
   std::shared_ptr<const PackedWeight> packed;  ///< If set, the tensor has no storage.
   at::Tensor mask;                             ///< Bool; false where the weight reads as zero.
   std::weak_ptr<const Observer> observer;      ///< Weak, since a copy of the weight may outlive it.
   at::Tensor
-      narrow;  ///< The values in a smaller type, converted at each read; likewise no storage.
+      /// The values in a narrower type, upcast on each read. If set, the tensor has no storage.
+      narrow;
   /// Under a mask the storage holds zeros, for whatever reads memory itself, and this holds the
   /// values that they replaced. `set_source` keeps it.
   at::Tensor hidden;
-  bool required_grad = false;  ///< Before it was packed.
+  bool required_grad = false;  ///< Its `requires_grad` before it was packed.
 
   bool has_storage() const { return packed == nullptr && !narrow.defined(); }
 };
@@ -49,10 +50,10 @@ struct ReadOnly {
 
 using Payload = std::variant<Source, MatrixView, ReadOnly>;
 
-/// Null for an ordinary tensor. Valid until the tensor's source is next set.
+/// Returns null for an ordinary tensor. The pointer is valid until the tensor's source is next set.
 const Payload* payload_of(const at::Tensor& tensor);
 
-/// Null unless `tensor` is itself a virtual weight.
+/// Returns null unless `tensor` is itself a virtual weight.
 inline const Source* source_of(const at::Tensor& tensor) {
   return std::get_if<Source>(payload_of(tensor));
 }
@@ -67,7 +68,7 @@ class TrialContents {
  public:
   TrialContents(const at::Tensor& weight, std::shared_ptr<const PackedWeight> packed);
   TrialContents(const at::Tensor& weight, const at::Tensor& values);
-  /// Its own values, which must be an ordinary tensor's, read as `wider`.
+  /// Makes an ordinary tensor's own values read as the type `wider`.
   TrialContents(const at::Tensor& weight, at::ScalarType wider);
   TrialContents(const TrialContents&) = delete;
   TrialContents& operator=(const TrialContents&) = delete;
@@ -90,7 +91,7 @@ at::Tensor make_virtual(const at::Tensor& like, at::IntArrayRef sizes, at::IntAr
 /// An ordinary view of the storage behind a masked or observed weight, which autograd follows.
 at::Tensor stored_values(const at::Tensor& weight);
 
-/// The same with the values that a mask hides, in a copy if there are any.
+/// Returns the stored values including those that a mask hides, in a copy if there is a mask.
 at::Tensor unmasked_values(const at::Tensor& weight);
 
 /// Puts a masked weight's hidden values back into its storage while it lives, for a write.
@@ -109,7 +110,7 @@ class Unhidden {
 /// Makes a packed weight an ordinary tensor of `values`, trainable if it was before.
 void restore_values(const at::Tensor& weight, const at::Tensor& values);
 
-/// While one lives, this thread's ops pass dispatch.cpp by.
+/// Within its scope, this thread's ops bypass dispatch.cpp.
 struct BelowVirtualWeights {
   c10::impl::ExcludeDispatchKeyGuard guard{kVirtualKey};
 };
@@ -119,7 +120,7 @@ struct BelowVirtualWeights {
 bool set_skipping_fills(bool skip);
 bool is_skipping_fills();
 
-/// The tracer records ATen ops, and would miss a kernel of ours.
+/// Whether the JIT tracer is on. It records ATen ops, and would miss a kernel of ours.
 bool is_tracing();
 
 }  // namespace torchsmash

@@ -2,7 +2,6 @@
 #include <ATen/ATen.h>
 #include <torch/library.h>
 
-#include "torchsmash/base/fail.h"
 #include "torchsmash/weights/dispatch/dispatch.h"
 #include "torchsmash/weights/dispatch/virtual_weight.h"
 
@@ -123,22 +122,13 @@ void convert(const c10::OperatorHandle& op, Stack* stack) {
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
-  using torch::CppFunction;
-  for (const char* name : {"t", "transpose.int"}) {
-    library.impl(name, CppFunction::makeFromBoxedFunction<&transpose>());
-  }
-  library.impl("permute", CppFunction::makeFromBoxedFunction<&permute>());
-  library.impl("slice.Tensor", CppFunction::makeFromBoxedFunction<&slice>());
-  for (const char* name : {"split.Tensor", "split.sizes", "split_with_sizes"}) {
-    library.impl(name, CppFunction::makeFromBoxedFunction<&split>());
-  }
-  for (const char* name : {"narrow", "chunk", "mT", "numpy_T", "type_as"}) {
-    library.impl(name, CppFunction::makeFromBoxedFunction<&decompose>());
-  }
-  for (const char* name :
-       {"to.dtype", "to.device", "to.dtype_layout", "to.other", "clone", "detach"}) {
-    library.impl(name, CppFunction::makeFromBoxedFunction<&convert>());
-  }
+  register_boxed<&transpose>(library, {"t", "transpose.int"});
+  register_boxed<&permute>(library, {"permute"});
+  register_boxed<&slice>(library, {"slice.Tensor"});
+  register_boxed<&split>(library, {"split.Tensor", "split.sizes", "split_with_sizes"});
+  register_boxed<&decompose>(library, {"narrow", "chunk", "mT", "numpy_T", "type_as"});
+  register_boxed<&convert>(
+      library, {"to.dtype", "to.device", "to.dtype_layout", "to.other", "clone", "detach"});
 }
 
 }  // namespace torchsmash

@@ -1,7 +1,5 @@
 #include "torchsmash/weights/dispatch/virtual_weight.h"
 
-#include <ATen/ATen.h>
-
 #include "torchsmash/base/fail.h"
 #include "torchsmash/weights/dispatch/tensor_internals.h"
 
@@ -24,7 +22,7 @@ at::Tensor read(const at::Tensor& weight, const Source& source) {
   if (source.narrow.defined()) return source.narrow.to(weight.scalar_type());
   at::Tensor stored = stored_values(weight);
   if (!source.mask.defined()) return stored;
-  // Not a product with the mask, through which a hidden infinity would show as NaN.
+  // Multiplying by the mask would turn a masked infinity into NaN.
   return stored.clone().masked_fill_(source.mask.logical_not(), 0);
 }
 

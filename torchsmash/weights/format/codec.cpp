@@ -1,7 +1,6 @@
 #include "torchsmash/weights/format/codec.h"
 
 #include <ATen/ATen.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <deque>

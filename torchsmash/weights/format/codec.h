@@ -9,7 +9,7 @@
 
 namespace torchsmash {
 
-/// What a weight's integer codes stand for. Each codec is a file in `codecs/`.
+/// Defines how a weight's integer codes are dequantized. Each codec is a file in `codecs/`.
 struct Codec {
   std::string name;
 
@@ -29,15 +29,14 @@ struct Codec {
   /// The start of `CompressedWeight::format`, such as "int4-g32-zp", in which `group` is "-g32".
   std::string (*format)(const CompressedWeight&, const std::string& group);
 
-  /// Turns float32 `codes` [rows, columns] into values, in place. `rows` has the parts of those
-  /// rows.
+  /// Dequantizes float32 `codes` [rows, columns] in place. `rows` has the parts of those rows.
   void (*decode)(const CompressedWeight& rows, const at::Tensor& codes);
 
-  /// Writes the same in stock TorchScript, for codes [rows, groups, group size] in `w`.
+  /// Emits the dequantization as stock TorchScript, for codes [rows, groups, group size] in `w`.
   void (*emit)(const CompressedWeight&, DecoderSource& source);
 };
 
-/// Null for an unknown name.
+/// Returns null for an unknown name.
 const Codec* find_codec(std::string_view name);
 
 /// The codec that the weight names, or else the one that its parts imply. Throws for an unknown
@@ -50,7 +49,7 @@ void register_codec(Codec codec);
 /// `Codec::table` of the weight; undefined if its levels are uniform.
 at::Tensor level_table(const CompressedWeight& weight);
 
-/// A part [rows, groups] as float32 [rows, columns].
+/// Expands a per-group part [rows, groups] to float32 [rows, columns].
 at::Tensor by_column(const CompressedWeight& weight, const at::Tensor& by_group);
 
 /// Throws unless the part has that shape and one of those types, and is finite and on the CPU.

@@ -7,7 +7,7 @@
 
 namespace torchsmash {
 
-/// To the nearest integer, for values below 2^22, in a form that vectorizes.
+/// Rounds a value below 2^22 to the nearest integer, in a form that vectorizes.
 inline float rounded(float value) {
   constexpr float kRounder = 0x1.8p23F;
   return value + kRounder - kRounder;
@@ -15,7 +15,7 @@ inline float rounded(float value) {
 
 using CodebookLevels = std::array<float, 16>;
 
-/// Quantiles of a normal distribution, from QLoRA (Dettmers et al. 2023).
+/// The NF4 levels: quantiles of a normal distribution, from QLoRA (Dettmers et al. 2023).
 inline constexpr CodebookLevels kNf4Levels = {-1.0F,
                                               -0.6961928009986877F,
                                               -0.5250730514526367F,
@@ -39,7 +39,7 @@ inline constexpr CodebookLevels kIq4NlLevels = {-127, -104, -83, -65, -49, -35, 
 
 constexpr int64_t packed_bytes(int64_t count, int bits) { return (count * bits + 7) / 8; }
 
-/// Writes `packed_bytes(codes.size(), bits)` bytes.
+/// Bit-packs `codes` into `packed_bytes(codes.size(), bits)` bytes.
 inline void pack_bits(std::span<const uint8_t> codes, int bits, uint8_t* packed) {
   uint32_t pending = 0;
   int held = 0;

@@ -55,7 +55,7 @@ void check_values(const CompressedWeight& weight, at::ArrayRef<at::ScalarType> t
   }
 }
 
-void check_surroundings(const CompressedWeight& weight) {
+void check_transform_and_bias(const CompressedWeight& weight) {
   const int64_t channels = weight.shape[weight.axes.back()];
   if (const at::Tensor& thresholds = weight.input_thresholds; thresholds.defined()) {
     // The input of a grouped convolution has several times the weight's channels.
@@ -88,7 +88,7 @@ void check_factors(const CompressedWeight& weight) {
 }
 
 at::Tensor decode(const CompressedWeight& weight, const at::Tensor& codes) {
-  // Scales for every element of a large table would double the memory that this takes.
+  // Scales for every element of a large embedding would double the memory that this takes.
   const int64_t rows_at_once = kernels::divide_up(1 << 20, weight.columns());
   at::Tensor matrix = codes.to(at::kFloat);
   for (int64_t first = 0; first < weight.rows(); first += rows_at_once) {
@@ -101,12 +101,12 @@ at::Tensor decode(const CompressedWeight& weight, const at::Tensor& codes) {
   return matrix;
 }
 
-/// Without the factors.
+/// Dequantizes the matrix, without the low-rank factors.
 at::Tensor own_matrix(const CompressedWeight& weight) {
-  const Elements cells(weight);
+  const Elements elements(weight);
   at::Tensor matrix =
-      has_codes(weight) ? decode(weight, cells.values) : cells.values.to(at::kFloat);
-  if (is_sparse(weight)) matrix.masked_fill_(cells.kept.logical_not(), 0);
+      has_codes(weight) ? decode(weight, elements.values) : elements.values.to(at::kFloat);
+  if (is_sparse(weight)) matrix.masked_fill_(elements.kept.logical_not(), 0);
   return matrix;
 }
 
@@ -177,7 +177,7 @@ void check_shape(const std::vector<int64_t>& shape, const std::vector<int64_t>& 
 
 void CompressedWeight::validate() const {
   check_shape(shape, axes);
-  check_surroundings(*this);
+  check_transform_and_bias(*this);
   check_factors(*this);
   const auto grids = std::ranges::count_if(std::array{&zero_points, &offsets, &codebook},
                                            [](const at::Tensor* part) { return part->defined(); });

@@ -45,7 +45,7 @@ class DecoderSource {
   void spread_by_bitmask();
   void spread_by_positions();
 
-  /// From codes to values, with the rows padded to whole groups meanwhile.
+  /// Emits the dequantization of the codes, during which rows are padded to whole groups.
   void decode();
   void fold_transform();
 

@@ -45,8 +45,9 @@ void rotate(std::span<T> values, int64_t block) {
   }
 }
 
-/// Sylvester's matrix is a Kronecker product of smaller ones, each the corner of any larger.
-at::Tensor rotated_by_products(const at::Tensor& x, int64_t block, const at::Tensor& signs) {
+/// Rotates with matmuls. Sylvester's Hadamard matrix is a Kronecker product of smaller ones, each
+/// of which is the top left corner of any larger one.
+at::Tensor rotated_by_matmuls(const at::Tensor& x, int64_t block, const at::Tensor& signs) {
   const at::NoTF32Guard full_precision;
   int64_t done = signs.size(0);
   const at::Tensor matrix = signs.to(x.scalar_type());
@@ -61,7 +62,7 @@ at::Tensor rotated_by_products(const at::Tensor& x, int64_t block, const at::Ten
 at::Tensor rotated(const at::Tensor& x, const InputTransform& transform) {
   const int64_t block = transform.rotation;
   if (block == 0) return x;
-  if (!x.is_cpu()) return rotated_by_products(x, block, transform.signs);
+  if (!x.is_cpu()) return rotated_by_matmuls(x, block, transform.signs);
   at::Tensor result = x.clone(at::MemoryFormat::Contiguous);
   AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), "rotated", [&] {
     auto* const values = result.data_ptr<scalar_t>();
@@ -93,7 +94,7 @@ void by_channel(std::span<float> values, const at::Tensor& factors, const Change
   }
 }
 
-void round_to_range(std::span<float> values, const InputRange& range) {
+void fake_quantize(std::span<float> values, const InputRange& range) {
   const float step = range.step;
   const float inverse = 1 / step;
   const auto low = static_cast<float>(-range.zero_point);
@@ -186,7 +187,7 @@ at::Tensor InputTransform::apply(const at::Tensor& x) const {
                  [](float value, float least) { return std::abs(value) < least ? 0 : value; });
       by_channel(row, scales, std::multiplies());
       if (rotation > 0) rotate(row, rotation);
-      if (range.bits > 0) round_to_range(row, range);
+      if (range.bits > 0) fake_quantize(row, range);
     }
   });
   return result;

@@ -8,26 +8,29 @@
 
 namespace torchsmash {
 
-/// The parts of a `CompressedWeight` that change a layer's inputs. Every tensor that this takes has
-/// whole sets of channels along its last axis, and is on the same device.
+/// The parts of a `CompressedWeight` that transform a layer's input activations. The last axis of
+/// every tensor argument is a multiple of the channels, and the tensor is on the transform's
+/// device.
 struct InputTransform {
   static InputTransform of(const CompressedWeight& weight);
   void store_in(CompressedWeight& weight) const;
 
   InputTransform to(at::Device device) const;
 
-  /// Whether a dense weight can stand for all of it.
+  /// Whether the whole transform can be folded into a dense weight.
   bool is_linear() const { return !thresholds.defined() && range.bits == 0; }
   bool is_identity() const { return is_linear() && !scales.defined() && rotation == 0; }
 
-  /// All steps, on contiguous float32, or on a GPU also f16 or bf16. Autograd does not see it.
+  /// Applies all steps to contiguous float32, or on a GPU also to f16 or bf16. Autograd does not
+  /// see it.
   at::Tensor apply(const at::Tensor& x) const;
 
-  /// The scales and the rotation alone, on f32 or f64, and their inverse.
+  /// `mix` applies only the scales and the rotation, to f32 or f64. `unmix` is its inverse.
   at::Tensor mix(const at::Tensor& x) const;
   at::Tensor unmix(const at::Tensor& x) const;
 
-  /// The matrix that does to plain inputs what `matrix` does to mixed ones, and the inverse.
+  /// `fold` folds the scales and the rotation into `matrix`, so that it takes untransformed inputs.
+  /// `unfold` is its inverse.
   at::Tensor fold(const at::Tensor& matrix) const;
   at::Tensor unfold(const at::Tensor& matrix) const;
 
@@ -37,7 +40,7 @@ struct InputTransform {
   InputRange range;
   at::Tensor signs = {};  ///< Only on a GPU: a Hadamard matrix, with which `mix` rotates.
   std::string content =
-      {};  ///< Only on a GPU: the bytes of all parts, by which equal ones are known.
+      {};  ///< Only on a GPU: the bytes of all parts, to identify equal transforms.
 };
 
 }  // namespace torchsmash

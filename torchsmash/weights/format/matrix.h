@@ -26,7 +26,8 @@ inline std::vector<int64_t> matrix_axes(int64_t rank, int64_t output_axis) {
   return axes;
 }
 
-/// The same for a table such as [1, positions, width], whose rows run along its first long axis.
+/// The order of axes for an embedding such as [1, positions, width], whose rows run along its first
+/// axis that is longer than one.
 inline std::vector<int64_t> embedding_axes(at::IntArrayRef shape) {
   std::vector<int64_t> axes(shape.size());
   std::iota(axes.begin(), axes.end(), 0);
@@ -58,7 +59,7 @@ T* row_of(const at::Tensor& matrix, int64_t row) {
                               row * matrix.size(1) * matrix.element_size());
 }
 
-/// Elements that are worth waking a thread for.
+/// The grain size: the number of elements that is worth waking a thread for.
 inline constexpr int64_t kGrain = 1 << 15;
 
 /// Calls `visit(begin, end)` on LibTorch's threads, for ranges that cover the rows.

@@ -9,7 +9,6 @@
 
 #include "kernels/cpu/panels.h"
 #include "torchsmash/weights/format/bitmask.h"
-#include "torchsmash/weights/format/codes.h"
 #include "torchsmash/weights/format/matrix.h"
 
 namespace torchsmash {
@@ -17,9 +16,9 @@ namespace {
 
 using Values = std::span<const float>;
 
-/// The best of some scales from `tight` to 6% above it. With many levels, so small a change deals
-/// each value a new error, and the luckiest deal has about a quarter less squared error.
-float luckiest_scale(Values group, float tight, int bits) {
+/// Searches scales from `tight` to 6% above it. With many levels, so small a change gives each
+/// value an unrelated error, and the best candidate has about a quarter less squared error.
+float search_scale(Values group, float tight, int bits) {
   constexpr int kTrials = 16;
   if (!std::isnormal(tight)) return tight;
   const bool fits_half = std::abs(tight) > 0x1p-19F && std::abs(tight) < 60000;
@@ -64,7 +63,7 @@ float fit_scale(Values group, const QuantScheme& format) {
   }
   const float tight = peak / -static_cast<float>(1 << (format.bits - 1));
   return format.grid == Grid::kSymmetric && format.bits == 8
-             ? luckiest_scale(group, tight, format.bits)
+             ? search_scale(group, tight, format.bits)
              : tight;
 }
 
@@ -150,7 +149,7 @@ CompressedWeight quantize_to_nearest(const at::Tensor& weight, std::vector<int64
     result.codebook = at::tensor(at::ArrayRef<float>(*levels));
   }
 
-  // Codes fit best to the scale as it is stored. ggml takes the one from before its rounding.
+  // Codes are most accurate when computed with the stored scale. ggml uses the unrounded one.
   const at::Tensor used = is_ggml(format.grid) ? exact : result.scales.to(at::kFloat);
   for_rows(rows, columns, [&](int64_t begin, int64_t end) {
     std::vector<uint8_t> codes(columns);

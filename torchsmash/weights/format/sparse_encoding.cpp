@@ -37,16 +37,16 @@ std::optional<NmPattern> fit_pattern(const at::Tensor& kept, int64_t columns, in
   return NmPattern{most, run};
 }
 
-/// Clears `row.kept` where the cell stands for zero.
+/// Clears `row.kept` where the element stands for zero.
 void drop_zeros(const CompressedWeight& weight, Row& row) {
   const auto columns = std::ssize(row.kept);
   uint8_t* const kept = row.kept.data();
-  const uint8_t* const cells = row.cells.data();
+  const uint8_t* const elements = row.elements.data();
   if (!has_codes(weight)) {
     for (int64_t column = 0; column < columns; ++column) {
-      const uint8_t* cell = cells + column * row.cell_size;
+      const uint8_t* element = elements + column * row.element_size;
       kept[column] &=
-          std::any_of(cell, cell + row.cell_size, [](uint8_t byte) { return byte != 0; });
+          std::any_of(element, element + row.element_size, [](uint8_t byte) { return byte != 0; });
     }
     return;
   }
@@ -54,7 +54,7 @@ void drop_zeros(const CompressedWeight& weight, Row& row) {
   for (const uint8_t zero : row.zeros) {
     for (const int64_t end = std::min(column + weight.group_size, columns); column < end;
          ++column) {
-      kept[column] &= cells[column] != zero;
+      kept[column] &= elements[column] != zero;
     }
   }
 }
@@ -76,7 +76,7 @@ void choose_places(const CompressedWeight& weight, NmPattern pattern, Row& row) 
         run[place] = 1;
         const int64_t column = first + place;
         const uint8_t zero = has_codes(weight) ? row.zeros[column / weight.group_size] : 0;
-        std::memset(&row.cells[column * row.cell_size], zero, row.cell_size);
+        std::memset(&row.elements[column * row.element_size], zero, row.element_size);
       }
       if (run[place] == 1) row.places.push_back(place);
     }
@@ -84,17 +84,17 @@ void choose_places(const CompressedWeight& weight, NmPattern pattern, Row& row) 
   }
 }
 
-/// The kept cells and then zeros, `count` in all, as they are stored.
+/// The kept elements and then zeros, `count` in all, as they are stored.
 std::vector<uint8_t> squeeze(const CompressedWeight& weight, Row& row, int64_t count) {
-  row.stored.assign((count + 1) * row.cell_size, 0);
+  row.stored.assign((count + 1) * row.element_size, 0);
   uint8_t* to = row.stored.data();
-  const uint8_t* from = row.cells.data();
+  const uint8_t* from = row.elements.data();
   if (!has_codes(weight)) {
     for (const uint8_t kept : row.kept) {
-      if (kept == 1) to = std::copy_n(from, row.cell_size, to);
-      from += row.cell_size;
+      if (kept == 1) to = std::copy_n(from, row.element_size, to);
+      from += row.element_size;
     }
-    return {row.stored.begin(), row.stored.begin() + count * row.cell_size};
+    return {row.stored.begin(), row.stored.begin() + count * row.element_size};
   }
   for (const uint8_t kept : row.kept) {
     *to = *from++ & -kept;  // Without a branch, which would be mispredicted.

@@ -22,20 +22,20 @@ Encoding encoding_of(const CompressedWeight& weight);
 enum class Zeros { kPruned, kIncidental };
 
 /// The smallest encoding of values like those of `sample`, where the bitmask `kept` has the rows of
-/// the whole weight. Of equal ones it prefers dense, then N:M.
+/// the whole weight. In a tie it prefers dense, then N:M.
 Encoding smallest_encoding(const CompressedWeight& sample, const at::Tensor& kept, Zeros zeros);
 
 /// Drops the elements of a dense weight that the bitmask `kept` leaves out, and any others that are
 /// zero. An N:M pattern must have room for the kept ones. `Kind::kDense` changes nothing.
 CompressedWeight encode(CompressedWeight weight, const at::Tensor& kept, const Encoding& encoding);
 
-/// A matrix as a weight of its own floats, or of f32 for f64.
+/// Wraps a matrix as an unquantized weight of its own type, or of f32 for f64.
 CompressedWeight float_weight(const at::Tensor& matrix);
 
-/// A tensor without loss in a sparse encoding, if that makes a file smaller.
+/// Returns a lossless sparse encoding of a tensor, if that makes a file smaller.
 std::optional<CompressedWeight> sparse_form(const at::Tensor& tensor);
 
-/// The elements that a sparse weight does not store.
+/// Counts the elements that a sparse weight does not store.
 int64_t count_holes(const CompressedWeight& weight);
 
 }  // namespace torchsmash

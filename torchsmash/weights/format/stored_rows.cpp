@@ -28,8 +28,8 @@ int64_t places_in_row(NmPattern pattern, int64_t columns) {
 int place_bits(NmPattern pattern) { return std::countr_zero(static_cast<unsigned>(pattern.run)); }
 
 Row::Row(const CompressedWeight& weight)
-    : cell_size(has_codes(weight) ? 1 : weight.bits / 8),
-      cells(weight.columns() * cell_size),
+    : element_size(has_codes(weight) ? 1 : weight.bits / 8),
+      elements(weight.columns() * element_size),
       kept(weight.columns(), 1),
       zeros(has_codes(weight) ? weight.scales.size(1) : 0) {}
 
@@ -40,7 +40,7 @@ Elements::Elements(const CompressedWeight& weight)
   for_rows(weight.rows(), weight.columns(), [&](int64_t index, int64_t end) {
     for (Row row(weight); index < end; ++index) {
       stored.read(index, row);
-      std::ranges::copy(row.cells, row_of<uint8_t>(values, index));
+      std::ranges::copy(row.elements, row_of<uint8_t>(values, index));
       std::ranges::copy(row.kept, row_of<uint8_t>(kept, index));
     }
   });
@@ -80,48 +80,44 @@ void StoredRows::read_kept(int64_t index, Row& row) const {
   }
 }
 
-void StoredRows::read_zeros(int64_t index, Row& row) const {
+void StoredRows::read(int64_t index, Row& row) const {
+  read_kept(index, row);
   if (weight_.zero_points.defined()) {
     unpack_bits(row_of<uint8_t>(weight_.zero_points, index), weight_.bits, row.zeros);
   } else {
     std::ranges::fill(row.zeros, zero_code_);
   }
-}
-
-void StoredRows::read(int64_t index, Row& row) const {
-  read_kept(index, row);
-  read_zeros(index, row);
   const auto* from = static_cast<const uint8_t*>(weight_.values.const_data_ptr()) + starts_[index];
   if (!is_sparse(weight_)) {
     if (has_codes(weight_)) {
-      unpack_bits(from, weight_.bits, row.cells);
+      unpack_bits(from, weight_.bits, row.elements);
     } else {
-      std::memcpy(row.cells.data(), from, row.cells.size());
+      std::memcpy(row.elements.data(), from, row.elements.size());
     }
     return;
   }
-  // Padding comes last in a row, so the cells before it are in the order of the kept columns.
+  // Padding comes last in a row, so the elements before it are in the order of the kept columns.
   if (!has_codes(weight_)) {
-    std::ranges::fill(row.cells, 0);
+    std::ranges::fill(row.elements, 0);
     for (int64_t column = 0; column < columns_; ++column) {
       if (row.kept[column] == 0) continue;
-      std::memcpy(&row.cells[column * row.cell_size], from, row.cell_size);
-      from += row.cell_size;
+      std::memcpy(&row.elements[column * row.element_size], from, row.element_size);
+      from += row.element_size;
     }
     return;
   }
-  // One spare cell lets the loop read without a branch, which would be mispredicted.
+  // One spare element lets the loop read without a branch, which would be mispredicted.
   const int64_t count = std::ranges::count(row.kept, 1);
   row.stored.resize(count + 1);
   unpack_bits(from, weight_.bits, std::span(row.stored).first(count));
   const uint8_t* code = row.stored.data();
   const uint8_t* const kept = row.kept.data();
-  uint8_t* const cells = row.cells.data();
+  uint8_t* const elements = row.elements.data();
   int64_t column = 0;
   for (const uint8_t zero : row.zeros) {
     for (const int64_t end = std::min(column + weight_.group_size, columns_); column < end;
          ++column) {
-      cells[column] = zero ^ ((zero ^ *code) & -kept[column]);
+      elements[column] = zero ^ ((zero ^ *code) & -kept[column]);
       code += kept[column];
     }
   }

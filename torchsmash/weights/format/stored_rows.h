@@ -17,26 +17,26 @@ inline bool is_sparse(const CompressedWeight& weight) {
   return weight.bitmask.defined() || weight.positions.defined();
 }
 
-/// Float32 [rows, columns].
+/// Returns `low_rank_up * low_rank_down` as float32 [rows, columns].
 at::Tensor product_of_factors(const CompressedWeight& weight);
 
 /// Whether a value that is stored can be exactly zero, in every group.
 bool has_zero_level(const CompressedWeight& weight);
 
-/// The places that an N:M pattern stores in a row, and the bits of each.
+/// The number of indices that an N:M pattern stores in a row, and the bit width of each.
 int64_t places_in_row(NmPattern pattern, int64_t columns);
 int place_bits(NmPattern pattern);
 
-/// One row with a cell for each column: a code in a byte, or a float.
+/// One unpacked row, with an element for each column: a code in a byte, or a float.
 struct Row {
   explicit Row(const CompressedWeight& weight);
 
-  int64_t cell_size;
-  std::vector<uint8_t> cells;
+  int64_t element_size;
+  std::vector<uint8_t> elements;
   std::vector<uint8_t> kept;   ///< 1 where an element is stored.
   std::vector<uint8_t> zeros;  ///< For codes, each group's code of zero; 0 if there is none.
 
-  std::vector<uint8_t> stored;  ///< The stored cells alone. It and `places` are scratch.
+  std::vector<uint8_t> stored;  ///< The stored elements alone. It and `places` are scratch.
   std::vector<uint8_t> places;
 };
 
@@ -49,18 +49,16 @@ class StoredRows {
   /// The bytes that `values` must have.
   int64_t value_bytes() const { return starts_.back(); }
 
-  /// Of each row in `values`, in bytes, and then the end.
+  /// Returns the byte offset of each row in `values`, followed by the total size.
   const std::vector<int64_t>& starts() const { return starts_; }
 
   /// Sets `kept` alone.
   void read_kept(int64_t index, Row& row) const;
 
-  /// Cells that are not stored read as zero, or as the code of zero.
+  /// Elements that are not stored read as zero, or as the code of zero.
   void read(int64_t index, Row& row) const;
 
  private:
-  void read_zeros(int64_t index, Row& row) const;
-
   CompressedWeight weight_;
   int64_t columns_;
   uint8_t zero_code_ = 0;
@@ -72,7 +70,7 @@ struct Elements {
   explicit Elements(const CompressedWeight& weight);
 
   at::Tensor values;  ///< [rows, columns]: a code in each byte, or floats.
-  at::Tensor kept;    ///< A flag for each.
+  at::Tensor kept;    ///< True for each stored element.
 };
 
 }  // namespace torchsmash

@@ -28,7 +28,7 @@ void extend(std::vector<int64_t>& places, int64_t count, int64_t step, int64_t f
   places = std::move(extended);
 }
 
-/// The places of a convolution in its padded image, counted in pixels.
+/// The pixel offsets of a convolution in its padded image.
 struct Grid {
   Grid(at::IntArrayRef image, at::IntArrayRef kernel, const ConvolutionGeometry& geometry)
       : width(image[kernel.size()]), output_sizes({image[0]}) {
@@ -52,11 +52,11 @@ struct Grid {
 
   bool has_padding() const { return pixels != std::ssize(lines) * width; }
 
-  int64_t width;  ///< Of a line, which runs along the last axis, without its padding.
+  int64_t width;  ///< The unpadded length of a line, which runs along the last axis.
   int64_t pixels = 0;
   at::DimVector output_sizes;
-  std::vector<int64_t> starts = {0};  ///< Of each output's window.
-  std::vector<int64_t> taps = {0};    ///< From the start of a window.
+  std::vector<int64_t> starts = {0};  ///< The first pixel of each output's patch.
+  std::vector<int64_t> taps = {0};    ///< Offsets from the start of a patch.
   std::vector<int64_t> lines;         ///< Where each line of the image goes.
 };
 
@@ -92,10 +92,10 @@ at::Tensor padded_floats(const at::Tensor& image, const Grid& grid) {
       [](std::span<const float> x, std::byte* to) { std::memcpy(to, x.data(), x.size_bytes()); });
 }
 
-/// Copies one group's part of windows out of a padded image.
-class Gatherer {
+/// Performs im2col: copies one group's part of each patch out of a padded image.
+class Im2col {
  public:
-  Gatherer(const at::Tensor& image, const Grid& grid, int64_t pixel_bytes, int64_t groups)
+  Im2col(const at::Tensor& image, const Grid& grid, int64_t pixel_bytes, int64_t groups)
       : image_(static_cast<const std::byte*>(image.const_data_ptr())),
         grid_(grid),
         pixel_bytes_(pixel_bytes),
@@ -118,48 +118,50 @@ class Gatherer {
   const Grid& grid_;
   int64_t pixel_bytes_;
   int64_t group_bytes_;
-  std::vector<Range> runs_;  ///< Of bytes that follow each other in the image.
+  std::vector<Range> runs_;  ///< Byte ranges that are contiguous in the image.
 };
 
-/// Prepares windows of floats, a few at a time. If only their ends are padded, the zeros are put in
-/// here, so that all their blocks are rounded in one go.
-void prepare_windows(const CpuMatmul& product, const Gatherer& windows, int64_t group,
-                     Range positions, std::byte* prepared) {
+/// Prepares float patches for the kernel, a few at a time. If only their ends are padded, the zeros
+/// are inserted here, so that all their blocks are quantized in one call.
+void prepare_patches(const CpuMatmul& matmul, const Im2col& patches, int64_t group, Range positions,
+                     std::byte* prepared) {
   constexpr int64_t kAtOnce = 16;
-  const kernels::PanelLayout& layout = product.panels().layout;
-  const bool pads = product.rounds_padded_inputs();
+  const kernels::PanelLayout& layout = matmul.panels().layout;
+  const bool pads = matmul.quantizes_padded_inputs();
   const int64_t stride = pads ? layout.padded_columns() : layout.columns;
   std::vector<float> floats(std::min(kAtOnce, positions.end - positions.begin) * stride);
   for (int64_t first = positions.begin; first < positions.end; first += kAtOnce) {
     const int64_t count = std::min(kAtOnce, positions.end - first);
     for (int64_t i = 0; i < count; ++i)
-      windows.copy(first + i, group, reinterpret_cast<std::byte*>(&floats[i * stride]));
-    std::byte* const to = prepared + (first - positions.begin) * product.input_bytes();
+      patches.copy(first + i, group, reinterpret_cast<std::byte*>(&floats[i * stride]));
+    std::byte* const to = prepared + (first - positions.begin) * matmul.input_bytes();
     if (pads) {
-      product.round_blocks(std::span(floats).first(count * stride), to);
+      matmul.quantize_blocks(std::span(floats).first(count * stride), to);
     } else {
-      product.prepare(floats.data(), count, to);
+      matmul.prepare(floats.data(), count, to);
     }
   }
 }
 
-/// Each output is the product with its window. Where blocks of activations lie within pixels, the
-/// image is rounded once, and not once for each tap.
-void multiply_windows(const CpuMatmul& product, const at::Tensor& image, const Grid& grid,
-                      int64_t groups, const kernels::Output& out) {
-  const kernels::PanelLayout& layout = product.panels().layout;
+/// Convolves by im2col and GEMM. If activation blocks lie within pixels, the image is quantized
+/// once, and not once per tap.
+void convolve_by_im2col(const CpuMatmul& matmul, const at::Tensor& image, const Grid& grid,
+                        int64_t groups, const kernels::Output& out) {
+  const kernels::PanelLayout& layout = matmul.panels().layout;
   const int64_t channels = image.size(-1);
-  const bool rounds_pixels = product.quantizes_inputs() && grid.taps.size() > 1 &&
-                             channels / groups % layout.block() == 0 &&
-                             layout.padded_columns() == layout.columns;
-  const int64_t pixel_bytes = rounds_pixels
+  const bool quantizes_pixels = matmul.quantizes_inputs() && grid.taps.size() > 1 &&
+                                channels / groups % layout.block() == 0 &&
+                                layout.padded_columns() == layout.columns;
+  const int64_t pixel_bytes = quantizes_pixels
                                   ? channels / layout.block() * rounded_block_bytes(layout)
                                   : channels * int64_t{sizeof(float)};
-  const auto round = [&](std::span<const float> x, std::byte* to) { product.round_blocks(x, to); };
-  const at::Tensor source = rounds_pixels        ? padded(image, grid, pixel_bytes, round)
+  const auto quantize = [&](std::span<const float> x, std::byte* to) {
+    matmul.quantize_blocks(x, to);
+  };
+  const at::Tensor source = quantizes_pixels     ? padded(image, grid, pixel_bytes, quantize)
                             : grid.has_padding() ? padded_floats(image, grid)
                                                  : image;
-  const Gatherer windows(source, grid, pixel_bytes, groups);
+  const Im2col patches(source, grid, pixel_bytes, groups);
   const int64_t rows = layout.rows / groups;
   const bool is_pointwise = groups == 1 && grid.taps.size() == 1 && !grid.has_padding() &&
                             std::ssize(grid.starts) == grid.pixels;
@@ -167,18 +169,18 @@ void multiply_windows(const CpuMatmul& product, const at::Tensor& image, const G
     const auto fill = [&](Range positions, std::byte* prepared) {
       const int64_t count = positions.end - positions.begin;
       if (is_pointwise)
-        return product.prepare(image.data_ptr<float>() + positions.begin * channels, count,
-                               prepared);
-      if (!rounds_pixels) return prepare_windows(product, windows, group, positions, prepared);
+        return matmul.prepare(image.data_ptr<float>() + positions.begin * channels, count,
+                              prepared);
+      if (!quantizes_pixels) return prepare_patches(matmul, patches, group, positions, prepared);
       for (int64_t i = 0; i < count; ++i)
-        windows.copy(positions.begin + i, group, prepared + i * product.input_bytes());
+        patches.copy(positions.begin + i, group, prepared + i * matmul.input_bytes());
     };
-    product.run(std::ssize(grid.starts), fill, out.narrowed({group * rows, (group + 1) * rows}));
+    matmul.run(std::ssize(grid.starts), fill, out.narrowed({group * rows, (group + 1) * rows}));
   }
 }
 
-void multiply_channels(const kernels::Panels& panels, const at::Tensor& image, Grid grid,
-                       const kernels::Output& out) {
+void convolve_depthwise(const kernels::Panels& panels, const at::Tensor& image, Grid grid,
+                        const kernels::Output& out) {
   const at::Tensor source = padded_floats(image, grid);
   for (auto* places : {&grid.starts, &grid.taps}) {
     for (int64_t& place : *places) place *= image.size(-1);
@@ -188,10 +190,10 @@ void multiply_channels(const kernels::Panels& panels, const at::Tensor& image, G
   for_rows(std::ssize(grid.starts), out.stride * std::ssize(grid.taps),
            [&](int64_t first, int64_t end) {
              for (; first < end; first += pass) {
-               const kernels::Windows windows = {
+               const kernels::Windows patches = {
                    static_cast<const float*>(source.const_data_ptr()),
                    std::span(grid.starts).subspan(first, std::min(pass, end - first)), grid.taps};
-               active_kernels().depthwise(panels, windows, out.narrowed(out.rows, first));
+               active_kernels().depthwise(panels, patches, out.narrowed(out.rows, first));
              }
            });
 }
@@ -230,7 +232,7 @@ bool runs_depthwise(const kernels::PanelLayout& layout, at::IntArrayRef weight_s
   return is_depthwise(weight_shape, groups) && layout.padded_columns() <= kernels::kMaxTaps;
 }
 
-at::Tensor convolve_on_cpu(const CpuMatmul& product, at::IntArrayRef weight_shape,
+at::Tensor convolve_on_cpu(const CpuMatmul& matmul, at::IntArrayRef weight_shape,
                            const at::Tensor& image, const float* bias,
                            const ConvolutionGeometry& geometry) {
   Grid grid(image.sizes(), weight_shape.slice(2), geometry);
@@ -238,10 +240,10 @@ at::Tensor convolve_on_cpu(const CpuMatmul& product, at::IntArrayRef weight_shap
   grid.output_sizes.push_back(rows);
   at::Tensor y = empty_output(grid.output_sizes);
   const kernels::Output out = {{0, rows}, bias, y.data_ptr<float>(), rows};
-  if (runs_depthwise(product.panels().layout, weight_shape, geometry.groups)) {
-    multiply_channels(product.panels(), image, std::move(grid), out);
+  if (runs_depthwise(matmul.panels().layout, weight_shape, geometry.groups)) {
+    convolve_depthwise(matmul.panels(), image, std::move(grid), out);
   } else {
-    multiply_windows(product, image, grid, geometry.groups, out);
+    convolve_by_im2col(matmul, image, grid, geometry.groups, out);
   }
   return y;
 }

@@ -12,13 +12,13 @@ namespace torchsmash {
 /// They are not where a group has too few outputs to fill their vectors, unless it is depthwise.
 bool suits_cpu_kernels(at::IntArrayRef weight_shape, int64_t groups);
 
-/// Whether `convolve_on_cpu` takes the depthwise kernel, which never rounds its inputs.
+/// Whether `convolve_on_cpu` takes the depthwise kernel, which never quantizes its inputs.
 bool runs_depthwise(const kernels::PanelLayout& layout, at::IntArrayRef weight_shape,
                     int64_t groups);
 
 /// `image` is contiguous float32 [batch, positions..., channels], and so is the result. `bias` has
 /// a value for each row, or is null. The weight's axes must be `matrix_axes(rank, 0)`.
-at::Tensor convolve_on_cpu(const CpuMatmul& product, at::IntArrayRef weight_shape,
+at::Tensor convolve_on_cpu(const CpuMatmul& matmul, at::IntArrayRef weight_shape,
                            const at::Tensor& image, const float* bias,
                            const ConvolutionGeometry& geometry);
 

@@ -15,7 +15,8 @@ using kernels::divide_up;
 using kernels::kPanelRows;
 using kernels::PanelLayout;
 
-/// A code of a fixed range fits a signed byte once this is taken from its level.
+/// Returns the shift that makes a statically quantized level fit a signed byte when it is
+/// subtracted.
 int shift_of(const InputRange& range) {
   return range.bits == 0 ? 0 : (1 << (range.bits - 1)) - range.zero_point;
 }
@@ -48,42 +49,42 @@ CpuMatmul::CpuMatmul(const kernels::Panels& panels, Activations activations,
                      const InputRange& range)
     : kernels_(active_kernels()),
       panels_(panels),
-      rounds_inputs_(quantizes_inputs(panels.layout, activations)),
+      quantizes_inputs_(quantizes_inputs(panels.layout, activations)),
       range_(range),
-      input_bytes_(rounds_inputs_ ? rounded_row_bytes(panels.layout)
-                                  : padded_row_floats(panels.layout) * int64_t{sizeof(float)}) {}
+      input_bytes_(quantizes_inputs_ ? rounded_row_bytes(panels.layout)
+                                     : padded_row_floats(panels.layout) * int64_t{sizeof(float)}) {}
 
 bool CpuMatmul::quantizes_inputs(const PanelLayout& layout, Activations activations) {
   return activations == Activations::kInt8 && supports_int8(layout);
 }
 
-void CpuMatmul::round(const PanelLayout& layout, const float* x, std::byte* rounded) const {
-  kernels_.round_activations(layout, x, range_.step, shift_of(range_), rounded);
+void CpuMatmul::quantize(const PanelLayout& layout, const float* x, std::byte* quantized) const {
+  kernels_.round_activations(layout, x, range_.step, shift_of(range_), quantized);
 }
 
 void CpuMatmul::prepare(const float* x, int64_t count, std::byte* prepared) const {
   const PanelLayout& layout = panels_.layout;
-  if (rounds_inputs_ && layout.padded_columns() == layout.columns)
-    return round_blocks(std::span(x, count * layout.columns), prepared);
+  if (quantizes_inputs_ && layout.padded_columns() == layout.columns)
+    return quantize_blocks(std::span(x, count * layout.columns), prepared);
   for (; count > 0; --count, x += layout.columns, prepared += input_bytes_) {
-    if (rounds_inputs_) {
-      round(layout, x, prepared);
+    if (quantizes_inputs_) {
+      quantize(layout, x, prepared);
     } else {
       pad_activations(layout, x, reinterpret_cast<float*>(prepared));
     }
   }
 }
 
-void CpuMatmul::round_blocks(std::span<const float> x, std::byte* rounded) const {
+void CpuMatmul::quantize_blocks(std::span<const float> x, std::byte* quantized) const {
   PanelLayout layout = panels_.layout;
   layout.group_size = layout.block();
   layout.columns = std::ssize(x);
-  round(layout, x.data(), rounded);
+  quantize(layout, x.data(), quantized);
 }
 
-// The int8 kernel reads the levels of a fixed range shifted.
+// The int8 kernel reads statically quantized levels shifted.
 at::Tensor CpuMatmul::missing_outputs() const {
-  if (!rounds_inputs_ || range_.bits == 0) return {};
+  if (!quantizes_inputs_ || range_.bits == 0) return {};
   const PanelLayout& layout = panels_.layout;
   const std::vector<float> shifts(layout.columns,
                                   range_.step * static_cast<float>(shift_of(range_)));
@@ -97,13 +98,12 @@ at::Tensor CpuMatmul::missing_outputs() const {
 
 void CpuMatmul::multiply(const std::byte* prepared, int64_t count,
                          const kernels::Output& out) const {
-  if (rounds_inputs_) return kernels_.matmul_int8(panels_, prepared, count, out);
+  if (quantizes_inputs_) return kernels_.matmul_int8(panels_, prepared, count, out);
   kernels_.matmul_float(panels_, reinterpret_cast<const float*>(prepared), count, out);
 }
 
 void CpuMatmul::run(int64_t count, Fill fill, const kernels::Output& out) const {
-  if (skips_columns(panels_.layout, rounds_inputs_, count))
-    return run_in_shares_of_columns(fill, out);
+  if (skips_columns(panels_.layout, quantizes_inputs_, count)) return run_split_k(fill, out);
   Schedule schedule(count, input_bytes_,
                     {out.rows.begin / kPanelRows, divide_up(out.rows.end, kPanelRows)},
                     panels_.layout.columns);
@@ -118,8 +118,9 @@ void CpuMatmul::run(int64_t count, Fill fill, const kernels::Output& out) const 
   });
 }
 
-// Threads that split the rows would each read short pieces of the columns.
-void CpuMatmul::run_in_shares_of_columns(Fill fill, const kernels::Output& out) const {
+// Splits the columns (K) among threads. Splitting the rows would make each thread read short pieces
+// of the columns.
+void CpuMatmul::run_split_k(Fill fill, const kernels::Output& out) const {
   const int64_t rows = out.rows.end - out.rows.begin;
   const int parts = at::get_num_threads();
   std::vector<float> others((parts - 1) * rows);

@@ -15,11 +15,11 @@ const kernels::KernelSet& active_kernels();
 /// Runs the CPU kernels of one packed matrix on LibTorch's threads.
 class CpuMatmul {
  public:
-  /// With a fixed `range`, inputs must be on its levels already.
+  /// With static quantization to `range`, the inputs must be on its levels already.
   CpuMatmul(const kernels::Panels& panels, Activations activations, const InputRange& range);
 
   static bool quantizes_inputs(const kernels::PanelLayout& layout, Activations activations);
-  bool quantizes_inputs() const { return rounds_inputs_; }
+  bool quantizes_inputs() const { return quantizes_inputs_; }
   const kernels::Panels& panels() const { return panels_; }
 
   /// The size of an input in the form that the kernel reads.
@@ -27,17 +27,18 @@ class CpuMatmul {
 
   void prepare(const float* x, int64_t count, std::byte* prepared) const;
 
-  /// Rounds any number of whole blocks as `prepare` would. Needs `quantizes_inputs()`.
-  void round_blocks(std::span<const float> x, std::byte* rounded) const;
+  /// Quantizes any number of whole blocks as `prepare` would. Needs `quantizes_inputs()`.
+  void quantize_blocks(std::span<const float> x, std::byte* quantized) const;
 
-  /// Whether `round_blocks` prepares an input that has zeros after it, up to the padded columns.
-  bool rounds_padded_inputs() const {
+  /// Whether `quantize_blocks` prepares an input that has zeros after it, up to the padded columns.
+  bool quantizes_padded_inputs() const {
     const kernels::PanelLayout& layout = panels_.layout;
-    return rounds_inputs_ && range_.bits == 0 &&
+    return quantizes_inputs_ && range_.bits == 0 &&
            (layout.groups() == 1 || layout.group_size % layout.block() == 0);
   }
 
-  /// What `run` leaves out of each row's output, whatever the input is. Mostly it is undefined.
+  /// Returns the constant that `run` leaves out of each row's output. It is undefined unless int8
+  /// inputs are statically quantized.
   at::Tensor missing_outputs() const;
 
   /// Writes the given inputs, prepared, one after the other. Any thread may ask for any input.
@@ -45,13 +46,13 @@ class CpuMatmul {
   void run(int64_t count, Fill fill, const kernels::Output& out) const;
 
  private:
-  void round(const kernels::PanelLayout& layout, const float* x, std::byte* rounded) const;
+  void quantize(const kernels::PanelLayout& layout, const float* x, std::byte* quantized) const;
   void multiply(const std::byte* prepared, int64_t count, const kernels::Output& out) const;
-  void run_in_shares_of_columns(Fill fill, const kernels::Output& out) const;
+  void run_split_k(Fill fill, const kernels::Output& out) const;
 
   const kernels::KernelSet& kernels_;
   kernels::Panels panels_;
-  bool rounds_inputs_;
+  bool quantizes_inputs_;
   InputRange range_;
   int64_t input_bytes_;
 };

@@ -20,18 +20,18 @@ class CudaWeight {
 
   int64_t bytes() const;
 
-  /// Whether a product with this many rows of inputs runs on the packed weight.
+  /// Whether a fused kernel runs a matmul with this many input rows.
   bool fuses(at::ScalarType type, int64_t inputs) const;
 
-  /// What runs a few inputs of that type, such as "cuda/mma_w4".
+  /// Returns the name of the kernel for a small batch of that type, such as "cuda/mma_w4".
   std::string kernel(at::ScalarType type) const;
 
-  /// `x W[rows]^T + bias`, in the type of `x`. `bias` may be undefined.
+  /// Computes `x W[rows]^T + bias` in the type of `x`. `bias` may be undefined.
   at::Tensor multiply(const at::Tensor& x, kernels::Range rows, const at::Tensor& bias) const;
 
   at::Tensor decode(kernels::Range rows, at::ScalarType type) const;
 
-  /// For contiguous int64 `indices` on the device.
+  /// Looks up rows. `indices` must be contiguous int64 on the device.
   at::Tensor gather(const at::Tensor& indices, at::ScalarType type) const;
 
  private:
@@ -47,7 +47,8 @@ class CudaWeight {
   std::optional<kernels::cuda::TiledWeight> tiled_;
 };
 
-/// All on the matrix's device. The last two are as in a `CompressedWeight`, but for their shape.
+/// The result of 2:4 pruning, on the matrix's device. `values` and `positions` are as in a
+/// `CompressedWeight`, apart from their shapes.
 struct Pruned2of4 {
   at::Tensor kept;
   at::Tensor values;

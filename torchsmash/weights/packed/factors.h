@@ -11,7 +11,8 @@ namespace torchsmash {
 
 class PackedWeight;
 
-/// The lower factor and the upper one, each as a weight of its own. The lower keeps the input axes.
+/// Returns the down and up factors, each as a weight of its own. The down factor keeps the input
+/// axes.
 std::array<CompressedWeight, 2> factors_as_weights(const CompressedWeight& weight);
 
 /// The low-rank part of a packed weight, which runs as two thin layers.
@@ -25,7 +26,7 @@ class Factors {
   const PackedWeight& down() const { return *down_; }
   int64_t resident_bytes() const;
 
-  /// As the members of `PackedWeight`, for inputs that went through its transform.
+  /// These work like the members of `PackedWeight`, on inputs that have been through its transform.
   at::Tensor multiply(const at::Tensor& x, Range rows, const at::Tensor& bias) const;
   at::Tensor gather(const at::Tensor& indices) const;
 

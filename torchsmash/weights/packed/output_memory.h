@@ -11,7 +11,7 @@ namespace torchsmash {
 /// kept for the next ones of the same size.
 at::Tensor empty_output(at::IntArrayRef sizes);
 
-/// Frees those that are kept.
+/// Frees the cached blocks.
 void release_spare_outputs();
 
 }  // namespace torchsmash

@@ -101,9 +101,9 @@ PackedWeight::PackedWeight(const CompressedWeight& weight)
   if (has_values(weight)) {
     const PanelLayout layout = layout_of(weight);
     memory_ = allocate_weight(layout.total_bytes());
-    product_.emplace(kernels::Panels{layout, memory_.get()}, activations_, weight.input_range);
-    to_panels(weight, product_->panels());
-    constant_outputs_ = product_->missing_outputs();
+    matmul_.emplace(kernels::Panels{layout, memory_.get()}, activations_, weight.input_range);
+    to_panels(weight, matmul_->panels());
+    constant_outputs_ = matmul_->missing_outputs();
   }
   if (!weight.output_bias.defined()) return;
   output_bias_ = weight.output_bias.detach().clone();
@@ -120,7 +120,7 @@ std::shared_ptr<const PackedWeight> PackedWeight::on(
   const c10::InferenceMode for_any_mode(false);
   auto copy = std::make_shared<PackedWeight>(*weight);
   copy->device_ = device;
-  copy->cuda_ = device.is_cpu() || !weight->product_
+  copy->cuda_ = device.is_cpu() || !weight->matmul_
                     ? nullptr
                     : std::make_shared<CudaWeight>(weight->unpack(), device);
   if (weight->factors_) copy->factors_ = weight->factors_->on(device);
@@ -140,7 +140,7 @@ PackedWeight::Calls& PackedWeight::calls() const { return family_->calls; }
 CompressedWeight PackedWeight::unpack() const {
   CompressedWeight weight{
       .shape = shape_, .axes = axes_, .bits = bits_, .activations = activations_, .codec = codec_};
-  if (product_) weight = from_panels(product_->panels(), weight, encoding_);
+  if (matmul_) weight = from_panels(matmul_->panels(), weight, encoding_);
   if (factors_) factors_->store_in(weight);
   transform_.to(at::kCPU).store_in(weight);
   if (output_bias_.defined()) weight.output_bias = output_bias_.cpu().clone();
@@ -170,14 +170,14 @@ at::Tensor PackedWeight::multiply_on_cpu(const at::Tensor& x, Range rows,
   sizes.back() = rows.end - rows.begin;
   if (c10::multiply_integers(sizes) == 0) return empty_output(sizes);
   const at::Tensor transformed = transform_.is_identity() ? x : transform_.apply(x);
-  if (!product_) return factors_->multiply(transformed, rows, bias);
+  if (!matmul_) return factors_->multiply(transformed, rows, bias);
   at::Tensor y = empty_output(sizes);
   const float* const inputs = transformed.data_ptr<float>();
   const auto fill = [&](Range wanted, std::byte* prepared) {
-    product_->prepare(inputs + wanted.begin * columns(), wanted.end - wanted.begin, prepared);
+    matmul_->prepare(inputs + wanted.begin * columns(), wanted.end - wanted.begin, prepared);
   };
-  product_->run(x.numel() / columns(), fill,
-                {rows, floats_or_null(bias), y.data_ptr<float>(), sizes.back()});
+  matmul_->run(x.numel() / columns(), fill,
+               {rows, floats_or_null(bias), y.data_ptr<float>(), sizes.back()});
   return factors_ ? y.add_(factors_->multiply(transformed, rows, {})) : y;
 }
 
@@ -186,31 +186,31 @@ at::Tensor PackedWeight::convolve(const at::Tensor& x, const at::Tensor& bias,
   at::Tensor image = to_channels_last(as_type(x, at::kFloat));
   if (!transform_.is_identity()) image = transform_.apply(image);
   const bool is_depthwise =
-      product_ && runs_depthwise(product_->panels().layout, shape_, geometry.groups);
+      matmul_ && runs_depthwise(matmul_->panels().layout, shape_, geometry.groups);
   const at::Tensor biases = total_bias(
       as_contiguous_float(bias), is_depthwise ? output_bias_ : constant_outputs_, {0, rows()});
   const at::Tensor y =
-      product_ ? convolve_on_cpu(*product_, shape_, image, floats_or_null(biases), geometry)
-               : factors_->convolve(image, biases, geometry);
-  if (product_ && factors_) y.add_(factors_->convolve(image, {}, geometry));
+      matmul_ ? convolve_on_cpu(*matmul_, shape_, image, floats_or_null(biases), geometry)
+              : factors_->convolve(image, biases, geometry);
+  if (matmul_ && factors_) y.add_(factors_->convolve(image, {}, geometry));
   return as_type(channels_last ? y.movedim(-1, 1) : to_channels_first(y), x.scalar_type());
 }
 
 void PackedWeight::check_rows(std::span<const int64_t> indices) const {
   for (const int64_t index : indices) {
     TORCH_CHECK_INDEX(index >= 0 && index < rows(), "index ", index,
-                      " is out of range for a table of ", rows(), " rows");
+                      " is out of range for an embedding of ", rows(), " rows");
   }
 }
 
 void PackedWeight::read_rows(std::span<const int64_t> indices, float* values) const {
   check_rows(indices);
-  if (product_) active_kernels().decode_rows(product_->panels(), indices, values);
+  if (matmul_) active_kernels().decode_rows(matmul_->panels(), indices, values);
   if (!factors_) return;
   const at::Tensor added =
       factors_->gather(at::tensor(at::IntArrayRef(indices.data(), indices.size())));
   const at::Tensor all = at::from_blob(values, added.sizes(), at::kFloat);
-  product_ ? all.add_(added) : all.copy_(added);
+  matmul_ ? all.add_(added) : all.copy_(added);
 }
 
 at::ScalarType PackedWeight::type_to_fold_in(at::ScalarType type) const {
@@ -226,7 +226,7 @@ at::Tensor PackedWeight::gather_values(const at::Tensor& indices, at::ScalarType
   check_rows(wanted);
   auto* const out = values.data_ptr<float>();
   at::parallel_for(0, indices.numel(), divide_up(kGrain, columns()), [&](int64_t i, int64_t end) {
-    active_kernels().decode_rows(product_->panels(), wanted.subspan(i, end - i),
+    active_kernels().decode_rows(matmul_->panels(), wanted.subspan(i, end - i),
                                  out + i * columns());
   });
   return values;
@@ -234,8 +234,8 @@ at::Tensor PackedWeight::gather_values(const at::Tensor& indices, at::ScalarType
 
 at::Tensor PackedWeight::gather(const at::Tensor& indices, at::ScalarType type) const {
   const at::Tensor longs = indices.to(device(), at::kLong).contiguous();
-  const at::Tensor values = product_ ? gather_values(longs, type) : factors_->gather(longs);
-  if (product_ && factors_) values.add_(factors_->gather(longs));
+  const at::Tensor values = matmul_ ? gather_values(longs, type) : factors_->gather(longs);
+  if (matmul_ && factors_) values.add_(factors_->gather(longs));
   return as_type(transform_.fold(values), type);
 }
 

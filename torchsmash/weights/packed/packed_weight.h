@@ -18,13 +18,14 @@
 
 namespace torchsmash {
 
-/// The kernel that will run `weight`: instruction set, activations and cells, as in "avx2/int8_w4".
+/// Names the kernel that will run `weight` by instruction set, activation type and weight type, as
+/// in "avx2/int8_w4".
 std::string kernel_for(const CompressedWeight& weight);
 
-/// Whether it holds floats that were pruned, and nothing more was done to it.
+/// Whether the weight is pruned floats, with no other compression.
 bool is_only_pruned(const CompressedWeight& weight);
 
-/// Whether it is floats with input thresholds.
+/// Whether the weight is unquantized floats with activation thresholds.
 bool has_only_thresholds(const CompressedWeight& weight);
 
 /// The memory that `weight` takes once it is packed.
@@ -37,14 +38,15 @@ class PackedWeight {
  public:
   explicit PackedWeight(const CompressedWeight& weight);
 
-  /// The same weight on `device`. All that ask for it there share one copy, while any holds it.
+  /// Returns the weight's copy on `device`. All callers share one copy per device, for as long as
+  /// any holds it.
   static std::shared_ptr<const PackedWeight> on(const std::shared_ptr<const PackedWeight>& weight,
                                                 at::Device device);
 
   at::Device device() const { return device_; }
 
-  /// Null on the CPU. For factors alone, that of the lower one.
-  const CudaWeight* cuda() const { return product_ ? cuda_.get() : factors_->down().cuda(); }
+  /// Returns null on the CPU. For a purely low-rank weight, it returns that of the down factor.
+  const CudaWeight* cuda() const { return matmul_ ? cuda_.get() : factors_->down().cuda(); }
 
   /// The weight that this was made from, less any zeros that its bitmask stored.
   CompressedWeight unpack() const;
@@ -54,34 +56,35 @@ class PackedWeight {
   int64_t rows() const { return rows_; }
   int64_t columns() const { return columns_; }
   int bits() const { return bits_; }
-  bool quantizes_inputs() const { return product_ && product_->quantizes_inputs(); }
+  bool quantizes_inputs() const { return matmul_ && matmul_->quantizes_inputs(); }
   int64_t resident_bytes() const;
   const InputTransform& transform() const { return transform_; }
   const at::Tensor& output_bias() const { return output_bias_; }
 
-  /// Whether its dense values do all that it does in a layer.
+  /// Whether the dequantized values alone reproduce the layer.
   bool is_linear() const { return transform_.is_linear() && !output_bias_.defined(); }
 
   bool is_only_pruned() const { return is_only_pruned_; }
   bool has_only_thresholds() const { return has_only_thresholds_; }
 
-  /// `x W[rows]^T + bias` for floats `x` [..., columns], in their type, with the transform and the
-  /// output bias. `bias` may be undefined. Autograd does not see it.
+  /// Computes `x W[rows]^T + bias` for floats `x` [..., columns], in their type, with the transform
+  /// and the output bias. `bias` may be undefined. Autograd does not see it.
   at::Tensor multiply(const at::Tensor& x, Range rows, const at::Tensor& bias) const;
 
-  /// The same for a convolution of a batch on the CPU, which is not transposed. The axes must be
-  /// `matrix_axes(rank, 0)`. The result is channels-last, or else contiguous.
+  /// Convolves a batch on the CPU, with the transform and the output bias, outside autograd. The
+  /// convolution cannot be transposed. The axes must be `matrix_axes(rank, 0)`. The result is
+  /// channels-last, or else contiguous.
   at::Tensor convolve(const at::Tensor& x, const at::Tensor& bias,
                       const ConvolutionGeometry& geometry, bool channels_last) const;
 
-  /// Rows on the CPU, one after the other and without the transform.
+  /// Dequantizes rows into consecutive CPU memory, without the transform.
   void read_rows(std::span<const int64_t> indices, float* values) const;
 
   /// The rows that the integers `indices` name, as [..., columns], with the transform folded in.
   at::Tensor gather(const at::Tensor& indices, at::ScalarType type) const;
   at::Tensor decode(Range rows, at::ScalarType type) const;
 
-  /// All of them, in `shape()`.
+  /// Dequantizes the whole weight, in `shape()`.
   at::Tensor dequantize(at::ScalarType type = at::kFloat) const;
 
   /// How the weight has been read, for the report.
@@ -110,11 +113,11 @@ class PackedWeight {
   Activations activations_;
   Encoding encoding_;
   std::shared_ptr<std::byte> memory_;
-  std::optional<CpuMatmul> product_;  ///< Of the values. This, `factors_` or both are set.
+  std::optional<CpuMatmul> matmul_;  ///< Runs the values. This, `factors_` or both are set.
   std::optional<Factors> factors_;
   InputTransform transform_;
   at::Tensor output_bias_;
-  at::Tensor constant_outputs_;  ///< The output bias and what `product_` leaves out, if any.
+  at::Tensor constant_outputs_;  ///< The output bias and what `matmul_` leaves out, if any.
   int64_t host_bytes_ = 0;
   bool is_only_pruned_ = false;
   bool has_only_thresholds_ = false;

@@ -14,8 +14,9 @@ struct ConvolutionGeometry {
   bool transposed = false;
 };
 
-/// The inputs that each output of a convolution is made from: `x` [batch, channels, ...] as
-/// [batch, positions..., kernel positions..., channels], which is a view unless it is transposed.
+/// Performs im2col: rearranges `x` [batch, channels, ...] into each output's patch, as [batch,
+/// positions..., kernel positions..., channels]. The result is a view, unless the convolution is
+/// transposed.
 at::Tensor patches_of(const at::Tensor& x, at::IntArrayRef kernel,
                       const ConvolutionGeometry& geometry);
 

@@ -69,9 +69,9 @@ bool skips_inputs(const CompressedWeight& weight) {
   return has_kernel && weight.rows() * weight.bits / 8 >= kMinColumnBytes;
 }
 
-/// A matrix so tall and narrow is nearly always a table, whose lookups would read a line of a panel
-/// for every four bytes.
-PanelLayout by_row_if_table(const CompressedWeight& weight, const PanelLayout& layout) {
+/// A matrix so tall and narrow is nearly always an embedding, whose lookups would read a line of a
+/// panel for every four bytes.
+PanelLayout by_row_if_embedding(const CompressedWeight& weight, const PanelLayout& layout) {
   constexpr int64_t kMaxColumns = 256;
   constexpr int64_t kMinRowsForEachColumn = 64;
   PanelLayout by_row = layout;
@@ -107,7 +107,7 @@ PanelLayout layout_of(const CompressedWeight& weight) {
     if (is_sparse(weight))
       layout.order = holds_as_pairs(weight, layout) ? Order::kTwoOfFour : Order::kMasked;
     layout.kept = weight.values.numel();
-    return by_row_if_table(weight, layout);
+    return by_row_if_embedding(weight, layout);
   }
 
   layout.group_size = weight.group_size;
@@ -125,7 +125,7 @@ PanelLayout layout_of(const CompressedWeight& weight) {
   const bool takes_any_width =
       layout.block() == kernels::kLongBlock && layout.order != Order::kTwoOfFour;
   layout.bits = takes_any_width ? weight.bits : weight.bits <= 4 ? 4 : 8;
-  return by_row_if_table(weight, layout);
+  return by_row_if_embedding(weight, layout);
 }
 
 void to_panels(const CompressedWeight& weight, const kernels::Panels& panels) {
@@ -149,7 +149,7 @@ void to_panels(const CompressedWeight& weight, const kernels::Panels& panels) {
       std::ranges::copy(row.zeros, floats.begin());
       pack_groups(layout, index, floats.data(), panels.shifts());
     }
-    pack_row(panels, index, row.cells.data());
+    pack_row(panels, index, row.elements.data());
   });
 }
 
@@ -165,8 +165,8 @@ CompressedWeight from_panels(const kernels::Panels& panels, CompressedWeight wei
     if (!is_dense) pack_bits(row.kept, 1, row_of<uint8_t>(kept, index));
     if (!layout.has_codes())
       return unpack_row(panels, index, row_of<uint8_t>(weight.values, index));
-    unpack_row(panels, index, row.cells.data());
-    pack_bits(row.cells, weight.bits, row_of<uint8_t>(weight.values, index));
+    unpack_row(panels, index, row.elements.data());
+    pack_bits(row.elements, weight.bits, row_of<uint8_t>(weight.values, index));
     unpack_groups(layout, index, panels.scales(), row_of<float>(weight.scales, index));
     if (weight.offsets.defined()) {
       unpack_groups(layout, index, panels.shifts(), row_of<float>(weight.offsets, index));

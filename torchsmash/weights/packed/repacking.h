@@ -1,4 +1,4 @@
-// Between the stored form of a weight and the layout of the CPU kernels.
+// Converts between the stored form of a weight and the layout of the CPU kernels.
 #pragma once
 
 #include "kernels/cpu/panels.h"
@@ -7,14 +7,14 @@
 
 namespace torchsmash {
 
-/// Unless they are 2:4, pruned codes become the code of zero, so that the dense kernels run them.
-/// Only other floats, and codes with no level for zero, keep a mask.
+/// Chooses the kernel layout. Unless they are 2:4, pruned codes become the code of zero, so that
+/// the dense kernels run them. Only other floats, and codes with no level for zero, keep a mask.
 kernels::PanelLayout layout_of(const CompressedWeight& weight);
 
 /// Fills the zeroed memory of `panels`, whose layout is that of the valid `weight`.
 void to_panels(const CompressedWeight& weight, const kernels::Panels& panels);
 
-/// The inverse. `weight` brings all but the tensors and the group size.
+/// Undoes `to_panels`. `weight` supplies everything but the tensors and the group size.
 CompressedWeight from_panels(const kernels::Panels& panels, CompressedWeight weight,
                              const Encoding& encoding);
 

@@ -11,7 +11,8 @@
 
 namespace torchsmash {
 
-/// Hands out a product as passes of inputs, and each pass as runs of panels.
+/// Schedules a matmul across threads: it is split into passes over the inputs, and each pass into
+/// runs of panels.
 ///
 /// Cores that share their units with others run at different speeds. So a thread starts on passes
 /// of its own, and then helps with the others'. To help it must prepare that pass's inputs again,
@@ -27,19 +28,19 @@ class Schedule {
                                          at::get_num_threads());
     // Each pass reads the whole weight, so it takes as many inputs as stay in the L2 cache.
     constexpr int64_t kCacheBytes = 640 << 10;
-    constexpr int64_t kMin = 48;
+    constexpr int64_t kMinInputs = 48;
     int64_t passes = kernels::divide_up(
-        count, std::clamp(kCacheBytes / input_bytes, kMin, kernels::kInputsPerPass));
+        count, std::clamp(kCacheBytes / input_bytes, kMinInputs, kernels::kInputsPerPass));
     // Preparing an input costs about what reading this many rows of the weight does.
     constexpr int64_t kInputCost = 6;
     if (kInputCost * count > all * kernels::kPanelRows)
       passes = std::min(count, kernels::round_up(passes, threads_));
     next_ = std::vector<Counter>(passes);
     // A short run would not make up for starting its streams from memory.
-    constexpr int64_t kMinProducts = 4 << 20;
+    constexpr int64_t kMinMacs = 4 << 20;
     const int64_t sharers = kernels::divide_up(threads_, passes);
     const int64_t least = std::max<int64_t>(
-        count == 1 ? 12 : 1, kMinProducts / (kernels::kPanelRows * columns * (count / passes + 4)));
+        count == 1 ? 12 : 1, kMinMacs / (kernels::kPanelRows * columns * (count / passes + 4)));
     least_ =
         all < 4 * least * sharers && passes <= threads_ ? kernels::divide_up(all, sharers) : least;
   }

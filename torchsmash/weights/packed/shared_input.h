@@ -24,7 +24,7 @@ class SharedInput {
 
   SharedInput* outer_;
   at::Tensor x_;
-  std::string content_;  ///< Of the transform that made `result_`.
+  std::string content_;  ///< Identifies the transform that made `result_`.
   at::Tensor result_;
 };
 

@@ -1,5 +1,4 @@
 // scale * code + offset
-#include <ATen/ATen.h>
 
 #include "torchsmash/weights/format/codec.h"
 

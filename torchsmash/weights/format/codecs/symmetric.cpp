@@ -1,5 +1,4 @@
 // scale * (code - 2^(bits - 1))
-#include <ATen/ATen.h>
 
 #include "torchsmash/weights/format/codec.h"
 

@@ -1,5 +1,4 @@
 // scale * (code - zero point)
-#include <ATen/ATen.h>
 
 #include "torchsmash/weights/format/bitmask.h"
 #include "torchsmash/weights/format/codec.h"

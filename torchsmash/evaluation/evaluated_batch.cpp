@@ -1,4 +1,4 @@
-#include "torchsmash/evaluation/scene.h"
+#include "torchsmash/evaluation/evaluated_batch.h"
 
 #include <cmath>
 
@@ -8,7 +8,7 @@
 namespace torchsmash {
 namespace {
 
-/// Minus infinity passes, as it may rule a class out.
+/// Minus infinity is allowed, because it may mask out a class.
 void check_values(const at::Tensor& values, std::string_view what, int64_t first_sample) {
   if (values.numel() == 0) fail("{} has no elements", what);
   if (!values.is_floating_point() || values.max().item<double>() < INFINITY) return;
@@ -20,12 +20,13 @@ void check_values(const at::Tensor& values, std::string_view what, int64_t first
        first_sample + broken.nonzero()[0].item<int64_t>());
 }
 
-std::vector<Shown> samples_without_padding(const Shown& whole, const at::Tensor& is_real) {
+std::vector<MetricArguments> samples_without_padding(const MetricArguments& whole,
+                                                     const at::Tensor& is_real) {
   const bool has_second = whole.second.defined();
   if (has_second && (whole.first.dim() < 2 || whole.second.dim() < 2 ||
                      whole.first.sizes().slice(0, 2) != whole.second.sizes().slice(0, 2)))
     return {whole};
-  std::vector<Shown> samples;
+  std::vector<MetricArguments> samples;
   for (int64_t i = 0; i < is_real.size(0); ++i) {
     if (!is_real[i].any().item<bool>()) continue;
     const auto real = [&](const at::Tensor& x) { return x[i].index({is_real[i]}).unsqueeze(0); };
@@ -36,8 +37,8 @@ std::vector<Shown> samples_without_padding(const Shown& whole, const at::Tensor&
 
 }  // namespace
 
-Scene::Scene(const Model& model, const DataModule& data, Batch batch, Output output,
-             int64_t first_sample)
+EvaluatedBatch::EvaluatedBatch(const Model& model, const DataModule& data, Batch batch,
+                               Output output, int64_t first_sample)
     : model_(model),
       data_(data),
       batch_(std::move(batch)),
@@ -47,7 +48,7 @@ Scene::Scene(const Model& model, const DataModule& data, Batch batch, Output out
   check_values(output_.values, "the output of " + model.name(), first_sample);
 }
 
-at::Tensor Scene::part(std::string_view name) const {
+at::Tensor EvaluatedBatch::part(std::string_view name) const {
   if (name == "y") return output();
   if (name == "gt" && !batch_.labels.defined()) fail("it needs labels, and the data has none");
   const at::Tensor& values = name == "x" ? batch_.inputs[0] : batch_.labels;
@@ -55,13 +56,13 @@ at::Tensor Scene::part(std::string_view name) const {
   return values.to(output().device());
 }
 
-std::vector<Shown> Scene::shown_to(const StatefulMetric& metric) const {
+std::vector<MetricArguments> EvaluatedBatch::arguments_for(const StatefulMetric& metric) const {
   const auto* ours = dynamic_cast<const Comparison*>(&metric);
   const bool has_classes =
       ours != nullptr && ours->scores_classes() && output().is_floating_point();
   const std::string_view type = metric.is_pairwise() ? "y" : std::string_view(metric.call_type());
-  if (type.find("gt") != std::string_view::npos)
-    part("gt");  // A fault of the labels is named first.
+  // Faulty labels are reported before a missing class axis.
+  if (type.find("gt") != std::string_view::npos) part("gt");
   const int64_t axis =
       has_classes && output().dim() > 1 ? required_class_axis(model_, batch_, output_) : -1;
   const auto arranged = [&](std::string_view name) {
@@ -82,9 +83,9 @@ std::vector<Shown> Scene::shown_to(const StatefulMetric& metric) const {
     return class_labels(values, output(), axis);
   };
   const size_t middle = type.find('_');
-  const Shown whole{arranged(type.substr(0, middle)), middle == std::string_view::npos
-                                                          ? at::Tensor()
-                                                          : arranged(type.substr(middle + 1))};
+  const MetricArguments whole{
+      arranged(type.substr(0, middle)),
+      middle == std::string_view::npos ? at::Tensor() : arranged(type.substr(middle + 1))};
   if (ours == nullptr) return {whole};
   const at::Tensor is_real = padding_.flags_for_output(arranged("y"), has_classes ? 1 : 0);
   return is_real.defined() ? samples_without_padding(whole, is_real) : std::vector{whole};
