@@ -118,9 +118,9 @@ def write(
         "# CPU speed",
         "`make bench` writes this page. [Benchmarks](benchmarks.md#cpu-speed) has its method.",
         "\n".join(f"- {name}: {value}" for name, value in machine.items()),
-        f"A speedup is the baseline's time over ours, as the median of {ROUNDS} rounds, with 1 thread "
-        "and then with 2.\nThose below our target are in *italics*. A row with no target is a "
-        "further baseline for the workload above it.",
+        f"A speedup is the baseline's time over ours, as the median of {ROUNDS} rounds, with "
+        "1 thread and then with 2.\nThose below our target are in *italics*. A row with no target "
+        "is a further baseline for the workload above it.",
         "![The speedups in both tables](speed.svg)",
         "## Layers",
         f"Shapes are outputs × inputs. Times are for {MAIN_SHAPE} with 2 threads.",

@@ -1,7 +1,8 @@
 """Runs clang-tidy on the project's sources in a build folder's compilation database.
 
 Reading LibTorch's headers is most of its time, so the files that share their flags are checked
-together. Only those that define the same name are kept apart.
+together. Only those that define the same name are kept apart. The build has grouped the library's
+files already.
 """
 
 import argparse
@@ -37,15 +38,20 @@ def without_clashes(files: list[Path]) -> list[list[Path]]:
 
 
 def groups_of(build: Path, prefixes: list[Path]) -> list[list[Path]]:
+    def is_wanted(file: Path) -> bool:
+        return any(file.resolve().is_relative_to(prefix.resolve()) for prefix in prefixes)
+
     groups = defaultdict(list)
+    parts = []
     for entry in json.loads((build / "compile_commands.json").read_text()):
         file = Path(entry["file"]).resolve()
-        if file.suffix != ".cpp" or file.is_relative_to(build):
-            continue
-        if any(file.is_relative_to(prefix.resolve()) for prefix in prefixes):
+        if file.parent.name == "Unity":
+            members = re.findall(r'#include "(.+)"', file.read_text())
+            parts += [[file]] if any(is_wanted(Path(member)) for member in members) else []
+        elif file.suffix == ".cpp" and not file.is_relative_to(build) and is_wanted(file):
             flags = entry["command"].split(" -o ")[0]
             groups[file.relative_to(ROOT).parts[0], flags].append(file)
-    parts = [part for files in groups.values() for part in without_clashes(files)]
+    parts += [part for files in groups.values() for part in without_clashes(files)]
     return sorted(parts, key=len, reverse=True)
 
 

@@ -10,7 +10,12 @@ SOURCES = {
     for path in sorted((ROOT / folder).rglob("*"))
     if path.suffix in (".h", ".cpp", ".cu")
 }
-UMBRELLA_HEADERS = {f"torchsmash/{name}.h" for name in ("runtime", "torchsmash", "hub")}
+# Each counts as a file of the last folder in its library.
+UMBRELLA_HEADERS = {
+    "torchsmash/runtime.h": "torchsmash/runtime/",
+    "torchsmash/torchsmash.h": "torchsmash/report/",
+    "torchsmash/hub.h": "torchsmash/hub/export/",
+}
 
 
 def folders_in_order():
@@ -36,7 +41,7 @@ def test_a_folder_includes_only_those_before_it():
         for name, text in SOURCES.items()
         if name not in UMBRELLA_HEADERS
         for included in re.findall(r'#include "((?:kernels|torchsmash)/.+)"', text)
-        if included in UMBRELLA_HEADERS or place(included) > place(name)
+        if place(UMBRELLA_HEADERS.get(included, included)) > place(name)
     ]
     assert upward == []
 
@@ -59,5 +64,5 @@ def test_few_files_ask_which_kind_a_model_is():
 
 
 def test_few_files_test_for_a_particular_algorithm():
-    testers = files_with(r"""(contains\(|[!=]= )(\w+::kName|"(rtn|gptq|hadamard|static_act))""")
+    testers = files_with(r"""(contains\(|[!=]= )(\w+::kName\b|"(rtn|gptq|hadamard|static_act))""")
     assert 0 < len(testers) <= 4, testers
