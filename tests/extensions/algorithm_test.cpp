@@ -117,6 +117,55 @@ TEST_F(OwnAlgorithm, AWholeModelOneIsRefusedWhereItCannotRun) {
               HasSubstr("only once"));
 }
 
+TEST_F(OwnAlgorithm, AMistakeInItIsNamedAndLeavesTheModelAlone) {
+  using Apply = void (*)(WeightWork&, OptionValues);
+  const std::vector<std::tuple<Stage, Apply, const char*>> mistakes = {
+      {Stage::kQuantize, [](WeightWork& work, OptionValues) { work.matrix().zero_(); },
+       "gave no result"},
+      {Stage::kQuantize, [](WeightWork& work, OptionValues) { work.inputs.value().hessian(); },
+       "Algorithm::needs"},
+      {Stage::kQuantize, [](WeightWork& work, OptionValues) { work.matrix().mm(work.matrix()); },
+       "cannot compress 'weight'"},
+      {Stage::kQuantize,
+       [](WeightWork& work, OptionValues) { work.weight = quantize_rtn(work.matrix().t(), {}); },
+       "has shape [64, 32]"},
+      {Stage::kQuantize,
+       [](WeightWork& work, OptionValues) { quantize_rtn(work.matrix() * NAN, {}); }, "no NaN"},
+      {Stage::kQuantize,
+       [](WeightWork& work, OptionValues) { quantize_rtn(work.matrix(), {.group_size = 0}); },
+       "groups of 0"},
+      {Stage::kPrune,
+       [](WeightWork& work, OptionValues) { work.weight = quantize_rtn(work.matrix(), {}); },
+       "only a quantizer"}};
+  const nn::Linear net(64, 32);
+  const Tensor before = net->weight.detach().clone();
+  for (int count = 0; const auto& [stage, apply, message] : mistakes) {
+    const std::string name = "mistake" + std::to_string(++count);
+    register_algorithm({.name = name, .stage = stage, .apply = apply});
+    EXPECT_THAT(error_of([&] { smash(net, SmashConfig().add(name)); }), HasSubstr(message));
+    EXPECT_TRUE(net->weight.equal(before));
+  }
+}
+
+TEST_F(OwnAlgorithm, OptionsThatCouldNotBeSetAreRefused) {
+  for (const std::vector<Option>& options :
+       std::vector<std::vector<Option>>{{{"name", true}},
+                                        {{"include", true}},
+                                        {{"groupSize", true}},
+                                        {{"weight_bits", true}},
+                                        {{"twice", true}, {"twice", false}},
+                                        {{"negative", -1.0}},
+                                        {{"list", {1, 2}}}}) {
+    EXPECT_THAT(error_of([&] {
+                  register_algorithm({.name = "odd",
+                                      .stage = Stage::kPrune,
+                                      .options = options,
+                                      .apply = prune_below_mean});
+                }),
+                HasSubstr(options[0].name));
+  }
+}
+
 TEST_F(OwnAlgorithm, OneThatWouldClashOrDoNothingIsNotRegistered) {
   const auto refusal = [](const Algorithm& algorithm) {
     return error_of([&] { register_algorithm(algorithm); });

@@ -3,6 +3,7 @@
 #include "torchsmash/algorithms/common/channel_scales.h"
 #include "torchsmash/algorithms/common/options.h"
 #include "torchsmash/algorithms/common/quantizer_options.h"
+#include "torchsmash/base/text.h"
 
 namespace torchsmash {
 namespace {
@@ -12,8 +13,10 @@ namespace {
 void apply_awq(WeightWork& work, OptionValues /*options*/) {
   constexpr int kPowers = 20;
   constexpr int64_t kTriedRows = 256;
-  const LayerInputs* inputs =
-      work.quantization ? work.varied_inputs("its inputs are not scaled") : nullptr;
+  if (!work.quantization)
+    return append(work.remark,
+                  "its quantizer names no integer format, so its inputs are not scaled");
+  const LayerInputs* inputs = work.varied_inputs("its inputs are not scaled");
   if (inputs == nullptr) return;
   const at::Tensor squares = inputs->moments().mean_square.mean(0);
   const at::Tensor sizes = cautious_sizes(squares.sqrt());

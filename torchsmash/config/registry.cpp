@@ -7,6 +7,7 @@
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/config/config.h"
+#include "torchsmash/config/custom_algorithm.h"
 #include "torchsmash/config/pruna_names.h"
 #include "torchsmash/model/selection.h"
 
@@ -56,19 +57,6 @@ Registry& algorithm_registry() {
   return registry;
 }
 
-/// An algorithm without the function of its kind would be accepted, and do nothing.
-bool has_its_function(const Algorithm& algorithm) {
-  const bool takes_weights = algorithm.apply != nullptr || algorithm.make_pruner != nullptr;
-  if (!algorithm.pass)
-    return takes_weights && algorithm.stage != Stage::kNone &&
-           (algorithm.make_pruner == nullptr || algorithm.stage == Stage::kPrune);
-  const Pass& pass = *algorithm.pass;
-  return !takes_weights && algorithm.stage == Stage::kNone &&
-         (pass.phase == Phase::kRewrite ? pass.rewrite != nullptr
-          : pass.phase == Phase::kServe ? pass.serve != nullptr
-                                        : pass.run != nullptr);
-}
-
 const Option& find_option(const Algorithm& algorithm, const std::string& key) {
   std::vector<std::string> names;
   for (const Option& option : algorithm.options) {
@@ -95,25 +83,11 @@ json parse_value(const Algorithm& algorithm, const Option& option, const json& v
 }  // namespace
 
 void register_algorithm(Algorithm algorithm) {
-  const std::string& name = algorithm.name;
-  if (name.empty() ||
-      name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != std::string::npos ||
-      name == "algorithms" || name == "strict" || name == kTargetsKey ||
-      !pruna_algorithm_of(name).empty())
-    fail(
-        "cannot register {:?}: a name has only a-z, 0-9 and _, and is no config key, ours or "
-        "Pruna's",
-        name);
-  if (!has_its_function(algorithm))
-    fail(
-        "cannot register {:?}: it needs a stage and `apply`, or else a pass with the function of "
-        "its phase",
-        name);
-  algorithm.takes_all_rows = true;
+  algorithm = vetted(std::move(algorithm));
   auto& [mutex, algorithms] = algorithm_registry();
   const std::scoped_lock lock(mutex);
-  if (std::ranges::count(algorithms, name, &Algorithm::name) > 0)
-    fail("there is an algorithm {:?} already", name);
+  if (std::ranges::count(algorithms, algorithm.name, &Algorithm::name) > 0)
+    fail("there is an algorithm {:?} already", algorithm.name);
   const auto last_of_stage =
       std::ranges::find(algorithms.rbegin(), algorithms.rend(), algorithm.stage, &Algorithm::stage);
   algorithms.insert(last_of_stage.base(), std::move(algorithm));

@@ -7,6 +7,7 @@
 
 #include "kernels/cpu/panels.h"
 #include "torchsmash/algorithms/common/weight_work.h"
+#include "torchsmash/base/fail.h"
 #include "torchsmash/weights/format/bitmask.h"
 #include "torchsmash/weights/format/codes.h"
 #include "torchsmash/weights/format/matrix.h"
@@ -238,6 +239,12 @@ CompressedWeight quantize_with_clipping(const at::Tensor& matrix, const QuantSch
 }
 
 CompressedWeight quantize_rtn(const at::Tensor& matrix, const QuantScheme& format) {
+  if (!matrix.defined() || matrix.dim() != 2 || matrix.numel() == 0 ||
+      std::isnan(matrix.max().item<double>()))
+    fail("quantize_rtn takes a matrix that is not empty and holds no NaN");
+  if (format.bits < 2 || format.bits > 8 || format.group_size < 1)
+    fail("quantize_rtn takes 2 to 8 bits in groups of 1 or more, not {} in groups of {}",
+         format.bits, format.group_size);
   if (format.grid != Grid::kOffset) return quantize_to_nearest(matrix, {0, 1}, format);
   return quantize_by_groups(matrix, format, [](const CodeWriter& writer, auto values, int64_t) {
     return writer.spanning(values);

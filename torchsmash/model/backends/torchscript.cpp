@@ -16,7 +16,6 @@
 #include "torchsmash/torchscript/script_file.h"
 #include "torchsmash/torchscript/stacks.h"
 #include "torchsmash/torchscript/step_state.h"
-#include "torchsmash/torchscript/torch_archive.h"
 
 namespace torchsmash {
 namespace {
@@ -242,12 +241,6 @@ jit::Module Model::script() const {
   const auto* script = dynamic_cast<const TorchScriptBackend*>(backend_.get());
   if (script == nullptr) fail("{} is a module tree, not TorchScript", name());
   return script->module();
-}
-
-std::optional<Model> open_program(const std::filesystem::path& path, const std::string& method,
-                                  c10::Device device) {
-  if (!is_torchscript(path)) return std::nullopt;
-  return Model::from_torchscript(path, method, device);
 }
 
 }  // namespace torchsmash

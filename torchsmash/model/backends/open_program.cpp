@@ -1,0 +1,13 @@
+// Tells the kinds of model file apart.
+#include "torchsmash/model/backend.h"
+#include "torchsmash/torchscript/torch_archive.h"
+
+namespace torchsmash {
+
+std::optional<Model> open_program(const std::filesystem::path& path, const std::string& method,
+                                  c10::Device device) {
+  if (!is_torchscript(path)) return std::nullopt;
+  return Model::from_torchscript(path, method, device);
+}
+
+}  // namespace torchsmash
