@@ -19,7 +19,7 @@ bool has_cuda_backend() { return installed != nullptr; }
 std::vector<c10::Stream> current_streams() {
   std::vector<c10::Stream> streams;
   const int count = installed != nullptr && installed->is_in_use() ? installed->device_count() : 0;
-  for (c10::DeviceIndex i = 0; i < count; ++i) {
+  for (c10::DeviceIndex i = 0; i < static_cast<c10::DeviceIndex>(count); ++i) {
     if (at::detail::getCUDAHooks().hasPrimaryContext(i))
       streams.push_back(c10::impl::VirtualGuardImpl(c10::kCUDA).getStream({c10::kCUDA, i}));
   }
