@@ -1,8 +1,8 @@
 """Runs clang-tidy on the project's sources in a build folder's compilation database.
 
 Reading LibTorch's headers is most of its time, so the files that share their flags are checked
-together. Only those that define the same name are kept apart. The build has grouped the library's
-files already.
+together. Only those that define the same name are kept apart. A unity file of the build stands for
+its sources.
 """
 
 import argparse
@@ -25,10 +25,17 @@ DEFINITION = re.compile(
 )
 
 
+def sources_in(file: Path) -> list[Path]:
+    if file.parent.name != "Unity":
+        return [file]
+    return [Path(name).resolve() for name in re.findall(r'#include "(.+)"', file.read_text())]
+
+
 def without_clashes(files: list[Path]) -> list[list[Path]]:
     parts: list[tuple[list[Path], set[str]]] = []
     for file in files:
-        names = {"".join(found) for found in DEFINITION.findall(file.read_text())} - {"namespace"}
+        text = "".join(source.read_text() for source in sources_in(file))
+        names = {"".join(found) for found in DEFINITION.findall(text)} - {"namespace"}
         if all(names & taken for _, taken in parts):
             parts.append(([], set()))
         members, taken = next(part for part in parts if not names & part[1])
@@ -38,20 +45,16 @@ def without_clashes(files: list[Path]) -> list[list[Path]]:
 
 
 def groups_of(build: Path, prefixes: list[Path]) -> list[list[Path]]:
-    def is_wanted(file: Path) -> bool:
-        return any(file.resolve().is_relative_to(prefix.resolve()) for prefix in prefixes)
-
     groups = defaultdict(list)
-    parts = []
     for entry in json.loads((build / "compile_commands.json").read_text()):
         file = Path(entry["file"]).resolve()
-        if file.parent.name == "Unity":
-            members = re.findall(r'#include "(.+)"', file.read_text())
-            parts += [[file]] if any(is_wanted(Path(member)) for member in members) else []
-        elif file.suffix == ".cpp" and not file.is_relative_to(build) and is_wanted(file):
+        sources = sources_in(file)
+        if sources[0].suffix != ".cpp" or sources[0].is_relative_to(build):
+            continue
+        if any(source.is_relative_to(p.resolve()) for source in sources for p in prefixes):
             flags = entry["command"].split(" -o ")[0]
-            groups[file.relative_to(ROOT).parts[0], flags].append(file)
-    parts += [part for files in groups.values() for part in without_clashes(files)]
+            groups[sources[0].relative_to(ROOT).parts[0], flags].append(file)
+    parts = [part for files in groups.values() for part in without_clashes(files)]
     return sorted(parts, key=len, reverse=True)
 
 
