@@ -20,7 +20,7 @@ BENCHMARKS ?= $(addsuffix _benchmark,layer model memory pruning checkpoint solve
 SOURCES = $(shell find benchmarks cmake examples kernels tests torchsmash -name '*.h' -o -name '*.cpp' \
   -o -name '*.cu')
 
-# Of a clean build on a 2 GHz Xeon.
+# A clean build takes this long on a 2 GHz Xeon.
 PROGRAM_CPU_MINUTES := 15
 EVERYTHING_CPU_MINUTES := 35
 minutes = about $$(( $(1) / $(JOBS) + 1 )) minutes with $(JOBS) jobs, if nothing is built yet

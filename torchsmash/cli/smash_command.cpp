@@ -7,6 +7,7 @@
 #include "torchsmash/config/recipe.h"
 #include "torchsmash/config/registry.h"
 #include "torchsmash/data/hold_out.h"
+#include "torchsmash/hub/download/repository.h"
 #include "torchsmash/model/backend.h"
 #include "torchsmash/pipeline/journal.h"
 
@@ -157,9 +158,8 @@ Smashed smash_any(const SmashArguments& arguments, const SmashConfig& config,
     return smash_program(*std::move(program), arguments, config, common);
   if (arguments.flavor || !arguments.method.empty())
     fail("--flavor and --method are for TorchScript, which '{}' is not", arguments.model);
-  std::error_code absent;
   const bool is_checkpoint =
-      fs::is_regular_file(arguments.model, absent) && !is_language_model_file(arguments.model);
+      hub::is_file(arguments.model) && !is_language_model_file(arguments.model);
   return is_checkpoint ? smash_file(arguments, config, common)
                        : smash_language_model(arguments, config, common);
 }

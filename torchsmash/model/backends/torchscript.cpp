@@ -139,11 +139,11 @@ class TorchScriptBackend final : public ModelBackend {
   }
 
   std::vector<std::string> other_methods() const override {
+    const std::string own = find_method(module(), method_).name();
     std::vector<std::string> names;
     for (const jit::Method& other : module().get_methods()) {
       const std::string& name = other.name();
-      if (name != find_method(module(), method_).name() &&
-          name.find("step_cache") == std::string::npos && name != "__len__")
+      if (name != own && name.find("step_cache") == std::string::npos && name != "__len__")
         names.push_back(name);
     }
     return names;
