@@ -141,10 +141,18 @@ class Dataflow {
   std::string layer_name_;
 };
 
-double macs_of(const WeightUse& use, const at::Tensor& weight) {
-  if (use.kind == WeightUse::Kind::kMatmul)
-    return static_cast<double>(use.input.numel() * use.outputs);
-  return static_cast<double>(convolution_macs(use.input.sizes(), weight.sizes(), *use.geometry));
+int64_t macs_of(const WeightUse& use, const at::Tensor& weight) {
+  if (use.kind == WeightUse::Kind::kMatmul) return use.input.numel() * use.outputs;
+  const ConvolutionGeometry& geometry = *use.geometry;
+  int64_t places = use.input.size(0);
+  for (int64_t i = 0; i + 2 < use.input.dim(); ++i) {
+    const int64_t length = use.input.size(i + 2);
+    const int64_t reach = geometry.dilation[i] * (weight.size(i + 2) - 1) + 1;
+    places *= geometry.transposed
+                  ? length
+                  : (length + 2 * geometry.padding[i] - reach) / geometry.stride[i] + 1;
+  }
+  return places * weight.numel();
 }
 
 }  // namespace
@@ -166,7 +174,8 @@ CallTrace trace_call(const Model& model, const std::vector<Layer>& layers,
       if (use.kind != WeightUse::Kind::kMatmul && use.geometry == nullptr) return;
       const std::scoped_lock lock(mutex);
       flow.note_layer(i, layers[i].name(), use.input);
-      trace.macs[i] += macs_of(use, layers[i].tensor()) / static_cast<double>(samples);
+      trace.macs[i] +=
+          static_cast<double>(macs_of(use, layers[i].tensor())) / static_cast<double>(samples);
       trace.uses[i].push_back(
           {use.input.sizes().vec(),
            use.geometry == nullptr ? std::nullopt : std::optional(*use.geometry), use.outputs});

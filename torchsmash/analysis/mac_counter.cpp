@@ -3,7 +3,6 @@
 #include <ATen/ExpandUtils.h>
 
 #include <array>
-#include <atomic>
 #include <string_view>
 
 #include "torchsmash/analysis/op_watcher.h"
@@ -81,20 +80,8 @@ Formula formula_for(std::string_view op) {
 
 }  // namespace
 
-int64_t convolution_macs(at::IntArrayRef input, at::IntArrayRef weight,
-                         const ConvolutionGeometry& geometry) {
-  int64_t places = input[0];
-  for (size_t i = 0; i + 2 < input.size(); ++i) {
-    const int64_t reach = geometry.dilation[i] * (weight[i + 2] - 1) + 1;
-    places *= geometry.transposed
-                  ? input[i + 2]
-                  : (input[i + 2] + 2 * geometry.padding[i] - reach) / geometry.stride[i] + 1;
-  }
-  return places * c10::multiply_integers(weight);
-}
-
 int64_t count_macs(const std::function<void()>& work) {
-  std::atomic<int64_t> total = 0;
+  int64_t total = 0;
   watch_ops(
       work, [](std::string_view op) { return formula_for(op) != nullptr; },
       [&](const OpCall& op) { total += formula_for(op.name)(op); });

@@ -12,6 +12,7 @@ namespace {
 struct Watch {
   const std::function<bool(std::string_view)>& is_wanted;
   const std::function<void(const OpCall&)>& report;
+  mutable std::mutex reporting = {};
 };
 
 struct Running : at::ObserverContext {
@@ -44,6 +45,7 @@ void on_end(const at::RecordFunction& op, at::ObserverContext* context) {
   const c10::ArrayRef<c10::IValue> stack = op.outputs();
   if (stack.size() < running.results) return;  // It has thrown.
   running.call.results = stack.slice(stack.size() - running.results);
+  const std::scoped_lock lock(watch->reporting);
   watch->report(running.call);
 }
 

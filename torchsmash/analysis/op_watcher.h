@@ -16,7 +16,7 @@ struct OpCall {
 };
 
 /// Runs `work`, and reports each op that `is_wanted` once it has finished, unless it is nested in
-/// another such op. Ops of a forked call are reported on the fork's thread.
+/// another such op. Ops of a forked call are reported on the fork's thread, one at a time.
 void watch_ops(const std::function<void()>& work,
                const std::function<bool(std::string_view)>& is_wanted,
                const std::function<void(const OpCall&)>& report);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <mutex>
 
 #include "torchsmash/analysis/op_watcher.h"
 #include "torchsmash/base/fail.h"
@@ -294,13 +293,9 @@ Coupling trace_channels(const Model& model, const std::vector<Layer>& layers,
                         const std::vector<at::Tensor>& inputs) {
   ChannelGraph graph(layers);
   const InferenceScope scope(model);
-  std::mutex mutex;
   c10::IValue output;
   watch_ops([&] { output = scope.run(inputs); }, is_followed_whole,
-            [&](const OpCall& op) {
-              const std::scoped_lock lock(mutex);
-              follow(op, graph);
-            });
+            [&](const OpCall& op) { follow(op, graph); });
   graph.block(output, kAreOutputs);
   return graph.finish();
 }
