@@ -1,5 +1,7 @@
 #include "torchsmash/evaluation/timing.h"
 
+#include <ATen/core/functional.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -57,9 +59,7 @@ struct TrimmedMean {
 };
 
 std::vector<double> log_medians(const Timing& timing) {
-  std::vector<double> values = timing.medians();
-  for (double& value : values) value = std::log(value);
-  return values;
+  return c10::fmap(timing.medians(), [](double median) { return std::log(median); });
 }
 
 }  // namespace
@@ -79,9 +79,7 @@ std::vector<double> Timing::runs() const {
 }
 
 std::vector<double> Timing::medians() const {
-  std::vector<double> all(turns.size());
-  std::ranges::transform(turns, all.begin(), [](const auto& turn) { return quantile(turn, 0.5); });
-  return all;
+  return c10::fmap(turns, [](const auto& turn) { return quantile(turn, 0.5); });
 }
 
 std::vector<Timing> time_in_turns(const std::vector<TimedWork>& works, const Pace& pace,

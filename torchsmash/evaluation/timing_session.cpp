@@ -47,10 +47,9 @@ void TimingSession::time_first_calls() {
 
 std::vector<Timing> TimingSession::time_all(const Pace& pace, const Workload& workload) const {
   Scopes scopes;
-  std::vector<TimedWork> works;
-  works.reserve(models_.size());
-  for (const Model& model : models_)
-    works.push_back(workload(model, scopes.emplace_back(model), data_));
+  const std::vector<TimedWork> works = c10::fmap(models_, [&](const Model& model) {
+    return workload(model, scopes.emplace_back(model), data_);
+  });
   std::vector<Timing> timings = time_in_turns(works, pace, control_work(), progress_);
   for (size_t i = 0; i < timings.size(); ++i) {
     timings[i].model = models_[i].name();

@@ -21,10 +21,18 @@ at::Tensor squared_errors(const at::Tensor& output, const at::Tensor& truth) {
   return inner_products(errors, errors);
 }
 
-void add_squared_errors(RunningMean& mean, const at::Tensor& output, const at::Tensor& truth) {
-  const at::Tensor sums = squared_errors(output, truth);
-  const int64_t elements = output.numel() / sums.numel();
-  mean.add(sums, at::full_like(sums, elements));
+void add_cosines(RunningMean& mean, const at::Tensor& output, const at::Tensor& truth) {
+  check_alike(output, truth);
+  const at::Tensor own = inner_products(output, output);
+  const at::Tensor other = inner_products(truth, truth);
+  // Two zero vectors have a similarity of 1. A zero and a nonzero vector have 0.
+  mean.add((inner_products(output, truth) / (own * other).sqrt())
+               .nan_to_num(0)
+               .masked_fill((own + other).eq(0), 1));
+}
+
+void add_powers(RunningMean& mean, const at::Tensor& output, const at::Tensor& truth) {
+  mean.add(squared_errors(output, truth), inner_products(truth, truth));
 }
 
 /// Converts a noise-to-signal ratio to an SNR in decibels. Zero noise gives infinity.
@@ -37,10 +45,12 @@ MetricResult in_decibels(MetricResult ratio) {
 
 /// Compares outputs element by element. Very large ones, such as the logits over a vocabulary, are
 /// subsampled along the last axis.
-class SignalMean : public MeanComparison {
+class SignalMean final : public MeanComparison {
  public:
-  SignalMean(const MetricInfo& info, const json& /*options*/)
-      : MeanComparison(info, "pairwise_y_gt") {}
+  using Add = void (*)(RunningMean&, const at::Tensor& output, const at::Tensor& truth);
+
+  SignalMean(const MetricInfo& info, const json& /*options*/, Add add, bool is_snr)
+      : MeanComparison(info, "pairwise_y_gt"), add_(add), is_snr_(is_snr) {}
 
   at::Tensor summarize(const at::Tensor& reference, int64_t batches) override {
     constexpr int64_t kMinWidth = 4096;
@@ -53,7 +63,7 @@ class SignalMean : public MeanComparison {
   MetricResult compute() override {
     MetricResult result = mean.result();
     if (is_thinned_) result.protocol["last_axis_stride"] = kStride;
-    return result;
+    return is_snr_ ? in_decibels(result) : result;
   }
 
  private:
@@ -63,62 +73,35 @@ class SignalMean : public MeanComparison {
     return values.slice(-1, 0, std::nullopt, kStride);
   }
 
-  virtual void add(const at::Tensor& output, const at::Tensor& truth) = 0;
-
-  void compare(const at::Tensor& whole, const at::Tensor& truth) final {
+  void compare(const at::Tensor& whole, const at::Tensor& truth) override {
     is_thinned_ = is_pairwise() && whole.dim() > 1 && whole.sizes() != truth.sizes() &&
                   thinned(whole).sizes() == truth.sizes() && whole.size(-1) > kStride;
     at::Tensor output = is_thinned_ ? thinned(whole) : whole;
     at::Tensor original = truth;
     if (output.sizes() == truth.sizes()) clear_ruled_out(original, output);
-    add(output, original);
+    add_(mean, output, original);
   }
 
+  Add add_;
+  bool is_snr_;
   bool is_thinned_ = false;
 };
 
-class Cosine final : public SignalMean {
- public:
-  using SignalMean::SignalMean;
-
- private:
-  void add(const at::Tensor& output, const at::Tensor& truth) override {
-    check_alike(output, truth);
-    const at::Tensor own = inner_products(output, output);
-    const at::Tensor other = inner_products(truth, truth);
-    // Two zero vectors have a similarity of 1. A zero and a nonzero vector have 0.
-    mean.add((inner_products(output, truth) / (own * other).sqrt())
-                 .nan_to_num(0)
-                 .masked_fill((own + other).eq(0), 1));
-  }
-};
-
-class Mse final : public MeanComparison {
+class Mse : public MeanComparison {
  public:
   Mse(const MetricInfo& info, const json& /*options*/) : MeanComparison(info, "pairwise_y_gt") {}
 
- private:
+ protected:
   void compare(const at::Tensor& output, const at::Tensor& truth) override {
-    add_squared_errors(mean, output, truth);
+    const at::Tensor sums = squared_errors(output, truth);
+    const int64_t elements = output.numel() / sums.numel();
+    mean.add(sums, at::full_like(sums, elements));
   }
 };
 
-class Sqnr final : public SignalMean {
+class Psnr final : public Mse {
  public:
-  using SignalMean::SignalMean;
-
-  MetricResult compute() override { return in_decibels(SignalMean::compute()); }
-
- private:
-  void add(const at::Tensor& output, const at::Tensor& truth) override {
-    mean.add(squared_errors(output, truth), inner_products(truth, truth));
-  }
-};
-
-class Psnr final : public MeanComparison {
- public:
-  Psnr(const MetricInfo& info, const json& options)
-      : MeanComparison(info, "pairwise_y_gt"), range_(options) {}
+  Psnr(const MetricInfo& info, const json& options) : Mse(info, options), range_(options) {}
 
   MetricResult compute() override {
     MetricResult result = in_decibels(mean.result());
@@ -128,7 +111,7 @@ class Psnr final : public MeanComparison {
 
  private:
   void compare(const at::Tensor& output, const at::Tensor& truth) override {
-    add_squared_errors(mean, range_.scaled(output), range_.scaled(truth));
+    Mse::compare(range_.scaled(output), range_.scaled(truth));
   }
 
   PixelRange range_;
@@ -140,7 +123,7 @@ MetricEntries signal_metrics() {
   return {{{"cosine_similarity", "cosine", true},
            "mean cosine between each sample's output and the first model's",
            {},
-           maker<Cosine>()},
+           maker<SignalMean>(add_cosines, /*is_snr=*/false)},
           {{"mse", "squared units"},
            "mean squared difference from the first model's output",
            {},
@@ -148,7 +131,7 @@ MetricEntries signal_metrics() {
           {{"sqnr", "dB", true},
            "power of the first model's output over that of the difference",
            {},
-           maker<Sqnr>()},
+           maker<SignalMean>(add_powers, /*is_snr=*/true)},
           {{"psnr", "dB", true},
            "squared range over the mean squared difference",
            PixelRange::options(),

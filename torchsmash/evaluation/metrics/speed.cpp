@@ -1,4 +1,4 @@
-#include <ATen/ATen.h>
+#include <ATen/core/functional.h>
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/stopwatch.h"
@@ -51,9 +51,7 @@ MetricResult total_time(TimingSession& session, size_t index, const json& option
   const Timing& timing = forward_timing(session, index, options);
   const std::vector<double> runs = timing.runs();
   const auto count = static_cast<double>(runs.size());
-  std::vector<double> means;
-  means.reserve(timing.turns.size());
-  for (const std::vector<double>& turn : timing.turns) means.push_back(mean_of(turn).value);
+  const auto means = c10::fmap(timing.turns, [](const auto& turn) { return mean_of(turn).value; });
   return {.value = count * mean_of(runs).value,
           .standard_error = count * *mean_of(means).standard_error,
           .protocol = timing.protocol};

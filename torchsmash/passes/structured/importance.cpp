@@ -16,10 +16,8 @@ namespace {
 using Scores = std::vector<at::Tensor>;
 
 Scores no_scores(const Coupling& coupling) {
-  Scores scores;
-  for (const ChannelGroup& group : coupling.groups)
-    scores.push_back(at::zeros({group.size}, at::kFloat));
-  return scores;
+  return c10::fmap(coupling.groups,
+                   [](const ChannelGroup& group) { return at::zeros({group.size}, at::kFloat); });
 }
 
 bool has_free_group(const Coupling& coupling, const Member& member) {
