@@ -6,9 +6,10 @@
 #include "torchsmash/config/recipe.h"
 #include "torchsmash/config/report_text.h"
 #include "torchsmash/data/hold_out.h"
+#include "torchsmash/evaluation/agent.h"
 #include "torchsmash/model/backend.h"
+#include "torchsmash/model/scoped_float32.h"
 #include "torchsmash/passes/mixed_precision/budget_solver.h"
-#include "torchsmash/passes/mixed_precision/metric_gate.h"
 #include "torchsmash/passes/mixed_precision/request.h"
 #include "torchsmash/passes/mixed_precision/solver.h"
 #include "torchsmash/passes/pass.h"
@@ -17,6 +18,57 @@ namespace torchsmash {
 namespace {
 
 using nlohmann::json;
+
+/// Tells whether weights keep a metric within its allowed loss.
+class MetricGate {
+ public:
+  MetricGate(const Model& model, const QualityGate& gate, const DataModule& data)
+      : model_(model), inputs_(data.batch(0).inputs), agent_(Task(gate.metric, data)) {
+    const ScopedFloat32 as_float32(model_, inputs_);
+    Evaluation first = agent_.evaluate(model_);
+    if (first.metrics.empty())
+      first = agent_.evaluate(model_);  // A pairwise metric, against itself.
+    if (first.metrics.size() != 1) fail("max_drop takes one metric, not {:?}", gate.metric);
+    original_ = first.metrics[0];
+    if (std::isinf(original_.value))
+      fail("the original's {} is infinite, so max_drop cannot use it", original_.name);
+    if (gate.is_relative && original_.value == 0)
+      fail("the original's {0} is 0, so give max_drop as a plain amount, as in {0}=0.05",
+           original_.name);
+    allowed_ = gate.is_relative ? gate.drop * std::abs(original_.value) : gate.drop;
+  }
+
+  /// Evaluates the metric for `SearchReport::quality`. Returns null if the model no longer runs, or
+  /// gives NaN.
+  json score(const PendingModel& pending) {
+    const ScopedFloat32 as_float32(model_, inputs_);
+    const ScopedWeights scoped_weights(pending);
+    try {
+      const MetricResult result = agent_.evaluate(model_).metrics.at(0);
+      const double drop = (original_.higher_is_better ? 1 : -1) * (original_.value - result.value);
+      return {{"metric", result.name},
+              {"original", original_.value},
+              {"value", result.value},
+              {"drop", drop},
+              {"allowed", allowed_},
+              {"stderr", result.standard_error ? json(*result.standard_error) : nullptr}};
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::kBadInput) throw;
+      return nullptr;
+    }
+  }
+
+  bool passes(const json& quality) const {
+    return !quality.is_null() && quality["drop"].get<double>() <= allowed_ + 1e-12;
+  }
+
+ private:
+  const Model& model_;
+  std::vector<at::Tensor> inputs_;
+  EvaluationAgent agent_;
+  MetricResult original_;
+  double allowed_ = 0;
+};
 
 /// Finds the best weights within the budgets. It does not change the model.
 class Search {
@@ -88,9 +140,8 @@ class Search {
     const double high = std::min(std::max(4 * low, report_.chosen.file_bytes),
                                  problem_.sum(problem_.least(&Cost::loss), &Cost::bytes));
     for (int i = 0; i < kPoints; ++i) {
-      Limits only_size;
-      only_size.weights = low * std::pow(std::max(1.0, high / low), i / (kPoints - 1.0));
-      const std::optional<Choice> choice = solve(problem_, only_size);
+      const double weights = low * std::pow(std::max(1.0, high / low), i / (kPoints - 1.0));
+      const std::optional<Choice> choice = solve(problem_, {.weights = weights});
       if (!choice) continue;
       const SearchReport::Point point{problem_.sum(*choice, &Cost::bytes) + overhead,
                                       problem_.sum(*choice, &Cost::loss)};

@@ -41,7 +41,7 @@ double Problem::sum(const Choice& choice, double Cost::* part) const {
   return total;
 }
 
-Choice Problem::least(double Cost::* part) const {
+Choice Problem::least(const std::function<double(const Cost&)>& part) const {
   Choice choice;
   for (const std::vector<Cost>& options : layers)
     choice.push_back(std::ranges::min_element(options, {}, part) - options.begin());
@@ -98,13 +98,8 @@ void Problem::check_reachable(const Limits& limits) const {
   check_sum("max_bops", limits.bops, &Cost::bops, "BOPS");
   check_sum("max_latency", limits.milliseconds, &Cost::milliseconds, "ms");
   if (activations.tensors.empty()) return;
-  Choice coarsest;
-  for (const std::vector<Cost>& options : layers) {
-    const auto bits = [](const Cost& cost) {
-      return cost.input_bits == 0 ? INT32_MAX : cost.input_bits;
-    };
-    coarsest.push_back(std::ranges::min_element(options, {}, bits) - options.begin());
-  }
+  const Choice coarsest =
+      least([](const Cost& cost) { return cost.input_bits == 0 ? INT32_MAX : cost.input_bits; });
   const auto [single, peak] = activation_memory(*this, coarsest);
   const auto name_of = [&](const Largest& largest) {
     const Activation& tensor = activations.tensors[largest.tensor];

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -41,7 +42,7 @@ struct Problem {
   double sum(const Choice& choice, double Cost::* part) const;
 
   /// Chooses for each layer the option that minimizes `part`.
-  Choice least(double Cost::* part) const;
+  Choice least(const std::function<double(const Cost&)>& part) const;
 
   Utilization utilization(const Choice& choice) const;
   bool fits(const Choice& choice, const Limits& limits) const;

@@ -1,7 +1,5 @@
 #include "torchsmash/passes/mixed_precision/sensitivity_analysis.h"
 
-#include <ATen/ATen.h>
-
 #include "torchsmash/base/fail.h"
 #include "torchsmash/config/choice_json.h"
 #include "torchsmash/data/hold_out.h"
@@ -13,7 +11,6 @@
 #include "torchsmash/model/inference.h"
 #include "torchsmash/model/logits.h"
 #include "torchsmash/model/scoped_float32.h"
-#include "torchsmash/passes/mixed_precision/costs.h"
 #include "torchsmash/pipeline/compress_weights.h"
 #include "torchsmash/weights/dispatch/virtual_weight.h"
 

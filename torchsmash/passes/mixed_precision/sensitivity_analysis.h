@@ -3,7 +3,7 @@
 #include "torchsmash/analysis/call_trace.h"
 #include "torchsmash/base/progress.h"
 #include "torchsmash/passes/mixed_precision/candidates.h"
-#include "torchsmash/passes/mixed_precision/kernel_times.h"
+#include "torchsmash/passes/mixed_precision/costs.h"
 
 namespace torchsmash {
 
