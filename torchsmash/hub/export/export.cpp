@@ -5,7 +5,6 @@
 #include "torchsmash/base/fail.h"
 #include "torchsmash/hub/download/repository.h"
 #include "torchsmash/hub/export/saved_model.h"
-#include "torchsmash/hub/tokenizer/chat_templates.h"
 #include "torchsmash/smash/file_weights.h"
 
 namespace torchsmash::hub {

@@ -5,9 +5,9 @@
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
+#include "torchsmash/hub/download/repository.h"
 #include "torchsmash/hub/export/saved_model.h"
 #include "torchsmash/hub/models/settings.h"
-#include "torchsmash/hub/tokenizer/chat_templates.h"
 #include "torchsmash/hub/tokenizer/tokenizer.h"
 #include "torchsmash/hub/tokenizer/tokenizer_file.h"
 

@@ -98,13 +98,11 @@ DataModule sample_text(const LanguageModel& model, const SampleOptions& options)
   const auto* tokens = all.data_ptr<int64_t>();
   const DataModule windows =
       DataModule::from_tokens({tokens, tokens + all.numel()}, {.context = length});
-  std::vector<Batch> batches;
-  batches.reserve(windows.size());
-  for (int64_t i = 0; i < windows.size(); ++i) batches.push_back(windows.batch(i));
   nlohmann::json protocol = windows.protocol();
   protocol["start_token"] = "each window";
   protocol["sampled_from"] = model.name();
-  return DataModule(std::move(batches), std::move(protocol));
+  const auto read = [windows](int64_t index) { return windows.batch(index); };
+  return DataModule::from_callback(windows.size(), read, std::move(protocol));
 }
 
 }  // namespace torchsmash::hub

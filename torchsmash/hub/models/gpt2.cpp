@@ -14,13 +14,7 @@ namespace {
 namespace nn = torch::nn;
 
 struct Gpt2Config {
-  explicit Gpt2Config(const Settings& config)
-      : width(config.size("n_embd")),
-        heads(config.size("n_head")),
-        inner(config.size("n_inner", 4 * width)),
-        epsilon(config.number("layer_norm_epsilon", 1e-5)),
-        activation(
-            config.choice("activation_function", {"gelu_new", "gelu_pytorch_tanh", "gelu"})) {
+  explicit Gpt2Config(const Settings& settings) : config(settings) {
     config.require("scale_attn_weights", true);
     config.require("scale_attn_by_inverse_layer_idx", false);
     config.require("add_cross_attention", false);
@@ -30,11 +24,13 @@ struct Gpt2Config {
 
   nn::LayerNorm norm() const { return nn::LayerNorm(nn::LayerNormOptions({width}).eps(epsilon)); }
 
-  int64_t width;
-  int64_t heads;
-  int64_t inner;
-  double epsilon;
-  std::string activation;
+  const Settings& config;
+  int64_t width = config.size("n_embd");
+  int64_t heads = config.size("n_head");
+  int64_t inner = config.size("n_inner", 4 * width);
+  double epsilon = config.number("layer_norm_epsilon", 1e-5);
+  std::string activation =
+      config.choice("activation_function", {"gelu_new", "gelu_pytorch_tanh", "gelu"});
 };
 
 /// A linear layer whose weight is [in, out], as GPT-2's checkpoints store it.

@@ -17,17 +17,7 @@ namespace {
 namespace nn = torch::nn;
 
 struct LlamaConfig {
-  explicit LlamaConfig(const Settings& config)
-      : width(config.size("hidden_size")),
-        inner(config.size("intermediate_size")),
-        heads(config.size("num_attention_heads")),
-        kv_heads(config.size("num_key_value_heads", heads)),
-        head_size(config.size("head_dim", width / heads)),
-        epsilon(config.number("rms_norm_eps", 1e-6)) {
-    const bool is_qwen = config.choice("model_type", {"llama", "qwen2"}) == "qwen2";
-    output_bias = !is_qwen && config.flag("attention_bias", false);
-    qkv_bias = is_qwen || output_bias;
-    mlp_bias = !is_qwen && config.flag("mlp_bias", false);
+  explicit LlamaConfig(const Settings& settings) : config(settings) {
     config.require("hidden_act", "silu");
     config.require("use_sliding_window", false);
     config.require("rope_interleaved", false);
@@ -39,15 +29,17 @@ struct LlamaConfig {
       fail("config.json: RoPE cannot be applied to heads of size {}", head_size);
   }
 
-  int64_t width;
-  int64_t inner;
-  int64_t heads;
-  int64_t kv_heads;
-  int64_t head_size;
-  double epsilon;
-  bool qkv_bias;
-  bool output_bias;
-  bool mlp_bias;
+  const Settings& config;
+  int64_t width = config.size("hidden_size");
+  int64_t inner = config.size("intermediate_size");
+  int64_t heads = config.size("num_attention_heads");
+  int64_t kv_heads = config.size("num_key_value_heads", heads);
+  int64_t head_size = config.size("head_dim", width / heads);
+  double epsilon = config.number("rms_norm_eps", 1e-6);
+  bool is_qwen = config.choice("model_type", {"llama", "qwen2"}) == "qwen2";
+  bool output_bias = !is_qwen && config.flag("attention_bias", false);
+  bool qkv_bias = is_qwen || output_bias;
+  bool mlp_bias = !is_qwen && config.flag("mlp_bias", false);
 };
 
 /// Holds RoPE's frequencies: the angle by which each channel pair rotates per position.

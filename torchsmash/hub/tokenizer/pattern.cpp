@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <new>
-#include <string>
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/hub/tokenizer/unicode.h"
@@ -104,29 +103,23 @@ class Translator {
 
 }  // namespace
 
-struct Pattern::Compiled {
-  Compiled(std::string_view source, const std::string& pcre2_source, uint32_t options) {
-    int error = 0;
-    PCRE2_SIZE offset = 0;
-    code.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pcre2_source.data()), pcre2_source.size(),
-                             PCRE2_UTF | options, &error, &offset, nullptr));
-    if (!code) fail("tokenizer.json: cannot use the pattern {:?}: {}", source, error_text(error));
-    // Where the system forbids generated code, PCRE2's interpreter finds the same matches.
-    pcre2_jit_compile(code.get(), PCRE2_JIT_COMPLETE);
-  }
-
-  std::unique_ptr<pcre2_code, void (*)(pcre2_code*)> code{nullptr, pcre2_code_free};
-};
+Pattern::Pattern(std::string_view source, const std::string& pcre2_source, uint32_t options) {
+  int error = 0;
+  PCRE2_SIZE offset = 0;
+  code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pcre2_source.data()), pcre2_source.size(),
+                            PCRE2_UTF | options, &error, &offset, nullptr),
+              pcre2_code_free);
+  if (!code_) fail("tokenizer.json: cannot use the pattern {:?}: {}", source, error_text(error));
+  // Where the system forbids generated code, PCRE2's interpreter finds the same matches.
+  pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);
+}
 
 Pattern Pattern::regex(std::string_view source) {
   // In Oniguruma, ^ and $ always match at line breaks.
-  return Pattern(std::make_shared<Compiled>(source, Translator(source).translate(),
-                                            PCRE2_UCP | PCRE2_MULTILINE));
+  return {source, Translator(source).translate(), PCRE2_UCP | PCRE2_MULTILINE};
 }
 
-Pattern Pattern::literal(std::string_view text) {
-  return Pattern(std::make_shared<Compiled>(text, std::string(text), PCRE2_LITERAL));
-}
+Pattern Pattern::literal(std::string_view text) { return {text, std::string(text), PCRE2_LITERAL}; }
 
 void Pattern::split(std::string_view text, const Visitor& visit) const {
   const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
@@ -136,7 +129,7 @@ void Pattern::split(std::string_view text, const Visitor& visit) const {
   size_t visited = 0;
   for (size_t from = 0; from < text.size();) {
     // PCRE2 would otherwise validate the rest of the text at every match, in quadratic time.
-    const int result = pcre2_match(compiled_->code.get(), reinterpret_cast<PCRE2_SPTR>(text.data()),
+    const int result = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()),
                                    text.size(), from, PCRE2_NO_UTF_CHECK, match.get(), nullptr);
     if (result == PCRE2_ERROR_NOMATCH) break;
     if (result < 0) fail("the tokenizer's pattern fails on this text: {}", error_text(result));

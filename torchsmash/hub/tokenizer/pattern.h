@@ -1,9 +1,12 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 #include <string_view>
-#include <utility>
+
+struct pcre2_real_code_8;
 
 namespace torchsmash::hub {
 
@@ -22,11 +25,9 @@ class Pattern {
   void split(std::string_view text, const Visitor& visit) const;
 
  private:
-  struct Compiled;
+  Pattern(std::string_view source, const std::string& pcre2_source, uint32_t options);
 
-  explicit Pattern(std::shared_ptr<const Compiled> compiled) : compiled_(std::move(compiled)) {}
-
-  std::shared_ptr<const Compiled> compiled_;
+  std::shared_ptr<pcre2_real_code_8> code_;
 };
 
 }  // namespace torchsmash::hub

@@ -1,14 +1,15 @@
 #include "torchsmash/hub/tokenizer/tokenizer.h"
 
 #include <algorithm>
+#include <array>
+#include <functional>
+#include <set>
 #include <unordered_map>
 #include <utility>
 
-#include <set>
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/files.h"
 #include "torchsmash/base/text.h"
-#include "torchsmash/hub/tokenizer/added_tokens.h"
 #include "torchsmash/hub/tokenizer/bpe.h"
 #include "torchsmash/hub/tokenizer/pre_tokenizer.h"
 #include "torchsmash/hub/tokenizer/tokenizer_file.h"
@@ -59,6 +60,57 @@ std::vector<int64_t> read_prefix(const Json& post_processor) {
   }
   return prefix;
 }
+
+struct AddedToken {
+  std::string content;  ///< It is never empty.
+  int32_t id = 0;
+  bool strips_left = false;  ///< The token swallows the white space on that side.
+  bool strips_right = false;
+};
+
+/// Finds the tokens, such as `<|endoftext|>`, that are matched whole before pre-tokenization.
+class AddedTokens {
+ public:
+  void add(AddedToken token) {
+    by_first_byte_[static_cast<uint8_t>(token.content.front())].push_back(std::move(token));
+  }
+
+  /// Appends the ids of the leftmost, longest matches in valid UTF-8 `text`. The text around them
+  /// goes to `encode_rest`, in order.
+  void encode(std::string_view text, std::vector<int64_t>& ids,
+              const std::function<void(std::string_view)>& encode_rest) const {
+    // The search goes on inside swallowed white space, as in `tokenizers`, so `at` can trail
+    // `done`.
+    size_t done = 0;
+    for (size_t at = 0; at < text.size();) {
+      const AddedToken* token = longest_at_start_of(text.substr(at));
+      if (token == nullptr) {
+        ++at;
+        continue;
+      }
+      std::string_view before = text.substr(done, at - std::min(done, at));
+      if (token->strips_left) before.remove_suffix(trailing_space(before));
+      if (!before.empty()) encode_rest(before);
+      ids.push_back(token->id);
+      at += token->content.size();
+      done = token->strips_right ? std::max(at, done) : at;
+      if (token->strips_right) done += leading_space(text.substr(done));
+    }
+    if (done < text.size()) encode_rest(text.substr(done));
+  }
+
+ private:
+  const AddedToken* longest_at_start_of(std::string_view text) const {
+    const AddedToken* longest = nullptr;
+    for (const AddedToken& token : by_first_byte_[static_cast<uint8_t>(text.front())]) {
+      if (!text.starts_with(token.content)) continue;
+      if (longest == nullptr || token.content.size() > longest->content.size()) longest = &token;
+    }
+    return longest;
+  }
+
+  std::array<std::vector<AddedToken>, 256> by_first_byte_;
+};
 
 class BpeTokenizer final : public Tokenizer {
  public:

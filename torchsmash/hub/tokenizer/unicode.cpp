@@ -37,12 +37,6 @@ bool is_space(char32_t c) {
          category == UTF8PROC_CATEGORY_ZP;
 }
 
-/// The length of the first character, or a negative number if it is malformed.
-utf8proc_ssize_t read_character(std::string_view text, int32_t& code_point) {
-  return utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text),
-                          &code_point);
-}
-
 void append_character(int32_t code_point, std::string& out) {
   std::array<uint8_t, 4> bytes = {};
   out.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(code_point, bytes.data()));
@@ -75,7 +69,8 @@ void flush_composed(std::vector<int32_t>& pending, std::string& out) {
 
 char32_t pop_character(std::string_view& text) {
   int32_t code_point = 0;
-  text.remove_prefix(read_character(text, code_point));
+  const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
+  text.remove_prefix(utf8proc_iterate(bytes, std::ssize(text), &code_point));
   return code_point;
 }
 
