@@ -5,7 +5,6 @@
 #include <span>
 
 #include "torchsmash/base/fail.h"
-#include "torchsmash/data/text_file.h"
 
 namespace torchsmash {
 namespace {
@@ -158,11 +157,6 @@ DataModule DataModule::from_tokens(const std::vector<int64_t>& tokens, const Tex
 DataModule DataModule::from_text(std::string_view text, const Tokenizer& tokenizer,
                                  const TextOptions& options) {
   return from_tokens(encode_start(text, tokenizer, options.max_tokens), options);
-}
-
-DataModule DataModule::from_text_file(const std::filesystem::path& path, const Tokenizer& tokenizer,
-                                      const TextOptions& options) {
-  return from_text(read_corpus(path), tokenizer, options);
 }
 
 Batch DataModule::batch(int64_t index) const {

@@ -1,8 +1,7 @@
-#include "torchsmash/data/text_file.h"
-
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/files.h"
 #include "torchsmash/base/text.h"
+#include "torchsmash/data/data_module.h"
 
 namespace torchsmash {
 namespace {
@@ -45,8 +44,8 @@ std::string join_text_fields(std::string_view lines, const fs::path& path) {
   return text;
 }
 
-}  // namespace
-
+/// Reads a text corpus: the whole file, or for JSON lines the `text` fields, joined by blank lines.
+/// Other structured data is refused, since its markup would be scored as prose.
 std::string read_corpus(const fs::path& path) {
   refuse_columnar(path);
   std::string text = read_text_file(path);
@@ -60,6 +59,13 @@ std::string read_corpus(const fs::path& path) {
       ((content.starts_with('[') || content.starts_with('{')) && nlohmann::json::accept(content)))
     fail("'{}' is one JSON document; {}", path.string(), kRemedy);
   return text;
+}
+
+}  // namespace
+
+DataModule DataModule::from_text_file(const fs::path& path, const Tokenizer& tokenizer,
+                                      const TextOptions& options) {
+  return from_text(read_corpus(path), tokenizer, options);
 }
 
 }  // namespace torchsmash

@@ -15,10 +15,8 @@ namespace fs = std::filesystem;
 /// Finds a dataset's files as they were downloaded, or as any usual tool unpacks them.
 class DatasetFiles {
  public:
-  DatasetFiles(fs::path folder, const std::vector<fs::path>& subfolders,
-               const std::string& archive = "")
-      : folder_(std::move(folder)), places_({folder_}) {
-    for (const fs::path& subfolder : subfolders) places_.push_back(folder_ / subfolder);
+  DatasetFiles(fs::path folder, const char* subfolder, const std::string& archive = "")
+      : folder_(std::move(folder)), places_{folder_, folder_ / subfolder} {
     if (!archive.empty() && fs::is_regular_file(folder_ / archive))
       unpacked_ = read_archive(folder_ / archive);
   }
@@ -95,7 +93,7 @@ at::Tensor read_idx(const DatasetFiles& files, const std::string& name, char axe
 }
 
 std::optional<DataModule> read_mnist(const fs::path& folder, const DataOptions& options) {
-  const DatasetFiles files(folder, {"raw"});
+  const DatasetFiles files(folder, "raw");
   const auto read = [&](const std::string& set) -> std::optional<ImageSet> {
     const std::string images = set + "-images-idx3-ubyte";
     const std::string labels = set + "-labels-idx1-ubyte";
@@ -112,7 +110,7 @@ std::optional<DataModule> read_mnist(const fs::path& folder, const DataOptions& 
 /// A record is a label and then the red, green and blue planes.
 std::optional<DataModule> read_cifar(const fs::path& folder, const DataOptions& options) {
   constexpr int64_t kRecord = 1 + 3 * 32 * 32;
-  const DatasetFiles files(folder, {"cifar-10-batches-bin"}, "cifar-10-binary.tar.gz");
+  const DatasetFiles files(folder, "cifar-10-batches-bin", "cifar-10-binary.tar.gz");
   if (!files.has("test_batch.bin")) return std::nullopt;
   const auto read = [&](const std::vector<std::string>& names) {
     std::vector<at::Tensor> parts;
@@ -132,7 +130,7 @@ std::optional<DataModule> read_cifar(const fs::path& folder, const DataOptions& 
 }
 
 std::optional<DataModule> read_wikitext(const fs::path& folder, const DataOptions& options) {
-  const DatasetFiles files(folder, {"wikitext-2-raw"}, "wikitext-2-raw-v1.zip");
+  const DatasetFiles files(folder, "wikitext-2-raw", "wikitext-2-raw-v1.zip");
   if (!files.has("wiki.test.raw")) return std::nullopt;
   if (options.tokenizer == nullptr) fail("WikiText is text, which needs a model with a tokenizer");
   const auto read = [&](const std::string& name) {

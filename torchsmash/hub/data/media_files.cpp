@@ -120,7 +120,7 @@ at::Tensor read_image(const std::filesystem::path& path) {
   }
 }
 
-Sound read_sound(const std::filesystem::path& path) {
+std::vector<at::Tensor> read_sound(const std::filesystem::path& path) {
   constexpr int64_t kMaxSamples = int64_t{1} << 30U;
   SndfileHandle file(path.string());
   if (file.error() != 0) fail("cannot read the sound '{}': {}", path.string(), file.strError());
@@ -131,7 +131,7 @@ Sound read_sound(const std::filesystem::path& path) {
   if (file.readf(frames.data_ptr<float>(), file.frames()) != file.frames() ||
       !frames.isfinite().all().item<bool>())
     fail("the sound '{}' is damaged", path.string());
-  return {frames.mean(1), file.samplerate()};
+  return {frames.mean(1), at::scalar_tensor(file.samplerate(), at::kLong)};
 }
 
 }  // namespace torchsmash::hub

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <filesystem>
+#include <vector>
 
 namespace torchsmash::hub {
 
@@ -13,11 +14,7 @@ inline constexpr int64_t kMaxPixels = int64_t{1} << 28U;
 /// alpha is dropped, and neither the EXIF orientation nor a colour profile is applied.
 at::Tensor read_image(const std::filesystem::path& path);
 
-struct Sound {
-  at::Tensor samples;  ///< Float [time], the mean of the channels.
-  int64_t rate = 0;
-};
-
-Sound read_sound(const std::filesystem::path& path);
+/// Returns float samples [time], which are the mean of the channels, and their rate in Hz.
+std::vector<at::Tensor> read_sound(const std::filesystem::path& path);
 
 }  // namespace torchsmash::hub

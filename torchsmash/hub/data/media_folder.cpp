@@ -39,12 +39,6 @@ void list_media(const fs::path& folder, const fs::path& prefix, std::set<fs::pat
   }
 }
 
-Batch read_sample(const fs::path& path) {
-  if (!is_sound(path)) return {{read_image(path)}};
-  const Sound sound = read_sound(path);
-  return {{sound.samples, at::scalar_tensor(sound.rate, at::kLong)}};
-}
-
 struct FileSet {
   fs::path folder;
   std::vector<fs::path> files;  ///< The paths are relative to `folder`.
@@ -101,7 +95,8 @@ DataModule data_of(const FileSet& set, const ClassNumbers& numbers, const DataOp
   if (set.files.empty()) return {};
   const std::string origin = numbers.describe(set.labels);
   const auto read = [=, root = fs::absolute(set.folder)](int64_t index) {
-    Batch sample = read_sample(root / set.files[index]);
+    const fs::path path = root / set.files[index];
+    Batch sample = is_sound(path) ? Batch{read_sound(path)} : Batch{{read_image(path)}};
     if (!origin.empty())
       sample.labels = at::scalar_tensor(numbers[set.labels.texts[index]], at::kLong);
     return sample;

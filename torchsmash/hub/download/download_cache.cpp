@@ -8,12 +8,10 @@
 #include <cerrno>
 #include <cstdio>
 #include <fstream>
-#include <span>
 #include <system_error>
 #include <thread>
 #include <utility>
 
-#include <fmt/ranges.h>
 #include <openssl/evp.h>
 #include <openssl/sha.h>
 #include <array>
@@ -41,9 +39,7 @@ void create_parent(const fs::path& path) {
 
 void write_if_possible(const fs::path& path, std::string_view text) {
   try {
-    OutputFile file(path);
-    file.write(std::as_bytes(std::span(text)));
-    file.commit();
+    write_whole_file(path, text);
   } catch (const Error&) {
     return;  // A cache that several users share is often read-only.
   }
