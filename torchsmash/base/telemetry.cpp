@@ -1,5 +1,6 @@
 #include "torchsmash/base/telemetry.h"
 
+#include <c10/util/ScopeExit.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -50,24 +51,12 @@ Counts read_counts(const fs::path& path) {
   return counts;
 }
 
-/// Serializes the processes that share a file. The lock is on the folder, since the file itself
-/// gets replaced.
-class FolderLock {
- public:
-  explicit FolderLock(const fs::path& folder)
-      : descriptor_(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
-    ::flock(descriptor_, LOCK_EX);
-  }
-  FolderLock(const FolderLock&) = delete;
-  FolderLock& operator=(const FolderLock&) = delete;
-  ~FolderLock() { ::close(descriptor_); }
-
- private:
-  int descriptor_;
-};
-
 void add_to_file(const fs::path& path, const Counts& added) {
-  const FolderLock lock(path.parent_path());
+  // A lock serializes the processes that share a file. It is on the folder, since the file itself
+  // gets replaced.
+  const int folder = ::open(path.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  ::flock(folder, LOCK_EX);
+  const auto unlock = c10::make_scope_exit([folder] { ::close(folder); });
   Counts counts = read_counts(path);
   for (const auto& [series, count] : added) counts[series] += count;
   std::string text =

@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <filesystem>
 #include <functional>
 #include <optional>
@@ -44,6 +45,14 @@ std::string_view trim(std::string_view text);
 
 /// Trims and lowercases a name. Algorithms, options and metrics are compared in this form.
 std::string normalized(std::string_view name);
+
+/// Lists what `name`, which may be a pointer to a member, gives for each of `items`.
+template <typename Items, typename Name>
+std::vector<std::string> names_of(const Items& items, Name name) {
+  std::vector<std::string> names(items.size());
+  std::ranges::transform(items, names.begin(), name);
+  return names;
+}
 
 /// Returns the candidate with the smallest edit distance to `name`. There must be at least one.
 std::string nearest(std::string_view name, const std::vector<std::string>& candidates);

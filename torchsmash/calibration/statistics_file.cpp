@@ -36,10 +36,8 @@ size_t find_layer(const std::string& key, const std::vector<Layer>& layers) {
       fail("{:?} could be '{}' or '{}'", key, layers[found[0]].path(), layers[found[1]].path());
   }
   if (layers.empty()) fail("the model has no layer {:?}", key);
-  std::vector<std::string> paths;
-  paths.reserve(layers.size());
-  for (const Layer& layer : layers) paths.push_back(layer.path());
-  fail("the model has no layer {:?}; did you mean {:?}?", key, nearest(path, paths));
+  fail("the model has no layer {:?}; did you mean {:?}?", key,
+       nearest(path, names_of(layers, &Layer::path)));
 }
 
 at::Tensor magnitudes_in(const std::string& key, const json& value) {
@@ -56,11 +54,9 @@ at::Tensor magnitudes_in(const std::string& key, const json& value) {
 }  // namespace
 
 const std::vector<float>& Statistics::operator[](const std::string& layer) const {
-  std::vector<std::string> names;
-  for (const Entry& entry : entries) {
-    if (entry.layer == layer) return entry.values;
-    names.push_back(entry.layer);
-  }
+  const auto found = std::ranges::find(entries, layer, &Entry::layer);
+  if (found != entries.end()) return found->values;
+  const std::vector<std::string> names = names_of(entries, &Entry::layer);
   if (names.empty()) fail("the statistics are empty");
   fail("the statistics have no layer {:?}; did you mean {:?}?", layer, nearest(layer, names));
 }

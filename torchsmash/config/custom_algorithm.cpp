@@ -1,11 +1,10 @@
-#include "torchsmash/config/custom_algorithm.h"
-
-#include <fmt/ranges.h>
-
+// Checks a user's algorithm, and registers it with safe settings and with an `apply` that cannot
+// change the model and whose results are checked.
 #include <set>
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
+#include "torchsmash/config/config.h"
 #include "torchsmash/config/pruna_names.h"
 #include "torchsmash/config/registry.h"
 
@@ -69,7 +68,7 @@ void apply_checked(const Algorithm& algorithm, WeightWork& work, OptionValues op
 
 }  // namespace
 
-Algorithm vetted(Algorithm algorithm) {
+void register_algorithm(Algorithm algorithm) {
   const std::string& name = algorithm.name;
   if (!is_plain_name(name) || name == "algorithms" || name == "strict" || name == kTargetsKey ||
       !pruna_algorithm_of(name).empty())
@@ -87,7 +86,7 @@ Algorithm vetted(Algorithm algorithm) {
   if (algorithm.needs != nullptr)
     algorithm.takes_inner_layers_only = true;  // An embedding has no inputs.
   if (algorithm.apply != nullptr) algorithm.apply = std::bind_front(apply_checked, algorithm);
-  return algorithm;
+  add_to_table(std::move(algorithm));
 }
 
 }  // namespace torchsmash

@@ -25,11 +25,9 @@ json read_keys(const json& given) {
       {"activation_bits", 0, "", {"none"}, 2, 8}};
   if (!given.is_object()) fail("it must be an object such as {{\"bits\": 4}}");
   json values = json::object();
-  std::vector<std::string> names(options.size());
-  std::ranges::transform(options, names.begin(), &Option::name);
   for (const auto& [key, value] : given.items()) {
     const auto option = std::ranges::find(options, normalized(key), &Option::name);
-    if (option == options.end()) fail_unknown("key", key, names);
+    if (option == options.end()) fail_unknown("key", key, names_of(options, &Option::name));
     const std::optional<json> plain =
         option->parse(option->name == "bits" && value == 16 ? json("16") : value);
     if (!plain) fail("{} must be {}, not {}", key, option->allowed(), shown(value));
@@ -126,12 +124,9 @@ Plan Plan::from_file(const std::filesystem::path& path) {
   return plan;
 }
 
-json Utilization::to_json() const {
-  return {{"weights", weights},
-          {"largest_activation", largest_activation},
-          {"peak_activations", peak_activations},
-          {"total", total},
-          {"bops", bops}};
-}
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Utilization, weights, largest_activation, peak_activations,
+                                   total, bops)
+
+json Utilization::to_json() const { return *this; }
 
 }  // namespace torchsmash

@@ -6,8 +6,6 @@
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
-#include "torchsmash/config/config.h"
-#include "torchsmash/config/custom_algorithm.h"
 #include "torchsmash/config/pruna_names.h"
 #include "torchsmash/model/selection.h"
 
@@ -58,11 +56,9 @@ Registry& algorithm_registry() {
 }
 
 const Option& find_option(const Algorithm& algorithm, const std::string& key) {
-  std::vector<std::string> names;
-  for (const Option& option : algorithm.options) {
-    if (option.name == key) return option;
-    names.push_back(option.name);
-  }
+  const auto found = std::ranges::find(algorithm.options, key, &Option::name);
+  if (found != algorithm.options.end()) return *found;
+  std::vector<std::string> names = names_of(algorithm.options, &Option::name);
   names.emplace_back(kTargetsKey);
   fail_unknown(algorithm.name + " option", key, names);
 }
@@ -82,8 +78,7 @@ json parse_value(const Algorithm& algorithm, const Option& option, const json& v
 
 }  // namespace
 
-void register_algorithm(Algorithm algorithm) {
-  algorithm = vetted(std::move(algorithm));
+void add_to_table(Algorithm algorithm) {
   auto& [mutex, algorithms] = algorithm_registry();
   const std::scoped_lock lock(mutex);
   if (std::ranges::count(algorithms, algorithm.name, &Algorithm::name) > 0)
@@ -102,13 +97,11 @@ std::vector<const Algorithm*> algorithm_table() {
 }
 
 const Algorithm& find_algorithm(std::string_view name) {
-  std::vector<std::string> names;
   for (const Algorithm* algorithm : algorithm_table()) {
     if (algorithm->name == normalized(name)) return *algorithm;
-    names.push_back(algorithm->name);
   }
   refuse_pruna_name(normalized(name));
-  fail_unknown("algorithm", name, names);
+  fail_unknown("algorithm", name, names_of(algorithm_table(), &Algorithm::name));
 }
 
 json parse_options(const Algorithm& algorithm, const json& given) {

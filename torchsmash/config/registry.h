@@ -12,6 +12,9 @@ inline constexpr const char* kTargetsKey = "target_modules";
 /// Returns every algorithm, with the per-weight ones in the order in which they run.
 std::vector<const Algorithm*> algorithm_table();
 
+/// Puts an algorithm after the others of its stage. Throws if its name is taken.
+void add_to_table(Algorithm algorithm);
+
 const Algorithm& find_algorithm(std::string_view name);
 
 /// Validates and normalizes the options that a user gave.

@@ -54,6 +54,9 @@ nlohmann::json search_json(const SearchReport& search) {
 
 }  // namespace
 
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SlimmingReport, macs_before, macs_after)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RecoveryReport, distance, before, after, steps, best_step)
+
 double OutputLoss::share_of_bound() const {
   if (std::isnan(sqnr)) return INFINITY;
   return kl_divergence ? *kl_divergence / kMaxKlDivergence : std::pow(10, (kMinSqnr - sqnr) / 10);
@@ -143,16 +146,8 @@ nlohmann::json SmashReport::to_json() const {
   if (quality) result["quality"] = quality_json(*quality);
   if (plan) result["plan"] = plan->to_json();
   if (search) result["search"] = search_json(*search);
-  if (slimming)
-    result["slimming"] = {{"macs_before", slimming->macs_before},
-                          {"macs_after", slimming->macs_after}};
-  if (recovery) {
-    result["recovery"] = {{"distance", recovery->distance},
-                          {"before", recovery->before},
-                          {"after", recovery->after},
-                          {"steps", recovery->steps},
-                          {"best_step", recovery->best_step}};
-  }
+  if (slimming) result["slimming"] = *slimming;
+  if (recovery) result["recovery"] = *recovery;
   return result;
 }
 

@@ -29,17 +29,15 @@ std::string without_numbers(const std::string& name) {
 }
 
 std::string note_of(const WeightReport& weight) {
-  std::vector<std::string> notes;
-  if (!weight.skipped.empty()) notes.push_back("skipped: " + weight.skipped);
-  if (weight.zeros) notes.push_back(fmt::format("{:.0f}% pruned", 100 * weight.sparsity()));
-  if (!weight.remark.empty()) notes.push_back(weight.remark);
-  if (weight.safeguard != weight.skipped && !weight.safeguard.empty())
-    notes.push_back(weight.safeguard);
-  if (!weight.tied.empty())
-    notes.push_back(fmt::format("tied to {}", fmt::join(weight.tied, ", ")));
+  std::string notes;
+  if (!weight.skipped.empty()) append(notes, "skipped: " + weight.skipped);
+  if (weight.zeros) append(notes, fmt::format("{:.0f}% pruned", 100 * weight.sparsity()));
+  append(notes, weight.remark);
+  if (weight.safeguard != weight.skipped) append(notes, weight.safeguard);
+  if (!weight.tied.empty()) append(notes, fmt::format("tied to {}", fmt::join(weight.tied, ", ")));
   if (weight.dense_fallbacks > 0)
-    notes.push_back(fmt::format("{} dense fallbacks", weight.dense_fallbacks));
-  return fmt::format("{}", fmt::join(notes, "; "));
+    append(notes, fmt::format("{} dense fallbacks", weight.dense_fallbacks));
+  return notes;
 }
 
 std::vector<std::string> row_of(const WeightReport& weight, int64_t count) {

@@ -195,11 +195,8 @@ std::vector<std::string> BaseDataSparsifier::add_module(const Model& model,
     fail("there is no linear, convolution, embedding, attention or recurrent weight to mask");
   }
   working.commit();
-  std::vector<std::string> result;
-  for (Item& weight : added) {
-    result.push_back(weight.name);
-    put(std::move(weight));
-  }
+  std::vector<std::string> result = names_of(added, &Item::name);
+  for (Item& weight : added) put(std::move(weight));
   return result;
 }
 
@@ -207,12 +204,7 @@ void BaseDataSparsifier::remove_data(std::string_view name) {
   items_.erase(std::ranges::find(items_, &item(name), [](const auto& each) { return each.get(); }));
 }
 
-std::vector<std::string> BaseDataSparsifier::names() const {
-  std::vector<std::string> all;
-  all.reserve(items_.size());
-  for (const auto& each : items_) all.push_back(each->name);
-  return all;
-}
+std::vector<std::string> BaseDataSparsifier::names() const { return names_of(items_, &Item::name); }
 
 at::Tensor BaseDataSparsifier::get_data(std::string_view name, bool return_original) const {
   const Item& found = item(name);

@@ -1,7 +1,6 @@
-#include "torchsmash/algorithms/common/inverse_hessian.h"
-
 #include <ATen/ATen.h>
 
+#include "torchsmash/algorithms/common/error_feedback.h"
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
 

@@ -20,35 +20,18 @@ constexpr std::align_val_t kAlignment{64};
 constexpr size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
 
 /// Address space that is handed out once, front to back. Only what is written takes memory.
-class Slab {
- public:
-  explicit Slab(size_t bytes) : mapped_(bytes + kHugePage), left_(bytes) {
-    mapping_ = ::mmap(nullptr, mapped_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapping_ == MAP_FAILED) throw std::bad_alloc();
-    const auto address = reinterpret_cast<uintptr_t>(mapping_);
-    next_ = static_cast<std::byte*>(mapping_) + (round_up(address, kHugePage) - address);
+std::shared_ptr<std::byte> map_slab(size_t bytes) {
+  const size_t mapped = bytes + kHugePage;
+  void* const mapping =
+      ::mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) throw std::bad_alloc();
+  const auto address = reinterpret_cast<uintptr_t>(mapping);
+  auto* const start = static_cast<std::byte*>(mapping) + (round_up(address, kHugePage) - address);
 #ifdef MADV_HUGEPAGE
-    ::madvise(next_, bytes, MADV_HUGEPAGE);  // Advice: without it the weight is only slower.
+  ::madvise(start, bytes, MADV_HUGEPAGE);  // Advice: without it the weight is only slower.
 #endif
-  }
-  Slab(const Slab&) = delete;
-  Slab& operator=(const Slab&) = delete;
-  ~Slab() { ::munmap(mapping_, mapped_); }
-
-  size_t left() const { return left_; }
-
-  std::byte* take(size_t bytes) {
-    left_ -= bytes;
-    next_ += bytes;
-    return next_ - bytes;
-  }
-
- private:
-  size_t mapped_;
-  size_t left_;
-  void* mapping_;
-  std::byte* next_;
-};
+  return {start, [mapping, mapped](std::byte*) { ::munmap(mapping, mapped); }};
+}
 
 }  // namespace
 
@@ -60,14 +43,18 @@ std::shared_ptr<std::byte> allocate_weight(size_t bytes) {
   }
   bytes = round_up(bytes, ::sysconf(_SC_PAGESIZE));
   static std::mutex mutex;
-  static std::weak_ptr<Slab> current;
+  static std::weak_ptr<std::byte> current;
+  static size_t used = 0;
   const std::scoped_lock lock(mutex);
-  std::shared_ptr<Slab> slab = current.lock();
-  if (slab == nullptr || slab->left() < bytes) {
-    current = slab = std::make_shared<Slab>(std::max(bytes, kSlabBytes));
+  std::shared_ptr<std::byte> slab = current.lock();
+  if (slab == nullptr || used + bytes > kSlabBytes) {
+    current = slab = map_slab(std::max(bytes, kSlabBytes));
+    used = 0;
   }
+  std::byte* const start = slab.get() + used;
+  used += bytes;
   // The pages go back at once, although other weights may keep the slab for long.
-  return {slab->take(bytes), [slab, bytes](std::byte* p) { ::madvise(p, bytes, MADV_DONTNEED); }};
+  return {start, [slab, bytes](std::byte* p) { ::madvise(p, bytes, MADV_DONTNEED); }};
 }
 
 }  // namespace torchsmash
