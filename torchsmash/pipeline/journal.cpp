@@ -50,21 +50,17 @@ Attempt from_bytes(const std::string& bytes, const WeightReport& before) {
 
 }  // namespace
 
-fs::path Journal::path_of(const WeightSlot& slot) const {
-  return folder_ / fmt::format("{}-{}{}", fingerprint_, slot.index, kExtension);
-}
-
-std::optional<Attempt> Journal::recall(const WeightSlot& slot) {
-  const std::string earlier = collectives_.broadcast(keeps_files() ? read(path_of(slot)) : "");
-  if (earlier.empty()) return std::nullopt;
-  ++resumed_;
-  return from_bytes(earlier, slot.report);
-}
-
-Attempt Journal::share(const WeightSlot& slot, Attempt own) {
-  if (folder_.empty() && collectives_.is_alone()) return own;
-  const std::string bytes = to_bytes(std::exchange(own, {}));
-  if (keeps_files()) write_whole_file(path_of(slot), checksum_of(bytes) + bytes);
+Attempt Journal::result_of(const WeightSlot& slot, const std::function<Attempt()>& compute) {
+  if (folder_.empty() && collectives_.is_alone()) return compute();
+  const bool keeps_files = !folder_.empty() && collectives_.is_first();
+  const fs::path path = folder_ / fmt::format("{}-{}{}", fingerprint_, slot.index, kExtension);
+  if (const std::string earlier = collectives_.broadcast(keeps_files ? read(path) : "");
+      !earlier.empty()) {
+    ++resumed_;
+    return from_bytes(earlier, slot.report);
+  }
+  const std::string bytes = to_bytes(compute());
+  if (keeps_files) write_whole_file(path, checksum_of(bytes) + bytes);
   // Processors that round differently would choose some other codes.
   return from_bytes(collectives_.broadcast(bytes), slot.report);
 }

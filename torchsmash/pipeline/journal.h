@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -20,19 +21,14 @@ class Journal {
         fingerprint_(std::move(fingerprint)),
         collectives_(std::move(collectives)) {}
 
-  /// Returns an earlier run's result, if there is one.
-  std::optional<Attempt> recall(const WeightSlot& slot);
-
-  /// Stores the first process's outcome, and returns that in all of them.
-  Attempt share(const WeightSlot& slot, Attempt own);
+  /// Returns an earlier run's result, if there is one. Otherwise it calls `compute`, stores the
+  /// first process's outcome, and returns that in all of them.
+  Attempt result_of(const WeightSlot& slot, const std::function<Attempt()>& compute);
 
   /// Reports how many results came from an earlier run, and which of its files were damaged.
   std::vector<std::string> warnings() const;
 
  private:
-  std::filesystem::path path_of(const WeightSlot& slot) const;
-  bool keeps_files() const { return !folder_.empty() && collectives_.is_first(); }
-
   /// Returns the model file in `path`, or an empty string if it is absent or damaged.
   std::string read(const std::filesystem::path& path);
 

@@ -125,10 +125,10 @@ void Pipeline::compress(size_t index, const LayerInputs* inputs, Journal* journa
     if (journal == nullptr) {
       record(slot, best_attempt(slot, inputs, sink_));
     } else {
-      std::optional<Attempt> attempt = journal->recall(slot);
-      if (!attempt) attempt = journal->share(slot, best_attempt(slot, inputs, nullptr));
-      if (!attempt->failed) sink_(slot, 0, attempt->weight);
-      record(slot, *std::move(attempt));
+      Attempt attempt =
+          journal->result_of(slot, [&] { return best_attempt(slot, inputs, nullptr); });
+      if (!attempt.failed) sink_(slot, 0, attempt.weight);
+      record(slot, std::move(attempt));
     }
   } catch (const Error& error) {
     throw Error(error.kind(), fmt::format("{} cannot compress '{}': {}", algorithms_of(slot, true),

@@ -14,13 +14,11 @@ namespace {
 using nlohmann::json;
 
 size_t find_layer(const std::vector<Layer>& layers, const std::string& name) {
-  std::vector<std::string> names;
   for (size_t i = 0; i < layers.size(); ++i) {
     if (std::ranges::count(layers[i].names, name) > 0 || layers[i].name() == name + ".weight")
       return i;
-    names.push_back(layers[i].name());
   }
-  const std::string similar = names.empty() ? "" : nearest(name, names);
+  const std::string similar = layers.empty() ? "" : nearest(name, names_of(layers, &Layer::name));
   fail("the plan names {:?}, which the model lacks{}", name,
        similar.empty() ? "" : fmt::format("; did you mean {:?}?", similar));
 }
@@ -52,12 +50,9 @@ class Variants {
     given.merge_patch(changes);
     Job*& job = known_[{&algorithm, given.dump()}];
     if (job != nullptr) return job;
-    given = parse_options(algorithm, given);
-    jobs_.push_back({.algorithm = &algorithm,
-                     .given = given,
-                     .options = complete_options(algorithm, given),
-                     .collected = base == nullptr ? std::vector<at::Tensor>() : base->collected});
-    return job = &jobs_.back();
+    job = &jobs_.emplace_back(Job{&algorithm, parse_options(algorithm, given)});
+    if (base != nullptr) job->collected = base->collected;
+    return job;
   }
 
  private:

@@ -12,12 +12,10 @@
 namespace torchsmash {
 namespace {
 
-std::string_view verb_of(Stage stage) {
-  constexpr std::array kVerbs = {
-      "",       "zero the inputs of", "prune",     "scale",
-      "rotate", "compress",           "factorize", "quantize the inputs of"};
-  return kVerbs.at(static_cast<size_t>(stage));
-}
+/// What the algorithms of each `Stage` do to a weight.
+constexpr std::array kVerbs = {
+    "",       "zero the inputs of", "prune",     "scale",
+    "rotate", "compress",           "factorize", "quantize the inputs of"};
 
 /// Why `job` does not take a weight that its targets choose; empty if it does.
 std::string obstacle_to(const Job& job, const WeightSlot& slot) {
@@ -77,7 +75,8 @@ void assign_job(Job& job, const SmashConfig& config, const std::vector<Layer>& l
     }
     if (const Job* other = slot.at(algorithm.stage)) {
       fail("{} and {} would both {} '{}'; give them target_modules that do not overlap",
-           other->algorithm->name, algorithm.name, verb_of(algorithm.stage), name);
+           other->algorithm->name, algorithm.name, kVerbs.at(static_cast<size_t>(algorithm.stage)),
+           name);
     }
     slot.jobs.push_back(&job);
     takes_any = true;
@@ -97,20 +96,6 @@ void check_formats_agree(const WeightSlot& slot) {
       continue;
     fail("{0} stores '{1}', and {2} only scales it; give {3} to {0}", quantizer->algorithm->name,
          slot.layer.name(), scaler->algorithm->name, option.name);
-  }
-}
-
-/// A layer whose safeguard asks for it gets 8-bit RTN, whatever the others go through.
-void back_off_to_eight_bits(std::vector<WeightSlot>& slots, std::deque<Job>& jobs) {
-  Job* plain = nullptr;
-  for (WeightSlot& slot : slots) {
-    if (slot.jobs.empty() || slot.layer.safeguard.precision == Precision::kDefault) continue;
-    if (plain == nullptr) {
-      const Algorithm& rtn = find_algorithm(Rtn::kName);
-      const nlohmann::json given = {{"bits", 8}};
-      plain = &jobs.emplace_back(Job{&rtn, given, complete_options(rtn, given)});
-    }
-    slot.jobs = {plain};
   }
 }
 
@@ -153,15 +138,18 @@ std::vector<WeightSlot> assign(const SmashConfig& config, const std::vector<Laye
     slots.push_back({i, layers[i], std::move(rows[i]), report.weights[i]});
   for (const SmashConfig::Step& step : config.steps()) {
     const Algorithm& algorithm = find_algorithm(step.algorithm);
-    if (!algorithm.pass)
-      jobs.push_back({&algorithm, step.options, complete_options(algorithm, step.options)});
+    if (!algorithm.pass) jobs.push_back({&algorithm, step.options});
   }
   for (const bool serves : {false, true}) {
     for (Job& job : jobs) {
       if (serves_quantizer(*job.algorithm) == serves) assign_job(job, config, layers, slots);
     }
   }
-  back_off_to_eight_bits(slots, jobs);
+  // A layer whose safeguard asks for it gets 8-bit RTN, whatever the others go through.
+  for (WeightSlot& slot : slots) {
+    if (!slot.jobs.empty() && slot.layer.safeguard.precision != Precision::kDefault)
+      slot.jobs = {&jobs.emplace_back(Job{&find_algorithm(Rtn::kName), {{"bits", 8}}})};
+  }
   if (config.plan()) follow_plan(config, layers, slots, jobs);
   const std::vector<const Algorithm*> table = algorithm_table();
   for (WeightSlot& slot : slots) {

@@ -7,6 +7,7 @@
 
 #include "torchsmash/algorithms/common/algorithm.h"
 #include "torchsmash/config/config.h"
+#include "torchsmash/config/registry.h"
 #include "torchsmash/config/report.h"
 #include "torchsmash/model/layers.h"
 
@@ -15,8 +16,8 @@ namespace torchsmash {
 /// A per-weight algorithm with all its options.
 struct Job {
   const Algorithm* algorithm = nullptr;
-  nlohmann::json given;    ///< The options that the user named.
-  nlohmann::json options;  ///< All options, with defaults.
+  nlohmann::json given;  ///< The options that the user named.
+  nlohmann::json options = complete_options(*algorithm, given);  ///< All options, with defaults.
   Needs needs = needs_of(*algorithm, options);
   bool has_include = false;
   std::vector<at::Tensor> collected;  ///< Each layer's values, if the algorithm reads a file.

@@ -9,27 +9,14 @@
 namespace torchsmash {
 namespace {
 
-class NmPruner final : public Pruner {
+/// Prunes to an N:M pattern, or else a fraction of the blocks, ranked within each weight or
+/// globally. A pattern always comes with blocks of one element, and with no global scope.
+class ScoredPruner final : public Pruner {
  public:
-  NmPruner(Scorer scorer, const PruningRule& rule) : scorer_(std::move(scorer)), rule_(rule) {}
-
-  int64_t row_multiple() const override { return 1; }
-
-  at::Tensor keep(const WeightRows& weight, int64_t first, const at::Tensor& values) override {
-    return keep_within_rows(scorer_(weight, first, values), rule_);
-  }
-
- private:
-  Scorer scorer_;
-  PruningRule rule_;
-};
-
-/// Prunes a fraction of the blocks, ranked within each weight or globally.
-class BlockPruner final : public Pruner {
- public:
-  BlockPruner(Scorer scorer, const std::vector<const WeightRows*>& weights, const PruningRule& rule,
-              const ProgressCallback& progress)
+  ScoredPruner(Scorer scorer, const std::vector<const WeightRows*>& weights,
+               const PruningRule& rule, const ProgressCallback& progress)
       : scorer_(std::move(scorer)), rule_(rule) {
+    if (rule_.pattern.run != 0) return;
     const auto holds_block = [&](const WeightRows* weight) {
       return weight->rows() >= rule_.block[0] && weight->columns() >= rule_.block[1];
     };
@@ -44,6 +31,7 @@ class BlockPruner final : public Pruner {
   int64_t row_multiple() const override { return rule_.block[0]; }
 
   at::Tensor keep(const WeightRows& weight, int64_t first, const at::Tensor& values) override {
+    if (rule_.pattern.run != 0) return keep_within_rows(scorer_(weight, first, values), rule_);
     if (rule_.scope == Scope::kLayer && first == 0) find_cutoff({&weight}, {});
     return fill_blocks(cutoff_->keep(scores_of(weight, first, values)), rule_.block,
                        values.sizes());
@@ -105,8 +93,7 @@ std::unique_ptr<Pruner> make_scored_pruner(Scorer scorer,
                                            const std::vector<const WeightRows*>& weights,
                                            const PruningRule& rule,
                                            const ProgressCallback& progress) {
-  if (rule.pattern.run != 0) return std::make_unique<NmPruner>(std::move(scorer), rule);
-  return std::make_unique<BlockPruner>(std::move(scorer), weights, rule, progress);
+  return std::make_unique<ScoredPruner>(std::move(scorer), weights, rule, progress);
 }
 
 }  // namespace torchsmash

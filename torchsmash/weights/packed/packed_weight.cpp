@@ -22,13 +22,12 @@ namespace {
 using kernels::divide_up;
 using kernels::PanelLayout;
 
-at::Tensor as_contiguous_float(const at::Tensor& tensor) {
-  if (!tensor.defined()) return tensor;
-  return (tensor.scalar_type() == at::kFloat ? tensor : tensor.to(at::kFloat)).contiguous();
-}
-
 at::Tensor as_type(const at::Tensor& tensor, at::ScalarType type) {
   return tensor.scalar_type() == type ? tensor : tensor.to(type);
+}
+
+at::Tensor as_contiguous_float(const at::Tensor& tensor) {
+  return tensor.defined() ? as_type(tensor, at::kFloat).contiguous() : tensor;
 }
 
 /// A layer's bias plus the weight's own constants for its rows. Either may be undefined.
@@ -83,11 +82,11 @@ struct PackedWeight::Family {
 };
 
 PackedWeight::PackedWeight(const CompressedWeight& weight)
-    : shape_(weight.shape),
-      axes_(weight.axes),
-      bits_(weight.bits),
-      codec_(weight.codec),
-      activations_(weight.activations),
+    : outline_{.shape = weight.shape,
+               .axes = weight.axes,
+               .bits = weight.bits,
+               .activations = weight.activations,
+               .codec = weight.codec},
       encoding_(encoding_of(weight)),
       family_(std::make_shared<Family>()) {
   weight.validate();
@@ -101,7 +100,7 @@ PackedWeight::PackedWeight(const CompressedWeight& weight)
   if (has_values(weight)) {
     const PanelLayout layout = layout_of(weight);
     memory_ = allocate_weight(layout.total_bytes());
-    matmul_.emplace(kernels::Panels{layout, memory_.get()}, activations_, weight.input_range);
+    matmul_.emplace(kernels::Panels{layout, memory_.get()}, weight.activations, weight.input_range);
     to_panels(weight, matmul_->panels());
     constant_outputs_ = matmul_->missing_outputs();
   }
@@ -138,9 +137,8 @@ int64_t PackedWeight::resident_bytes() const {
 PackedWeight::Calls& PackedWeight::calls() const { return family_->calls; }
 
 CompressedWeight PackedWeight::unpack() const {
-  CompressedWeight weight{
-      .shape = shape_, .axes = axes_, .bits = bits_, .activations = activations_, .codec = codec_};
-  if (matmul_) weight = from_panels(matmul_->panels(), weight, encoding_);
+  CompressedWeight weight =
+      matmul_ ? from_panels(matmul_->panels(), outline_, encoding_) : outline_;
   if (factors_) factors_->store_in(weight);
   transform_.to(at::kCPU).store_in(weight);
   if (output_bias_.defined()) weight.output_bias = output_bias_.cpu().clone();
@@ -186,11 +184,11 @@ at::Tensor PackedWeight::convolve(const at::Tensor& x, const at::Tensor& bias,
   at::Tensor image = to_channels_last(as_type(x, at::kFloat));
   if (!transform_.is_identity()) image = transform_.apply(image);
   const bool is_depthwise =
-      matmul_ && runs_depthwise(matmul_->panels().layout, shape_, geometry.groups);
+      matmul_ && runs_depthwise(matmul_->panels().layout, shape(), geometry.groups);
   const at::Tensor biases = total_bias(
       as_contiguous_float(bias), is_depthwise ? output_bias_ : constant_outputs_, {0, rows()});
   const at::Tensor y =
-      matmul_ ? convolve_on_cpu(*matmul_, shape_, image, floats_or_null(biases), geometry)
+      matmul_ ? convolve_on_cpu(*matmul_, shape(), image, floats_or_null(biases), geometry)
               : factors_->convolve(image, biases, geometry);
   if (matmul_ && factors_) y.add_(factors_->convolve(image, {}, geometry));
   return as_type(channels_last ? y.movedim(-1, 1) : to_channels_first(y), x.scalar_type());
@@ -245,7 +243,7 @@ at::Tensor PackedWeight::decode(Range rows, at::ScalarType type) const {
 }
 
 at::Tensor PackedWeight::dequantize(at::ScalarType type) const {
-  return from_matrix(decode({0, rows()}, type), shape_, axes_);
+  return from_matrix(decode({0, rows()}, type), shape(), axes());
 }
 
 }  // namespace torchsmash

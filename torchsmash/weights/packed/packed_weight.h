@@ -51,11 +51,11 @@ class PackedWeight {
   /// The weight that this was made from, less any zeros that its bitmask stored.
   CompressedWeight unpack() const;
 
-  const std::vector<int64_t>& shape() const { return shape_; }
-  const std::vector<int64_t>& axes() const { return axes_; }
+  const std::vector<int64_t>& shape() const { return outline_.shape; }
+  const std::vector<int64_t>& axes() const { return outline_.axes; }
   int64_t rows() const { return rows_; }
   int64_t columns() const { return columns_; }
-  int bits() const { return bits_; }
+  int bits() const { return outline_.bits; }
   bool quantizes_inputs() const { return matmul_ && matmul_->quantizes_inputs(); }
   int64_t resident_bytes() const;
   const InputTransform& transform() const { return transform_; }
@@ -103,14 +103,10 @@ class PackedWeight {
   void check_rows(std::span<const int64_t> indices) const;
   at::Tensor gather_values(const at::Tensor& indices, at::ScalarType type) const;
 
-  std::vector<int64_t> shape_;
-  std::vector<int64_t> axes_;
+  CompressedWeight outline_;  ///< What `unpack` cannot tell from the parts. It has no tensors.
   int64_t rows_ = 0;
   int64_t columns_ = 0;
   at::Device device_ = at::kCPU;
-  int bits_;
-  std::string codec_;
-  Activations activations_;
   Encoding encoding_;
   std::shared_ptr<std::byte> memory_;
   std::optional<CpuMatmul> matmul_;  ///< Runs the values. This, `factors_` or both are set.
