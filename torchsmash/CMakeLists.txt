@@ -82,9 +82,9 @@ target_sources(torchsmash PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR
   distributed/processes.h
   evaluation/agent.h
   evaluation/metric.h
+  graph/role.h
   model/autoregressive.h
   model/model.h
-  model/role.h
   report/evaluation_report.h
   smash/checkpoint.h
   smash/inspect.h

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "torchsmash/config/plan.h"
-#include "torchsmash/model/role.h"
+#include "torchsmash/graph/role.h"
 
 namespace torchsmash {
 

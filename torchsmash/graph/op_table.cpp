@@ -8,7 +8,7 @@ namespace torchsmash {
 namespace {
 
 std::map<std::string_view, OpInfo> make_op_table() {
-  using enum LayerKind;
+  using enum Role;
   const std::vector<std::pair<std::string_view, OpInfo>> rows = {
       {"linear", {.weights = {{1, kLinear}}, .macs = Macs::kLinear, .channels = Channels::kLinear}},
       {"matmul",
@@ -29,8 +29,8 @@ std::map<std::string_view, OpInfo> make_op_table() {
         .channels = Channels::kAddMatmul}},
       {"addmv addbmm _addmm_activation", {.macs = Macs::kAddMatmul}},
       {"baddbmm", {.macs = Macs::kAddMatmul, .reads_stack = true}},
-      {"embedding embedding_bag", {.weights = {{0, kLookup}}}},
-      {"index_select", {.weights = {{0, kLookup}}, .reads_stack = true}},
+      {"embedding embedding_bag", {.weights = {{0, kEmbedding}}}},
+      {"index_select", {.weights = {{0, kEmbedding}}, .reads_stack = true}},
       {"convolution _convolution",
        {.weights = {{1, kConvolution}},
         .macs = Macs::kConvolution,

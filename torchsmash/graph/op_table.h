@@ -5,14 +5,14 @@
 #include <string_view>
 #include <vector>
 
+#include "torchsmash/graph/role.h"
+
 namespace torchsmash {
 
 /// How an op uses a weight.
-enum class LayerKind { kLinear, kConvolution, kLookup, kAttention, kRecurrent };
-
 struct WeightArgument {
   size_t place;
-  LayerKind kind;
+  Role kind;
   int64_t output_axis = 0;
 };
 

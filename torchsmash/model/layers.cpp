@@ -1,7 +1,6 @@
 #include "torchsmash/model/layers.h"
 
 #include <algorithm>
-#include <array>
 
 #include "torchsmash/model/backend.h"
 #include "torchsmash/weights/format/matrix.h"
@@ -12,13 +11,6 @@ namespace {
 bool is_head_name(const std::string& name) { return ('.' + name).ends_with(".lm_head.weight"); }
 
 }  // namespace
-
-std::string_view to_string(Role role) {
-  // In the order of `Role`.
-  constexpr std::array kNames = {"linear",    "convolution", "embedding",
-                                 "attention", "recurrent",   "other"};
-  return kNames.at(static_cast<size_t>(role));
-}
 
 std::vector<int64_t> Layer::axes() const {
   return usage.role == Role::kEmbedding && tensor().dim() > 2

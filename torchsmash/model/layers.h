@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "torchsmash/data/data_module.h"
+#include "torchsmash/graph/role.h"
 #include "torchsmash/model/model.h"
-#include "torchsmash/model/role.h"
 #include "torchsmash/runtime/module_tensors.h"
 
 namespace torchsmash {

@@ -84,7 +84,7 @@ const c10::AliasInfo* alias_of(const jit::Node& node, size_t input) {
 }
 
 struct LayerUse {
-  LayerKind layer;
+  Role layer;
   int64_t output_axis = 0;
   bool fusable = true;
   int64_t groups = 1;
@@ -96,11 +96,11 @@ std::optional<LayerUse> layer_use(const jit::Node& node, std::string_view op, si
   const auto weight = std::ranges::find(weights, input, &WeightArgument::place);
   if (weight == weights.end() || (op == "index_select" && !has_argument(node, "dim", 0)))
     return std::nullopt;
-  if (weight->kind != LayerKind::kConvolution) return LayerUse{weight->kind, weight->output_axis};
+  if (weight->kind != Role::kConvolution) return LayerUse{weight->kind, weight->output_axis};
   const bool transposed = weight->output_axis == 1 || has_argument(node, "transposed", true);
   const std::optional<c10::IValue> given = constant_argument(node, "groups");
   const int64_t groups = given && given->isInt() ? given->toInt() : 0;
-  return LayerUse{LayerKind::kConvolution, transposed ? 1 : 0, !transposed && groups > 0, groups};
+  return LayerUse{Role::kConvolution, transposed ? 1 : 0, !transposed && groups > 0, groups};
 }
 
 /// Whether a convolution's groups are `weight.size(0)`.
@@ -293,14 +293,13 @@ class Walker {
     GraphUses& uses = uses_.tensors[view.weight];
     std::optional<LayerUse> use = layer_use(node, op, input);
     if (use && use->groups == 0 && has_a_group_for_each_row(node, input))
-      use = LayerUse{LayerKind::kConvolution, use->output_axis, use->output_axis == 0,
+      use = LayerUse{Role::kConvolution, use->output_axis, use->output_axis == 0,
                      view.weight->sizes()[0]};
     const bool multiplies_batch = is_among(op, {"bmm", "einsum"}) || (op == "baddbmm" && input > 0);
-    if (view.weight->dim() == 3 && (multiplies_batch || (use && use->layer == LayerKind::kLinear)))
+    if (view.weight->dim() == 3 && (multiplies_batch || (use && use->layer == Role::kLinear)))
       uses.is_stack = true;
-    if (view.is_restacked && multiplies_batch) use = LayerUse{LayerKind::kLinear};
-    if (use &&
-        (view.reshaped || (use->layer == LayerKind::kConvolution) == (view.weight->dim() > 2))) {
+    if (view.is_restacked && multiplies_batch) use = LayerUse{Role::kLinear};
+    if (use && (view.reshaped || (use->layer == Role::kConvolution) == (view.weight->dim() > 2))) {
       const int64_t axis = view.reshaped     ? 0
                            : view.transposed ? 1 - use->output_axis
                                              : use->output_axis;
@@ -310,7 +309,7 @@ class Walker {
                   .output_axis = axis,
                   .fusable = fusable,
                   .is_grouped = use->groups > 1,
-                  .reads_raw_input = use->layer != LayerKind::kLookup && reads_raw_input(node)});
+                  .reads_raw_input = use->layer != Role::kEmbedding && reads_raw_input(node)});
     } else if (is_among(op, {"add", "add_"})) {
       uses.is_added = true;
     } else {
@@ -331,8 +330,7 @@ void GraphUses::merge(const GraphUses& later) {
   is_grouped = is_grouped || later.is_grouped;
   has_both_axes =
       has_both_axes || later.has_both_axes || (are_both_layers && output_axis != later.output_axis);
-  is_head = is_head || later.is_head ||
-            (layer == LayerKind::kLookup && later.layer == LayerKind::kLinear);
+  is_head = is_head || later.is_head || (layer == Role::kEmbedding && later.layer == Role::kLinear);
   reads_raw_input = reads_raw_input || later.reads_raw_input;
   is_stack = is_stack || later.is_stack;
   is_added = is_added || later.is_added;

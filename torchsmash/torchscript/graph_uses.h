@@ -12,7 +12,7 @@
 namespace torchsmash {
 
 struct GraphUses {
-  std::optional<LayerKind> layer;  ///< The kind of its first use as a layer.
+  std::optional<Role> layer;  ///< The kind of its first use as a layer.
   int64_t output_axis = 0;
   bool fusable = true;           ///< Whether a kernel takes every use as a layer.
   bool is_grouped = false;       ///< A convolution that reads it has groups.

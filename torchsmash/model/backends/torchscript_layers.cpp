@@ -12,12 +12,6 @@
 namespace torchsmash {
 namespace {
 
-Role role_of(LayerKind layer) {
-  constexpr std::array kRoles = {Role::kLinear, Role::kConvolution, Role::kEmbedding,
-                                 Role::kAttention, Role::kRecurrent};
-  return kRoles.at(static_cast<size_t>(layer));
-}
-
 /// Classifies a tensor that is only added. It is a position embedding, unless it is a bias. Large
 /// values indicate an attention mask or coordinates, which quantization would spoil.
 Usage usage_of_addend(const at::Tensor& tensor) {
@@ -42,7 +36,7 @@ Usage usage_of(const Layer& layer, const GraphUses* uses) {
   }
   if (!uses->writing_op.empty()) return Usage::other(uses->writing_op + " writes to it");
   if (uses->layer) {
-    return {.role = role_of(*uses->layer),
+    return {.role = *uses->layer,
             .output_axis = uses->output_axis,
             .fusable = uses->fusable,
             .remark =
