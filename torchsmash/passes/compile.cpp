@@ -2,7 +2,7 @@
 #include "torchsmash/algorithms/common/options.h"
 #include "torchsmash/base/fail.h"
 #include "torchsmash/model/inference.h"
-#include "torchsmash/torchscript/freeze.h"
+#include "torchsmash/torchscript/rewrites.h"
 
 namespace torchsmash {
 namespace {

@@ -1,6 +1,6 @@
 #include "torchsmash/algorithms/common/algorithm.h"
 #include "torchsmash/algorithms/common/options.h"
-#include "torchsmash/torchscript/step_caching.h"
+#include "torchsmash/torchscript/rewrites.h"
 
 namespace torchsmash {
 namespace {

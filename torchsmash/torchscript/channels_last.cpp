@@ -1,4 +1,4 @@
-#include "torchsmash/torchscript/channels_last.h"
+#include "torchsmash/torchscript/rewrites.h"
 
 #include <torch/csrc/jit/ir/alias_analysis.h>
 #include <torch/csrc/jit/ir/constants.h>
@@ -12,7 +12,6 @@
 namespace torchsmash {
 namespace {
 
-namespace jit = torch::jit;
 namespace aten = c10::aten;
 
 bool is_convolution(const jit::Node* node) {

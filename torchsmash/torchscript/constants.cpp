@@ -1,4 +1,4 @@
-#include "torchsmash/torchscript/constants.h"
+#include "torchsmash/torchscript/rewrites.h"
 
 #include <c10/util/StringUtil.h>
 #include <torch/csrc/jit/ir/constants.h>

@@ -1,7 +1,6 @@
-#include "torchsmash/torchscript/depthwise.h"
+#include "torchsmash/torchscript/rewrites.h"
 
 #include <torch/csrc/jit/api/function_impl.h>
-#include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/passes/inliner.h>
 
 #include <algorithm>

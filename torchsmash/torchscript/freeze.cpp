@@ -1,4 +1,4 @@
-#include "torchsmash/torchscript/freeze.h"
+#include "torchsmash/torchscript/rewrites.h"
 
 #include <torch/csrc/jit/passes/freeze_module.h>
 #include <torch/csrc/jit/passes/frozen_graph_optimizations.h>
@@ -6,7 +6,6 @@
 #include <map>
 
 #include "torchsmash/base/fail.h"
-#include "torchsmash/torchscript/channels_last.h"
 #include "torchsmash/torchscript/slots.h"
 #include "torchsmash/weights/dispatch/tensor_internals.h"
 

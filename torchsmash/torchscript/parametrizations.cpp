@@ -1,7 +1,6 @@
-#include "torchsmash/torchscript/parametrizations.h"
+#include "torchsmash/torchscript/rewrites.h"
 
 #include <torch/csrc/jit/api/function_impl.h>
-#include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 #include <torch/csrc/jit/passes/inliner.h>
 

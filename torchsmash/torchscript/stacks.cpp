@@ -1,13 +1,12 @@
-#include "torchsmash/torchscript/stacks.h"
+#include "torchsmash/torchscript/rewrites.h"
 
 #include <torch/csrc/jit/api/function_impl.h>
-#include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/frontend/resolver.h>
 #include <torch/csrc/jit/ir/ir.h>
 
 #include <algorithm>
 #include <map>
 
-#include <torch/csrc/jit/frontend/resolver.h>
 #include "torchsmash/torchscript/graph_uses.h"
 #include "torchsmash/torchscript/slots.h"
 #include "torchsmash/weights/dispatch/virtual_weight.h"

@@ -1,7 +1,7 @@
 // DeepCache (Ma et al. 2023) as a rewrite in stock TorchScript. The method gets two bodies: the
 // whole one, which stores the chosen blocks' outputs, and one with only what is left to do given
 // those.
-#include "torchsmash/torchscript/step_caching.h"
+#include "torchsmash/torchscript/rewrites.h"
 
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 #include <torch/csrc/jit/passes/inliner.h>

@@ -9,12 +9,9 @@
 #include "torchsmash/base/text.h"
 #include "torchsmash/model/backend.h"
 #include "torchsmash/model/backends/torchscript_layers.h"
-#include "torchsmash/torchscript/constants.h"
-#include "torchsmash/torchscript/depthwise.h"
 #include "torchsmash/torchscript/graph_uses.h"
-#include "torchsmash/torchscript/parametrizations.h"
+#include "torchsmash/torchscript/rewrites.h"
 #include "torchsmash/torchscript/script_file.h"
-#include "torchsmash/torchscript/stacks.h"
 #include "torchsmash/torchscript/step_state.h"
 
 namespace torchsmash {
