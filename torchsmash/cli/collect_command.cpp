@@ -18,12 +18,9 @@ constexpr std::array<Kind, 3> kKinds = {{{"max", Statistic::kMax, "max_values.js
                                          {"sparsity", Statistic::kSparsity, "sparsity.json"}}};
 
 const Kind& find_kind(const std::string& name) {
-  std::vector<std::string> names;
-  for (const Kind& kind : kKinds) {
-    if (kind.name == normalized(name)) return kind;
-    names.emplace_back(kind.name);
-  }
-  fail_unknown("statistic", name, names);
+  const auto found = std::ranges::find(kKinds, normalized(name), &Kind::name);
+  if (found == kKinds.end()) fail_unknown("statistic", name, names_of(kKinds, &Kind::name));
+  return *found;
 }
 
 /// As in MNN, the default is one window from the start of the text.
@@ -46,7 +43,7 @@ void run_collect(const CollectArguments& arguments, const Common& common) {
   const Kind& kind = find_kind(arguments.statistic);
   CollectOptions options{.statistic = kind.statistic,
                          .per_channel = arguments.per_channel,
-                         .target_modules = {arguments.include, arguments.exclude},
+                         .target_modules = arguments.targets,
                          .processes = processes};
   if (arguments.target_sparsity && kind.statistic != Statistic::kThreshold)
     fail("--target-sparsity is for --stat threshold");

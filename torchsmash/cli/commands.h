@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "torchsmash/base/progress.h"
+#include "torchsmash/base/target_modules.h"
 
 namespace torchsmash::cli {
 
@@ -40,8 +41,7 @@ struct SmashArguments {
   std::vector<std::string> algorithms;
   std::optional<std::string> config;
   DataArguments data;
-  std::vector<std::string> include;
-  std::vector<std::string> exclude;
+  TargetModules targets;
   std::optional<std::string> max_size;
   std::optional<std::string> max_drop;
   std::optional<std::string> save_plan;
@@ -71,8 +71,7 @@ struct CollectArguments {
   DataArguments data;
   std::optional<double> target_sparsity;
   bool per_channel = false;
-  std::vector<std::string> include;
-  std::vector<std::string> exclude;
+  TargetModules targets;
   std::string method;
   std::optional<std::string> output;
 };

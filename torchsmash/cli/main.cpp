@@ -53,10 +53,9 @@ void add_data(CLI::App& command, DataArguments& data, const std::string& context
   command.add_option("--max-tokens", data.max_tokens, max_tokens_help)->check(at_least(2));
 }
 
-void add_targets(CLI::App& command, std::vector<std::string>& include,
-                 std::vector<std::string>& exclude) {
-  repeatable(command.add_option("--include", include, "Take only what this glob matches"));
-  repeatable(command.add_option("--exclude", exclude, "Leave out what this glob matches"));
+void add_targets(CLI::App& command, TargetModules& targets) {
+  repeatable(command.add_option("--include", targets.include, "Take only what this glob matches"));
+  repeatable(command.add_option("--exclude", targets.exclude, "Leave out what this glob matches"));
 }
 
 void add_class_axis(CLI::App& command, std::optional<int64_t>& axis) {
@@ -97,7 +96,7 @@ void add_smash(CLI::App& app, const Common& common) {
   command->add_option("--flavor", a->flavor, "For TorchScript: portable, the default, or runtime");
   command->add_option("--method", a->method, "The TorchScript method that takes the data");
   add_class_axis(*command, a->class_axis);
-  add_targets(*command, a->include, a->exclude);
+  add_targets(*command, a->targets);
   add_reports(*command, a->reports);
   command->add_flag("--dry-run", a->dry_run, "Report, but write no model");
   command->add_flag("--strict", a->strict, "Fail on any skip, guess or substitute");
@@ -131,7 +130,7 @@ void add_collect(CLI::App& app, const Common& common) {
   command->add_option("--target-sparsity", a->target_sparsity,
                       "The share of inputs below a threshold; by default 0.5");
   command->add_flag("--per-channel", a->per_channel, "A value for each input channel");
-  add_targets(*command, a->include, a->exclude);
+  add_targets(*command, a->targets);
   command->add_option("--method", a->method, "The TorchScript method to call");
   command->add_option("-o,--output", a->output,
                       "By default max_values.json, thresholds.json or sparsity.json");

@@ -21,8 +21,8 @@ SmashConfig config_of(const SmashArguments& arguments) {
   SmashConfig config = arguments.config ? SmashConfig::from_file(*arguments.config) : SmashConfig();
   for (const std::string& algorithm : arguments.algorithms) config.add(algorithm);
   TargetModules targets = config.target_modules();
-  std::ranges::copy(arguments.include, std::back_inserter(targets.include));
-  std::ranges::copy(arguments.exclude, std::back_inserter(targets.exclude));
+  std::ranges::copy(arguments.targets.include, std::back_inserter(targets.include));
+  std::ranges::copy(arguments.targets.exclude, std::back_inserter(targets.exclude));
   config.set_target_modules(std::move(targets));
   if (arguments.strict) config.set_strict(true);
   if (arguments.max_size) config.set("mixed_precision.max_size", *arguments.max_size);

@@ -204,16 +204,15 @@ void place_on(const jit::Module& root, c10::Device device) {
   const at::NoGradGuard no_grad;
   lift_constants(root);
   for (const Slot& slot : slots_of(root)) slot.tensor.set_data(slot.tensor.to(device));
-  for (const ScriptClass& each : classes_of(root)) {
-    name_only(device, root, each.functions());
-    for (jit::GraphFunction* function : each.functions()) {
-      for (jit::Node* node : nodes_of(*function->graph(), c10::prim::Constant)) {
-        if (node->hasAttribute(c10::attr::value) &&
-            node->kindOf(c10::attr::value) == jit::AttributeKind::t &&
-            node->t(c10::attr::value).dim() > 0) {
-          node->t_(c10::attr::value, node->t(c10::attr::value).to(device));
-          node->output()->setType(c10::TensorType::get());
-        }
+  const std::vector<jit::GraphFunction*> functions = functions_of(classes_of(root));
+  name_only(device, root, functions);
+  for (jit::GraphFunction* function : functions) {
+    for (jit::Node* node : nodes_of(*function->graph(), c10::prim::Constant)) {
+      if (node->hasAttribute(c10::attr::value) &&
+          node->kindOf(c10::attr::value) == jit::AttributeKind::t &&
+          node->t(c10::attr::value).dim() > 0) {
+        node->t_(c10::attr::value, node->t(c10::attr::value).to(device));
+        node->output()->setType(c10::TensorType::get());
       }
     }
   }

@@ -53,23 +53,20 @@ std::string indented(std::string_view lines, int spaces) {
 /// Replaces each node of the kind `from` whose class and name are in `names`, by one of the kind
 /// `to`.
 void redirect(const jit::Module& root, c10::Symbol from, c10::Symbol to, const MemberNames& names) {
-  for (const ScriptClass& each : classes_of(root)) {
-    for (jit::GraphFunction* function : each.functions()) {
-      jit::Graph& graph = *function->graph();
-      for (jit::Node* node : nodes_of(graph, from)) {
-        const auto name = names.find({node->input(0)->type().get(), node->s(c10::attr::name)});
-        if (name == names.end() ||
-            (to == c10::prim::CallMethod && name->second == function->name()))
-          continue;
-        jit::Node* other = node->owningGraph()
-                               ->create(to, {node->input(0)})
-                               ->s_(c10::attr::name, name->second)
-                               ->insertBefore(node);
-        node->output()->replaceAllUsesWith(other->output()->setType(node->output()->type()));
-        node->destroy();
-      }
-      function->clear_optimized_graphs();
+  for (jit::GraphFunction* function : functions_of(classes_of(root))) {
+    jit::Graph& graph = *function->graph();
+    for (jit::Node* node : nodes_of(graph, from)) {
+      const auto name = names.find({node->input(0)->type().get(), node->s(c10::attr::name)});
+      if (name == names.end() || (to == c10::prim::CallMethod && name->second == function->name()))
+        continue;
+      jit::Node* other = node->owningGraph()
+                             ->create(to, {node->input(0)})
+                             ->s_(c10::attr::name, name->second)
+                             ->insertBefore(node);
+      node->output()->replaceAllUsesWith(other->output()->setType(node->output()->type()));
+      node->destroy();
     }
+    function->clear_optimized_graphs();
   }
 }
 
@@ -257,13 +254,10 @@ std::vector<std::string> decoders_of(const ScriptClass& owner) {
 std::vector<ScriptClass> restorable_classes(const jit::Module& root) {
   std::vector<ScriptClass> classes = classes_of(root);
   std::set<const c10::Type*> found;
-  for (const ScriptClass& each : classes) {
-    for (jit::GraphFunction* function : each.functions()) {
-      if (function->name().starts_with(kPrefix)) continue;
-      for (jit::Node* read : nodes_of(*function->graph(), c10::prim::GetAttr)) {
-        if (read->s(c10::attr::name).starts_with(kPrefix))
-          found.insert(read->input()->type().get());
-      }
+  for (jit::GraphFunction* function : functions_of(classes)) {
+    if (function->name().starts_with(kPrefix)) continue;
+    for (jit::Node* read : nodes_of(*function->graph(), c10::prim::GetAttr)) {
+      if (read->s(c10::attr::name).starts_with(kPrefix)) found.insert(read->input()->type().get());
     }
   }
   std::erase_if(classes, [&](const ScriptClass& each) { return found.contains(each.type.get()); });

@@ -129,6 +129,13 @@ std::vector<ScriptClass> classes_of(const jit::Module& root) {
   return classes;
 }
 
+std::vector<jit::GraphFunction*> functions_of(const std::vector<ScriptClass>& classes) {
+  std::vector<jit::GraphFunction*> all;
+  for (const ScriptClass& each : classes)
+    std::ranges::copy(each.functions(), std::back_inserter(all));
+  return all;
+}
+
 bool has_hooks(const jit::Module& module) {
   return !module.type()->getForwardHooks().empty() || !module.type()->getForwardPreHooks().empty();
 }
@@ -140,10 +147,8 @@ void replace_contents(const jit::Module& target, const jit::Module& source) {
 }
 
 void run_unoptimized(const jit::Module& root) {
-  for (const ScriptClass& each : classes_of(root)) {
-    for (jit::GraphFunction* function : each.functions()) {
-      function->_set_initial_executor_execution_mode(jit::ExecutorExecutionMode::SIMPLE);
-    }
+  for (jit::GraphFunction* function : functions_of(classes_of(root))) {
+    function->_set_initial_executor_execution_mode(jit::ExecutorExecutionMode::SIMPLE);
   }
 }
 

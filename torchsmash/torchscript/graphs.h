@@ -24,6 +24,9 @@ struct ScriptClass {
 /// Returns the classes of `root` and of every module below it, parents first.
 std::vector<ScriptClass> classes_of(const jit::Module& root);
 
+/// Returns the methods and hooks of all of `classes`.
+std::vector<jit::GraphFunction*> functions_of(const std::vector<ScriptClass>& classes);
+
 bool has_hooks(const jit::Module& module);
 
 /// Copies modules, classes and graphs so that they can be edited freely, and shares the tensors.

@@ -98,12 +98,10 @@ bool feeds_only(const jit::Value* value, const jit::Node* fold) {
 
 std::multimap<Attribute, jit::Node*> accesses_in(const std::vector<ScriptClass>& classes) {
   std::multimap<Attribute, jit::Node*> accesses;
-  for (const ScriptClass& each : classes) {
-    for (jit::GraphFunction* function : each.functions()) {
-      for (const c10::Symbol kind : {c10::prim::GetAttr, c10::prim::SetAttr}) {
-        for (jit::Node* node : nodes_of(*function->graph(), kind))
-          accesses.emplace(attribute_of(*node), node);
-      }
+  for (jit::GraphFunction* function : functions_of(classes)) {
+    for (const c10::Symbol kind : {c10::prim::GetAttr, c10::prim::SetAttr}) {
+      for (jit::Node* node : nodes_of(*function->graph(), kind))
+        accesses.emplace(attribute_of(*node), node);
     }
   }
   return accesses;

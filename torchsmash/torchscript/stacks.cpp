@@ -102,12 +102,10 @@ void split(const ScriptClass& owner, const std::string& name,
   owner.type->unsafeRemoveAttribute(name);
   owner.type->addAttribute(name, c10::ListType::ofTensors());
   for (size_t i = 0; i < lists.size(); ++i) owner.instances[i]._ivalue()->setAttr(name, lists[i]);
-  for (const ScriptClass& each : classes) {
-    for (jit::GraphFunction* function : each.functions()) {
-      for (jit::Node* read : nodes_of(*function->graph(), c10::prim::GetAttr)) {
-        if (read->input()->type() != owner.type || read->s(c10::attr::name) != name) continue;
-        rewriter.rewrite_uses(read->output(), read->output()->setType(c10::ListType::ofTensors()));
-      }
+  for (jit::GraphFunction* function : functions_of(classes)) {
+    for (jit::Node* read : nodes_of(*function->graph(), c10::prim::GetAttr)) {
+      if (read->input()->type() != owner.type || read->s(c10::attr::name) != name) continue;
+      rewriter.rewrite_uses(read->output(), read->output()->setType(c10::ListType::ofTensors()));
     }
   }
 }

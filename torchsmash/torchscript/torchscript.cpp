@@ -72,10 +72,6 @@ ScriptFile read_torchscript(const std::filesystem::path& path, c10::Device devic
   return file;
 }
 
-jit::Module load_torchscript(const std::filesystem::path& path) {
-  return read_torchscript(path).module;
-}
-
 jit::Module load_torchscript(const std::filesystem::path& path, c10::Device device) {
   return read_torchscript(path, device).module;
 }

@@ -8,12 +8,11 @@
 
 namespace torchsmash {
 
-/// Opens any TorchScript file on the CPU, with its compressed weights packed, whatever its flavor.
-/// Such a file contains code, so open only files that you trust.
-torch::jit::Module load_torchscript(const std::filesystem::path& path);
-
-/// Opens the file on a GPU. Wherever a trace or other code names the CPU, it then names `device`.
-torch::jit::Module load_torchscript(const std::filesystem::path& path, c10::Device device);
+/// Opens any TorchScript file, with its compressed weights packed, whatever its flavor. Such a file
+/// contains code, so open only files that you trust. On a GPU, wherever a trace or other code names
+/// the CPU, it then names `device`.
+torch::jit::Module load_torchscript(const std::filesystem::path& path,
+                                    c10::Device device = c10::kCPU);
 
 /// Opens the file on the CPU, and also returns all of the archive's extra files.
 torch::jit::Module load_torchscript(const std::filesystem::path& path,

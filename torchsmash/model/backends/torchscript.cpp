@@ -20,8 +20,7 @@ namespace {
 jit::Method find_method(const jit::Module& module, const std::string& name) {
   if (std::optional<jit::Method> method = module.find_method(name.empty() ? "forward" : name))
     return *method;
-  std::vector<std::string> names;
-  for (const jit::Method& method : module.get_methods()) names.push_back(method.name());
+  const std::vector<std::string> names = names_of(module.get_methods(), &jit::Method::name);
   if (names.empty()) fail("the module has no methods");
   if (!name.empty()) fail_unknown("method", name, names);
   if (names.size() > 1)
@@ -147,12 +146,9 @@ class TorchScriptBackend final : public ModelBackend {
   }
 
   std::vector<std::string> input_names() const override {
-    std::vector<std::string> names;
     const jit::Method found = find_method(module(), method_);
-    for (const c10::Argument& argument :
-         std::span(found.function().getSchema().arguments()).subspan(1))
-      names.push_back(argument.name());
-    return names;
+    const auto arguments = std::span(found.function().getSchema().arguments()).subspan(1);
+    return names_of(arguments, &c10::Argument::name);
   }
 
   std::vector<std::string> warnings() const override {
