@@ -1,5 +1,4 @@
-#include "torchsmash/cli/earlier_output.h"
-
+// Tells whether a file is an earlier output of a command, which may then replace it.
 #include <caffe2/serialize/inline_container.h>
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/files.h"
 #include "torchsmash/base/text.h"
+#include "torchsmash/cli/inputs.h"
 #include "torchsmash/io/model_file.h"
 #include "torchsmash/io/safetensors.h"
 #include "torchsmash/torchscript/script_file.h"

@@ -4,8 +4,6 @@
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/files.h"
 #include "torchsmash/base/text.h"
-#include "torchsmash/cli/commands.h"
-#include "torchsmash/cli/earlier_output.h"
 #include "torchsmash/cli/inputs.h"
 #include "torchsmash/hub/download/repository.h"
 #include "torchsmash/hub/export/export.h"

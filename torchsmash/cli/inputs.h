@@ -1,11 +1,11 @@
-// Opens the models and data that the commands' arguments name.
+// Opens the models and data that the commands' arguments name, and checks their outputs.
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 
 #include "torchsmash/cli/commands.h"
-#include "torchsmash/cli/earlier_output.h"
 #include "torchsmash/hub.h"
 
 namespace torchsmash::cli {
@@ -35,6 +35,13 @@ bool is_language_model_file(const std::string& path);
 
 /// Opens TorchScript or a language model. A language model is in float32 by default.
 Opened open_model(const std::string& source, const std::string& method, const Common& common);
+
+/// The kinds of file that a command writes.
+enum class Written { kSmashedModel, kExport, kStatistics, kPlan, kReport };
+
+/// Throws if the file at `path` is read-only, or is not an earlier output of the same kind. With
+/// `force`, it makes the file writable instead.
+void refuse_other_file(const std::filesystem::path& path, Written kind, bool force);
 
 /// Checks, before any long work, that `output` can be written. It must replace no file of the
 /// model, none of `inputs`, and no file other than an earlier output of the same kind.

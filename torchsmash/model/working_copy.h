@@ -10,7 +10,12 @@ namespace torchsmash {
 class WorkingCopy {
  public:
   /// `rewrite` may replace the copy, and must not change the original's tensors.
-  explicit WorkingCopy(const Model& original, const ModelBackend::Rewrite& rewrite = {});
+  explicit WorkingCopy(const Model& original, const ModelBackend::Rewrite& rewrite = {})
+      : model_(original) {
+    model_.backend_ = original.backend().working_copy(rewrite);
+    model_.use_batcher(std::nullopt);
+    model_.use_cuda_graphs(false);  // A replay would bypass the observers.
+  }
 
   const Model& model() const { return model_; }
 

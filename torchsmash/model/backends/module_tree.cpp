@@ -1,12 +1,170 @@
 // The backend of a `torch::nn::Module` tree, and the members of `Model` that are about it.
+#include <torch/nn/modules.h>
+
+#include <deque>
+#include <mutex>
+#include <optional>
+
 #include "torchsmash/base/fail.h"
+#include "torchsmash/graph/op_table.h"
 #include "torchsmash/model/backend.h"
-#include "torchsmash/model/backends/module_layers.h"
+#include "torchsmash/model/inference.h"
+#include "torchsmash/model/scoped_float32.h"
 #include "torchsmash/runtime/module_file.h"
 #include "torchsmash/runtime/serialization.h"
+#include "torchsmash/weights/dispatch/observer.h"
+#include "torchsmash/weights/format/matrix.h"
+#include "torchsmash/weights/packed/cpu_convolution.h"
 
 namespace torchsmash {
 namespace {
+
+namespace nn = torch::nn;
+using Kind = WeightUse::Kind;
+
+template <typename... Types>
+bool is_any(const nn::Module& module) {
+  return (... || (module.as<Types>() != nullptr));
+}
+
+template <typename... Types>
+int64_t groups_of(const nn::Module& module) {
+  return std::max({(module.as<Types>() == nullptr ? 1 : module.as<Types>()->options.groups())...});
+}
+
+template <typename... Types>
+bool renormalizes(const nn::Module& module) {
+  return (... || (module.as<Types>() != nullptr && module.as<Types>()->options.max_norm()));
+}
+
+std::string why_not_compressed(const ModuleTensor& entry) {
+  return entry.is_parameter ? never_compressed(entry.tensor()) : "a buffer";
+}
+
+std::optional<Usage> usage_by_type(const nn::Module& owner, at::IntArrayRef shape) {
+  if (is_any<nn::Linear>(owner)) return Usage{Role::kLinear};
+  if (is_any<nn::Conv1d, nn::Conv2d, nn::Conv3d>(owner)) {
+    const int64_t groups = groups_of<nn::Conv1d, nn::Conv2d, nn::Conv3d>(owner);
+    return Usage{.role = Role::kConvolution,
+                 .fusable = suits_cpu_kernels(shape, groups),
+                 .may_be_grouped = groups > 1};
+  }
+  if (is_any<nn::ConvTranspose1d, nn::ConvTranspose2d, nn::ConvTranspose3d>(owner)) {
+    return Usage{Role::kConvolution, 1, false};
+  }
+  if (renormalizes<nn::Embedding, nn::EmbeddingBag>(owner)) {
+    return Usage::other("max_norm rewrites it in every call");
+  }
+  if (is_any<nn::Embedding, nn::EmbeddingBag>(owner)) return Usage{Role::kEmbedding};
+  if (is_any<nn::MultiheadAttention>(owner)) {
+    return shape.size() == 2 ? Usage{Role::kAttention} : Usage::other("a bias");
+  }
+  if (is_any<nn::LSTM, nn::GRU, nn::RNN, nn::LSTMCell, nn::GRUCell, nn::RNNCell>(owner)) {
+    return Usage{Role::kRecurrent};
+  }
+  if (is_any<nn::LayerNorm>(owner)) return Usage::other("part of a norm");
+  return std::nullopt;
+}
+
+/// How the probe calls used one weight.
+struct Seen {
+  std::optional<Usage> as_layer;
+  std::string other_op;
+  std::string writing_op;
+
+  void record(const WeightUse& use) {
+    if (use.kind == Kind::kWrite) {
+      writing_op = use.op;
+    } else if (use.kind == Kind::kOther) {
+      other_op = use.op;
+    } else if (!as_layer) {
+      const Role role = use.kind == Kind::kMatmul   ? Role::kLinear
+                        : use.kind == Kind::kLookup ? Role::kEmbedding
+                                                    : Role::kConvolution;
+      as_layer = Usage{role, use.output_axis, use.fusable};
+      as_layer->may_be_grouped = use.geometry != nullptr && use.geometry->groups > 1;
+    } else if (as_layer->output_axis != use.output_axis) {
+      as_layer->remark = "used along both axes; the second use reads it densely";
+    } else if (as_layer->role == Role::kEmbedding && use.kind == Kind::kMatmul) {
+      as_layer->head = Head::kSeen;
+    }
+  }
+};
+
+Usage decide(const Layer& layer, const Seen& seen, bool probed) {
+  if (const std::string reason = why_not_compressed(layer); !reason.empty())
+    return Usage::other(reason);
+  if (!seen.writing_op.empty())
+    return Usage::other(fmt::format("{} writes to it or to a copy", seen.writing_op));
+  std::optional<Usage> typed = usage_by_type(*layer.owner, layer.tensor().sizes());
+  if (seen.as_layer) {
+    Usage usage = *seen.as_layer;
+    if (typed && (typed->role == Role::kAttention || typed->role == Role::kRecurrent)) {
+      usage.role = typed->role;
+    }
+    return usage;
+  }
+  if (typed) {
+    typed->fusable = typed->fusable && seen.other_op.empty();
+    if (probed && typed->role != Role::kOther && seen.other_op.empty()) {
+      typed->remark = "the data never reached it; forward may read a copy or an earlier view";
+    }
+    return *typed;
+  }
+  if (may_be_stack(layer.tensor().sizes()) &&
+      op_info(seen.other_op.substr(0, seen.other_op.find('.'))).reads_stack)
+    return {.role = Role::kLinear, .fusable = false, .is_stack = true};
+  if (!seen.other_op.empty())
+    return Usage::other(fmt::format("read by {}, not as a layer", seen.other_op));
+  const std::string_view doubt = probed ? "the data never reached it" : "no data shows its use";
+  if (layer.tensor().dim() > 2) return Usage::other(std::string(doubt));
+  return {.role = Role::kLinear, .remark = fmt::format("taken as [out, in], since {}", doubt)};
+}
+
+std::vector<std::vector<at::Tensor>> probes_of(const Model& model, const DataModule& data) {
+  constexpr int64_t kMaxBatches = 4;
+  std::vector<std::vector<at::Tensor>> probes;
+  for (int64_t i = 0; i < std::min(kMaxBatches, data.size()); ++i)
+    probes.push_back(data.batch(i).inputs);
+  if (probes.empty() && !model.example_inputs().empty()) {
+    probes.push_back(DataModule({{model.example_inputs()}}).batch(0).inputs);
+  }
+  return probes;
+}
+
+/// Finds the layers of a module tree, by observing its calls and from the types of its modules.
+std::vector<Layer> find_module_layers(const Model& model, const DataModule& data) {
+  const auto probes = probes_of(model, data);
+  std::vector<Layer> layers;
+  for (ModuleTensor& entry : tensors_of(model.module())) layers.push_back({std::move(entry)});
+  std::vector<Seen> seen(layers.size());
+  if (!probes.empty()) {
+    const ScopedFloat32 as_float32(model, probes[0], ScopedFloat32::When::kOnUse);
+    std::mutex mutex;  // The model may run branches on threads of its own.
+    std::deque<ScopedObserver> observers;
+    for (size_t i = 0; i < layers.size(); ++i) {
+      if (!why_not_compressed(layers[i]).empty()) continue;
+      for (const at::Tensor& holder : layers[i].holders) {
+        observers.emplace_back(holder, [&, i](const WeightUse& use) {
+          const std::scoped_lock lock(mutex);
+          seen[i].record(use);
+        });
+      }
+    }
+    const InferenceScope scope(model);
+    for (const auto& inputs : probes) scope.run(inputs);
+  }
+  for (size_t i = 0; i < layers.size(); ++i) {
+    layers[i].usage = decide(layers[i], seen[i], !probes.empty());
+    if (is_named_as_head(layers[i])) layers[i].usage.head = Head::kNamed;
+  }
+  // There is no graph to read, but a module usually registers its first layer first.
+  const auto first = std::ranges::find_if(
+      layers, [](const Layer& layer) { return layer.usage.role != Role::kOther; });
+  if (first != layers.end() && first->usage.role != Role::kEmbedding)
+    first->usage.reads_raw_input = true;
+  return layers;
+}
 
 using Forward = std::function<c10::IValue(std::vector<at::Tensor>&)>;
 
