@@ -1,5 +1,4 @@
-#include "torchsmash/torchscript/decoders.h"
-
+// Converts between a module with packed weights and its serialized form in a TorchScript file.
 #include <torch/csrc/jit/frontend/resolver.h>
 #include <torch/custom_class.h>
 
@@ -11,6 +10,7 @@
 #include "torchsmash/base/text.h"
 #include "torchsmash/io/weight_entry.h"
 #include "torchsmash/torchscript/graph_uses.h"
+#include "torchsmash/torchscript/script_file.h"
 #include "torchsmash/torchscript/slots.h"
 #include "torchsmash/torchscript/step_state.h"
 #include "torchsmash/torchscript/weight_op.h"

@@ -29,4 +29,14 @@ int64_t torchscript_bytes(const torch::jit::Module& module,
                           const torch::jit::ExtraFilesMap& extra_files,
                           Flavor flavor = Flavor::kPortable);
 
+// In a file, an attribute with compressed weights has a method that returns it decoded, and graphs
+// call that in place of reading it. docs/file-format.md has the names.
+
+/// Returns a copy of `root` that holds only what can be pickled.
+torch::jit::Module with_decoders(const torch::jit::Module& root, Flavor flavor);
+
+/// Undoes `with_decoders` in place, on a module that has just been loaded. Returns whether it had
+/// any decoders.
+bool remove_decoders(const torch::jit::Module& root);
+
 }  // namespace torchsmash

@@ -7,7 +7,6 @@
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/device/cuda_backend.h"
-#include "torchsmash/torchscript/decoders.h"
 #include "torchsmash/torchscript/rewrites.h"
 #include "torchsmash/torchscript/script_file.h"
 #include "torchsmash/torchscript/torch_archive.h"
