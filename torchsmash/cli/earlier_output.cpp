@@ -38,27 +38,23 @@ bool are_statistics(const json& object) {
   return object.is_object() && std::ranges::all_of(object, is_numbers);
 }
 
-bool is_exported_script(const fs::path& path) {
-  return caffe2::serialize::PyTorchStreamReader(path.string())
-      .hasRecord(std::string("extra/") + kExportMark);
-}
-
-/// An uncompressed model has attachments too if it carries a processor, but no smash config.
-bool is_smashed_script(const fs::path& path) {
+bool is_earlier_script(const fs::path& path, Written kind) {
   caffe2::serialize::PyTorchStreamReader archive(path.string());
+  if (archive.hasRecord(std::string("extra/") + kExportMark)) return kind == Written::kExport;
+  // An uncompressed model has attachments too if it carries a processor, but no smash config.
   const auto [bytes, size] = archive.getRecord(std::string("extra/") + kAttachmentsFile);
-  return std::string_view(static_cast<const char*>(bytes.get()), size).find(kConfigAttachment) !=
-         std::string_view::npos;
+  const std::string_view text(static_cast<const char*>(bytes.get()), size);
+  return kind == Written::kSmashedModel && text.find(kConfigAttachment) != std::string_view::npos;
 }
 
 /// A file that cannot be read as that kind is not an earlier output.
 bool is_earlier(const fs::path& path, Written kind) try {
   switch (kind) {
     case Written::kSmashedModel:
-      return is_torchscript(path) ? is_smashed_script(path) && !is_exported_script(path)
+      return is_torchscript(path) ? is_earlier_script(path, kind)
                                   : ModelFile(open_tensors(path)).is_ours();
     case Written::kExport:
-      if (is_torchscript(path)) return is_exported_script(path);
+      if (is_torchscript(path)) return is_earlier_script(path, kind);
       return starts_with_mark(path, "GGUF", "torchsmash") ||
              SafetensorsReader(path).metadata().contains("quantization");
     case Written::kStatistics:
