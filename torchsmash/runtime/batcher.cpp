@@ -49,9 +49,6 @@ class Batcher::Worker {
   Worker(Function function, const BatcherOptions& options)
       : function_(std::move(function)), options_(options), thread_([this] { serve(); }) {}
 
-  Worker(const Worker&) = delete;
-  Worker& operator=(const Worker&) = delete;
-
   ~Worker() {
     {
       const std::scoped_lock lock(mutex_);

@@ -41,13 +41,11 @@ CudaGraphs::Graph& CudaGraphs::graph_for(const std::vector<at::Tensor>& inputs) 
   Graph& graph = added.front();
   for (const at::Tensor& input : inputs)
     graph.inputs.push_back(input.defined() ? input.clone() : input);
-  graph.replay = cuda_backend(inputs[0].device())
-                     .capture(
-                         [this, &graph] {
-                           std::vector<at::Tensor> arguments = graph.inputs;
-                           graph.output = call_(arguments);
-                         },
-                         may_wait_);
+  const auto work = [this, &graph] {
+    std::vector<at::Tensor> arguments = graph.inputs;
+    graph.output = call_(arguments);
+  };
+  graph.replay = cuda_backend(inputs[0].device()).capture(work, may_wait_);
   graphs_.splice(graphs_.begin(), added);
   return graph;
 }

@@ -1,4 +1,4 @@
-// Saves a module to a file, and loads one from it.
+// What serialization.cpp offers to the library alone.
 #pragma once
 
 #include <torch/nn/module.h>
@@ -7,12 +7,8 @@
 
 namespace torchsmash {
 
-/// The size of the file that `write_module_file` makes.
+/// The size of the file that `save` makes.
 int64_t module_file_bytes(const torch::nn::Module& module, const Attachments& attachments);
-
-/// Writes the file, with the stored values of only one packed weight in memory at a time.
-void write_module_file(const torch::nn::Module& module, const Attachments& attachments,
-                       const std::filesystem::path& path);
 
 /// Loads the file into `module`, which is unchanged on any error.
 void load_into(torch::nn::Module& module, const ModelFile& file);

@@ -60,12 +60,10 @@ TensorIdentity identity_of(const at::Tensor& tensor) {
   return std::tuple(values, mask, offset, tensor.sizes().vec(), strides, tensor.scalar_type());
 }
 
-void for_each_module(const torch::nn::Module& root, const ModuleVisitor& visit,
-                     const std::string& prefix) {
-  visit(prefix, root);
-  for (const auto& child : root.named_children()) {
-    for_each_module(*child.value(), visit, prefix + child.key() + '.');
-  }
+void for_each_module(const torch::nn::Module& root, const ModuleVisitor& visit) {
+  root.apply([&](const std::string& name, const torch::nn::Module& module) {
+    visit(name.empty() ? name : name + '.', module);
+  });
 }
 
 std::vector<ModuleTensor> tensors_of(const torch::nn::Module& root) {

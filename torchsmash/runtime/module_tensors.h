@@ -26,8 +26,7 @@ struct ModuleTensor {
 using ModuleVisitor = std::function<void(const std::string&, const torch::nn::Module&)>;
 
 /// Visits `root` and every module below it, parents first, with the prefix of its tensors' names.
-void for_each_module(const torch::nn::Module& root, const ModuleVisitor& visit,
-                     const std::string& prefix = "");
+void for_each_module(const torch::nn::Module& root, const ModuleVisitor& visit);
 
 /// Returns the parameters and buffers in the order of registration.
 std::vector<ModuleTensor> tensors_of(const torch::nn::Module& root);

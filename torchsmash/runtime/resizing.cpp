@@ -12,15 +12,8 @@ namespace {
 using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
 /// An ordinary tensor has no room for a payload. A weak key keeps no values alive.
-struct Registry {
-  std::mutex mutex;
-  std::map<WeakTensor, std::vector<int64_t>> shapes;
-};
-
-Registry& registry() {
-  static Registry instance;
-  return instance;
-}
+std::map<WeakTensor, std::vector<int64_t>> built_shapes;
+std::mutex built_shapes_mutex;
 
 template <typename Convolution>
 void follow_width(torch::nn::Module& module) {
@@ -44,17 +37,15 @@ void follow_depthwise_width(const torch::nn::Module& module) {
 }
 
 void remember_shape(const at::Tensor& tensor) {
-  auto& [mutex, shapes] = registry();
-  const std::scoped_lock lock(mutex);
-  std::erase_if(shapes, [](const auto& item) { return item.first.expired(); });
-  shapes.try_emplace(WeakTensor(tensor.getIntrusivePtr()), tensor.sizes().vec());
+  const std::scoped_lock lock(built_shapes_mutex);
+  std::erase_if(built_shapes, [](const auto& item) { return item.first.expired(); });
+  built_shapes.try_emplace(WeakTensor(tensor.getIntrusivePtr()), tensor.sizes().vec());
 }
 
 std::vector<int64_t> built_shape(const at::Tensor& tensor) {
-  auto& [mutex, shapes] = registry();
-  const std::scoped_lock lock(mutex);
-  const auto found = shapes.find(WeakTensor(tensor.getIntrusivePtr()));
-  return found == shapes.end() ? tensor.sizes().vec() : found->second;
+  const std::scoped_lock lock(built_shapes_mutex);
+  const auto found = built_shapes.find(WeakTensor(tensor.getIntrusivePtr()));
+  return found == built_shapes.end() ? tensor.sizes().vec() : found->second;
 }
 
 void replace_values(const at::Tensor& tensor, const at::Tensor& values) {
