@@ -46,17 +46,9 @@ void change_tensors(c10::IValue& value, const Change& change) {
   }
 }
 
-void call_below(const c10::OperatorHandle& op, c10::Stack* stack) {
-  const BelowVirtualWeights below;
-  op.callBoxed(stack);
-}
-
 void fill_unless_skipped(const c10::OperatorHandle& op, c10::Stack* stack) {
-  if (is_skipping_fills()) {
-    return_value(op, stack, arguments_of(op, stack)[0]);
-  } else {
-    call_dense(op, stack);
-  }
+  if (!is_skipping_fills()) return call_dense(op, stack);
+  return_value(op, stack, arguments_of(op, stack)[0]);
 }
 
 /// `set_data` asks this first, and then takes all of `from`, which must thus have the mask.
@@ -133,7 +125,8 @@ void call_dense(const c10::OperatorHandle& op, c10::Stack* stack) {
   }
   const at::Tensor temporary =
       may_view_temporary && values[0].isTensor() ? values[0].toTensor() : at::Tensor();
-  call_below(op, stack);
+  const BelowVirtualWeights below;
+  op.callBoxed(stack);
   if (!temporary.defined()) return;
   change_tensors(stack->back(), [&](const at::Tensor& out) {
     if (!out.is_alias_of(temporary)) return out;

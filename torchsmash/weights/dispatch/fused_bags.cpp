@@ -1,5 +1,3 @@
-#include "torchsmash/weights/dispatch/fused_bags.h"
-
 #include <ATen/ATen.h>
 
 #include "torchsmash/weights/dispatch/fused_ops.h"

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <memory>
+#include <vector>
 
 #include "torchsmash/weights/packed/packed_weight.h"
 #include "torchsmash/weights/packed/patches.h"
@@ -26,5 +27,21 @@ at::Tensor fused_convolution(const std::shared_ptr<const PackedWeight>& weight, 
 /// Prepares a convolution on the dequantized `weight`, by applying what its values cannot express
 /// to `x` and to `bias`, which may be undefined. Gradients use the straight-through estimator.
 void prepare_dense_convolution(const PackedWeight& weight, at::Tensor& x, at::Tensor& bias);
+
+/// The arguments of `at::embedding_bag`.
+struct Bags {
+  at::Tensor indices;
+  at::Tensor offsets;
+  at::Tensor weights;  ///< Undefined, or one for each index.
+  bool includes_last_offset = false;
+  bool takes_mean = false;
+  int64_t padding = -1;
+};
+
+/// Computes the four results of `at::embedding_bag` without materializing the rows. The result is
+/// empty if it needs a gradient, or if the arguments are unusual or wrong, which leaves them to
+/// LibTorch.
+std::vector<at::Tensor> fused_bags(const PackedWeight& table, const Bags& bags,
+                                   at::ScalarType type);
 
 }  // namespace torchsmash

@@ -6,9 +6,7 @@
 #include <ATen/autocast_mode.h>
 #include "torchsmash/base/fail.h"
 #include "torchsmash/weights/dispatch/dispatch.h"
-#include "torchsmash/weights/dispatch/fused_bags.h"
 #include "torchsmash/weights/dispatch/fused_ops.h"
-#include "torchsmash/weights/dispatch/virtual_weight.h"
 #include "torchsmash/weights/format/matrix.h"
 #include "torchsmash/weights/packed/cpu_convolution.h"
 
@@ -231,21 +229,22 @@ Tensor gather_like(const PackedWeight& table, const Tensor& indices, const c10::
   return table.gather(indices.resolve_neg(), weight.toTensor().scalar_type());
 }
 
-void embedding(const c10::OperatorHandle& op, Stack* stack) {
-  const auto arguments = arguments_of(op, stack);
-  const Tensor indices = arguments[1].toTensor();
+/// Runs an op that gives the rows `indices` of its first argument.
+void take_rows(const c10::OperatorHandle& op, Stack* stack, const Tensor& indices) {
   const auto table = claim_embedding(op, stack, indices);
   if (table == nullptr) return call_dense(op, stack);
-  return_value(op, stack, gather_like(*table, indices, arguments[0]));
+  return_value(op, stack, gather_like(*table, indices, arguments_of(op, stack)[0]));
+}
+
+void embedding(const c10::OperatorHandle& op, Stack* stack) {
+  take_rows(op, stack, arguments_of(op, stack)[1].toTensor());
 }
 
 void index_select(const c10::OperatorHandle& op, Stack* stack) {
   const auto arguments = arguments_of(op, stack);  // self, dim, index
   const Tensor indices = arguments[2].toTensor();
-  const bool takes_rows = arguments[1].toInt() == 0 && indices.dim() == 1;
-  const auto table = takes_rows ? claim_embedding(op, stack, indices) : nullptr;
-  if (table == nullptr) return call_dense(op, stack);
-  return_value(op, stack, gather_like(*table, indices, arguments[0]));
+  if (arguments[1].toInt() != 0 || indices.dim() != 1) return call_dense(op, stack);
+  take_rows(op, stack, indices);
 }
 
 /// What `fused_bags` does not take, LibTorch reduces over an embedding of only the rows in use.

@@ -25,9 +25,8 @@ struct Source {
   std::shared_ptr<const PackedWeight> packed;  ///< If set, the tensor has no storage.
   at::Tensor mask;                             ///< Bool; false where the weight reads as zero.
   std::weak_ptr<const Observer> observer;      ///< Weak, since a copy of the weight may outlive it.
-  at::Tensor
-      /// The values in a narrower type, upcast on each read. If set, the tensor has no storage.
-      narrow;
+  /// The values in a narrower type, upcast on each read. If set, the tensor has no storage.
+  at::Tensor narrow;
   /// Under a mask the storage holds zeros, for whatever reads memory itself, and this holds the
   /// values that they replaced. `set_source` keeps it.
   at::Tensor hidden;

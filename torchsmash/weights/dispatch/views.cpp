@@ -3,7 +3,6 @@
 #include <torch/library.h>
 
 #include "torchsmash/weights/dispatch/dispatch.h"
-#include "torchsmash/weights/dispatch/virtual_weight.h"
 
 namespace torchsmash {
 namespace {
@@ -74,13 +73,11 @@ void split(const c10::OperatorHandle& op, Stack* stack) {
   stack->back() = std::move(parts);
 }
 
-/// Runs the op with `stand_in` in the place of its first argument, and takes the result.
+/// Runs the op with `stand_in` in the place of its first argument. The result stays on the stack.
 at::Tensor call_on(const c10::OperatorHandle& op, Stack* stack, const at::Tensor& stand_in) {
   arguments_of(op, stack)[0] = stand_in;
   call_dense(op, stack);
-  at::Tensor top = std::move(stack->back()).toTensor();
-  stack->pop_back();
-  return top;
+  return stack->back().toTensor();
 }
 
 at::Tensor convert_source(const c10::OperatorHandle& op, Stack* stack, const at::Tensor& self) {
@@ -116,7 +113,7 @@ void convert(const c10::OperatorHandle& op, Stack* stack) {
   if (source_of(self) == nullptr) return call_dense(op, stack);
   at::Tensor result =
       (source_of(self)->has_storage() ? convert_stored : convert_source)(op, stack, self);
-  stack->emplace_back(std::move(result));
+  stack->back() = std::move(result);
 }
 
 }  // namespace
