@@ -111,11 +111,10 @@ bool ModelFile::has_codes(const std::string& name) const {
 
 at::ScalarType ModelFile::tensor_type(const std::string& name) const {
   if (!has_parts(name)) return reader_.entries().at(name).type;
-  const auto is_factor = [](const Part* part) {
-    return part->tensor == &CompressedWeight::low_rank_up;
-  };
   const WeightEntry& entry = weights_.at(name);
-  if (!has_values(entry.weight) || std::ranges::any_of(entry.parts, is_factor)) return at::kFloat;
+  const auto factors =
+      std::ranges::count(entry.parts, &CompressedWeight::low_rank_up, &Part::tensor);
+  if (!has_values(entry.weight) || factors > 0) return at::kFloat;
   const at::ScalarType type = reader_.entries().at(kParts[0].of(name)).type;
   return at::isFloatingType(type) ? type : at::kFloat;
 }

@@ -142,8 +142,8 @@ SafetensorsReader::Entry parse_entry(const json& entry) {
     return list.get<std::vector<int64_t>>();
   };
   std::vector<int64_t> shape = sizes("shape");
-  if (type->second ==
-      at::kFloat4_e2m1fn_x2) {  // The file counts values, and LibTorch pairs of them.
+  if (type->second == at::kFloat4_e2m1fn_x2) {
+    // The file counts values, and LibTorch pairs of them.
     if (shape.empty() || shape.back() % 2 != 0)
       fail("its last axis does not hold whole bytes of F4");
     shape.back() /= 2;

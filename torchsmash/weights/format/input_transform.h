@@ -39,8 +39,8 @@ struct InputTransform {
   int64_t rotation = 0;
   InputRange range;
   at::Tensor signs = {};  ///< Only on a GPU: a Hadamard matrix, with which `mix` rotates.
-  std::string content =
-      {};  ///< Only on a GPU: the bytes of all parts, to identify equal transforms.
+  /// Only on a GPU: the bytes of all parts, to identify equal transforms.
+  std::string content = {};
 };
 
 }  // namespace torchsmash

@@ -51,16 +51,9 @@ float fit_scale(Values group, const QuantScheme& format) {
   // The first of equal magnitudes, and +0 for a group of zeros, as in ggml.
   float peak = 0;
   for (const float value : group) peak = std::abs(value) > std::abs(peak) ? value : peak;
-  switch (format.grid) {
-    case Grid::kNf4:
-      return std::abs(peak);
-    case Grid::kIq4Nl:
-      return peak / kIq4NlLevels.front();
-    case Grid::kGgmlQ8:
-      return std::abs(peak) / 127;
-    default:
-      break;
-  }
+  if (format.grid == Grid::kNf4) return std::abs(peak);
+  if (format.grid == Grid::kIq4Nl) return peak / kIq4NlLevels.front();
+  if (format.grid == Grid::kGgmlQ8) return std::abs(peak) / 127;
   const float tight = peak / -static_cast<float>(1 << (format.bits - 1));
   return format.grid == Grid::kSymmetric && format.bits == 8
              ? search_scale(group, tight, format.bits)
@@ -154,16 +147,14 @@ CompressedWeight quantize_to_nearest(const at::Tensor& weight, std::vector<int64
   for_rows(rows, columns, [&](int64_t begin, int64_t end) {
     std::vector<uint8_t> codes(columns);
     std::vector<uint8_t> zeros(groups);
-    const auto store = [&](const std::vector<uint8_t>& from, const at::Tensor& to, int64_t row) {
-      pack_bits(from, format.bits, row_of<uint8_t>(to, row));
-    };
     const auto* scale = used.data_ptr<float>() + begin * groups;
     for (int64_t row = begin; row < end; ++row) {
       for (int64_t g = 0; g < groups; ++g) {
         zeros[g] = quantize_group(group_at(row, g), *scale++, format, &codes[g * size]);
       }
-      store(codes, result.values, row);
-      if (result.zero_points.defined()) store(zeros, result.zero_points, row);
+      pack_bits(codes, format.bits, row_of<uint8_t>(result.values, row));
+      if (result.zero_points.defined())
+        pack_bits(zeros, format.bits, row_of<uint8_t>(result.zero_points, row));
     }
   });
   return result;
