@@ -37,6 +37,7 @@ torchsmash_test(library_tests
     passes/solver_test.cpp
     passes/structured_test.cpp
     pipeline/resume_test.cpp
+    pt2/program_test.cpp
     report/report_test.cpp
     runtime/batcher_test.cpp
     runtime/serialization_test.cpp
@@ -87,6 +88,10 @@ if(TORCHSMASH_HUB)
   add_executable(run_script oracle/run_script.cpp)
   target_link_libraries(run_script PRIVATE torchsmash::torchsmash)
   torchsmash_use_libtorch(run_script)
+  # It is built with the tests, so that it can use any LibTorch that they do.
+  add_executable(program_contender EXCLUDE_FROM_ALL ../benchmarks/program_contender.cpp)
+  target_link_libraries(program_contender PRIVATE torchsmash::runtime nlohmann_json::nlohmann_json)
+  torchsmash_use_libtorch(program_contender)
   add_library(own_op MODULE oracle/own_op.cpp)
   target_link_libraries(own_op PRIVATE torch)
 endif()

@@ -16,13 +16,14 @@ endfunction()
 # Shared, and only this one: a second copy of the dispatch fallback would abort the process.
 add_library(torchsmash_runtime SHARED)
 torchsmash_add_folders(torchsmash_runtime
-  base device weights/format weights/packed weights/dispatch io graph torchscript runtime)
+  base device weights/format weights/packed weights/dispatch io graph torchscript pt2 runtime)
 add_library(torchsmash::runtime ALIAS torchsmash_runtime)
 set_target_properties(torchsmash_runtime PROPERTIES EXPORT_NAME runtime)
 target_sources(torchsmash_runtime PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR} FILES
   base/attachments.h
   base/error.h
   base/telemetry.h
+  pt2/program.h
   runtime.h
   runtime/batcher.h
   runtime/serialization.h

@@ -4,6 +4,7 @@
 #include "torchsmash/base/attachments.h"
 #include "torchsmash/base/error.h"
 #include "torchsmash/base/telemetry.h"
+#include "torchsmash/pt2/program.h"
 #include "torchsmash/runtime/batcher.h"
 #include "torchsmash/runtime/serialization.h"
 #include "torchsmash/runtime/step_cache.h"

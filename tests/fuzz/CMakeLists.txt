@@ -1,9 +1,10 @@
-set(fuzzers hub model_file settings state_dict)
+set(fuzzers hub model_file program settings state_dict)
 
 if(TORCHSMASH_SANITIZE)
   foreach(name IN LISTS fuzzers)
     add_executable(${name}_fuzzer ${name}_fuzzer.cpp)
-    target_link_libraries(${name}_fuzzer PRIVATE torchsmash::hub GTest::gtest)
+    target_link_libraries(${name}_fuzzer PRIVATE GTest::gtest nlohmann_json::nlohmann_json
+      $<IF:$<STREQUAL:${name},program>,torchsmash::runtime,torchsmash::hub>)
     target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
     torchsmash_use_libtorch(${name}_fuzzer)
   endforeach()

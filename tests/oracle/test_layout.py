@@ -59,7 +59,7 @@ def test_only_torchscript_and_its_backend_name_jit():
 
 
 def test_few_files_ask_which_kind_a_model_is():
-    askers = files_with(r"(?<!bool )(?<!bool Model::)\bis_(script|torchscript)\(")
+    askers = files_with(r"(?<!bool )(?<!bool Model::)\bis_script\(|\bcode_in\((?!const)")
     assert 0 < len(askers) <= 4, askers
 
 

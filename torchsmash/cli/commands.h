@@ -29,7 +29,7 @@ struct DataArguments {
   std::optional<std::string> path;
   std::optional<int64_t> context;
   std::optional<int64_t> max_tokens;
-  int64_t batch_size = 1;
+  std::optional<int64_t> batch_size;
   std::optional<int64_t> max_samples;
   std::optional<std::string> processor;
   std::optional<int64_t> ignored_label;

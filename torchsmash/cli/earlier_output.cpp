@@ -11,7 +11,6 @@
 #include "torchsmash/cli/inputs.h"
 #include "torchsmash/io/model_file.h"
 #include "torchsmash/io/safetensors.h"
-#include "torchsmash/torchscript/script_file.h"
 #include "torchsmash/torchscript/torch_archive.h"
 
 namespace torchsmash::cli {
@@ -38,7 +37,7 @@ bool are_statistics(const json& object) {
   return object.is_object() && std::ranges::all_of(object, is_numbers);
 }
 
-bool is_earlier_script(const fs::path& path, Written kind) {
+bool is_earlier_archive(const fs::path& path, Written kind) {
   caffe2::serialize::PyTorchStreamReader archive(path.string());
   if (archive.hasRecord(std::string("extra/") + kExportMark)) return kind == Written::kExport;
   // An uncompressed model has attachments too if it carries a processor, but no smash config.
@@ -51,10 +50,10 @@ bool is_earlier_script(const fs::path& path, Written kind) {
 bool is_earlier(const fs::path& path, Written kind) try {
   switch (kind) {
     case Written::kSmashedModel:
-      return is_torchscript(path) ? is_earlier_script(path, kind)
-                                  : ModelFile(open_tensors(path)).is_ours();
+      return code_in(path) ? is_earlier_archive(path, kind)
+                           : ModelFile(open_tensors(path)).is_ours();
     case Written::kExport:
-      if (is_torchscript(path)) return is_earlier_script(path, kind);
+      if (code_in(path)) return is_earlier_archive(path, kind);
       return starts_with_mark(path, "GGUF", "torchsmash") ||
              SafetensorsReader(path).metadata().contains("quantization");
     case Written::kStatistics:

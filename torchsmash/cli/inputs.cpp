@@ -27,7 +27,7 @@ namespace fs = std::filesystem;
 /// Without `--processor`, the options use the processor that was saved with the model.
 hub::DataOptions options_of(const DataArguments& arguments, const Opened& opened,
                             const Common& common) {
-  return {.batch_size = arguments.batch_size,
+  return {.batch_size = arguments.batch_size.value_or(opened.model.backend().fitting_batch({}, 1)),
           .max_samples = arguments.max_samples,
           .processor = arguments.processor
                            ? hub::load_processor(*arguments.processor, common.progress)
@@ -92,18 +92,18 @@ std::optional<Model> open_program(const std::string& source, const std::string& 
                                   const Common& common) {
   std::optional<Model> model = torchsmash::open_program(source, method, chosen_device(common));
   if (model && common.dtype)
-    fail("--dtype is for language models; TorchScript keeps the types in its file");
+    fail("--dtype is for language models; a .pt2 or TorchScript file keeps its types");
   return model;
 }
 
 bool is_language_model_file(const std::string& path) {
-  return !is_torchscript(path) &&
-         ModelFile(open_tensors(path)).attachments().contains("config.json");
+  return !code_in(path) && ModelFile(open_tensors(path)).attachments().contains("config.json");
 }
 
 Opened open_model(const std::string& source, const std::string& method, const Common& common) {
   if (std::optional<Model> program = open_program(source, method, common)) return {*program};
-  if (!method.empty()) fail("--method is for TorchScript, which '{}' is not", source);
+  if (!method.empty())
+    fail("--method is for a .pt2 or TorchScript file, which '{}' is not", source);
   const hub::LanguageModel model = open_language_model(source, common);
   return {model, model};
 }
@@ -160,7 +160,7 @@ std::optional<DataModule> read_samples(const DataArguments& arguments, const Ope
   }
   if (!arguments.path)
     fail(
-        "TorchScript needs --data: a safetensors file of inputs, a folder of images or sound, or a "
+        "the model needs --data: a safetensors file of inputs, a folder of images or sound, or a "
         "dataset's name");
   if (arguments.context || arguments.max_tokens)
     fail("a number of tokens is for text, not for tensors, images or sound");

@@ -33,7 +33,8 @@ std::optional<Model> open_program(const std::string& source, const std::string& 
 /// Returns whether the file is a language model that `smash` wrote.
 bool is_language_model_file(const std::string& path);
 
-/// Opens TorchScript or a language model. A language model is in float32 by default.
+/// Opens a `.pt2` program, TorchScript or a language model. A language model is in float32 by
+/// default.
 Opened open_model(const std::string& source, const std::string& method, const Common& common);
 
 /// The kinds of file that a command writes.

@@ -22,9 +22,9 @@ constexpr std::array kRunningCommands = {"smash", "eval", "collect", "generate"}
 constexpr std::array kWritingCommands = {"smash", "eval", "collect", "export"};
 constexpr const char* kModelHelp = "A Hugging Face id or folder, or a file written by smash";
 constexpr const char* kRunnableHelp =
-    "A Hugging Face id or folder, TorchScript, or a file written by smash";
+    "A Hugging Face id or folder, a .pt2 or TorchScript file, or a file written by smash";
 constexpr const char* kAnyModelHelp =
-    "A Hugging Face id or folder, a TorchScript file, or a checkpoint";
+    "A Hugging Face id or folder, a .pt2 or TorchScript file, or a checkpoint";
 
 /// Makes an option take one value each time that it is given, so that it swallows no MODEL.
 CLI::Option* repeatable(CLI::Option* option) { return option->allow_extra_args(false); }
@@ -46,8 +46,9 @@ void add_data(CLI::App& command, DataArguments& data, const std::string& context
   command.add_option("--max-samples", data.max_samples, "Use at most this many, evenly spaced")
       ->check(at_least(1));
   command.add_option("--ignore-label", data.ignored_label, "A label that is not scored, like -100");
-  command.add_option("--batch-size", data.batch_size, "Samples in a call, for all but text")
-      ->capture_default_str();
+  command.add_option(
+      "--batch-size", data.batch_size,
+      "Samples in a call, for all but text; by default 1, or the least that a .pt2 takes");
   command.add_option(context, data.context, "Tokens in a window; by default 512")
       ->check(at_least(2));
   command.add_option("--max-tokens", data.max_tokens, max_tokens_help)->check(at_least(2));
@@ -70,8 +71,9 @@ void add_smash(CLI::App& app, const Common& common) {
   const auto a = std::make_shared<SmashArguments>();
   CLI::App* command = app.add_subcommand("smash", "Compress a model into one file");
   command->add_option("MODEL", a->model, kAnyModelHelp)->required();
-  command->add_option("-o,--output", a->output,
-                      "The file to write: TorchScript for TorchScript, or else safetensors");
+  command->add_option(
+      "-o,--output", a->output,
+      "The file to write: a .pt2 or TorchScript as the input is, or else safetensors");
   repeatable(command->add_option(
       "-a,--algorithm", a->algorithms,
       "NAME[:key=value,...]; by default rtn:bits=8, or with --data a calibrated recipe"));
@@ -94,7 +96,7 @@ void add_smash(CLI::App& app, const Common& common) {
           "Keeps calibrated weights until the output is saved: by default OUT.resume, or none")
       ->check(not_empty);
   command->add_option("--flavor", a->flavor, "For TorchScript: portable, the default, or runtime");
-  command->add_option("--method", a->method, "The TorchScript method that takes the data");
+  command->add_option("--method", a->method, "The program or method that takes the data");
   add_class_axis(*command, a->class_axis);
   add_targets(*command, a->targets);
   add_reports(*command, a->reports);
@@ -109,7 +111,8 @@ void add_eval(CLI::App& app, const Common& common) {
   CLI::App* command = app.add_subcommand("eval", "Measure models, and compare them with the first");
   command->add_option("MODEL", a->models, kRunnableHelp)->required();
   add_data(*command, a->data, "--context", "Score only this many tokens");
-  command->add_option("--method", a->method, "The TorchScript method to call");
+  command->add_option("--method", a->method,
+                      "The program of a .pt2, or the TorchScript method, to call");
   command->add_option("--select-output", a->output, "The key or index of the output to score");
   add_class_axis(*command, a->class_axis);
   repeatable(
@@ -131,7 +134,8 @@ void add_collect(CLI::App& app, const Common& common) {
                       "The share of inputs below a threshold; by default 0.5");
   command->add_flag("--per-channel", a->per_channel, "A value for each input channel");
   add_targets(*command, a->targets);
-  command->add_option("--method", a->method, "The TorchScript method to call");
+  command->add_option("--method", a->method,
+                      "The program of a .pt2, or the TorchScript method, to call");
   command->add_option("-o,--output", a->output,
                       "By default max_values.json, thresholds.json or sparsity.json");
   command->callback([a, &common] { run_collect(*a, common); });
@@ -212,7 +216,7 @@ int run(int argc, char** argv) {
         [&](const std::vector<std::string>& paths) {
           std::ranges::for_each(common.libraries = paths, load_library);
         },
-        "A shared library with a TorchScript model's own ops"));
+        "A shared library with a model's own ops"));
     command->add_option_function<std::string>(
         "--telemetry", start_telemetry,
         "Count smash, load, save and call in this Prometheus text file");

@@ -57,7 +57,7 @@ Smashed smash_file(const SmashArguments& arguments, const SmashConfig& config,
           : smash_checkpoint(arguments.model, arguments.output, config, common.progress).report;
   if (!arguments.dry_run && fs::path(arguments.output).extension().string().starts_with(".pt")) {
     std::cerr << arguments.model
-              << " is a checkpoint, not TorchScript, so the output is a safetensors file.\n";
+              << "  is a checkpoint, with no code, so the output is a safetensors file.\n";
   }
   std::error_code absent;
   if (fs::exists(fs::path(arguments.model).replace_filename("tokenizer.json"), absent)) {
@@ -84,6 +84,10 @@ Smashed smash_program(Model model, const SmashArguments& arguments, SmashConfig 
       is_searched ? config["mixed_precision.flavor"].get<std::string>() : "portable"));
   if (flavor != "portable" && flavor != "runtime")
     fail_unknown("flavor", flavor, {"portable", "runtime"});
+  if (flavor == "runtime" && !model.is_script())
+    fail(
+        "--flavor runtime is for TorchScript; a .pt2 file has one form, which load_program runs at "
+        "full speed");
   if (is_searched && config["mixed_precision.flavor"].get<std::string>() != flavor)
     config.set("mixed_precision.flavor", flavor);
 
@@ -102,9 +106,11 @@ Smashed smash_program(Model model, const SmashArguments& arguments, SmashConfig 
         "a file does not keep cuda_graph; call Model::use_cuda_graphs after loading it");
   if (flavor == "portable" && !smashed.report.format().empty()) {
     smashed.report.warnings.emplace_back(
-        "in stock LibTorch or Python a portable file is smaller but slower, as each call decodes "
-        "its weights; "
-        "torchsmash::load_torchscript runs it at full speed, as --flavor runtime does");
+        model.is_script() ? "in stock LibTorch or Python a portable file is smaller but slower, as "
+                            "each call decodes its weights; torchsmash::load_torchscript runs it "
+                            "at full speed, as --flavor runtime does"
+                          : "in stock PyTorch the file is smaller but slower, as each call decodes "
+                            "its weights; torchsmash::load_program runs it at full speed");
   }
   if (flavor == "portable" &&
       (has_stage(config, Stage::kRange) || has_stage(config, Stage::kThreshold))) {
@@ -157,7 +163,8 @@ Smashed smash_any(const SmashArguments& arguments, const SmashConfig& config,
   if (std::optional<Model> program = open_program(arguments.model, arguments.method, common))
     return smash_program(*std::move(program), arguments, config, common);
   if (arguments.flavor || !arguments.method.empty())
-    fail("--flavor and --method are for TorchScript, which '{}' is not", arguments.model);
+    fail("--flavor and --method are for a file with a model's code, which '{}' is not",
+         arguments.model);
   const bool is_checkpoint =
       hub::is_file(arguments.model) && !is_language_model_file(arguments.model);
   return is_checkpoint ? smash_file(arguments, config, common)

@@ -83,7 +83,7 @@ std::map<std::string_view, OpInfo> make_op_table() {
       {"cat", {.channels = Channels::kConcatenated, .keeps_layout = true}},
       {"concat", {.channels = Channels::kConcatenated}},
       {"dim size", {.keeps_layout = true}},
-      {"einsum unbind index mT", {.reads_stack = true}}};
+      {"einsum unbind index mT _grouped_mm", {.reads_stack = true}}};
   std::map<std::string_view, OpInfo> table;
   for (const auto& [names, info] : rows) {
     for (const std::string_view name : c10::split(names, ' ')) table[name] = info;

@@ -127,7 +127,7 @@ class Unpickler {
       fail(
           "{} holds pickled Python objects ({:?}), as a whole model does, which only Python can "
           "load; there, "
-          "export it with torch.jit.trace, or save its state_dict",
+          "export it with torch.export, or save its state_dict",
           file_, global);
     }
     push({.kind = Kind::kGlobal, .text = global});

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "torchsmash/base/target_modules.h"
 #include "torchsmash/model/autoregressive.h"
 #include "torchsmash/model/layers.h"
 #include "torchsmash/torchscript/flavor.h"
@@ -51,6 +52,12 @@ class ModelBackend : public std::enable_shared_from_this<ModelBackend> {
   /// Returns null unless the model can decode token by token.
   virtual Autoregressive* autoregressive() const { return nullptr; }
 
+  /// Returns the batch size to which `inputs`, which hold `samples`, must be padded or split. With
+  /// no inputs, the other sizes are those that the model was exported with.
+  virtual int64_t fitting_batch(const std::vector<at::Tensor>& /*inputs*/, int64_t samples) const {
+    return samples;
+  }
+
   // The rest is for a model whose code can be read and edited.
 
   virtual bool has_graph() const { return false; }
@@ -64,6 +71,13 @@ class ModelBackend : public std::enable_shared_from_this<ModelBackend> {
   /// Replaces the original by this working copy, for everyone who holds the original. This cannot
   /// fail.
   virtual void commit() const {}
+
+  /// These rewrite the copy that a `Rewrite` is given, for `compile` and `step_cache`.
+  virtual Model compiled() const;
+  virtual Model with_step_cache(const TargetModules& blocks, int64_t interval) const;
+
+  /// Returns a model that calls another method, on the same tensors.
+  virtual Model other_method(const std::string& name) const;
 
   /// Makes a working copy's code take its widths from its tensors.
   virtual void allow_resizing() const {}

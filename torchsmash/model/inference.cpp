@@ -3,6 +3,7 @@
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/model/backend.h"
+#include "torchsmash/model/batch_fitting.h"
 #include "torchsmash/model/layers.h"
 #include "torchsmash/weights/dispatch/virtual_weight.h"
 
@@ -93,7 +94,7 @@ std::vector<at::Tensor> InferenceScope::placed(std::vector<at::Tensor> inputs) c
 
 c10::IValue InferenceScope::run(const std::vector<at::Tensor>& inputs) const {
   try {
-    return model_.forward(placed(inputs));
+    return call_in_fitting_batches(model_, placed(inputs));
   } catch (const Error&) {
     throw;
   } catch (const std::exception& error) {

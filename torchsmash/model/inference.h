@@ -22,8 +22,8 @@ class InferenceScope {
   /// Moves the CPU tensors among `inputs` to the model's device.
   std::vector<at::Tensor> placed(std::vector<at::Tensor> inputs) const;
 
-  /// Runs the model on the placed inputs. An error from LibTorch is rethrown as one line, with the
-  /// inputs' shapes.
+  /// Runs the model on the placed inputs, in batches that it takes. An error from LibTorch is
+  /// rethrown as one line, with the inputs' shapes.
   c10::IValue run(const std::vector<at::Tensor>& inputs) const;
 
  private:

@@ -7,6 +7,16 @@
 
 namespace torchsmash {
 
+Model ModelBackend::compiled() const { fail("{} has no graph to compile", name()); }
+
+Model ModelBackend::with_step_cache(const TargetModules& /*blocks*/, int64_t /*interval*/) const {
+  fail("{} has no graph to rewrite", name());
+}
+
+Model ModelBackend::other_method(const std::string& name) const {
+  fail("the model has no method {:?}", name);
+}
+
 std::string Model::name() const { return name_.empty() ? backend_->name() : name_; }
 
 std::string Model::method() const { return backend_->method(); }

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "torchsmash/base/attachments.h"
+#include "torchsmash/pt2/program.h"
 #include "torchsmash/runtime/batcher.h"
 
 namespace torchsmash {
@@ -83,7 +84,8 @@ std::shared_ptr<M> share(M& module) {
 
 }  // namespace detail
 
-/// A module tree or a TorchScript module, and a way to call it. Copies share the module.
+/// A module tree, a `.pt2` program or a TorchScript module, and a way to call it. Copies share the
+/// module.
 ///
 /// `torch::nn::Module` has no virtual `forward`, so the constructors take it from the static type.
 /// It may take one to four tensors, or a vector of them, and return what a `c10::IValue` can hold.
@@ -109,6 +111,14 @@ class Model {
   template <std::derived_from<torch::nn::Module> M>
   Model(M& module) : Model(detail::share(module)) {}
 
+  /// The tensors of a call go to the program's inputs in order, with nested ones flattened, and
+  /// with those left out that the export fixed.
+  Model(const Program& program);
+
+  /// Like `load_program`, and restores a saved batcher.
+  static Model from_program(const std::filesystem::path& path, const std::string& method = "",
+                            c10::Device device = c10::kCPU);
+
   /// Calls `method`: by default `forward`, or else the only one. An undefined input stands for the
   /// argument's default.
   Model(const torch::jit::Module& module, const std::string& method = "");
@@ -119,14 +129,15 @@ class Model {
 
   bool is_script() const;
 
-  /// Each of these throws for a model of the other kind.
+  /// Each of these throws for a model of another kind.
   torch::nn::Module& module() const;
+  Program program() const;
   torch::jit::Module script() const;
 
-  /// Returns the TorchScript method that was named, or an empty string for the default.
+  /// Returns the method that was named, or an empty string for the default.
   std::string method() const;
 
-  /// Returns the argument names of a TorchScript method. A module tree has none.
+  /// Returns the argument names of a program or a TorchScript method. A module tree has none.
   std::vector<std::string> input_names() const;
 
   /// The path of the output that metrics score: keys and indices joined by dots, as in "hidden.0".

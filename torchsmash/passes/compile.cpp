@@ -1,8 +1,8 @@
 #include "torchsmash/algorithms/common/algorithm.h"
 #include "torchsmash/algorithms/common/options.h"
 #include "torchsmash/base/fail.h"
+#include "torchsmash/model/backend.h"
 #include "torchsmash/model/inference.h"
-#include "torchsmash/torchscript/rewrites.h"
 
 namespace torchsmash {
 namespace {
@@ -11,7 +11,7 @@ Model compile_graph(const Model& copy, const Compile& options) {
   if (options.cuda_graph && !device_of(copy).is_cuda())
     fail("compile:cuda_graph=true needs the model on a GPU, and it is on {}",
          device_of(copy).str());
-  return Model(freeze_graphs(copy.script()), copy.method());
+  return copy.backend().compiled();
 }
 
 void serve_compiled(Model& model, const Compile& options) {
@@ -27,7 +27,7 @@ void Compile::declare(OptionList& list) {
 Algorithm compile_algorithm() {
   return {
       .name = Compile::kName,
-      .summary = "Freezes TorchScript, folds batch norms, and drops dropout.",
+      .summary = "Folds batch norms into their layers, and freezes TorchScript.",
       .options = options_of<Compile>(),
       .takes_target_modules = false,
       .pass = Pass{.phase = Phase::kRewrite, .rewrite = compile_graph, .serve = serve_compiled}};

@@ -1,14 +1,12 @@
 #include "torchsmash/algorithms/common/algorithm.h"
 #include "torchsmash/algorithms/common/options.h"
-#include "torchsmash/torchscript/rewrites.h"
+#include "torchsmash/model/backend.h"
 
 namespace torchsmash {
 namespace {
 
 Model cache_steps(const Model& copy, const StepCaching& options) {
-  return Model(
-      add_step_cache(copy.script(), copy.method(), options.target_modules, *options.interval),
-      copy.method());
+  return copy.backend().with_step_cache(options.target_modules, *options.interval);
 }
 
 }  // namespace
@@ -18,14 +16,13 @@ void StepCaching::declare(OptionList& list) {
 }
 
 Algorithm step_cache_algorithm() {
-  return {
-      .name = StepCaching::kName,
-      .summary = "Makes TorchScript reuse the outputs of the included blocks from step to step.",
-      .options = options_of<StepCaching>(),
-      .pass = Pass{.phase = Phase::kRewrite,
-                   .saves_only_time = true,
-                   .without_graph = "wrap its blocks in a torchsmash::StepCache",
-                   .rewrite = cache_steps}};
+  return {.name = StepCaching::kName,
+          .summary = "Makes a graph reuse the outputs of the included blocks from step to step.",
+          .options = options_of<StepCaching>(),
+          .pass = Pass{.phase = Phase::kRewrite,
+                       .saves_only_time = true,
+                       .without_graph = "wrap its blocks in a torchsmash::StepCache",
+                       .rewrite = cache_steps}};
 }
 
 }  // namespace torchsmash

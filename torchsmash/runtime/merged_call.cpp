@@ -22,34 +22,47 @@ int64_t shared_size(const CallInputs& inputs, int64_t axis) {
   return size.value_or(0);
 }
 
-c10::IValue with_tensors(const c10::IValue& value,
-                         const std::function<at::Tensor(const at::Tensor&)>& change) {
-  if (value.isNone() || (value.isTensor() && !value.toTensor().defined())) return value;
-  if (value.isTensor()) return change(value.toTensor());
-  if (value.isTuple()) {
-    std::vector<c10::IValue> items;
-    for (const c10::IValue& item : value.toTupleRef().elements())
-      items.push_back(with_tensors(item, change));
-    return c10::ivalue::Tuple::createNamed(std::move(items), value.toTupleRef().type());
+/// A number in an output may depend on all samples, so it cannot be shared out.
+void check_has_samples(const c10::IValue& output) {
+  if (output.isTuple()) {
+    std::ranges::for_each(output.toTupleRef().elements(), check_has_samples);
+  } else if (output.isList()) {
+    std::ranges::for_each(output.toListRef(), check_has_samples);
+  } else if (output.isGenericDict()) {
+    for (const auto& item : output.toGenericDict()) check_has_samples(item.value());
+  } else if (!output.isNone() && !output.isTensor()) {
+    fail("an output of type {} has no samples", output.tagKind());
   }
-  if (value.isList()) {
-    const c10::impl::GenericList items(value.toList().elementType());
-    for (const c10::IValue& item : value.toListRef()) items.push_back(with_tensors(item, change));
-    return items;
-  }
-  if (!value.isGenericDict()) fail("an output of type {} has no samples", value.tagKind());
-  const c10::impl::GenericDict items = value.toGenericDict().copy();
-  for (const auto& item : items) item.setValue(with_tensors(item.value(), change));
-  return items;
 }
 
 std::vector<at::Tensor> tensors_in(const c10::IValue& output) {
+  check_has_samples(output);
   std::vector<at::Tensor> tensors;
-  with_tensors(output, [&](const at::Tensor& tensor) { return tensors.emplace_back(tensor); });
+  map_tensors(output, [&](const at::Tensor& tensor) { return tensors.emplace_back(tensor); });
   return tensors;
 }
 
 }  // namespace
+
+c10::IValue map_tensors(const c10::IValue& value,
+                        const std::function<at::Tensor(const at::Tensor&)>& change) {
+  if (value.isTensor()) return value.toTensor().defined() ? change(value.toTensor()) : value;
+  if (value.isTuple()) {
+    std::vector<c10::IValue> items;
+    for (const c10::IValue& item : value.toTupleRef().elements())
+      items.push_back(map_tensors(item, change));
+    return c10::ivalue::Tuple::createNamed(std::move(items), value.toTupleRef().type());
+  }
+  if (value.isList()) {
+    const c10::impl::GenericList items(value.toList().elementType());
+    for (const c10::IValue& item : value.toListRef()) items.push_back(map_tensors(item, change));
+    return items;
+  }
+  if (!value.isGenericDict()) return value;
+  const c10::impl::GenericDict items = value.toGenericDict().copy();
+  for (const auto& item : items) item.setValue(map_tensors(item.value(), change));
+  return items;
+}
 
 int64_t samples_in_call(const CallInputs& inputs) { return shared_size(inputs, 0); }
 
@@ -148,6 +161,7 @@ OutputForm compare_outputs(const CallInputs& alone, const c10::IValue& alone_out
 std::vector<c10::IValue> share_out(const c10::IValue& output,
                                    std::span<const CallInputs* const> calls,
                                    const OutputForm* form) {
+  check_has_samples(output);
   int64_t total = 0;
   for (const CallInputs* call : calls) total += samples_in_call(*call);
   std::vector<c10::IValue> parts;
@@ -155,7 +169,7 @@ std::vector<c10::IValue> share_out(const c10::IValue& output,
   for (const CallInputs* call : calls) {
     const int64_t samples = samples_in_call(*call);
     size_t index = 0;
-    parts.push_back(with_tensors(output, [&](const at::Tensor& whole) {
+    parts.push_back(map_tensors(output, [&](const at::Tensor& whole) {
       if (whole.dim() == 0 || whole.size(0) != total)
         fail("an output of shape {} has not {} samples", whole.sizes().vec(), total);
       at::Tensor part = whole.narrow(0, first, samples);

@@ -3,6 +3,7 @@
 
 #include <ATen/core/ivalue.h>
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -12,6 +13,10 @@ inline constexpr const char* kBatcherAttachment = "batcher.json";
 inline constexpr int kLongestWait = 60'000;  ///< Milliseconds.
 
 using CallInputs = std::vector<at::Tensor>;
+
+/// Returns a copy of a nested value in which each defined tensor is changed.
+c10::IValue map_tensors(const c10::IValue& value,
+                        const std::function<at::Tensor(const at::Tensor&)>& change);
 
 /// Returns the batch size, or zero unless all defined inputs agree on their first axis.
 int64_t samples_in_call(const CallInputs& inputs);

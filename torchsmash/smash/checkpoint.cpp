@@ -64,7 +64,7 @@ void check_recipe(const Recipe& recipe) {
   if (recipe.passes.empty()) return;
   const PassStep& step = recipe.passes.front();
   fail("{} {}, and a checkpoint has none", step.algorithm->name,
-       step.pass().phase == Phase::kRewrite ? "rewrites TorchScript's graphs"
+       step.pass().phase == Phase::kRewrite ? "rewrites a model's graph"
                                             : "needs the model's forward");
 }
 

@@ -8,7 +8,8 @@ namespace torchsmash {
 
 class Model;
 
-/// Describes a saved model, a checkpoint or a TorchScript file. Kernels are this machine's.
+/// Describes a saved model, a checkpoint, a `.pt2` or a TorchScript file. Kernels are this
+/// machine's.
 SmashReport inspect(const std::filesystem::path& path);
 
 /// Describes a model in memory.

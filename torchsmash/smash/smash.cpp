@@ -1,6 +1,7 @@
 #include "torchsmash/smash/smash.h"
 
 #include <algorithm>
+#include <map>
 
 #include "torchsmash/base/counted_call.h"
 #include "torchsmash/base/fail.h"
@@ -39,7 +40,7 @@ WorkingCopy working_copy_of(const Model& model, const Recipe& recipe) {
                                       [](const PassStep& one) { return one.pass().phase; });
   if (step == recipe.passes.end()) return WorkingCopy(model);
   if (const std::string& advice = step->pass().without_graph; !model.backend().has_graph())
-    fail("{} rewrites TorchScript's graphs, and a module tree has none{}{}", step->algorithm->name,
+    fail("{} rewrites a graph, and a module tree has none{}{}", step->algorithm->name,
          advice.empty() ? "" : "; ", advice);
   const at::NoGradGuard no_grad;
   return WorkingCopy(model, [&](const Model& copy) { return rewritten(copy, recipe); });
@@ -165,12 +166,16 @@ SmashedModel::SmashedModel(const Model& model, SmashConfig config, SmashReport r
 
 SmashReport SmashedModel::report() const {
   SmashReport report = report_;
+  std::map<std::string, const PackedWeight::Calls*> calls;
   for (const ModuleTensor& entry : tensors_of(*this)) {
-    const auto weight = std::ranges::find(report.weights, entry.name(), &WeightReport::name);
-    if (weight == report.weights.end() || !is_packed(entry.tensor())) continue;
-    const PackedWeight::Calls& calls = source_of(entry.tensor())->packed->calls();
-    weight->fused_calls = calls.fused;
-    weight->dense_fallbacks = calls.dense;
+    if (is_packed(entry.tensor()))
+      calls[entry.name()] = &source_of(entry.tensor())->packed->calls();
+  }
+  for (WeightReport& weight : report.weights) {
+    const auto found = calls.find(weight.name);
+    if (found == calls.end()) continue;
+    weight.fused_calls = found->second->fused;
+    weight.dense_fallbacks = found->second->dense;
   }
   return report;
 }

@@ -41,7 +41,8 @@ class SmashedModel : public Model {
   SmashReport report() const;
 
   /// Writes one file with the weights, the config, the per-weight records and the attachments:
-  /// TorchScript of the given flavor for TorchScript, and safetensors for a module tree.
+  /// a `.pt2` for a program, TorchScript of the given flavor for TorchScript, and safetensors for a
+  /// module tree.
   void save(const std::filesystem::path& path, Flavor flavor = Flavor::kPortable) const;
 
  private:

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "torchsmash/base/fail.h"
+#include "torchsmash/model/backend.h"
 #include "torchsmash/model/working_copy.h"
 #include "torchsmash/pipeline/pending_model.h"
 #include "torchsmash/pipeline/weight_report.h"
@@ -35,10 +36,10 @@ std::vector<std::vector<const nn::Module*>> owners_of(const Model& model,
   return owners;
 }
 
-/// Returns the matrices of a TorchScript model that are used only as embeddings.
-std::vector<size_t> script_embeddings(const SparseQuantizeOptions& options, PendingModel& pending) {
+/// Returns the matrices of a model with a graph that are used only as embeddings.
+std::vector<size_t> graph_embeddings(const SparseQuantizeOptions& options, PendingModel& pending) {
   if (!options.select_embeddings.empty())
-    fail("select_embeddings takes the embeddings of a module tree, not of TorchScript");
+    fail("select_embeddings takes the embeddings of a module tree, not of a graph");
   std::vector<size_t> embeddings;
   for (size_t i = 0; i < pending.layers.size(); ++i) {
     if (!pending.is_open(i)) continue;
@@ -53,7 +54,7 @@ std::vector<size_t> script_embeddings(const SparseQuantizeOptions& options, Pend
 /// The indices of the embeddings to compress. The report gets the reason for each other weight.
 std::vector<size_t> choose_embeddings(const Model& model, const SparseQuantizeOptions& options,
                                       PendingModel& pending) {
-  if (model.is_script()) return script_embeddings(options, pending);
+  if (model.backend().has_graph()) return graph_embeddings(options, pending);
   const auto owners = owners_of(model, pending.layers);
   std::vector<bool> selected(owners.size());
   for (const std::shared_ptr<nn::Module>& embedding : options.select_embeddings) {

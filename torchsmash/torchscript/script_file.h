@@ -8,12 +8,6 @@
 
 namespace torchsmash {
 
-/// The extra file that holds a model's attachments.
-inline constexpr const char* kAttachmentsFile = "torchsmash.json";
-
-/// The extra file that marks the result of `export_float`.
-inline constexpr const char* kExportMark = "torchsmash-export";
-
 Attachments attachments_in(const torch::jit::ExtraFilesMap& extra_files);
 
 struct ScriptFile {

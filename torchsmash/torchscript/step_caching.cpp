@@ -12,6 +12,7 @@
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
+#include "torchsmash/graph/cached_steps.h"
 #include "torchsmash/torchscript/step_state.h"
 
 namespace torchsmash {
@@ -55,25 +56,7 @@ Paths chosen_blocks(const jit::Module& root, const TargetModules& targets) {
   for (const auto& [path, module] : root.named_modules()) {
     if (!path.empty() && !module.get_methods().empty()) paths.push_back(path);
   }
-  if (paths.empty())
-    fail("step_cache needs the model's blocks, and it has none; give it the model before freezing");
-  if (targets.include.empty())
-    fail("step_cache needs the blocks to reuse, as in step_cache:include={}",
-         paths[paths.size() / 2]);
-  const auto matching = [&](const std::string& glob) {
-    std::vector<std::string> found = paths;
-    std::erase_if(found, [&](const std::string& path) { return !matches_glob(glob, path); });
-    if (found.empty())
-      fail("the pattern {:?} matches no block; did you mean {:?}?", glob, nearest(glob, paths));
-    return found;
-  };
-  Paths chosen;
-  for (const std::string& glob : targets.include)
-    std::ranges::copy(matching(glob), std::inserter(chosen, chosen.end()));
-  for (const std::string& glob : targets.exclude) {
-    for (const std::string& path : matching(glob)) chosen.erase(path);
-  }
-  return chosen;
+  return choose_blocks(paths, targets);
 }
 
 /// The path of the module that `value` reads from the root; nothing if it is picked at run time.

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/io/state_dict.h"
 
 namespace torchsmash {
@@ -15,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 using Archive = caffe2::serialize::PyTorchStreamReader;
 
-enum class Kind { kNoArchive, kTorchScript, kSavedModule, kPickle };
+enum class Kind { kNoArchive, kProgram, kTorchScript, kSavedModule, kPickle };
 
 constexpr size_t kLongestText = 100'000'000;
 
@@ -44,19 +45,12 @@ Kind kind_of(const fs::path& path) {
   if (InputFile(path).start(4) != "PK\3\4") return Kind::kNoArchive;
   try {
     Archive archive(path.string());
+    if (archive.hasRecord("archive_format")) return Kind::kProgram;
     for (const std::string& name : archive.getAllRecords())
       check_growth(archive.getRecordSize(name), name, path);
-    if (archive.hasRecord("archive_format") ||
-        archive.hasRecord("serialized_exported_program.json")) {
-      fail(
-          "'{}' is a torch.export program (.pt2); in Python, trace its module with "
-          "torch.jit.trace, or "
-          "save its state_dict",
-          path.string());
-    }
     if (!archive.hasRecord("constants.pkl")) {
       if (archive.hasRecord("data.pkl")) return Kind::kPickle;
-      fail("'{}' is an archive from PyTorch, but holds neither TorchScript nor a state dict",
+      fail("'{}' is an archive from PyTorch, but holds no program, TorchScript or state dict",
            path.string());
     }
     // torch::save writes the same archive, with classes that have no methods.
@@ -67,8 +61,25 @@ Kind kind_of(const fs::path& path) {
     return std::ranges::any_of(archive.getAllRecords(), defines_method) ? Kind::kTorchScript
                                                                         : Kind::kSavedModule;
   } catch (const c10::Error&) {
+    // PyTorch's reader cannot open these, but their first records have telling names.
+    const std::string start = InputFile(path).start(4096);
+    if (start.find("serialized_exported_program.json") != std::string::npos)
+      fail("'{}' has the old .pt2 layout of PyTorch 2.7 and before; {}", path.string(),
+           kSaveProgramAgain);
+    if (start.find("data/aotinductor/") != std::string::npos)
+      fail(
+          "'{}' is an AOTInductor package, with compiled code; pass the file from "
+          "torch.export.save",
+          path.string());
     refuse_damaged(path);
   }
+}
+
+void refuse_code(const fs::path& path, Kind kind, std::string_view remark) {
+  if (kind == Kind::kProgram)
+    fail("'{}' is a .pt2 program, {}; in C++, load_program opens it", path.string(), remark);
+  if (kind == Kind::kTorchScript)
+    fail("'{}' is TorchScript, {}; in C++, load_torchscript opens it", path.string(), remark);
 }
 
 SafetensorsReader open_state_dict(const fs::path& path) try {
@@ -132,27 +143,52 @@ SafetensorsReader open_saved_module(const fs::path& path) {
 
 }  // namespace
 
-bool is_torchscript(const fs::path& path) {
+Attachments parse_attachments(std::string_view text) try {
+  return parse_json(text, kAttachmentsFile).at("attachments").get<Attachments>();
+} catch (const nlohmann::json::exception& error) {
+  fail("the archive's {} is damaged: {}", kAttachmentsFile, first_line(error));
+}
+
+std::string attachments_text(const Attachments& attachments) try {
+  return nlohmann::json{{"attachments", attachments}}.dump();
+} catch (const nlohmann::json::type_error&) {
+  fail("an attachment is not UTF-8 text");
+}
+
+std::function<size_t(const void*, size_t)> guarded_sink(
+    std::function<void(std::span<const std::byte>)> take, std::exception_ptr& failure) {
+  return [take = std::move(take), &failure](const void* data, size_t size) {
+    try {
+      if (!failure) take({static_cast<const std::byte*>(data), size});
+    } catch (const Error&) {
+      failure = std::current_exception();
+    }
+    return size;
+  };
+}
+
+std::optional<CodeKind> code_in(const fs::path& path) {
   std::error_code absent;
-  return fs::is_regular_file(path, absent) && kind_of(path) == Kind::kTorchScript;
+  const Kind kind = fs::is_regular_file(path, absent) ? kind_of(path) : Kind::kNoArchive;
+  if (kind == Kind::kProgram) return CodeKind::kProgram;
+  return kind == Kind::kTorchScript ? std::optional(CodeKind::kTorchScript) : std::nullopt;
 }
 
-std::vector<std::string> torchscript_records(const fs::path& path) {
+void expect_code(const fs::path& path, CodeKind wanted) {
   const Kind kind = kind_of(path);
-  if (kind == Kind::kTorchScript) return Archive(path.string()).getAllRecords();
+  if (kind == (wanted == CodeKind::kProgram ? Kind::kProgram : Kind::kTorchScript)) return;
+  refuse_code(path, kind, wanted == CodeKind::kProgram ? "not a .pt2 program" : "not TorchScript");
   open_tensors(path);
-  fail(
-      "'{}' is {}, with no code to run; load it into its module, or export that with "
-      "torch.jit.trace",
-      path.string(),
-      kind == Kind::kPickle        ? "a state dict"
-      : kind == Kind::kSavedModule ? "a module's tensors from torch::save"
-                                   : "a safetensors file");
+  fail("'{}' is {}, with no code to run; load it into its module, or export that with torch.export",
+       path.string(),
+       kind == Kind::kPickle        ? "a state dict"
+       : kind == Kind::kSavedModule ? "a module's tensors from torch::save"
+                                    : "a safetensors file");
 }
 
-SafetensorsReader open_tensors(const fs::path& path, std::string_view if_torchscript) {
+SafetensorsReader open_tensors(const fs::path& path, std::string_view if_code) {
   const Kind kind = kind_of(path);
-  if (kind == Kind::kTorchScript) fail("'{}' is TorchScript, {}", path.string(), if_torchscript);
+  refuse_code(path, kind, if_code);
   if (kind == Kind::kNoArchive) return SafetensorsReader(path);
   return kind == Kind::kPickle ? open_state_dict(path) : open_saved_module(path);
 }

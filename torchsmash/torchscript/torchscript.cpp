@@ -16,17 +16,8 @@ namespace {
 
 void write(const jit::Module& module, Flavor flavor, const jit::ExtraFilesMap& extra_files,
            const std::function<void(std::span<const std::byte>)>& take) {
-  // The archive writes again in its destructor, where an exception would end the process.
   std::exception_ptr failure;
-  const auto guarded = [&](const void* data, size_t size) {
-    try {
-      if (!failure) take({static_cast<const std::byte*>(data), size});
-    } catch (const Error&) {
-      failure = std::current_exception();
-    }
-    return size;
-  };
-  jit::ExportModule(with_decoders(module, flavor), guarded, extra_files);
+  jit::ExportModule(with_decoders(module, flavor), guarded_sink(take, failure), extra_files);
   if (failure) std::rethrow_exception(failure);
 }
 
@@ -34,12 +25,7 @@ void write(const jit::Module& module, Flavor flavor, const jit::ExtraFilesMap& e
 
 Attachments attachments_in(const jit::ExtraFilesMap& extra_files) {
   const auto ours = extra_files.find(kAttachmentsFile);
-  if (ours == extra_files.end()) return {};
-  try {
-    return parse_json(ours->second, kAttachmentsFile).at("attachments").get<Attachments>();
-  } catch (const nlohmann::json::exception& error) {
-    fail("the archive's {} is damaged: {}", kAttachmentsFile, first_line(error));
-  }
+  return ours == extra_files.end() ? Attachments() : parse_attachments(ours->second);
 }
 
 ScriptFile read_torchscript(const std::filesystem::path& path, c10::Device device) {
@@ -47,7 +33,9 @@ ScriptFile read_torchscript(const std::filesystem::path& path, c10::Device devic
   constexpr std::string_view kExtra = "extra/";
   CountedCall counted("load");
   ScriptFile file;
-  for (const std::string& record : torchscript_records(path)) {
+  expect_code(path, CodeKind::kTorchScript);
+  for (const std::string& record :
+       caffe2::serialize::PyTorchStreamReader(path.string()).getAllRecords()) {
     if (record.starts_with(kExtra)) file.extra_files[record.substr(kExtra.size())];
     if (record == "bytecode.pkl") {
       file.warnings.emplace_back(

@@ -1,8 +1,9 @@
-// Image metrics that run a TorchScript network, which takes RGB in [0, 1] at any resolution.
+// Image metrics that run an exported network, which takes RGB in [0, 1] at any resolution.
 #include <ATen/ATen.h>
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/evaluation/metrics/comparison.h"
+#include "torchsmash/model/backend.h"
 #include "torchsmash/model/inference.h"
 
 namespace torchsmash {
@@ -31,7 +32,7 @@ class Network {
     if (ids.is_floating_point() || ids.dim() != 2)
       fail("it needs prompts as token ids [samples, tokens], not {} of shape {}",
            c10::toString(ids.scalar_type()), ids.sizes().vec());
-    Model encoder(model_.script(), "encode_text");
+    Model encoder = model_.backend().other_method("encode_text");
     encoder.set_name(model_.name());
     return rows(encoder, {ids.cpu()});
   }
@@ -47,10 +48,11 @@ class Network {
     const auto path = options.at("network").get<std::string>();
     if (path.empty())
       fail(
-          "{0} needs a TorchScript file, as in {0}:network=FILE; examples/export_torchscript.py "
+          "{0} needs a .pt2 or TorchScript file, as in {0}:network=FILE; examples/export_pt2.py "
           "makes one",
           info.name);
-    return Model::from_torchscript(path);
+    const std::optional<Model> program = open_program(path);
+    return program ? *program : Model::from_program(path);  // It says what the file is instead.
   }
 
   static at::Tensor rows(const Model& model, const std::vector<at::Tensor>& inputs) {
@@ -205,7 +207,7 @@ class NetworkScore final : public MeanComparison {
 
 MetricEntries network_metrics() {
   std::vector<Option> options = PixelRange::options();
-  options.insert(options.begin(), {"network", "", "a TorchScript file"});
+  options.insert(options.begin(), {"network", "", "a .pt2 or TorchScript file"});
   return {{{"fid", "distance"},
            "Fréchet distance between the features of outputs and of real images",
            options,

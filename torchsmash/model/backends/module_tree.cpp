@@ -236,7 +236,7 @@ std::shared_ptr<const ModelBackend> detail::module_backend(
 
 torch::nn::Module& Model::module() const {
   const auto* tree = dynamic_cast<const ModuleTreeBackend*>(backend_.get());
-  if (tree == nullptr) fail("{} is TorchScript, not a module tree", name());
+  if (tree == nullptr) fail("{} is not a module tree", name());
   return tree->module();
 }
 

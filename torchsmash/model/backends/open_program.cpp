@@ -6,8 +6,10 @@ namespace torchsmash {
 
 std::optional<Model> open_program(const std::filesystem::path& path, const std::string& method,
                                   c10::Device device) {
-  if (!is_torchscript(path)) return std::nullopt;
-  return Model::from_torchscript(path, method, device);
+  const std::optional<CodeKind> kind = code_in(path);
+  if (!kind) return std::nullopt;
+  return (kind == CodeKind::kProgram ? Model::from_program : Model::from_torchscript)(path, method,
+                                                                                      device);
 }
 
 }  // namespace torchsmash

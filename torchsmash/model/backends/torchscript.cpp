@@ -8,11 +8,13 @@
 #include "torchsmash/base/stopwatch.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/model/backend.h"
-#include "torchsmash/model/backends/torchscript_layers.h"
+#include "torchsmash/model/backends/graph_layers.h"
 #include "torchsmash/torchscript/graph_uses.h"
 #include "torchsmash/torchscript/rewrites.h"
 #include "torchsmash/torchscript/script_file.h"
+#include "torchsmash/torchscript/slots.h"
 #include "torchsmash/torchscript/step_state.h"
+#include "torchsmash/torchscript/torch_archive.h"
 
 namespace torchsmash {
 namespace {
@@ -60,6 +62,26 @@ std::string settings_of(const jit::Module& module) {
   return text;
 }
 
+std::vector<ModuleTensor> script_tensors(const jit::Module& root) {
+  std::vector<Slot> slots = slots_of(root);
+  // A list mostly repeats what attributes hold, and then adds no name.
+  std::ranges::stable_partition(slots, [](const Slot& slot) { return !slot.index; });
+  std::vector<ModuleTensor> found;
+  std::map<TensorIdentity, size_t> index;
+  for (const Slot& slot : slots) {
+    const auto [place, is_new] = index.try_emplace(identity_of(slot.tensor), found.size());
+    if (is_new) found.emplace_back();
+    ModuleTensor& entry = found[place->second];
+    if (is_new || !slot.index) entry.names.push_back(slot.name);
+    entry.is_parameter = entry.is_parameter || slot.is_parameter;
+    if (std::ranges::none_of(entry.holders,
+                             [&](const at::Tensor& known) { return known.is_same(slot.tensor); })) {
+      entry.holders.push_back(slot.tensor);
+    }
+  }
+  return found;
+}
+
 class TorchScriptBackend final : public ModelBackend {
  public:
   TorchScriptBackend(ScriptFile file, std::string method)
@@ -79,7 +101,7 @@ class TorchScriptBackend final : public ModelBackend {
   void forget_device() const override { place_on(module(), at::kCPU); }
 
   std::vector<Layer> layers(const Model& /*model*/, const DataModule& /*data*/) const override {
-    return find_script_layers(module());
+    return layers_from_uses(tensors(), find_uses(module()), pinned_tensors(module()));
   }
 
   // `smash` replaces the module's methods, so each call looks its own up.
@@ -122,6 +144,14 @@ class TorchScriptBackend final : public ModelBackend {
     set_step_interval(module(), step_interval_);
     replace_contents(*original_, module());
   }
+
+  Model compiled() const override { return {freeze_graphs(module()), method_}; }
+
+  Model with_step_cache(const TargetModules& blocks, int64_t interval) const override {
+    return {add_step_cache(module(), method_, blocks, interval), method_};
+  }
+
+  Model other_method(const std::string& name) const override { return {module(), name}; }
 
   int64_t file_bytes(const Attachments& attachments, Flavor flavor) const override {
     return torchscript_bytes(module(), extra_files(attachments), flavor);
@@ -189,12 +219,7 @@ class TorchScriptBackend final : public ModelBackend {
   /// Returns the extra files of the model's source file, plus one that holds the attachments.
   jit::ExtraFilesMap extra_files(const Attachments& attachments) const {
     jit::ExtraFilesMap files = file_.extra_files;
-    try {
-      if (!attachments.empty())
-        files[kAttachmentsFile] = nlohmann::json{{"attachments", attachments}}.dump();
-    } catch (const nlohmann::json::type_error&) {
-      fail("an attachment is not UTF-8 text");
-    }
+    if (!attachments.empty()) files[kAttachmentsFile] = attachments_text(attachments);
     return files;
   }
 
@@ -232,7 +257,7 @@ bool Model::is_script() const {
 
 jit::Module Model::script() const {
   const auto* script = dynamic_cast<const TorchScriptBackend*>(backend_.get());
-  if (script == nullptr) fail("{} is a module tree, not TorchScript", name());
+  if (script == nullptr) fail("{} is not TorchScript", name());
   return script->module();
 }
 

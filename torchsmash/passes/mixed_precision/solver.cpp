@@ -25,7 +25,7 @@ struct Sum {
 };
 
 /// A mixed-integer program that minimizes over non-negative variables.
-class Program {
+class IntegerProgram {
  public:
   HighsInt add_variable(double cost, bool is_binary) {
     costs_.push_back(cost);
@@ -218,7 +218,7 @@ class Formulation {
   }
 
   const Problem& problem_;
-  Program program_;
+  IntegerProgram program_;
   std::vector<std::vector<size_t>> options_;
   std::vector<HighsInt> firsts_;  ///< Each layer's first variable.
 };

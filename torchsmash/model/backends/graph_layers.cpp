@@ -1,11 +1,9 @@
-#include "torchsmash/model/backends/torchscript_layers.h"
+#include "torchsmash/model/backends/graph_layers.h"
 
 #include <ATen/MemoryOverlap.h>
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/model/fixed_numbers.h"
-#include "torchsmash/torchscript/graph_uses.h"
-#include "torchsmash/torchscript/slots.h"
 #include "torchsmash/weights/dispatch/virtual_weight.h"
 #include "torchsmash/weights/format/matrix.h"
 
@@ -46,6 +44,8 @@ Usage usage_of(const Layer& layer, const GraphUses* uses) {
             .reads_raw_input = uses->reads_raw_input,
             .is_stack = uses->is_stack};
   }
+  if (uses->is_stack && may_be_stack(tensor.sizes()))
+    return {.role = Role::kLinear, .fusable = false, .is_stack = true};
   if (!uses->other_op.empty())
     return Usage::other(fmt::format("read by {}, not as a layer", uses->other_op));
   return usage_of_addend(tensor);
@@ -53,36 +53,15 @@ Usage usage_of(const Layer& layer, const GraphUses* uses) {
 
 }  // namespace
 
-std::vector<ModuleTensor> script_tensors(const jit::Module& root) {
-  std::vector<Slot> slots = slots_of(root);
-  // A list mostly repeats what attributes hold, and then adds no name.
-  std::ranges::stable_partition(slots, [](const Slot& slot) { return !slot.index; });
-  std::vector<ModuleTensor> found;
-  std::map<TensorIdentity, size_t> index;
-  for (const Slot& slot : slots) {
-    const auto [place, is_new] = index.try_emplace(identity_of(slot.tensor), found.size());
-    if (is_new) found.emplace_back();
-    ModuleTensor& entry = found[place->second];
-    if (is_new || !slot.index) entry.names.push_back(slot.name);
-    entry.is_parameter = entry.is_parameter || slot.is_parameter;
-    if (std::ranges::none_of(entry.holders,
-                             [&](const at::Tensor& known) { return known.is_same(slot.tensor); })) {
-      entry.holders.push_back(slot.tensor);
-    }
-  }
-  return found;
-}
-
-std::vector<Layer> find_script_layers(const jit::Module& module) {
-  const ModuleUses uses = find_uses(module);
-  const std::set<const c10::TensorImpl*> pinned = pinned_tensors(module);
+std::vector<Layer> layers_from_uses(std::vector<ModuleTensor> tensors, const ModuleUses& uses,
+                                    const std::set<const c10::TensorImpl*>& pinned) {
   std::map<const c10::StorageImpl*, std::string> writers;
   for (const auto& [tensor, use] : uses.tensors) {
     if (!use.writing_op.empty() && tensor->has_storage())
       writers[tensor->storage().unsafeGetStorageImpl()] = use.writing_op;
   }
   std::vector<Layer> layers;
-  for (ModuleTensor& entry : script_tensors(module)) {
+  for (ModuleTensor& entry : tensors) {
     Layer& layer = layers.emplace_back(Layer{std::move(entry)});
     std::optional<GraphUses> merged;
     bool is_pinned = false;

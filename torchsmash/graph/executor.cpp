@@ -1,0 +1,121 @@
+#include "torchsmash/graph/executor.h"
+
+#include <ATen/ScalarOps.h>
+
+#include "torchsmash/base/fail.h"
+
+namespace torchsmash {
+namespace {
+
+/// The values of one call.
+class Frame {
+ public:
+  explicit Frame(const Graph& graph) : graph_(graph), values_(graph.names.size()) {}
+
+  c10::IValue read(const Operand& operand) const {
+    if (operand.value) {
+      const c10::IValue& value = values_[*operand.value];
+      return operand.type == nullptr ? value : convert_number(value, *operand.type);
+    }
+    if (operand.items.empty()) return operand.literal;
+    c10::impl::GenericList list(operand.type);
+    list.reserve(operand.items.size());
+    for (const Operand& item : operand.items) list.push_back(read(item));
+    return list;
+  }
+
+  void assign(ValueId id, c10::IValue value) {
+    if (graph_.on_value) graph_.on_value(id, value);
+    values_[id] = std::move(value);
+  }
+
+  void assign(const Node& node, c10::ArrayRef<Operand> results, c10::Stack& stack) {
+    if (stack.size() < results.size())
+      fail("{} gave {} results, and the graph names {}", node.op, stack.size(), results.size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (const std::optional<ValueId>& id = results[i].value) {
+        assign(*id, std::move(stack[i]));
+      } else if (!results[i].items.empty()) {
+        c10::Stack items = stack[i].toListRef().vec();
+        assign(node, results[i].items, items);
+      }
+    }
+  }
+
+  void free(ValueId id) { values_[id] = {}; }
+
+ private:
+  const Graph& graph_;
+  std::vector<c10::IValue> values_;
+};
+
+/// Through the dispatcher, a question about a packed weight's shape would dequantize it.
+Node::Operation shape_query(std::string_view op) {
+  using c10::Stack;
+  if (op == "sym_size")
+    return [](const Node&, Stack& stack) { stack = {stack[0].toTensor().size(stack[1].toInt())}; };
+  if (op == "sym_stride")
+    return
+        [](const Node&, Stack& stack) { stack = {stack[0].toTensor().stride(stack[1].toInt())}; };
+  if (op == "sym_numel")
+    return [](const Node&, Stack& stack) { stack = {stack[0].toTensor().numel()}; };
+  return nullptr;
+}
+
+}  // namespace
+
+Node dispatcher_node(const c10::OperatorHandle& op) {
+  const std::string& name = op.schema().name();
+  Node node{.op = name.substr(name.rfind(':') + 1), .schema = &op.schema()};
+  if (name.starts_with("aten::")) node.run = shape_query(node.op);
+  if (!node.run) node.run = [op](const Node&, c10::Stack& stack) { op.callBoxed(stack); };
+  return node;
+}
+
+c10::IValue convert_number(const c10::IValue& number, const c10::Type& type) {
+  const at::Scalar scalar = number.toScalar();
+  switch (type.kind()) {
+    case c10::TypeKind::TensorType:
+      // Unlike an ordinary 0-dim tensor, a wrapped number does not promote the result's dtype.
+      return at::native::wrapped_scalar_tensor(scalar);
+    case c10::TypeKind::FloatType:
+      return scalar.toDouble();
+    case c10::TypeKind::BoolType:
+      return scalar.toBool();
+    default:
+      return scalar.toLong();
+  }
+}
+
+void plan_lifetimes(Graph& graph) {
+  std::vector<bool> is_read_later(graph.names.size());
+  for (const ValueId value : values_in(graph.outputs)) is_read_later[value] = true;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    node->last_uses.clear();
+    for (const std::vector<Operand>* operands : {&node->results, &node->operands}) {
+      for (const ValueId value : values_in(*operands)) {
+        if (!is_read_later[value]) node->last_uses.push_back(value);
+        is_read_later[value] = true;
+      }
+    }
+  }
+}
+
+c10::Stack run_graph(const Graph& graph, c10::Stack inputs) {
+  if (inputs.size() != graph.inputs.size())
+    fail("a graph takes {} values, and is given {}", graph.inputs.size(), inputs.size());
+  Frame frame(graph);
+  for (size_t i = 0; i < inputs.size(); ++i) frame.assign(graph.inputs[i], std::move(inputs[i]));
+  c10::Stack stack;
+  for (const Node& node : graph.nodes) {
+    for (const Operand& operand : node.operands) stack.push_back(frame.read(operand));
+    node.run(node, stack);
+    frame.assign(node, node.results, stack);
+    stack.clear();
+    for (const ValueId value : node.last_uses) frame.free(value);
+  }
+  for (const Operand& output : graph.outputs) stack.push_back(frame.read(output));
+  return stack;
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,24 @@
+// The reference executor. It runs a graph op by op through the dispatcher, on the model's own
+// tensors, so virtual weights, observers and autograd work as they do in a C++ module.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include "torchsmash/graph/graph.h"
+
+namespace torchsmash {
+
+/// Returns a node, as yet without operands, that calls `op`.
+Node dispatcher_node(const c10::OperatorHandle& op);
+
+/// Converts a number to a tensor, float, int or bool, as Python's bindings would for that type.
+c10::IValue convert_number(const c10::IValue& number, const c10::Type& type);
+
+/// Sets `Node::last_uses`, so that a call frees each value as soon as it can. Call it after any
+/// change to the graph.
+void plan_lifetimes(Graph& graph);
+
+/// Returns the graph's outputs. Any number of threads may run one graph.
+c10::Stack run_graph(const Graph& graph, c10::Stack inputs);
+
+}  // namespace torchsmash
