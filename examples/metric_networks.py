@@ -24,7 +24,8 @@ class Resized(torch.nn.Module):
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         size = [self.side, self.side]
         if self.crops:
-            size = [length * self.side // min(images.shape[2:]) for length in images.shape[2:]]
+            shorter = min(images.size(2), images.size(3))
+            size = [length * self.side // shorter for length in images.shape[2:]]
         # Scripting `interpolate` would bring in all its modes, which an older LibTorch may lack.
         resized = torch.ops.aten._upsample_bicubic2d_aa(images, size, False)
         for axis, length in enumerate(size):
@@ -34,7 +35,7 @@ class Resized(torch.nn.Module):
 
 
 class Wrapped(torch.nn.Module):
-    """Makes a function of a module traceable."""
+    """Makes a module of a function of a module."""
 
     def __init__(self, inner: torch.nn.Module, call: Callable[..., Any]) -> None:
         super().__init__()
@@ -44,10 +45,9 @@ class Wrapped(torch.nn.Module):
         return self.call(self.inner, *images)
 
 
-def resizer_of(name: str, side: int, crops: bool = False) -> Any:
-    """Scripted, as a trace would bake in the shape of its example."""
+def resizer_of(name: str, side: int, crops: bool = False) -> Resized:
     settings, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
-    return torch.jit.script(Resized(side, settings["image_mean"], settings["image_std"], crops))
+    return Resized(side, settings["image_mean"], settings["image_std"], crops)
 
 
 class Clip(torch.nn.Module):
@@ -133,22 +133,13 @@ def network_for(kind: str, name: str) -> torch.nn.Module:
     return makers[kind](name)
 
 
-@torch.no_grad()
-def trace_metric_network(kind: str, name: str) -> Any:
-    network = network_for(kind, name).eval()
-
-    def examples(batch: int, side: int) -> dict[str, tuple[torch.Tensor, ...]]:
-        images = torch.rand(
-            2 if kind == "lpips" else 1, batch, 3, side, side + 10 * batch**2
-        ).unbind()
-        if not isinstance(network, Clip):
-            return {"forward": images}
-        ids = torch.randint(network.clip.config.text_config.vocab_size, (batch, side // 10))
-        return {"forward": images, "encode_text": (ids,)}
-
-    traced = torch.jit.trace_module(network, examples(2, 96), check_trace=False)
-    # A trace can bake in a size, and is then wrong for all others.
-    for method, inputs in examples(3, 131).items():
-        ours, theirs = (getattr(module, method)(*inputs) for module in (traced, network))
-        torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3)
-    return traced
+def examples_for(
+    kind: str, network: torch.nn.Module, batch: int, side: int
+) -> dict[str, tuple[torch.Tensor, ...]]:
+    """Returns inputs for each of the network's methods."""
+    shape = (batch, 3, side, side + 10 * batch**2)
+    images = tuple(torch.rand(shape) for _ in range(2 if kind == "lpips" else 1))
+    if not isinstance(network, Clip):
+        return {"forward": images}
+    ids = torch.randint(network.clip.config.text_config.vocab_size, (batch, side // 10))
+    return {"forward": images, "encode_text": (ids,)}
