@@ -11,6 +11,9 @@ import pytest
 import torch
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+from model_files import cosine, load_stock
+from safetensors import safe_open
+from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -80,6 +83,34 @@ class Cli:
 @pytest.fixture(scope="session")
 def cli(bin_dir):
     return Cli(bin_dir / "torchsmash")
+
+
+@pytest.fixture
+def smash(cli, tmp_path):
+    def run(script, *arguments, **saving):
+        script.save(tmp_path / "in.pt", **saving)
+        return cli.json("smash", tmp_path / "in.pt", "-o", tmp_path / "out.pt", *arguments)
+
+    return run
+
+
+@pytest.fixture
+def check_output(bin_dir, tmp_path):
+    """Compares `expected` with out.pt, of either kind, in Python and on packed weights."""
+
+    def run(expected, *inputs):
+        save_file({f"input.{i}": x for i, x in enumerate(inputs)}, tmp_path / "data")
+        files = [tmp_path / name for name in ("out.pt", "data", "result")]
+        subprocess.run([bin_dir / "run_script", *files], check=True)
+        with safe_open(tmp_path / "result", "pt") as result:
+            assert result.metadata()["fallbacks"] == "0"
+            ours = result.get_tensor("output")
+        stock = load_stock(tmp_path / "out.pt")(*inputs)
+        stock = stock if isinstance(stock, torch.Tensor) else stock[0]
+        torch.testing.assert_close(ours, stock, rtol=1e-3, atol=1e-4)
+        assert 0.999 < cosine(stock, expected) < 1
+
+    return run
 
 
 @pytest.fixture(scope="session")

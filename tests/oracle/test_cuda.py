@@ -6,6 +6,7 @@ import subprocess
 import cuda_counts
 import pytest
 import torch
+from model_files import capture, load_stock
 from safetensors.torch import save_file
 from torch import nn
 
@@ -134,16 +135,18 @@ class Traced(nn.Module):
         return self.fc(self.conv(x).flatten(1)[:, order] + torch.arange(64) / 64)
 
 
-@pytest.mark.parametrize("flavor", ["portable", "runtime"])
+@pytest.mark.parametrize(
+    ("form", "flavor"), [("frozen", "portable"), ("frozen", "runtime"), ("exported", "portable")]
+)
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
-def test_a_trace_runs_there_and_its_file_names_no_gpu(cli, on_gpu, tmp_path, flavor):
+def test_a_graph_runs_there_and_its_file_names_no_gpu(cli, on_gpu, tmp_path, form, flavor):
     torch.manual_seed(0)
     x, model, small = torch.randn(8, 8, 4, 4), tmp_path / "in.pt", tmp_path / "out.pt"
-    torch.jit.freeze(torch.jit.trace(Traced().eval(), x)).save(model)
+    capture(Traced(), form, x).save(model)
     save_file({"input": x}, tmp_path / "data")
     data = ["--data", tmp_path / "data", "--batch-size", 4]
     cli.json("smash", model, "-o", small, "-a", "gptq:bits=8", "--flavor", flavor, *data, *on_gpu)
     scores = cli.json("eval", model, small, "--metrics", "sqnr,latency:runs=3", *data, *on_gpu)
     assert values(scores)["sqnr"] > 35
     if flavor == "portable":
-        assert torch.allclose(torch.jit.load(small)(x), torch.jit.load(model)(x), atol=0.02)
+        assert torch.allclose(load_stock(small)(x), load_stock(model)(x), atol=0.02)

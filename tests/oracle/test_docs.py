@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 import torch
+from model_files import capture
 from PIL import Image
 from safetensors.torch import save_file
 from snippets import PAGES, ROOT, blocks
@@ -74,6 +75,8 @@ def stand_ins(cli, tiny_model, random_text, tmp_path_factory):
     cnn = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 8)).eval()
     for name in ("model.pt", "resnet.pt"):
         torch.jit.trace(cnn, torch.rand(1, 3, 12, 12)).save(folder / name)
+    for name in ("model.pt2", "resnet.pt2"):
+        capture(cnn, "exported", torch.rand(2, 3, 12, 12)).save(folder / name)
     cli.json("smash", folder / "model.pt", "-o", folder / "small.pt")
     torch.jit.trace(UNet().eval(), torch.rand(1, 8, 8, 8)).save(folder / "unet.pt")
     save_file(cnn.state_dict(), folder / "in.safetensors")

@@ -2,8 +2,8 @@
 
 import pytest
 import torch
+from model_files import Tied
 from safetensors.torch import load_file, save_file
-from script_models import Tied
 from torch import nn
 
 pytestmark = [
@@ -19,14 +19,14 @@ def test_other_files_are_named(cli, tmp_path):
         return cli.error("smash", path, "-o", tmp_path / "out")
 
     torch.save(model, path)
-    assert "torch.nn.modules.linear.Linear" in refusal() and "torch.jit.trace" in refusal()
+    assert "torch.nn.modules.linear.Linear" in refusal() and "torch.export" in refusal()
     torch.save({"epoch": 3, "model": model.state_dict()}, path)
     assert '"epoch" is not a tensor' in refusal()
     torch.save(model.state_dict(), path, _use_new_zipfile_serialization=False)
     assert "before PyTorch 1.6" in refusal()
     torch.export.save(torch.export.export(model, (torch.ones(1, 64),)), tmp_path / "m.pt2")
     (tmp_path / "m.pt2").replace(path)
-    assert "torch.export" in refusal()
+    assert "is a .pt2 program" in cli.error("generate", path, "--prompt", "a")
     torch.jit.script(nn.ReLU()).save(path)
     assert "nothing to compress" in refusal()
     assert "needs --data" in cli.error("eval", path)

@@ -152,8 +152,9 @@ def test_network_metrics(evaluate, tmp_path, width):
     check(evaluate, [nn.Identity(), Noisy(0.3)], {"input": x, "label": real}, expected)
 
 
+@pytest.mark.parametrize("kind", ["pt2", "torchscript"])
 @torch.no_grad()
-def test_clip_score_through_the_export_script(evaluate, tmp_path):
+def test_clip_score_through_the_export_script(evaluate, tmp_path, kind):
     sizes = {
         "hidden_size": 32,
         "intermediate_size": 32,
@@ -184,7 +185,7 @@ def test_clip_score_through_the_export_script(evaluate, tmp_path):
     (tmp_path / "clip" / "preprocessor_config.json").write_text(json.dumps(settings))
     script = [
         sys.executable,
-        ROOT / "examples" / "export_torchscript.py",
+        ROOT / "examples" / f"export_{kind}.py",
         "--metric-network",
         "clip",
     ]

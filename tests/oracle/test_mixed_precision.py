@@ -4,12 +4,15 @@ import json
 
 import pytest
 import torch
+from model_files import capture
 from safetensors.torch import save_file
 from torch import nn
 
 
-@pytest.mark.parametrize(("flavor", "freeze"), [("portable", False), ("runtime", True)])
-def test_a_torchscript_file_fits(cli, tmp_path, flavor, freeze):
+@pytest.mark.parametrize(
+    ("flavor", "form"), [("portable", "scripted"), ("runtime", "frozen"), ("portable", "exported")]
+)
+def test_a_file_fits(cli, tmp_path, flavor, form):
     torch.manual_seed(0)
     layers = [
         nn.Conv2d(3, 32, 3),
@@ -18,8 +21,8 @@ def test_a_torchscript_file_fits(cli, tmp_path, flavor, freeze):
         nn.Conv2d(32, 32, 3),
         nn.Flatten(),
     ]
-    model = torch.jit.script(nn.Sequential(*layers, nn.Linear(512, 64), nn.Linear(64, 10)).eval())
-    (torch.jit.freeze(model) if freeze else model).save(tmp_path / "in.pt")
+    model = nn.Sequential(*layers, nn.Linear(512, 64), nn.Linear(64, 10))
+    capture(model, form, torch.zeros(2, 3, 8, 8)).save(tmp_path / "in.pt")
     save_file({"input": torch.randn(64, 3, 8, 8)}, tmp_path / "data")
     output = tmp_path / "out.pt"
     command = [

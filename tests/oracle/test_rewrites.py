@@ -1,4 +1,4 @@
-"""Channel pruning, low rank, distillation and the step cache on TorchScript, in stock PyTorch."""
+"""Channel pruning, low rank, distillation and the step cache on files, in stock PyTorch."""
 
 import copy
 import subprocess
@@ -6,6 +6,7 @@ from typing import Optional
 
 import pytest
 import torch
+from model_files import capture, load_stock
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn import functional
@@ -35,7 +36,7 @@ def command(tmp_path):
 def smash(cli, command, tmp_path):
     def run(*arguments):
         report = cli.json(*command(*arguments))
-        return torch.jit.load(tmp_path / "out.pt"), report
+        return load_stock(tmp_path / "out.pt"), report
 
     return run
 
@@ -81,10 +82,10 @@ def masked_like(model, small):
 
 
 @pytest.mark.parametrize("importance", ["magnitude", "taylor"])
-@pytest.mark.parametrize("is_traced", [True, False])
-def test_pruned_channels_equal_masked_ones(smash, importance, is_traced):
+@pytest.mark.parametrize("form", ["traced", "scripted", "exported"])
+def test_pruned_channels_equal_masked_ones(smash, importance, form):
     model, x = Branches().eval(), torch.randn(16, 3, 8, 8)
-    script = torch.jit.trace(model, x) if is_traced else torch.jit.script(model)
+    script = capture(model, form, x)
     options = f"sparsity=0.5,multiple=1,repair=false,importance={importance}"
     small, report = smash(script, f"structured:{options}", x)
     assert all(warning.startswith("the loss is") for warning in report["warnings"])
@@ -151,9 +152,10 @@ def test_distill_learns_in_f16_from_large_outputs(smash):
         "compile structured rtn:bits=3,activations=float distill:steps=20,rank=2",
     ],
 )
-def test_factors_run_alike_in_stock_pytorch_and_packed(smash, bin_dir, tmp_path, algorithms):
+@pytest.mark.parametrize("form", ["traced", "exported"])
+def test_factors_run_alike_in_stock_pytorch_and_packed(smash, bin_dir, tmp_path, algorithms, form):
     model, x = Branches().eval(), torch.randn(64, 3, 8, 8)
-    small, report = smash(torch.jit.trace(model, x), algorithms, x)
+    small, report = smash(capture(model, form, x), algorithms, x)
     assert "rank" in next(w for w in report["weights"] if w["name"] == "inner.weight")["format"]
     files = [tmp_path / name for name in ("out.pt", "data", "result")]
     subprocess.run([bin_dir / "run_script", *files], check=True)

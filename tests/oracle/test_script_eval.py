@@ -4,8 +4,8 @@ import json
 
 import pytest
 import torch
+from model_files import EXACT, capture
 from safetensors.torch import save_file
-from script_models import EXACT, to_script
 from torch import nn
 
 pytestmark = [
@@ -27,7 +27,7 @@ class ThreeOutputs(nn.Module):
 
 def test_eval_gives_the_error_of_each_output(cli, tmp_path):
     model, x = ThreeOutputs(), torch.randn(1, 64)
-    to_script(model, "scripted").save(tmp_path / "in.pt")
+    capture(model, "scripted").save(tmp_path / "in.pt")
     cli.json("smash", tmp_path / "in.pt", "-o", tmp_path / "out.pt", "-a", EXACT)
     save_file({"input": x}, tmp_path / "data")
     result = cli.run(
@@ -42,7 +42,7 @@ def test_eval_gives_the_error_of_each_output(cli, tmp_path):
 
 
 def test_eval_notices_a_random_reference(cli, tmp_path):
-    to_script(ThreeOutputs(noise=0.1), "scripted").save(tmp_path / "in.pt")
+    capture(ThreeOutputs(noise=0.1), "scripted").save(tmp_path / "in.pt")
     save_file({"input": torch.randn(1, 64)}, tmp_path / "data")
     files = [tmp_path / "in.pt"] * 2
     result = cli.run("eval", *files, "--data", tmp_path / "data", "--metrics", "sqnr")

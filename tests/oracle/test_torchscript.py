@@ -4,13 +4,11 @@ import os
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 import torch
-from safetensors import safe_open
+from model_files import EXACT, SCRIPT_FORMS, Tied, capture, cosine
 from safetensors.torch import load_file, save_file
-from script_models import EXACT, Tied, to_script
 from torch import Tensor, nn
 
 pytestmark = [
@@ -18,57 +16,10 @@ pytestmark = [
     pytest.mark.usefixtures("seeded_without_gradients"),
 ]
 
-FORMS = ["traced", "scripted", "frozen"]
-
-
-def cosine(a, b):
-    return torch.cosine_similarity(a.double().flatten(), b.double().flatten(), dim=0).item()
-
-
-@pytest.fixture
-def smash(cli, tmp_path):
-    def run(script, *arguments, **saving):
-        script.save(tmp_path / "in.pt", **saving)
-        return cli.json("smash", tmp_path / "in.pt", "-o", tmp_path / "out.pt", *arguments)
-
-    return run
-
-
-@pytest.fixture
-def check_output(bin_dir, tmp_path):
-    """Runs out.pt in Python and on packed weights, and compares both with `expected`."""
-
-    def run(expected, *inputs):
-        save_file({f"input.{i}": x for i, x in enumerate(inputs)}, tmp_path / "data")
-        files = [tmp_path / name for name in ("out.pt", "data", "result")]
-        subprocess.run([bin_dir / "run_script", *files], check=True)
-        with safe_open(tmp_path / "result", "pt") as result:
-            assert result.metadata()["fallbacks"] == "0"
-            ours = result.get_tensor("output")
-        stock = torch.jit.load(tmp_path / "out.pt")(*inputs)
-        stock = stock if isinstance(stock, Tensor) else stock[0]
-        torch.testing.assert_close(ours, stock, rtol=1e-3, atol=1e-4)
-        assert 0.999 < cosine(stock, expected) < 1
-
-    return run
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_each_form_gives_the_same_weights(smash, check_output, form):
-    model, ids = Tied(), torch.randint(512, (2, 9))
-    report = smash(to_script(model, form, ids), "-a", EXACT)
-    packed = sorted((w["role"], w["shape"]) for w in report["weights"] if w["algorithm"])
-    tables = [("embedding", [1, 32, 64]), ("embedding", [512, 64])]
-    assert packed == tables + [("linear", [64, 64])] * 4
-    assert [w["skipped"] for w in report["weights"]].count("a mask or coordinates") == 1
-    assert report["file_bytes"] < 0.4 * report["original_file_bytes"]
-    assert "slower" in report["warnings"][0]
-    check_output(model(ids), ids)
-
 
 def test_each_form_of_one_layer_gives_a_similar_size(smash):
     model, x = nn.Linear(64, 64), torch.randn(2, 64)
-    reports = [smash(to_script(model, form, x)) for form in FORMS]
+    reports = [smash(capture(model, form, x)) for form in SCRIPT_FORMS]
     for report in reports:
         packed = [(w["shape"], w["bytes"]) for w in report["weights"] if w["algorithm"]]
         assert packed == [([64, 64], 64 * 68)]
@@ -79,7 +30,7 @@ def test_each_form_of_one_layer_gives_a_similar_size(smash):
 @pytest.mark.parametrize("flavor", ["portable", "runtime"])
 def test_eight_bits_need_no_quantized_engine(bin_dir, smash, tmp_path, flavor):
     model, x = nn.Linear(64, 64), torch.randn(2, 64)
-    smash(to_script(model, "traced", x), "-a", EXACT, "--flavor", flavor)
+    smash(capture(model, "traced", x), "-a", EXACT, "--flavor", flavor)
     with zipfile.ZipFile(tmp_path / "out.pt") as archive:
         content = b"".join(archive.read(name) for name in archive.namelist()).lower()
     for mark in (b"qint8", b"quint8", b"quantized::", b"ops.quantized", b"classes.quantized"):
@@ -96,7 +47,7 @@ def test_one_file_of_extreme_codes_runs_alike_on_all_kernels(bin_dir, smash, tmp
     model, x = nn.Linear(256, 64, bias=False), torch.randn(5, 256).sign()
     model.weight.copy_(127 * model.weight.sign())
     model.weight[0], model.weight[1], x[0], x[1] = 127, -127, 1, -1
-    smash(to_script(model, "traced", x), "-a", "rtn:format=q8_0")
+    smash(capture(model, "traced", x), "-a", "rtn:format=q8_0")
     save_file({"input": x}, tmp_path / "data")
     result = subprocess.run(
         [bin_dir / "run_script", "out.pt", "data", "result"],
@@ -110,27 +61,6 @@ def test_one_file_of_extreme_codes_runs_alike_on_all_kernels(bin_dir, smash, tmp
     assert result.returncode == 0, result.stderr
     output = load_file(tmp_path / "result")["output"]
     torch.testing.assert_close(output, model(x), rtol=1e-5, atol=1e-2)
-
-
-def test_a_calibrated_file_needs_neither_its_source_nor_its_data(smash, check_output, tmp_path):
-    model, x = nn.Linear(64, 64), torch.randn(128, 64)
-    save_file({"input": x}, tmp_path / "samples")
-    arguments = ["-a", "gptq:bits=8,activations=float", "--data", tmp_path / "samples", "--strict"]
-    smash(to_script(model, "traced", x), *arguments)
-    before = torch.jit.load(tmp_path / "out.pt")(x)
-    (tmp_path / "in.pt").unlink()
-    (tmp_path / "samples").unlink()
-    check_output(model(x), x)
-    torch.testing.assert_close(load_file(tmp_path / "result")["output"], before)
-
-
-def test_instances_of_one_class_can_differ(smash, check_output):
-    model, ids = Tied(), torch.randint(512, (2, 9))
-    algorithms = ["-a", f"{EXACT},include=layers.0", "-a", "half:include=layers.1"]
-    report = smash(to_script(model, "scripted"), *algorithms)
-    formats = {weight["name"]: weight["format"] for weight in report["weights"]}
-    assert [formats[f"layers.{i}.weight"] for i in range(3)] == ["q8_0", "f16", "f32"]
-    check_output(model(ids), ids)
 
 
 class Branching(nn.Module):
@@ -201,31 +131,6 @@ def test_scripted_models(smash, check_output, name):
     check_output(model(x), x)
 
 
-class SelfAttention(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.attention = nn.MultiheadAttention(16, 2)
-
-    def forward(self, x):
-        return self.attention(x, x, x)[0]
-
-
-@pytest.mark.parametrize("form", ["traced", "frozen"])
-@pytest.mark.parametrize(
-    ("make", "shapes"),
-    [
-        (SelfAttention, [[16, 16], [48, 16]]),
-        (lambda: nn.TransformerEncoderLayer(16, 2, 32), [[16, 16], [16, 32], [32, 16], [48, 16]]),
-    ],
-    ids=["attention", "encoder layer"],
-)
-def test_traced_attention_has_its_projections_compressed(smash, check_output, make, shapes, form):
-    model, x = make(), torch.randn(5, 2, 16)
-    report = smash(to_script(model, form, x), "-a", EXACT, "--strict")
-    assert sorted(w["shape"] for w in report["weights"] if w["algorithm"]) == shapes
-    check_output(model(x), x)
-
-
 def product(x, weight):
     return x @ weight.T
 
@@ -236,10 +141,10 @@ class Forking(Branching):
         return futures[0].wait() + futures[1].wait()
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", SCRIPT_FORMS)
 def test_forks(smash, check_output, form):
     model, x = Forking(), torch.randn(3, 32)
-    report = smash(to_script(model, form, x), "-a", EXACT, "--strict")
+    report = smash(capture(model, form, x), "-a", EXACT, "--strict")
     assert [weight["format"] for weight in report["weights"]].count("q8_0") == 2
     check_output(model(x), x)
 
@@ -259,44 +164,8 @@ class Writing(nn.Module):
 
 
 def test_weights_that_are_written_through_views_stay(smash):
-    report = smash(to_script(Writing(), "scripted"))
+    report = smash(capture(Writing(), "scripted"))
     assert [weight["name"] for weight in report["weights"] if weight["algorithm"]] == ["d.weight"]
-
-
-class Recurrent(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.lstm = nn.LSTM(32, 128, 2, bidirectional=True)
-        self.gru = nn.GRU(256, 32)
-
-    def forward(self, x):
-        return self.gru(self.lstm(x)[0])[0]
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_recurrent_models(smash, check_output, form):
-    model, x = Recurrent(), torch.randn(3, 5, 32)
-    # On a GPU, all weights and biases of an RNN share one storage.
-    flat = nn.utils.parameters_to_vector(model.parameters())
-    nn.utils.vector_to_parameters(flat, model.parameters())
-    report = smash(to_script(model, form, x), "-a", EXACT)
-    assert {w["role"] for w in report["weights"] if len(w["shape"]) == 2} == {"recurrent"}
-    assert report["file_bytes"] < 0.31 * report["original_file_bytes"]
-    check_output(model(x), x)
-
-
-def test_compile_folds_norms_and_keeps_names(smash, check_output, tmp_path):
-    model = nn.Sequential(
-        nn.Conv2d(3, 32, 3), nn.BatchNorm2d(32), nn.Dropout(), nn.Conv2d(32, 8, 1)
-    )
-    x = torch.randn(2, 3, 9, 9)
-    model(x)
-    report = smash(to_script(model, "traced", x), "-a", "compile", "-a", f"{EXACT},exclude=3")
-    formats = {weight["name"]: weight["format"] for weight in report["weights"]}
-    assert formats == {"0.weight": "q8_0", "0.bias": "f32", "3.weight": "f32", "3.bias": "f32"}
-    graph = str(torch.jit.load(tmp_path / "out.pt").inlined_graph)
-    assert "batch_norm" not in graph and "dropout" not in graph
-    check_output(model(x), x)
 
 
 def double_input(module, inputs: tuple[Tensor]) -> tuple[Tensor]:
@@ -322,7 +191,7 @@ class Rich(nn.Module):
 
 def test_all_else_in_the_archive_survives(check_output, cli, smash, tmp_path):
     model, x = Rich(), torch.randn(4, 64)
-    smash(to_script(model, "scripted"), "-a", EXACT, _extra_files={"a/notes.bin": b"\xff\0"})
+    smash(capture(model, "scripted"), "-a", EXACT, _extra_files={"a/notes.bin": b"\xff\0"})
     extra = {"a/notes.bin": ""}
     loaded = torch.jit.load(tmp_path / "out.pt", _extra_files=extra)
     assert extra == {"a/notes.bin": b"\xff\0"}
@@ -367,7 +236,7 @@ def test_inputs_and_outputs_keep_their_structure_and_types(cli, smash, tmp_path)
     mask[:, 4:] = False
     save_file({"ids": ids, "mask": mask}, tmp_path / "data")
     data = ["--data", tmp_path / "data"]
-    smash(to_script(model, "scripted"), "-a", f"{EXACT},include=head", *data)
+    smash(capture(model, "scripted"), "-a", f"{EXACT},include=head", *data)
     loaded = torch.jit.load(tmp_path / "out.pt")
     torch.testing.assert_close(loaded(ids, mask), model(ids, mask), rtol=0, atol=0.05)
     torch.testing.assert_close(loaded.pair(ids, mask), model.pair(ids, mask), rtol=0, atol=0.05)
@@ -383,7 +252,7 @@ def test_inputs_and_outputs_keep_their_structure_and_types(cli, smash, tmp_path)
 
 def test_python_runs_the_runtime_flavor_after_loading_our_library(bin_dir, smash, tmp_path):
     model, ids = Tied(), torch.randint(512, (2, 9))
-    smash(to_script(model, "traced", ids), "--flavor", "runtime")
+    smash(capture(model, "traced", ids), "--flavor", "runtime")
     torch.save(ids, tmp_path / "data")
     program = """
 import sys, torch
@@ -424,10 +293,10 @@ class Placing(nn.Linear):
         return x @ self.weight.T + ones(x.size(0))
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", SCRIPT_FORMS)
 def test_a_file_from_a_gpu(cli, check_output, tmp_path, form):
     model, x = Placing(64, 64), torch.randn(2, 64)
-    to_script(model, form, x).save(tmp_path / "cpu.pt")
+    capture(model, form, x).save(tmp_path / "cpu.pt")
     # What a GPU changes is the place of each storage, and the devices in the code.
     with (
         zipfile.ZipFile(tmp_path / "cpu.pt") as cpu,
@@ -449,11 +318,11 @@ def test_a_trace_in_training_mode_gets_a_warning(smash, layer):
     model, x = nn.Sequential(nn.Linear(64, 64), layer), torch.randn(4, 64)
     assert "training mode" in smash(torch.jit.trace(model, x, check_trace=False))["warnings"][0]
     assert "training mode" in smash(torch.jit.script(model))["warnings"][0]
-    assert len(smash(to_script(model, "traced", x))["warnings"]) == 1
+    assert len(smash(capture(model, "traced", x))["warnings"]) == 1
 
 
 def test_a_newer_format_asks_for_an_upgrade(cli, smash, tmp_path):
-    smash(to_script(nn.Linear(64, 64), "scripted"))
+    smash(capture(nn.Linear(64, 64), "scripted"))
     with (
         zipfile.ZipFile(tmp_path / "out.pt") as current,
         zipfile.ZipFile(tmp_path / "newer.pt", "w") as newer,
@@ -462,22 +331,3 @@ def test_a_newer_format_asks_for_an_upgrade(cli, smash, tmp_path):
             newer.writestr(name, current.read(name).replace(b'"version":1', b'"version":2'))
     refusal = cli.error("inspect", tmp_path / "newer.pt")
     assert "format version 2" in refusal and "upgrade" in refusal
-
-
-@pytest.mark.parametrize("source", ["llama", "sentence-transformers/all-MiniLM-L6-v2"])
-def test_the_export_script(cli, check_output, hub_folder, tiny_model, tmp_path, source):
-    root = Path(__file__).parents[2]
-    folder = tiny_model(source) if source == "llama" else hub_folder(source, generates=False)
-    script = [sys.executable, root / "examples" / "export_torchscript.py"]
-    options = ["--data", root / "LICENSE", "--samples", "4", "--length", "32", "--freeze"]
-    subprocess.run([*script, folder, tmp_path / "in.pt", *options], check=True)
-    report = cli.json("smash", tmp_path / "in.pt", "-o", tmp_path / "out.pt", "-a", EXACT)
-    assert report["bytes"] < 0.28 * report["original_bytes"]
-
-    data = tmp_path / "in.data.safetensors"
-    inputs = [tensor for name, tensor in sorted(load_file(data).items()) if name != "label"]
-    check_output(torch.jit.load(tmp_path / "in.pt")(*inputs), *inputs)
-    result = cli.json("eval", tmp_path / "in.pt", tmp_path / "out.pt", "--data", data)
-    metrics = result["models"][1]["metrics"]
-    assert metrics["sqnr"]["value"] > 30
-    assert ("perplexity" in metrics) == ("kl_divergence" in metrics) == (source == "llama")

@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from model_files import capture, load_stock
 from safetensors.torch import save_file
 from torch import nn
 from torch.nn.utils import parametrizations, prune
@@ -15,18 +16,24 @@ def sqnr(changed, original):
     return 20 * (original.norm() / (changed - original).norm()).log10().item()
 
 
+@pytest.fixture(params=["traced", "exported"])
+def form(request):
+    return request.param
+
+
 @pytest.fixture
-def smash(cli, tmp_path):
+def smash(cli, tmp_path, form):
     def run(net, *inputs, words=(), calibrates=False, freeze=False):
         """Returns the report by weight, the file's share of the original's size, and the model."""
-        traced = torch.jit.trace(net.eval(), tuple(x[:1] for x in inputs))
-        (torch.jit.freeze(traced) if freeze else traced).save(tmp_path / "in.pt")
+        example = [x[: 1 if form == "traced" else 2].clone() for x in inputs]
+        own_form = "frozen" if freeze and form == "traced" else form
+        capture(net, own_form, *example).save(tmp_path / "in.pt")
         save_file({f"input.{i}": x for i, x in enumerate(inputs)}, tmp_path / "data")
         data = ["--data", tmp_path / "data"] if calibrates else []
         report = cli.json("smash", tmp_path / "in.pt", "-o", tmp_path / "out.pt", *data, *words)
         weights = {weight["name"]: weight for weight in report["weights"]}
         share = report["bytes"] / report["original_bytes"]
-        return weights, share, torch.jit.load(tmp_path / "out.pt")
+        return weights, share, load_stock(tmp_path / "out.pt")
 
     return run
 
@@ -143,20 +150,21 @@ READERS = {
 
 
 @pytest.mark.parametrize("reader", READERS)
-def test_experts_in_one_tensor(smash, reader):
+def test_experts_in_one_tensor(smash, reader, form):
     class Experts(nn.Module):
         def __init__(self):
             super().__init__()
             self.stack = nn.Parameter(torch.randn(4, 64, 64))
 
         def forward(self, x):
-            return READERS[reader](x[0], self.stack)[None]
+            return READERS[reader](x.flatten(0, 1), self.stack).view(x.shape)
 
     net, (known, fresh) = Experts(), torch.randn(2, 9, 64, 64)
     weights, share, small = smash(net, known, calibrates=True)
     assert share < 0.3
     assert sqnr(small(fresh), net(fresh)) > 20
-    assert (weights["stack.3"]["kernel"] == "dense") == (reader in ("einsum", "index"))
+    if form == "traced":
+        assert (weights["stack.3"]["kernel"] == "dense") == (reader in ("einsum", "index"))
 
 
 def test_the_summary_is_one_screen_and_verbose_lists_every_tensor(cli, smash, tmp_path):
@@ -189,6 +197,7 @@ def test_a_parameter_that_nothing_reads_may_hold_nan(smash):
     assert smash(net, torch.randn(1, 64))[0]["0.weight"]["format"] == "q8_0"
 
 
+@pytest.mark.parametrize("form", ["traced"])
 def test_a_frozen_file_with_many_constants_numbers_them_all(cli, smash, tmp_path):
     net, x = nn.Sequential(*(nn.Linear(64, 64) for _ in range(50))), torch.randn(2, 64)
     weights, _, small = smash(net, x, freeze=True, words=["--exclude", "constant_9?"])
