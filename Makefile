@@ -16,6 +16,9 @@ CONFIGURE := cmake -G Ninja -S . --log-level=WARNING -DCMAKE_PREFIX_PATH=$(BUILD
 BUILD := cmake --build $(BUILD_DIR) --parallel $(JOBS)
 PYTEST := TORCHSMASH_BIN=$(CURDIR)/$(BUILD_DIR)/bin $(CHECK_ENV)/bin/python -m pytest
 SANITIZED := $(MAKE) BUILD_DIR=build-sanitized OPTIMIZE=-O1 CUDA=OFF OPTIONS=-DTORCHSMASH_SANITIZE=ON
+WHEEL_TORCH := $(DEPS)/wheel/lib/python3.13/site-packages/torch
+LATEST := $(MAKE) BUILD_ENV=$(DEPS)/wheel BUILD_DIR=build-latest CUDA=OFF \
+  OPTIONS="-DTorch_ROOT=$(WHEEL_TORCH) -DTORCH_CUDA_ARCH_LIST=8.0 -DCMAKE_CUDA_FLAGS=-allow-unsupported-compiler"
 BENCHMARKS ?= $(addsuffix _benchmark,layer model memory pruning checkpoint solver)
 SOURCES = $(shell find benchmarks cmake examples kernels tests torchsmash -name '*.h' -o -name '*.cpp' \
   -o -name '*.cu')
@@ -25,8 +28,8 @@ PROGRAM_CPU_MINUTES := 15
 EVERYTHING_CPU_MINUTES := 35
 minutes = about $$(( $(1) / $(JOBS) + 1 )) minutes with $(JOBS) jobs, if nothing is built yet
 
-.PHONY: all demo package everything test test-cpp test-oldest test-wheel test-sanitized test-neon \
-  fuzz lint format bench bench-more with-benchmarks cuda-counts gpu-kit clean
+.PHONY: all demo package everything test test-cpp test-oldest test-latest test-wheel test-sanitized test-neon \
+  fuzz lint format bench bench-more bench-programs with-benchmarks cuda-counts gpu-kit clean
 
 all: build/build.ninja
 	@echo "== Compiling the libraries and the program: $(call minutes,$(PROGRAM_CPU_MINUTES))"
@@ -55,9 +58,15 @@ test-oldest:
 	TORCHSMASH_PYTHON=$(DEPS)/oldest/bin/python \
 	  $(MAKE) BUILD_ENV=$(DEPS)/oldest BUILD_DIR=build-oldest test
 
+# That PyTorch cannot write TorchScript, so the usual Python runs the tests first. The wheel's CMake
+# files try out nvcc with our Clang, which is newer than nvcc knows.
+test-latest:
+	$(LATEST) TESTS="-k 'not test_install and not loading_our_library' $(TESTS)" test
+	TORCHSMASH_BIN=$(CURDIR)/build-latest/bin $(DEPS)/wheel/bin/python -m pytest tests/oracle/test_pt2.py
+
 # Builds the last commit, as a project that fetches it would.
 test-wheel: build/build.ninja $(CHECK_ENV)/.ready $(DEPS)/wheel/.ready
-	TORCHSMASH_FETCH_PREFIXES="$(DEPS)/wheel/lib/python3.13/site-packages/torch;$(DEPS)/wheel" \
+	TORCHSMASH_FETCH_PREFIXES="$(WHEEL_TORCH);$(DEPS)/wheel" \
 	  $(PYTEST) tests/oracle/test_install.py -k fetches
 
 # A project that links the sanitized libraries, or a Python that loads them, would need the same flags.
@@ -79,6 +88,14 @@ bench: with-benchmarks $(DEPS)/bench/.ready $(DEPS)/llama.cpp/.ready
 bench-more: with-benchmarks
 	$(BUILD) --target $(BENCHMARKS) batcher_benchmark script_benchmark
 	@set -e; for name in $(BENCHMARKS); do build/bin/$$name; done
+
+bench-programs: export TORCHSMASH_BIN := $(CURDIR)/build-latest/bin
+bench-programs:
+	$(LATEST) build-latest/build.ninja
+	$(DEPS)/wheel/bin/cmake --build build-latest --parallel $(JOBS) --target torchsmash_cli program_contender
+	$(DEPS)/wheel/bin/python benchmarks/programs.py build-latest/programs
+	$(DEPS)/wheel/bin/python benchmarks/programs.py build-latest/programs --speed
+	for kind in vision text depth; do $(DEPS)/wheel/bin/python benchmarks/program_coverage.py $$kind || exit; done
 
 # clang-tidy reads the build's precompiled header, which halves its time.
 lint: with-benchmarks $(CHECK_ENV)/.ready
@@ -104,7 +121,7 @@ format: $(CHECK_ENV)/.ready
 	$(CHECK_ENV)/bin/ruff format
 
 clean:
-	rm -rf build build-oldest build-sanitized
+	rm -rf build build-oldest build-latest build-sanitized
 
 $(BUILD_DIR)/build.ninja: $(BUILD_ENV)/.ready
 	$(CONFIGURE) -B $(BUILD_DIR) $(OPTIONS)

@@ -15,7 +15,7 @@ from huggingface_hub import snapshot_download
 from safetensors.torch import save_file
 
 ROOT = Path(__file__).parents[1]
-PROGRAM = ROOT / "build" / "bin" / "torchsmash"
+PROGRAM = Path(os.environ.get("TORCHSMASH_BIN", ROOT / "build" / "bin")) / "torchsmash"
 
 
 def text_parser(description: str, models: str, has_peer: bool = False) -> argparse.ArgumentParser:
@@ -33,7 +33,7 @@ def text_parser(description: str, models: str, has_peer: bool = False) -> argpar
 
 def call(*command: object) -> str:
     """What any program prints."""
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    result = subprocess.run(list(map(str, command)), input="", capture_output=True, text=True)
     if result.returncode != 0:
         raise SystemExit(result.stderr)
     return result.stdout

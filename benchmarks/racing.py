@@ -5,7 +5,7 @@ import signal
 import statistics
 import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,16 +21,21 @@ class Contender:
     facts: dict[str, Any] = field(default_factory=dict)
 
 
+def native(**spec: object) -> AbstractContextManager[Contender]:
+    return process(PROGRAM.with_name("contender"), json.dumps(spec))
+
+
 @contextmanager
-def native(**spec: object) -> Iterator[Contender]:
-    """A process of `contender`. It is stopped between turns, as its idle threads would spin."""
-    command = [str(PROGRAM.with_name("contender")), json.dumps(spec)]
-    job = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+def process(*command: object) -> Iterator[Contender]:
+    """Runs a contender, and stops it between turns, as its idle threads would spin."""
+    job = subprocess.Popen(
+        list(map(str, command)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    )
 
     def answer() -> Any:
         assert job.stdout is not None
         if not (line := job.stdout.readline()):
-            raise SystemExit(f"the contender {spec} failed")
+            raise SystemExit(f"the contender {command} failed")
         job.send_signal(signal.SIGSTOP)
         return json.loads(line)
 
@@ -40,7 +45,7 @@ def native(**spec: object) -> Iterator[Contender]:
         return float(answer())
 
     try:
-        yield Contender(turn, answer())
+        yield Contender(turn, answer() | {"process": job.pid})
     finally:
         job.kill()
         job.wait()
