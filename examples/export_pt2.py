@@ -51,7 +51,7 @@ def exported(
     for x in example:
         sizes[x] = dict.fromkeys([axis for axis in axes if axis < x.dim()], torch.export.Dim.AUTO)
     # Otherwise the program may assume that no size is 1.
-    with shape_config.patch(backed_size_oblivious=True):
+    with shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
         program = torch.export.export(network, example, dynamic_shapes=sizes)
     # Reasoning about strides can still rule out a batch of 1. The check below tries that.
     needs_two = re.compile(r"L\S+\.size\(\)\[0\] (>|!=) 1")

@@ -30,6 +30,7 @@ torchsmash_test(library_tests
     distributed/processes_test.cpp
     evaluation/agent_test.cpp
     evaluation/efficiency_test.cpp
+    graph/optimized_test.cpp
     io/model_file_test.cpp
     passes/distill_test.cpp
     passes/search_test.cpp

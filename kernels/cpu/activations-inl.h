@@ -25,29 +25,56 @@ class BlockBatch {
   BlockBatch(const float* x, int64_t count, RoundedBlock<Block>* out)
       : x_(x), count_(std::min<int64_t>(count, kSize)), out_(out) {}
 
-  /// Magnitudes are compared as integers, among which NaN is the largest and cannot get lost.
+  /// Returns each block's `peak`, with the headroom for levels of `Bits`. Magnitudes are compared
+  /// as integers, among which NaN is the largest and cannot get lost.
+  template <int Bits>
   HWY_INLINE Values peaks() const {
     const auto larger = [](Codes a, Codes b) HWY_ATTR { return hn::Max(a, b); };
-    return hn::BitCast(kFloat, reduce<kSize>(0, larger, [&](int block, int first) HWY_ATTR {
-                         return hn::BitCast(kInt,
-                                            hn::Abs(hn::LoadU(kFloat, x_ + block * Block + first)));
-                       }));
+    const auto size = [](Values x) HWY_ATTR { return hn::BitCast(kInt, hn::Abs(x)); };
+    return hn::BitCast(
+        kFloat, reduce<kSize>(0, larger, [&](int block) HWY_ATTR {
+          Values x[kVectors];
+          load(block, x);
+          const auto largest = [&](const auto& of) HWY_ATTR {
+            Codes best = size(of(x[0]));
+            HWY_UNROLL(8) for (int i = 1; i < kVectors; ++i) best = hn::Max(best, size(of(x[i])));
+            return best;
+          };
+          const Codes peak = largest([](Values one) HWY_ATTR { return one; });
+          if constexpr (Bits == 8) {
+            const Values pairs = hn::BitCast(kFloat, largest(pair_sums));
+            return hn::Max(peak, size(hn::Mul(pairs, hn::Set(kFloat, 127.0F / 126))));
+          } else if constexpr (Bits == 5 || Bits == 6) {
+            // Half of this is the sum of the positive values, or else that of the negative ones.
+            const Values twice = hn::Add(lane_sums<true>(x), hn::Abs(lane_sums<false>(x)));
+            return hn::Max(peak,
+                           size(hn::Mul(twice, hn::Set(kFloat, 127.0F / (1 << (16 - Bits))))));
+          } else {
+            return peak;
+          }
+        }));
   }
 
   /// Stores `x * factors - shift`, rounded, as the codes. Those of a NaN are arbitrary.
   HWY_INLINE void store(Values factors, int shift, Values scales, int center) const {
-    const hn::Rebind<int8_t, decltype(kFloat)> bytes;
     const Values rounder = hn::BitCast(kFloat, hn::Set(kInt, kStartBits));
     HWY_ALIGN float factor[kSize];
     hn::Store(factors, kFloat, factor);
     const auto add = [](Codes a, Codes b) HWY_ATTR { return hn::Add(a, b); };
-    const Codes sums = reduce<kSize>(0, add, [&](int block, int first) HWY_ATTR {
-      const Values values =
-          hn::Mul(hn::LoadU(kFloat, x_ + block * Block + first), hn::Set(kFloat, factor[block]));
-      const Codes codes =
-          hn::Sub(hn::BitCast(kInt, hn::Add(values, rounder)), hn::Set(kInt, kStartBits + shift));
-      hn::StoreU(hn::DemoteTo(bytes, codes), bytes, out_[block].codes.data() + first);
-      return codes;
+    const Codes sums = reduce<kSize>(0, add, [&](int block) HWY_ATTR {
+      Values x[kVectors];
+      load(block, x);
+      prefetch_stream(reinterpret_cast<const std::byte*>(x_ + (2 * kSize + block) * Block),
+                      Block * sizeof(float));
+      Codes codes[kVectors];
+      Codes sum = hn::Zero(kInt);
+      HWY_UNROLL(8) for (int i = 0; i < kVectors; ++i) {
+        const Values biased = hn::Add(hn::Mul(x[i], hn::Set(kFloat, factor[block])), rounder);
+        codes[i] = hn::Sub(hn::BitCast(kInt, biased), hn::Set(kInt, kStartBits + shift));
+        sum = hn::Add(sum, codes[i]);
+      }
+      store_bytes(codes, out_[block].codes.data());
+      return sum;
     });
     const Codes starts = hn::NegMulAdd(sums, hn::Set(kInt, center), hn::Set(kInt, kStartBits));
     scales = hn::And(scales, hn::BitCast(kFloat, hn::Set(kInt, ~3)));
@@ -59,17 +86,58 @@ class BlockBatch {
   }
 
  private:
-  /// Combines all of `of(block, first)` for each of `Count` blocks, which get equal shares of the
+  static constexpr int kVectors = Block / kSize;
+
+  HWY_INLINE void load(int block, Values* x) const {
+    HWY_UNROLL(8)
+    for (int i = 0; i < kVectors; ++i) x[i] = hn::LoadU(kFloat, x_ + block * Block + i * kSize);
+  }
+
+  HWY_INLINE static void store_bytes(const Codes* codes, int8_t* to) {
+    if constexpr (kVectors % 4 == 0) {
+      const hn::Repartition<int16_t, decltype(kFloat)> shorts;
+      const hn::Repartition<int8_t, decltype(kFloat)> bytes;
+      HWY_UNROLL(2) for (int i = 0; i < kVectors; i += 4) {
+        const auto low = hn::OrderedDemote2To(shorts, codes[i], codes[i + 1]);
+        const auto high = hn::OrderedDemote2To(shorts, codes[i + 2], codes[i + 3]);
+        hn::StoreU(hn::OrderedDemote2To(bytes, low, high), bytes, to + i * kSize);
+      }
+    } else {
+      const hn::Rebind<int8_t, decltype(kFloat)> bytes;
+      HWY_UNROLL(2)
+      for (int i = 0; i < kVectors; ++i)
+        hn::StoreU(hn::DemoteTo(bytes, codes[i]), bytes, to + i * kSize);
+    }
+  }
+
+  HWY_INLINE static Values pair_sums(Values x) { return hn::Add(x, hn::Reverse2(kFloat, x)); }
+
+  /// Gives each lane the sum of every other pair of a long block. The block is folded in half again
+  /// and again, so that vectors of every width add in the same order.
+  template <bool Magnitudes>
+  HWY_INLINE static Values lane_sums(const Values* x) {
+    Values parts[kVectors];
+    HWY_UNROLL(8) for (int i = 0; i < kVectors; ++i) parts[i] = Magnitudes ? hn::Abs(x[i]) : x[i];
+    HWY_UNROLL(3) for (int half = kVectors / 2; half > 0; half /= 2) {
+      HWY_UNROLL(4) for (int i = 0; i < half; ++i) parts[i] = hn::Add(parts[i], parts[i + half]);
+    }
+    Values sums = parts[0];
+#if HWY_MAX_BYTES >= 64
+    sums = hn::Add(sums, hn::ConcatLowerUpper(kFloat, sums, sums));
+#endif
+#if HWY_MAX_BYTES >= 32
+    sums = hn::Add(sums, hn::SwapAdjacentBlocks(sums));
+#endif
+    return pair_sums(sums);
+  }
+
+  /// Combines the lanes of `of(block)` for each of `Count` blocks, which get equal shares of the
   /// lanes.
   template <int Count, typename Combine, typename Of>
   HWY_INLINE Codes reduce(int block, const Combine& combine, const Of& of) const {
     if (block >= count_) return hn::Zero(kInt);
     if constexpr (Count == 1) {
-      Codes result = of(block, 0);
-      HWY_UNROLL(8)
-      for (int first = kSize; first < Block; first += kSize)
-        result = combine(result, of(block, first));
-      return result;
+      return of(block);
     } else {
       const Codes low = reduce<Count / 2>(block, combine, of);
       const Codes high = reduce<Count / 2>(block + Count / 2, combine, of);
@@ -83,47 +151,58 @@ class BlockBatch {
 };
 
 /// With a `step` of zero, each block gets the scale that fits its peak.
-template <int Block>
-HWY_NOINLINE void convert_blocks(const float* x, int64_t count, float step, int shift, int center,
-                                 RoundedBlock<Block>* out) {
+template <int Block, int Bits>
+HWY_NOINLINE HWY_FLATTEN void convert_blocks(const float* x, int64_t count, float step, int shift,
+                                             const PanelLayout& layout, RoundedBlock<Block>* out) {
   using Batch = BlockBatch<Block>;
   constexpr float kSmallestPeak = 1e-36F;  // Below it 127 / peak overflows.
-  const auto all = [](float value) HWY_ATTR { return hn::Set(Batch::kFloat, value); };
+  const auto set = [](float value) HWY_ATTR { return hn::Set(Batch::kFloat, value); };
+  const int center = center_for_dot(layout);
+  const auto batch_at = [&](int64_t first) HWY_ATTR {
+    return Batch(x + first * Block, count - first, out + first);
+  };
+  // The next batch's peaks are found while this one's divisions are under way.
+  auto peaks = batch_at(0).template peaks<Bits>();
   for (int64_t first = 0; first < count; first += Batch::kSize) {
-    const Batch batch(x + first * Block, count - first, out + first);
-    const auto peaks = batch.peaks();
     const auto factors =
-        step == 0 ? hn::Div(all(127), hn::Max(peaks, all(kSmallestPeak))) : all(1 / step);
+        step == 0 ? hn::Div(set(127), hn::Max(peaks, set(kSmallestPeak))) : set(1 / step);
     const auto scales =
-        step == 0 ? hn::Div(peaks, all(127)) : hn::IfThenElse(hn::IsNaN(peaks), peaks, all(step));
-    batch.store(factors, shift, scales, center);
+        step == 0 ? hn::Div(peaks, set(127)) : hn::IfThenElse(hn::IsNaN(peaks), peaks, set(step));
+    if (first + Batch::kSize < count) peaks = batch_at(first + Batch::kSize).template peaks<Bits>();
+    batch_at(first).store(factors, shift, scales, center);
   }
 }
 
-template <int Block>
+template <int Block, int Bits>
 void convert_row(const PanelLayout& layout, const float* x, float step, int shift,
                  std::byte* rounded) {
   static_assert(sizeof(RoundedBlock<Block>) == Block + 16);
   auto* out = reinterpret_cast<RoundedBlock<Block>*>(rounded);
-  const int center = center_for_dot(layout);
   const int64_t piece = layout.group_size % Block == 0 ? layout.columns : layout.group_size;
   for (int64_t first = 0; first < layout.columns; first += piece) {
     const int64_t length = std::min(piece, layout.columns - first);
-    convert_blocks(x + first, length / Block, step, shift, center, out);
+    convert_blocks<Block, Bits>(x + first, length / Block, step, shift, layout, out);
     out += length / Block;
     if (const int64_t left = length % Block; left > 0) {
       float padded[Block];
       std::fill_n(padded, Block, step * static_cast<float>(shift));  // It gets the code 0.
       std::copy_n(x + first + length - left, left, padded);
-      convert_blocks(padded, 1, step, shift, center, out++);
+      convert_blocks<Block, Bits>(padded, 1, step, shift, layout, out++);
     }
   }
 }
 
 inline void round_activations(const PanelLayout& layout, const float* x, float step, int shift,
                               std::byte* rounded) {
-  if (layout.block() == kLongBlock) return convert_row<kLongBlock>(layout, x, step, shift, rounded);
-  convert_row<kShortBlock>(layout, x, step, shift, rounded);
+  const int bits = level_bits(layout);
+  auto* convert = bits == 8 ? convert_row<kShortBlock, 8> : convert_row<kShortBlock, 4>;
+  if (layout.block() == kLongBlock) {
+    convert = bits == 8   ? convert_row<kLongBlock, 8>
+              : bits == 6 ? convert_row<kLongBlock, 6>
+              : bits == 5 ? convert_row<kLongBlock, 5>
+                          : convert_row<kLongBlock, 4>;
+  }
+  convert(layout, x, step, shift, rounded);
 }
 
 }  // namespace torchsmash::kernels::HWY_NAMESPACE

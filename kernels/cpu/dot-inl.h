@@ -6,13 +6,16 @@
 #define TORCHSMASH_DOT_INL_H
 #endif
 
-#include "kernels/cpu/vectors-inl.h"
+#include "kernels/cpu/outputs-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace torchsmash::kernels::HWY_NAMESPACE {
 
 /// The bits of 1.5 * 2^23; see `RoundedBlock`.
 constexpr int32_t kStartBits = 0x4B400000;
+
+/// What an integer sum starts from if it is converted on its own.
+constexpr int32_t kNoStart = 0;
 
 /// Makes the levels of a table unsigned.
 constexpr int kTableCenter = 128;
@@ -27,41 +30,48 @@ HWY_INLINE void pin([[maybe_unused]] Vector& vector) {
 
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
 
-/// The width of code for which `Dot` is compiled, to serve `bits`.
-constexpr int dot_bits(int bits) { return bits <= 4 ? 4 : bits <= 6 ? 6 : 8; }
+/// Returns the width of code for which `Dot` is compiled, to serve `bits`. Activations that have
+/// the headroom of `RoundedBlock` let wider codes take a faster `Dot`.
+constexpr int dot_bits(int bits, bool has_headroom) {
+  return bits <= (has_headroom ? 6 : 4) ? 4 : bits < 8 || has_headroom ? 7 : 8;
+}
 
 /// For x86 without VNNI, whose byte multiply gives 16-bit sums of pairs. Those of 4-bit codes last
-/// a whole block, as 8 quads x 2 x 15 x 128 < 32767, and those of 6-bit codes two quads. A full
-/// byte would saturate them, so it goes in as two nibbles.
+/// a whole block, as 8 quads x 2 x 15 x 128 < 32767, and those of 7-bit codes are widened at once.
+/// A full byte would saturate them, so it goes in as two nibbles.
 template <int Bits>
 class Dot {
  public:
   static constexpr int kBias = 0;
-  static constexpr int kRegisters = Bits == 4 ? 1 : 2;
+  static constexpr int kRegisters = Bits == 8 ? 2 : 1;
 
   HWY_INLINE Dot() : low_(hn::Zero(kI16)), high_(low_), wide_(hn::Zero(kI32)) {}
 
-  HWY_INLINE void start(const int32_t* value) { start_ = value; }
+  HWY_INLINE void start(const int32_t* value) {
+    start_ = value;
+    if (Bits == 7) wide_ = hn::Set(kI32, *value);
+  }
 
-  /// At most eight calls. `quad` must count them for 6 bits; otherwise 0 only saves an addition.
+  /// Takes at most eight calls. A `quad` of 0 marks the first, which saves an addition.
   HWY_INLINE void add(int quad, Bytes codes, SignedBytes x) {
     const auto pairs =
         hn::SatWidenMulPairwiseAdd(kI16, Bits == 8 ? hn::And(codes, hn::Set(kU8, 15)) : codes, x);
-    low_ = quad == 0 || (Bits == 6 && quad % 2 == 0) ? pairs : hn::Add(low_, pairs);
+    if constexpr (Bits == 7) {
+      wide_ = hn::Add(wide_, widened(pairs, 1));
+      return pin(wide_);
+    }
+    low_ = quad == 0 ? pairs : hn::Add(low_, pairs);
     pin(low_);
     if constexpr (Bits == 8) {
       const auto upper = hn::SatWidenMulPairwiseAdd(kI16, hn::ShiftRight<4>(codes), x);
       high_ = quad == 0 ? upper : hn::Add(high_, upper);
       pin(high_);
-    } else if (Bits == 6 && quad % 2 == 1) {
-      wide_ = quad == 1 ? widened(low_, 1) : hn::Add(wide_, widened(low_, 1));
-      pin(wide_);
     }
   }
 
-  /// For 6 bits, after an even number of quads.
   HWY_INLINE Ints total() const {
-    const Ints sum = hn::Add(Bits == 6 ? wide_ : widened(low_, 1), hn::Set(kI32, *start_));
+    if constexpr (Bits == 7) return wide_;
+    const Ints sum = hn::Add(widened(low_, 1), hn::Set(kI32, *start_));
     return Bits == 8 ? hn::Add(sum, widened(high_, 16)) : sum;
   }
 
@@ -80,7 +90,7 @@ class Dot {
 
 #else
 
-constexpr int dot_bits(int bits) { return HWY_ARCH_ARM && bits < 8 ? 7 : 8; }
+constexpr int dot_bits(int bits, bool /*has_headroom*/) { return HWY_ARCH_ARM && bits < 8 ? 7 : 8; }
 
 /// One instruction for each quad with VNNI or NEON's dot products.
 template <int Bits>
@@ -131,17 +141,19 @@ HWY_INLINE SignedBytes broadcast_quad(const int8_t* codes) {
   return hn::BitCast(kI8, hn::Set(kI32, quad));
 }
 
+/// Converts integer sums that began at a block's `start`, and multiplies them by its scale.
+HWY_INLINE Floats scaled_sums(Ints sums, Floats scale, [[maybe_unused]] Floats undo) {
+#if HWY_NATIVE_FMA
+  return hn::MulAdd(hn::BitCast(kF32, sums), scale, undo);
+#else
+  return hn::Mul(hn::ConvertTo(kF32, hn::Sub(sums, hn::Set(kI32, kStartBits))), scale);
+#endif
+}
+
 /// `total` plus a block's integer sums, which began at `x.start`, times both scales.
 template <int Block>
 HWY_INLINE Floats add_scaled(Ints sums, const RoundedBlock<Block>& x, Floats scale, Floats total) {
-#if HWY_NATIVE_FMA
-  const Floats dot =
-      hn::MulAdd(hn::BitCast(kF32, sums), hn::Set(kF32, x.scale), hn::Set(kF32, x.undo));
-#else
-  const Floats dot = hn::Mul(hn::ConvertTo(kF32, hn::Sub(sums, hn::Set(kI32, kStartBits))),
-                             hn::Set(kF32, x.scale));
-#endif
-  return hn::MulAdd(dot, scale, total);
+  return hn::MulAdd(scaled_sums(sums, all(x.scale), all(x.undo)), scale, total);
 }
 
 }  // namespace torchsmash::kernels::HWY_NAMESPACE

@@ -5,8 +5,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
-#include <string_view>
 
 #include "kernels/cpu/panels.h"
 
@@ -15,8 +13,16 @@ namespace torchsmash::kernels {
 /// The most inputs of one call. All are taken through each panel, so they should fit the L2 cache.
 inline constexpr int64_t kInputsPerPass = 128;
 
-/// A block of activations rounded to 8 bits. With `peak` the block's largest magnitude,
-/// `codes[i]` is `x[i] * (127 / peak)` rounded half to even, and `scale` is `peak / 127`.
+/// A block of activations rounded to 8 bits. `codes[i]` is `x[i] * (127 / peak)` rounded half to
+/// even, and `scale` is `peak / 127`.
+///
+/// `peak` is the block's largest magnitude, raised where a weight's codes need headroom. Without
+/// VNNI, x86 sums the products of two neighbours in 16 bits, and the headroom keeps such sums from
+/// saturating. All instruction sets leave it, so that they give the same results.
+/// - For levels of 8 bits, the codes of `x[2i]` and `x[2i + 1]` add up to at most 126 in magnitude,
+///   before rounding.
+/// - For 5 or 6 bits, a 16-bit sum takes every other pair of the block. The positive codes among
+///   those add up to at most 2^(15 - bits) before rounding, and so do the negative ones.
 ///
 /// Integer sums start from the bits of 1.5 * 2^23. Read as a float, the result is that number plus
 /// the sum, and one fused multiply-add both converts and scales it. For that to be exact, `scale`
@@ -40,19 +46,51 @@ constexpr int64_t padded_row_floats(const PanelLayout& layout) {
   return layout.padded_columns() + kLineLanes;
 }
 
-/// Copies an input of `layout.columns` floats to `padded_row_floats(layout)`, with zeros where the
-/// weight's groups have padding.
-void pad_activations(const PanelLayout& layout, const float* x, float* padded);
+/// Copies `count` inputs of `layout.columns` floats to rows that are `stride` apart, with zeros
+/// where the weight's groups have padding. `matmul_float` reads a stride of
+/// `padded_row_floats(layout)`.
+void pad_activations(const PanelLayout& layout, const float* x, int64_t count, float* padded,
+                     int64_t stride);
 
-/// The most padded columns of a depthwise convolution's weight.
-inline constexpr int64_t kMaxTaps = 128;
+/// The rounded inputs of a matmul. With tables of offsets they are the patches of a rounded image,
+/// which makes an indirect convolution: block b of input i is block `starts[i] + blocks[b]` of `x`.
+struct RoundedInputs {
+  const std::byte* x = nullptr;
+  int64_t count = 0;
+  bool is_static = false;  ///< They were rounded with a given step, and so have no headroom.
+  const int64_t* starts = nullptr;  ///< Both tables are null for consecutive inputs.
+  const int64_t* blocks = nullptr;
+};
 
-/// Where the inputs of a convolution lie: those of tap t of position p at `x + starts[p] +
-/// taps[t]`.
-struct Windows {
-  const float* x = nullptr;
-  std::span<const int64_t> starts;
-  std::span<const int64_t> taps;
+struct Activation {
+  enum class Kind {
+    kNone,
+    kClamp,
+    kLeakyRelu,
+    kGelu,
+    kTanhGelu,
+    kSilu,
+    kSigmoid,
+    kHardSwish,
+    kHardSigmoid
+  };
+
+  Kind kind = Kind::kNone;
+  float low = 0;  ///< The lower bound of `kClamp`, or the slope of `kLeakyRelu`.
+  float high = 0;
+};
+
+/// What a kernel does to its sums before it stores them:
+/// `y = activation(scales * sums + bias + residual)`.
+struct Epilogue {
+  const float* scales = nullptr;    ///< Laid out like the bias, or null.
+  const float* residual = nullptr;  ///< Laid out like `y`, or null.
+  Activation activation = {};
+  bool adds_residual_last = false;  ///< The residual is added after the activation instead.
+
+  constexpr bool is_empty() const {
+    return scales == nullptr && residual == nullptr && activation.kind == Activation::Kind::kNone;
+  }
 };
 
 /// The part of the product that one call computes.
@@ -63,18 +101,23 @@ struct Output {
   int64_t stride = 0;           ///< From one input's results to the next one's.
 
   /// If `skips_columns`, only this share of the columns counts, so that threads can split them.
+  /// The epilogue of a share must be empty.
   int part = 0;
   int parts = 1;
+  Epilogue epilogue = {};
 
-  /// The same for `some` of its rows, and for the inputs from `input` on.
+  /// Returns the output for `some` of the rows, and for the inputs from `input` on.
   constexpr Output narrowed(Range some, int64_t input = 0) const {
-    const int64_t skipped = some.begin - rows.begin;
-    return {some,
-            bias == nullptr ? nullptr : bias + skipped,
-            y + input * stride + skipped,
-            stride,
-            part,
-            parts};
+    const auto skip = [&]<typename Float>(Float*& array, int64_t more) {
+      if (array != nullptr) array += some.begin - rows.begin + more;
+    };
+    Output result = *this;
+    result.rows = some;
+    skip(result.bias, 0);
+    skip(result.epilogue.scales, 0);
+    skip(result.y, input * stride);
+    skip(result.epilogue.residual, input * stride);
+    return result;
   }
 };
 
@@ -84,62 +127,7 @@ constexpr bool skips_columns(const PanelLayout& layout, bool rounds_inputs, int6
          rounds_inputs == layout.has_codes();
 }
 
-/// The keys and values that one head attends to, each as [length][size].
-struct Memory {
-  const float* keys = nullptr;
-  const float* values = nullptr;
-  int64_t length = 0;
-  int64_t size = 0;
-};
-
-/// The kernels of one instruction set.
-struct KernelSet {
-  std::string_view name;
-
-  /// Rounds one input of `layout.columns` floats into `rounded_row_bytes(layout)` bytes. With a
-  /// `step` and `shift` of zero, each block gets the scale that fits its peak.
-  ///
-  /// Otherwise the input has multiples of `step`, and stays exact: a code is `x / step - shift`,
-  /// and must fit a signed byte. Products then lack those of a row of `step * shift`.
-  void (*round_activations)(const PanelLayout& layout, const float* x, float step, int shift,
-                            std::byte* rounded);
-
-  /// Multiplies `count` consecutive rounded inputs. Needs `supports_int8(weight.layout)`.
-  void (*matmul_int8)(const Panels& weight, const std::byte* rounded, int64_t count,
-                      const Output& out);
-
-  /// Multiplies `count` consecutive padded inputs, for any layout.
-  void (*matmul_float)(const Panels& weight, const float* x, int64_t count, const Output& out);
-
-  /// Multiplies row r, which has a column for each tap, with channel r of each window. It
-  /// reads whole panels of channels, so the image needs `kPanelRows` floats to spare at its end.
-  /// It takes no weight in `Order::kByRow`.
-  void (*depthwise)(const Panels& weight, const Windows& windows, const Output& out);
-
-  /// Writes the values of the given rows one after the other, exactly as `dequantize_row` does.
-  void (*decode_rows)(const Panels& weight, std::span<const int64_t> rows, float* values);
-
-  /// Copies the given rows and columns of `from`, whose rows are `from_stride` apart, transposed.
-  void (*transpose)(const float* from, int64_t from_stride, int64_t rows, int64_t columns,
-                    float* to, int64_t to_stride);
-
-  /// `y = x / sqrt(mean(x^2) + epsilon) * weight`.
-  void (*rms_norm)(std::span<const float> x, const float* weight, float epsilon, float* y);
-
-  /// Turns each pair of `x[i]` and `x[i + x.size() / 2]` by its angle, in place.
-  void (*rotate_pairs)(std::span<float> x, const float* cosines, const float* sines);
-
-  /// `x = silu(x) * other`, in place.
-  void (*silu_product)(std::span<float> x, const float* other);
-
-  /// `y = softmax(keys query / sqrt(size))^T values`. `scores` is scratch for `memory.length`.
-  void (*attend)(const float* query, const Memory& memory, float* scores, float* y);
-};
-
 /// Whether every level is an integer that fits a byte, and there is no mask.
 bool supports_int8(const PanelLayout& layout);
-
-/// The kernel sets that this CPU can run, fastest first.
-std::span<const KernelSet> supported_kernel_sets();
 
 }  // namespace torchsmash::kernels

@@ -58,6 +58,16 @@ HWY_NOINLINE void stream_floats(const Panels& weight, const float* x, const Outp
       });
 }
 
+/// The totals of several inputs for one panel. A kernel adds to them, or starts them from zero.
+struct Totals {
+  Rows<float> sums;
+  bool is_first = true;
+};
+
+struct Nothing {
+  void operator()(int64_t /*first*/, int64_t /*count*/) const {}
+};
+
 /// The products of decoded columns with the inputs.
 struct FloatProduct {
   static constexpr int kVectors = 2;
@@ -69,16 +79,17 @@ struct FloatProduct {
   int64_t stride;  ///< From one input to the next.
 
   /// The cells that are decoded next, which are fetched meanwhile.
-  const std::byte* ahead;
-  const std::byte* ahead_end;
+  const std::byte* ahead = nullptr;
+  const std::byte* ahead_end = nullptr;
 
   template <int Inputs>
-  HWY_NOINLINE void add(const float* x, int64_t lane, const Totals& place) {
+  HWY_NOINLINE void add(const float* x, int64_t lane, Totals place) {
     Floats totals[Inputs][kVectors];
     HWY_UNROLL(8) for (int i = 0; i < Inputs; ++i) {
       HWY_UNROLL(2)
       for (int v = 0; v < kVectors; ++v)
-        totals[i][v] = hn::LoadU(kF32, place.at(i, kLanes * v).from);
+        totals[i][v] =
+            place.is_first ? hn::Zero(kF32) : hn::LoadU(kF32, place.sums[i] + lane + kLanes * v);
     }
     const std::byte* next = ahead;
     for (int64_t step = 0; step < columns; step += 2) {
@@ -96,14 +107,22 @@ struct FloatProduct {
     ahead = next;
     HWY_UNROLL(8) for (int i = 0; i < Inputs; ++i) {
       HWY_UNROLL(2)
-      for (int v = 0; v < kVectors; ++v) hn::StoreU(totals[i][v], kF32, place.at(i, kLanes * v).to);
+      for (int v = 0; v < kVectors; ++v)
+        hn::StoreU(totals[i][v], kF32, place.sums[i] + lane + kLanes * v);
     }
   }
 
-  HWY_NOINLINE void add_all(const float* x, int64_t count, const Totals& totals) {
+  /// Computes at least the given lanes of the panel, and calls `before(first, count)` ahead of each
+  /// team of inputs.
+  template <typename Before = Nothing>
+  HWY_NOINLINE void add_all(const float* x, int64_t count, Range lanes, Totals totals,
+                            const Before& before = {}) {
+    constexpr int64_t kWidth = kVectors * kLanes;
     for_each_team<kMaxInputs>(count, [&]<int Inputs>(int64_t input) HWY_ATTR {
-      for (int64_t lane = 0; lane < kPanelRows; lane += kVectors * kLanes)
-        add<Inputs>(x + input * stride, lane, totals.at(input, lane));
+      before(input, Inputs);
+      for (int64_t lane = lanes.begin / kWidth * kWidth; lane < lanes.end; lane += kWidth)
+        add<Inputs>(x + input * stride, lane,
+                    {{totals.sums[input], totals.sums.stride}, totals.is_first});
     });
   }
 };
@@ -116,22 +135,71 @@ void multiply_decoded(const Panels& weight, const float* x, int64_t count, const
   const int64_t stride = padded_row_floats(layout);
   HWY_ALIGN PanelColumn decoded[FloatProduct::kColumns];
   Decoder decoder(weight);
-  const auto add = [&](int64_t first, int64_t length, const Totals& totals) HWY_ATTR {
-    const std::byte* const before = decoder.cells();
-    decode_into(decoder, length, decoded);
-    const std::byte* const next = decoder.cells();
-    FloatProduct product = {decoded, length * size, stride, next,
-                            layout.is_by_column() ? next : next + (next - before)};
-    product.add_all(x + first * size, count, totals);
-  };
+  HWY_ALIGN PanelColumn sums[kInputsPerPass];
+  const int64_t stretch = FloatProduct::kColumns / size;
   for (auto [panel, end] = panels_of(out); panel < end; ++panel) {
+    const PanelOutput output(out, panel);
     decoder.start(panel);
-    sum_stretches(PanelOutput(out, panel), count, blocks, FloatProduct::kColumns / size, add);
+    for (int64_t first = 0; first < blocks; first += stretch) {
+      const int64_t length = std::min(stretch, blocks - first);
+      const std::byte* const before = decoder.cells();
+      decode_into(decoder, length, decoded);
+      const std::byte* const next = decoder.cells();
+      FloatProduct product = {decoded, length * size, stride, next,
+                              layout.is_by_column() ? next : next + (next - before)};
+      const bool is_last = first + length == blocks;
+      constexpr int64_t kAtOnce = round_up(kInputsPerStore, FloatProduct::kMaxInputs);
+      for (int64_t input = 0; input < count; input += kAtOnce) {
+        const int64_t some = std::min(kAtOnce, count - input);
+        PanelColumn* const own = sums + (blocks <= stretch ? 0 : input);
+        product.add_all(x + input * stride + first * size, some, output.lanes(),
+                        {{own->data(), kPanelRows}, first == 0},
+                        [&](int64_t i, int64_t team) HWY_ATTR {
+                          if (is_last) output.prefetch(input + i, team);
+                        });
+        if (is_last) output.store(input, some, own);
+      }
+    }
+  }
+}
+
+template <typename Stored>
+void multiply_rows(const Panels& weight, const float* x, int64_t count, const Output& out) {
+  if (count > 1) return multiply_decoded<FloatRows<Stored>>(weight, x, count, out);
+  const int64_t row_bytes = weight.layout.row_bytes();
+  const int64_t columns = weight.layout.padded_columns();
+  constexpr int kRows = 8;
+  for (auto [panel, end] = panels_of(out); panel < end; ++panel) {
+    HWY_ALIGN PanelColumn totals;
+    // Rows that lie apart make several streams, which memory serves faster than one.
+    for (int64_t first = 0; first < kPanelRows / kRows; ++first) {
+      const std::byte* const cells = weight.data + (panel * kPanelRows + first) * row_bytes;
+      Floats sums[kRows];
+      HWY_UNROLL(8) for (Floats& sum : sums) sum = hn::Zero(kF32);
+      for (int64_t column = 0; column < columns; column += kLanes) {
+        const Floats inputs = hn::LoadU(kF32, x + column);
+        HWY_UNROLL(8) for (int i = 0; i < kRows; ++i) {
+          const std::byte* const at =
+              cells + i * (kPanelRows / kRows) * row_bytes + column * sizeof(Stored);
+          hwy::Prefetch(at + kPanelRows * row_bytes);
+          sums[i] = hn::MulAdd(load_floats<Stored>(at), inputs, sums[i]);
+        }
+      }
+      HWY_UNROLL(8)
+      for (int i = 0; i < kRows; ++i)
+        totals[first + i * (kPanelRows / kRows)] = hn::ReduceSum(kF32, sums[i]);
+    }
+    PanelOutput(out, panel).store(0, 1, &totals);
   }
 }
 
 inline void matmul_float(const Panels& weight, const float* x, int64_t count, const Output& out) {
   const PanelLayout& layout = weight.layout;
+  if (layout.is_by_row() && layout.row_bytes() > kMaxByRowBytes) {
+    return with_float_type(layout.cell, [&]<typename Stored>() HWY_ATTR {
+      multiply_rows<Stored>(weight, x, count, out);
+    });
+  }
   if (layout.is_by_row()) {
     return for_each_dense_panel(weight, out, [&](const Panels& panel, const Output& part) HWY_ATTR {
       matmul_float(panel, x, count, part);

@@ -10,7 +10,7 @@
 #define TORCHSMASH_MATMUL_INT8_INL_H
 #endif
 
-#include "kernels/cpu/codes-inl.h"
+#include "kernels/cpu/gemm_int8-inl.h"
 #include "kernels/cpu/rows-inl.h"
 #include "kernels/cpu/skipping-inl.h"
 
@@ -18,9 +18,9 @@ HWY_BEFORE_NAMESPACE();
 namespace torchsmash::kernels::HWY_NAMESPACE {
 
 /// One input's sums with one vector of rows of a dense block.
-template <int Bits, int Block, bool Table>
+template <int Bits, int Block, bool Table, int DotBits>
 HWY_INLINE Ints dense_sums(const std::byte* words, const RoundedBlock<Block>& x, Bytes table) {
-  Dot<dot_bits(Table ? 8 : Bits)> sums;
+  Dot<DotBits> sums;
   sums.start(&x.start);
   HWY_UNROLL(8) for (int quad = 0; quad < Block / 4; ++quad) {
     const Bytes codes = load_quad<Bits>(words, quad);
@@ -33,13 +33,12 @@ HWY_INLINE Ints dense_sums(const std::byte* words, const RoundedBlock<Block>& x,
 /// The same for 2:4, where a shuffle gives each kept code its activation.
 template <int Bits>
 HWY_INLINE Ints pair_sums(const std::byte* words, const RoundedBlock<kLongBlock>& x, Ints zero) {
-  static constexpr int32_t kNothing = 0;
   const Bytes run_starts = hn::BitCast(kU8, hn::Set(kI32, 0x0C080400));
-  using Sums = Dot<dot_bits(Bits)>;
+  using Sums = Dot<dot_bits(Bits, false)>;
   Sums sums;
-  Dot<dot_bits(1)> activations;
+  Dot<dot_bits(1, false)> activations;
   sums.start(&kStartBits);
-  activations.start(&kNothing);
+  activations.start(&kNoStart);
   HWY_UNROLL(4) for (int quad = 0; quad < 4; ++quad) {
     const Bytes places = hn::Or(load_quad<2>(words + Bits / 2 * kWordBytes, quad), run_starts);
     const SignedBytes kept = hn::TableLookupBytes(hn::LoadDup128(kI8, &x.codes[quad / 2 * 16]),
@@ -51,7 +50,7 @@ HWY_INLINE Ints pair_sums(const std::byte* words, const RoundedBlock<kLongBlock>
                        sums.total());
 }
 
-template <int Bits, int Block, bool Table, bool Pairs>
+template <int Bits, int Block, bool Table, bool Pairs, int DotBits = 0>
 void stream_codes(const Panels& weight, const RoundedBlock<Block>* x, const Output& out) {
   constexpr int64_t kBlockBytes = Pairs ? (Bits / 2 + 1) * kWordBytes : Bits * Block * 4;
   const Bytes table = table_bytes(weight.layout);
@@ -73,7 +72,7 @@ void stream_codes(const Panels& weight, const RoundedBlock<Block>* x, const Outp
               if constexpr (Pairs) {
                 sums = pair_sums<Bits>(cells + 4 * lane, input, groups.code_of_zero(row));
               } else {
-                sums = dense_sums<Bits, Block, Table>(cells + 4 * lane, input, table);
+                sums = dense_sums<Bits, Block, Table, DotBits>(cells + 4 * lane, input, table);
               }
               Floats total =
                   add_scaled(sums, input, groups.scale(row), hn::Load(kF32, &totals[stream][lane]));
@@ -86,13 +85,13 @@ void stream_codes(const Panels& weight, const RoundedBlock<Block>* x, const Outp
       });
 }
 
-inline void multiply_one(const Panels& weight, const std::byte* rounded, const Output& out) {
+inline void multiply_one(const Panels& weight, const RoundedInputs& input, const Output& out) {
   const PanelLayout& layout = weight.layout;
   with_code_type(layout, [&]<int Bits, int Block>() HWY_ATTR {
-    const auto* const x = reinterpret_cast<const RoundedBlock<Block>*>(rounded);
+    const auto* const x = reinterpret_cast<const RoundedBlock<Block>*>(input.x);
     if constexpr (Bits == 4) {
       if (layout.levels == Levels::kTable)
-        return stream_codes<Bits, Block, true, false>(weight, x, out);
+        return stream_codes<Bits, Block, true, false, dot_bits(8, false)>(weight, x, out);
     }
     if constexpr (Bits % 4 == 0 && Block == kLongBlock) {
       if (layout.order == Order::kTwoOfFour)
@@ -101,137 +100,23 @@ inline void multiply_one(const Panels& weight, const std::byte* rounded, const O
     if constexpr (Bits % 4 == 0) {
       if (layout.is_by_column()) return skip_codes<Bits, Block>(weight, x, out);
     }
-    stream_codes<Bits, Block, false, false>(weight, x, out);
+    if (input.is_static)
+      return stream_codes<Bits, Block, false, false, dot_bits(Bits, false)>(weight, x, out);
+    stream_codes<Bits, Block, false, false, dot_bits(Bits, true)>(weight, x, out);
   });
 }
 
-/// A tile's products with the inputs, for codes that `Dot<Bits>` takes.
-template <int Bits, int Block>
-struct TileProduct {
-  static constexpr bool kManyRegisters = HWY_MAX_BYTES >= 64 || HWY_ARCH_ARM_A64;
-  static constexpr int kVectors = kManyRegisters || Dot<Bits>::kRegisters == 1 ? 2 : 1;
-  static constexpr int kMaxInputs = kManyRegisters && Dot<Bits>::kRegisters == 1 ? 6 : 4;
-
-  const CodeTile& tile;
-  int64_t blocks;
-  int64_t stride;  ///< From one input's blocks to the next one's.
-  bool has_offsets;
-
-  /// Fetching the next stretch is spread over this one's arithmetic: so many lines for each block.
-  int64_t lines;
-  const std::byte* ahead;
-  const std::byte* ahead_end;
-
-  template <int Inputs>
-  HWY_NOINLINE void add(const RoundedBlock<Block>* x, int64_t lane, const Totals& place) {
-    Floats totals[Inputs][kVectors];
-    const RoundedBlock<Block>* inputs[Inputs];
-    HWY_UNROLL(8) for (int i = 0; i < Inputs; ++i) {
-      inputs[i] = x + i * stride;
-      HWY_UNROLL(2)
-      for (int v = 0; v < kVectors; ++v)
-        totals[i][v] = hn::LoadU(kF32, place.at(i, kLanes * v).from);
-    }
-    for (int64_t block = 0; has_offsets && block < blocks; ++block) {
-      HWY_UNROLL(8) for (int i = 0; i < Inputs; ++i) {
-        HWY_UNROLL(2) for (int v = 0; v < kVectors; ++v) {
-          const Floats offset = hn::Load(kF32, &tile.offsets[block][lane + kLanes * v]);
-          totals[i][v] = hn::MulAdd(offset, hn::Set(kF32, inputs[i][block].sum), totals[i][v]);
-        }
-      }
-    }
-    const std::byte* next = ahead;
-    const int64_t fetched = next < ahead_end ? lines * kLineBytes : 0;
-    for (int64_t block = 0; block < blocks; ++block) {
-      HWY_UNROLL(1)
-      for (const std::byte* const end = next + fetched; next != end; next += kLineBytes)
-        prefetch_far(next);
-      Dot<Bits> sums[Inputs][kVectors];
-      HWY_UNROLL(8) for (int i = 0; i < Inputs; ++i) {
-        HWY_UNROLL(2) for (int v = 0; v < kVectors; ++v) sums[i][v].start(&inputs[i][block].start);
-      }
-      HWY_UNROLL(8) for (int quad = 0; quad < Block / 4; ++quad) {
-        const std::byte* const word = tile.quads[block * Block / 4 + quad] + 4 * lane;
-        HWY_UNROLL(8) for (int i = 0; i < Inputs; ++i) {
-          const SignedBytes four = broadcast_quad(&inputs[i][block].codes[4 * quad]);
-          HWY_UNROLL(2)
-          for (int v = 0; v < kVectors; ++v)
-            sums[i][v].add(quad, load_bytes(word + 4 * kLanes * v), four);
-        }
-      }
-      HWY_UNROLL(8) for (int i = 0; i < Inputs; ++i) {
-        HWY_UNROLL(2) for (int v = 0; v < kVectors; ++v) {
-          const Floats scale = hn::Load(kF32, &tile.scales[block][lane + kLanes * v]);
-          totals[i][v] = add_scaled(sums[i][v].total(), inputs[i][block], scale, totals[i][v]);
-        }
-      }
-    }
-    ahead = next;
-    HWY_UNROLL(8) for (int i = 0; i < Inputs; ++i) {
-      HWY_UNROLL(2)
-      for (int v = 0; v < kVectors; ++v) hn::StoreU(totals[i][v], kF32, place.at(i, kLanes * v).to);
-    }
-  }
-};
-
-template <int Bits, int Block>
-void multiply_many(const Panels& weight, const std::byte* rounded, int64_t count,
-                   const Output& out) {
-  using Product = TileProduct<Bits, Block>;
-  constexpr int64_t kWidth = Product::kVectors * kLanes;
-  const PanelLayout& layout = weight.layout;
-  const auto* const x = reinterpret_cast<const RoundedBlock<Block>*>(rounded);
-  const int64_t blocks = layout.blocks();
-  const int64_t calls = divide_up(count, Product::kMaxInputs) * (kPanelRows / kWidth);
-  const int64_t lines =
-      layout.is_by_column() ? 0 : divide_up(layout.block_bytes() / kLineBytes, calls);
-  const Bytes table = table_bytes(layout);
-  TileReader reader(weight);
-  CodeTile tile;
-  const auto add = [&](int64_t first, int64_t length, const Totals& totals) HWY_ATTR {
-    reader.read(length, tile);
-    if (layout.levels == Levels::kTable) {
-      auto* const codes = reinterpret_cast<uint8_t*>(tile.quads);
-      for (int64_t i = 0; i < length * Block * kPanelRows; i += 4 * kLanes)
-        hn::Store(hn::TableLookupBytes(table, hn::Load(kU8, codes + i)), kU8, codes + i);
-    }
-    Product product = {tile,
-                       length,
-                       blocks,
-                       layout.has_shifts(),
-                       lines,
-                       reader.cells(),
-                       reader.cells() + length * layout.block_bytes()};
-    for_each_team<Product::kMaxInputs>(count, [&]<int Inputs>(int64_t input) HWY_ATTR {
-      for (int64_t lane = 0; lane < kPanelRows; lane += kWidth)
-        product.template add<Inputs>(x + input * blocks + first, lane, totals.at(input, lane));
-    });
-  };
-  for (auto [panel, end] = panels_of(out); panel < end; ++panel) {
-    reader.start(panel);
-    sum_stretches(PanelOutput(out, panel), count, blocks,
-                  divide_up(blocks, divide_up(blocks, CodeTile::kBlocks)), add);
-  }
-}
-
-inline void matmul_int8(const Panels& weight, const std::byte* rounded, int64_t count,
-                        const Output& out) {
+inline void matmul_int8(const Panels& weight, const RoundedInputs& inputs, const Output& out) {
   const PanelLayout& layout = weight.layout;
   if (layout.is_by_row()) {
     return for_each_dense_panel(weight, out, [&](const Panels& panel, const Output& part) HWY_ATTR {
-      matmul_int8(panel, rounded, count, part);
+      matmul_int8(panel, inputs, part);
     });
   }
-  if (layout.is_by_column() ? skips_columns(layout, true, count) : count == 1)
-    return multiply_one(weight, rounded, out);
-  with_count<7>(level_bits(layout) - 1, [&]<int Count>() HWY_ATTR {
-    constexpr int kBits = dot_bits(Count + 1);
-    if constexpr ((Count + 1) % 4 == 0) {
-      if (layout.block() == kShortBlock)
-        return multiply_many<kBits, kShortBlock>(weight, rounded, count, out);
-    }
-    multiply_many<kBits, kLongBlock>(weight, rounded, count, out);
-  });
+  const bool is_one = inputs.count == 1 && inputs.starts == nullptr;
+  if (is_one && (!layout.is_by_column() || skips_columns(layout, true, 1)))
+    return multiply_one(weight, inputs, out);
+  multiply_many(weight, inputs, out);
 }
 
 }  // namespace torchsmash::kernels::HWY_NAMESPACE

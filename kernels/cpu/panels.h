@@ -49,7 +49,8 @@ enum class Order {
   kByColumn,
 
   /// Each row lies in one piece, so that a lookup reads few lines: its words or floats, its scales,
-  /// and its shifts. It has at most `kMaxByRowBytes`. A product first makes dense panels of them.
+  /// and its shifts. A product first makes dense panels of them. Only floats can have more than
+  /// `kMaxByRowBytes`, and then their columns must be a multiple of `kLineLanes`.
   kByRow,
 };
 

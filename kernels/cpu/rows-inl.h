@@ -144,6 +144,36 @@ inline void transpose_items(const std::byte* from, int64_t row_bytes, int64_t co
   }
 }
 
+/// Reads the panels of a wide float weight in `Order::kByRow`, as a decoder does.
+template <typename Stored>
+struct FloatRows {
+  explicit FloatRows(const Panels& weight)
+      : data(weight.data), row_bytes(weight.layout.row_bytes()) {}
+
+  void start(int64_t panel) { next = data + panel * kPanelRows * row_bytes; }
+  const std::byte* cells() const { return next; }
+
+  const std::byte* data;
+  int64_t row_bytes;
+  const std::byte* next = nullptr;
+};
+
+template <typename Stored>
+HWY_NOINLINE void decode_into(FloatRows<Stored>& rows, int64_t blocks, PanelColumn* columns) {
+  HWY_ALIGN float values[kPanelRows][kLineLanes];
+  for (int64_t first = 0; first < blocks * kShortBlock;
+       first += kLineLanes, rows.next += kLineLanes * sizeof(Stored)) {
+    HWY_UNROLL(4) for (int64_t row = 0; row < kPanelRows; ++row) {
+      const std::byte* const cells = rows.next + row * rows.row_bytes;
+      prefetch_far(cells + kPanelRows * rows.row_bytes);
+      HWY_UNROLL(4)
+      for (int lane = 0; lane < kLineLanes; lane += kLanes)
+        hn::Store(load_floats<Stored>(cells + lane * sizeof(Stored)), kF32, values[row] + lane);
+    }
+    transpose(values[0], kLineLanes, kPanelRows, kLineLanes, columns[first].data(), kPanelRows);
+  }
+}
+
 /// Calls `multiply(panel, part)` with each panel of a weight in `Order::kByRow`, as a dense weight
 /// of its own, and with its part of `out`.
 template <typename Multiply>

@@ -30,11 +30,9 @@ class Slab {
       std::fill_n(slab.totals_, slab.panels_, PanelColumn{});
       const Range used = {std::max(slab.panel_, wanted.begin),
                           std::min(slab.panel_ + kPanels, wanted.end)};
-      for (int64_t p = used.begin; p < used.end; ++p)
-        slab.totals_[p - slab.panel_] = PanelOutput(out, p).bias();
       add(slab);
       for (int64_t p = used.begin; p < used.end; ++p)
-        PanelOutput(out, p).store(0, slab.totals_[p - slab.panel_]);
+        PanelOutput(out, p).store(0, 1, &slab.totals_[p - slab.panel_]);
     }
   }
 
@@ -116,7 +114,7 @@ HWY_INLINE void interleave_columns(const Bytes* in, Bytes* out) {
 /// Adds the products of a block's active columns with one vector of their lines, from `offset` on.
 template <int Bits, int Block>
 HWY_INLINE void add_fields(const ActiveColumns<int8_t, Block>& active, int64_t offset,
-                           Dot<dot_bits(Bits)>* sums) {
+                           Dot<dot_bits(Bits, false)>* sums) {
   for (int first = 0; first < active.count; first += 4) {
     Bytes columns[4];
     Bytes quads[4];
@@ -165,7 +163,7 @@ void skip_codes(const Panels& weight, const RoundedBlock<Block>* x, const Output
         for (int row = 0; row < kFields * kLineLanes; row += kPanelRows)
           groups.prefetch(line * 8 / Bits + row, 1);
         for (int lane = 0; lane < kLineLanes; lane += kLanes) {
-          Dot<dot_bits(Bits)> sums[kFields];
+          Dot<dot_bits(Bits, false)> sums[kFields];
           HWY_UNROLL(8) for (auto& sum : sums) sum.start(&x[block].start);
           add_fields<Bits, Block>(active, line + 4 * lane, sums);
           HWY_UNROLL(8) for (int field = 0; field < kFields; ++field) {

@@ -7,28 +7,12 @@
 #define TORCHSMASH_TRANSFORMER_INL_H
 #endif
 
-#include <hwy/contrib/math/math-inl.h>
-
 #include <cmath>
 
-#include "kernels/cpu/vectors-inl.h"
+#include "kernels/cpu/functions-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace torchsmash::kernels::HWY_NAMESPACE {
-
-/// Calls `visit(load, store)` for each vector of `size` floats. Both take the start of an array,
-/// and keep within its end; `load` gives zeros beyond it.
-template <typename Visit>
-HWY_INLINE void for_each_vector(int64_t size, const Visit& visit) {
-  int64_t i = 0;
-  for (; i + kLanes <= size; i += kLanes) {
-    visit([i](const float* x) HWY_ATTR { return hn::LoadU(kF32, x + i); },
-          [i](Floats values, float* y) HWY_ATTR { hn::StoreU(values, kF32, y + i); });
-  }
-  if (i == size) return;
-  visit([=](const float* x) HWY_ATTR { return hn::LoadN(kF32, x + i, size - i); },
-        [=](Floats values, float* y) HWY_ATTR { hn::StoreN(values, kF32, y + i, size - i); });
-}
 
 HWY_INLINE float dot_product(const float* a, const float* b, int64_t size) {
   Floats sums = hn::Zero(kF32);
@@ -37,16 +21,39 @@ HWY_INLINE float dot_product(const float* a, const float* b, int64_t size) {
   return hn::ReduceSum(kF32, sums);
 }
 
-/// Of values that are not positive. Highway's own loses a NaN.
-HWY_INLINE Floats exponential(Floats x) {
-  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kF32, x));
-}
-
 inline void rms_norm(std::span<const float> x, const float* weight, float epsilon, float* y) {
   const float mean = dot_product(x.data(), x.data(), std::ssize(x)) / static_cast<float>(x.size());
   const Floats scale = hn::Set(kF32, 1 / std::sqrt(mean + epsilon));
   for_each_vector(std::ssize(x), [&](auto load, auto store) HWY_ATTR {
     store(hn::Mul(hn::Mul(load(x.data()), scale), load(weight)), y);
+  });
+}
+
+inline void layer_norm(std::span<const float> x, const float* weight, const float* bias,
+                       float epsilon, float* y) {
+  const int64_t size = std::ssize(x);
+  const auto mean_of = [&](const auto& term) HWY_ATTR {
+    Floats sums[2] = {hn::Zero(kF32), hn::Zero(kF32)};
+    int64_t i = 0;
+    for (; i + 2 * kLanes <= size; i += 2 * kLanes) {
+      sums[0] = hn::Add(sums[0], term(hn::LoadU(kF32, &x[i])));
+      sums[1] = hn::Add(sums[1], term(hn::LoadU(kF32, &x[i + kLanes])));
+    }
+    for (; i < size; i += kLanes) {
+      const Floats last = term(hn::LoadN(kF32, &x[i], size - i));
+      sums[0] = hn::Add(
+          sums[0], hn::IfThenElseZero(hn::FirstN(kF32, std::min<int64_t>(size - i, kLanes)), last));
+    }
+    return hn::ReduceSum(kF32, hn::Add(sums[0], sums[1])) / static_cast<float>(size);
+  };
+  const Floats mean = hn::Set(kF32, mean_of([](Floats values) HWY_ATTR { return values; }));
+  const float variance = mean_of([&](Floats values) HWY_ATTR {
+    return hn::Mul(hn::Sub(values, mean), hn::Sub(values, mean));
+  });
+  const Floats scale = hn::Set(kF32, 1 / std::sqrt(variance + epsilon));
+  for_each_vector(size, [&](auto load, auto store) HWY_ATTR {
+    const Floats normal = hn::Mul(hn::Sub(load(x.data()), mean), scale);
+    store(hn::MulAdd(normal, load(weight), bias == nullptr ? hn::Zero(kF32) : load(bias)), y);
   });
 }
 
@@ -62,12 +69,10 @@ inline void rotate_pairs(std::span<float> x, const float* cosines, const float* 
 }
 
 inline void silu_product(std::span<float> x, const float* other) {
-  const Floats one = hn::Set(kF32, 1);
   for_each_vector(std::ssize(x), [&](auto load, auto store) HWY_ATTR {
-    const Floats values = load(x.data());
-    const Floats small = exponential(hn::Neg(hn::Abs(values)));
-    const Floats sigmoid = hn::Div(hn::IfNegativeThenElse(values, small, one), hn::Add(one, small));
-    store(hn::Mul(hn::Mul(values, sigmoid), load(other)), x.data());
+    Floats values[] = {load(x.data())};
+    activate<Activation::Kind::kSilu>(values, 0, 0);
+    store(hn::Mul(values[0], load(other)), x.data());
   });
 }
 
@@ -80,7 +85,9 @@ inline void attend(const float* query, const Memory& memory, float* scores, floa
     best = std::max(best, scores[t]);
   }
   for_each_vector(length, [&](auto load, auto store) HWY_ATTR {
-    store(exponential(hn::Sub(load(scores), hn::Set(kF32, best))), scores);
+    Floats weights[] = {hn::Sub(load(scores), all(best))};
+    exponential(weights);
+    store(weights[0], scores);
   });
   Floats total = hn::Zero(kF32);
   for_each_vector(

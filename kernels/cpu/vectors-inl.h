@@ -9,7 +9,7 @@
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
-#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/kernel_set.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace torchsmash::kernels::HWY_NAMESPACE {
@@ -132,98 +132,18 @@ class GroupReader {
   int64_t left_ = 0;
 };
 
-/// The panels that hold the rows of `out`.
-HWY_INLINE Range panels_of(const Output& out) {
-  return {out.rows.begin / kPanelRows, divide_up(out.rows.end, kPanelRows)};
-}
-
-/// One panel's share of an `Output`, of which only a part may be asked for.
-class PanelOutput {
- public:
-  PanelOutput(const Output& out, int64_t panel)
-      : out_(out),
-        first_(panel * kPanelRows - out.rows.begin),
-        lanes_{std::max<int64_t>(0, -first_),
-               std::min(kPanelRows, out.rows.end - panel * kPanelRows)} {}
-
-  HWY_INLINE bool is_whole() const { return lanes_.end - lanes_.begin == kPanelRows; }
-
-  /// Where the results of `input` go. Needs `is_whole()`.
-  HWY_INLINE float* y(int64_t input) const { return out_.y + input * out_.stride + first_; }
-  HWY_INLINE int64_t stride() const { return out_.stride; }
-
-  HWY_INLINE PanelColumn bias() const {
-    PanelColumn values = {};
-    if (out_.bias == nullptr) return values;
-    copy(out_.bias + (first_ + lanes_.begin), values.data() + lanes_.begin);
-    return values;
+/// Calls `visit(load, store)` for each vector of `size` floats. Both take the start of an array,
+/// and keep within its end; `load` gives zeros beyond it.
+template <typename Visit>
+HWY_INLINE void for_each_vector(int64_t size, const Visit& visit) {
+  int64_t i = 0;
+  for (; i + kLanes <= size; i += kLanes) {
+    visit([i](const float* x) HWY_ATTR { return hn::LoadU(kF32, x + i); },
+          [i](Floats values, float* y) HWY_ATTR { hn::StoreU(values, kF32, y + i); });
   }
-
-  HWY_INLINE void store(int64_t input, const PanelColumn& totals) const {
-    copy(totals.data() + lanes_.begin, out_.y + input * out_.stride + (first_ + lanes_.begin));
-  }
-
- private:
-  HWY_INLINE void copy(const float* from, float* to) const {
-    if (HWY_LIKELY(is_whole())) return hwy::CopyBytes<sizeof(PanelColumn)>(from, to);
-    std::copy_n(from, lanes_.end - lanes_.begin, to);
-  }
-
-  const Output& out_;
-  int64_t first_;  ///< The panel's first row, counted from `out.rows.begin`.
-  Range lanes_;
-};
-
-/// A product with one input is bound by how many reads a core has in flight. Reading from so many
-/// places in turn gives it a quarter more than reading from one.
-constexpr int kStreams = 6;
-
-/// Calls `add(panel, gap, count, totals)` so as to cover the panels of `out`. It must add one
-/// input's products with `count` panels, which are `gap` apart, to their totals.
-template <int Streams, typename Add>
-HWY_INLINE void sum_streams(const Output& out, const Add& add) {
-  const auto [begin, end] = panels_of(out);
-  const int64_t gap = divide_up(end - begin, Streams);
-  for (int64_t panel = begin; panel < begin + gap; ++panel) {
-    const int64_t count = divide_up(end - panel, gap);
-    HWY_ALIGN PanelColumn totals[Streams];
-    for (int64_t i = 0; i < count; ++i) totals[i] = PanelOutput(out, panel + i * gap).bias();
-    add(panel, gap, count, totals);
-    for (int64_t i = 0; i < count; ++i) PanelOutput(out, panel + i * gap).store(0, totals[i]);
-  }
-}
-
-/// The totals of several inputs for one panel, which a kernel reads, adds to, and writes elsewhere.
-struct Totals {
-  const float* from = nullptr;
-  int64_t from_stride = 0;
-  float* to = nullptr;
-  int64_t to_stride = 0;
-
-  HWY_INLINE Totals at(int64_t input, int64_t lane) const {
-    return {from + input * from_stride + lane, from_stride, to + input * to_stride + lane,
-            to_stride};
-  }
-};
-
-/// Takes one panel's products with `count` inputs from the bias to the output. `add(first, blocks,
-/// totals)` must add those of a stretch of blocks, which has at most `stretch`.
-template <typename Add>
-HWY_INLINE void sum_stretches(const PanelOutput& out, int64_t count, int64_t blocks,
-                              int64_t stretch, const Add& add) {
-  HWY_ALIGN PanelColumn partial[kInputsPerPass];
-  HWY_ALIGN const PanelColumn bias = out.bias();
-  Totals totals = {bias.data(), 0, partial[0].data(), kPanelRows};
-  for (int64_t first = 0; first < blocks; first += stretch) {
-    if (first + stretch >= blocks && out.is_whole()) {
-      totals.to = out.y(0);
-      totals.to_stride = out.stride();
-    }
-    add(first, std::min(stretch, blocks - first), totals);
-    totals.from = partial[0].data();
-    totals.from_stride = kPanelRows;
-  }
-  for (int64_t i = 0; i < count && !out.is_whole(); ++i) out.store(i, partial[i]);
+  if (i == size) return;
+  visit([=](const float* x) HWY_ATTR { return hn::LoadN(kF32, x + i, size - i); },
+        [=](Floats values, float* y) HWY_ATTR { hn::StoreN(values, kF32, y + i, size - i); });
 }
 
 /// Calls `visit.operator()<count>()`, for a count from 1 to `Most`.

@@ -1,12 +1,13 @@
-#include "kernels/cpu/matmul.h"
-
 #include <gtest/gtest.h>
 
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <random>
 #include <vector>
+
+#include "kernels/cpu/kernel_set.h"
 
 namespace torchsmash::kernels {
 namespace {
@@ -131,6 +132,30 @@ class Matrix {
       sizes;  ///< Of the terms that make up each value, which set the rounding error.
 };
 
+/// Returns the `peak` that `RoundedBlock` describes, for a block that is padded with zeros.
+float peak_of(const PanelLayout& layout, std::array<float, kLongBlock> x) {
+  const int bits = layout.levels == Levels::kTable ? 8 : layout.bits;
+  float peak = 0;
+  for (int i = 0; i < kLongBlock; ++i) {
+    peak = std::max(
+        {peak, std::abs(x[i]), bits == 8 ? std::abs(x[i] + x[i ^ 1]) * (127.0F / 126) : 0});
+  }
+  if (bits != 5 && bits != 6) return peak;
+  std::array<float, kLongBlock> sizes = {};
+  std::ranges::transform(x, sizes.begin(), [](float value) { return std::abs(value); });
+  for (int half = kLongBlock / 2; half >= 4; half /= 2) {
+    for (int i = 0; i < half; ++i) {
+      x[i] += x[i + half];
+      sizes[i] += sizes[i + half];
+    }
+  }
+  for (const int i : {0, 2}) {
+    const float twice = sizes[i] + sizes[i + 1] + std::abs(x[i] + x[i + 1]);
+    peak = std::max(peak, twice * std::ldexp(127.0F, bits - 16));
+  }
+  return peak;
+}
+
 /// The inputs as `RoundedBlock` says that they are rounded.
 std::vector<double> rounded_values(const PanelLayout& layout, const std::vector<float>& x) {
   std::vector<double> rounded(x.size());
@@ -138,8 +163,9 @@ std::vector<double> rounded_values(const PanelLayout& layout, const std::vector<
     const int64_t column = begin % layout.columns;
     end = begin + std::min({int64_t{layout.block()}, layout.columns - column,
                             layout.group_size - column % layout.group_size});
-    float peak = 0;
-    for (int64_t i = begin; i < end; ++i) peak = std::max(peak, std::abs(x[i]));
+    std::array<float, kLongBlock> block = {};
+    std::copy(x.begin() + begin, x.begin() + end, block.begin());
+    const float peak = peak_of(layout, block);
     const auto scale = std::bit_cast<float>(std::bit_cast<uint32_t>(peak / 127) & ~3U);
     for (int64_t i = begin; i < end && peak > 0; ++i) {
       rounded[i] = double{std::nearbyint(x[i] * (127 / peak))} * scale;
@@ -161,8 +187,7 @@ void multiply(const KernelSet& set, bool int8, const Panels& weight, const std::
   }
   if (!int8) {
     std::vector<float> padded(count * padded_row_floats(layout), NAN);
-    for (int64_t i = 0; i < count; ++i)
-      pad_activations(layout, &x[i * layout.columns], &padded[i * padded_row_floats(layout)]);
+    pad_activations(layout, x.data(), count, padded.data(), padded_row_floats(layout));
     return set.matmul_float(weight, padded.data(), count, out);
   }
   std::vector<std::byte> rounded(count * rounded_row_bytes(layout));
@@ -170,7 +195,7 @@ void multiply(const KernelSet& set, bool int8, const Panels& weight, const std::
     set.round_activations(layout, &x[i * layout.columns], /*step=*/0, /*shift=*/0,
                           &rounded[i * rounded_row_bytes(layout)]);
   }
-  set.matmul_int8(weight, rounded.data(), count, out);
+  set.matmul_int8(weight, {rounded.data(), count}, out);
 }
 
 void check_product(const KernelSet& set, bool int8, const Matrix& matrix,
@@ -287,7 +312,9 @@ class MatmulTest : public ::testing::TestWithParam<Format> {
       layout.bits = layout.bits <= 4 ? 4 : 8;
       if (layout.order == Order::kTwoOfFour) layout.order = Order::kDense;
     }
-    if (layout.is_by_row() && layout.row_bytes() > kMaxByRowBytes) layout.order = Order::kDense;
+    const bool may_be_wide = !layout.has_codes() && columns % kLineLanes == 0;
+    if (layout.is_by_row() && layout.row_bytes() > kMaxByRowBytes && !may_be_wide)
+      layout.order = Order::kDense;
     return layout;
   }
 
@@ -331,31 +358,89 @@ TEST_P(MatmulTest, TakesTallWeightsAndAWholePassOfInputs) {
   check_all_kernels(matrix, normal(kInputsPerPass * 64, random), {0, 40}, normal(40, random));
 }
 
+TEST_P(MatmulTest, StaticInputsNeedNoHeadroom) {
+  const Matrix matrix(shaped(32, 64, 64), random, /*extreme=*/true);
+  const PanelLayout& layout = matrix.panels.layout;
+  if (!supports_int8(layout) || layout.is_by_column()) return;  // These never get static inputs.
+  const std::vector<float> x(64, -128);
+  for (const KernelSet& set : supported_kernel_sets()) {
+    std::vector<std::byte> rounded(3 * rounded_row_bytes(layout));
+    for (int i = 0; i < 3; ++i)
+      set.round_activations(layout, x.data(), 1, 0, &rounded[i * rounded_row_bytes(layout)]);
+    for (const int64_t count : {1, 3}) {
+      std::vector<float> y(count * 32);
+      set.matmul_int8(matrix.panels, {rounded.data(), count, /*is_static=*/true},
+                      {{0, 32}, nullptr, y.data(), 32});
+      for (size_t i = 0; i < y.size(); ++i) {
+        const auto total = [&](const std::vector<double>& all) {
+          return 128 * std::reduce(&all[i % 32 * 64], &all[i % 32 * 64] + 64);
+        };
+        ASSERT_NEAR(y[i], -total(matrix.values), 1e-6 * total(matrix.sizes)) << set.name;
+      }
+    }
+  }
+}
+
+TEST_P(MatmulTest, TheEpilogueFollowsTheProduct) {
+  for (const int64_t columns : {64, 1100}) {
+    constexpr int64_t kRows = 45;
+    constexpr int64_t kCount = 41;
+    const Matrix matrix(shaped(kRows, columns, 999), random);
+    const std::vector<float> x = normal(kCount * columns, random);
+    const std::vector<float> factors = normal(2 * kRows, random);
+    const std::vector<float> residual = normal(kCount * kRows, random);
+    const bool int8 = supports_int8(matrix.panels.layout);
+    for (const KernelSet& set : supported_kernel_sets()) {
+      std::vector<float> sums(residual.size());
+      std::vector<float> y(residual.size());
+      multiply(set, int8, matrix.panels, x, {{0, kRows}, nullptr, sums.data(), kRows});
+      multiply(
+          set, int8, matrix.panels, x,
+          {.rows = {0, kRows},
+           .bias = &factors[kRows],
+           .y = y.data(),
+           .stride = kRows,
+           .epilogue = {factors.data(), residual.data(), {Activation::Kind::kLeakyRelu, 0.5F}}});
+      for (size_t i = 0; i < y.size(); ++i) {
+        const double scaled = double{sums[i]} * factors[i % kRows];
+        const double exact = scaled + factors[kRows + i % kRows] + residual[i];
+        ASSERT_NEAR(y[i], exact < 0 ? exact / 2 : exact, 1e-6 * (1 + std::abs(scaled))) << set.name;
+      }
+    }
+  }
+}
+
 TEST_P(MatmulTest, DepthwiseMatchesDoublePrecision) {
   constexpr int64_t kChannels = 70;
-  const std::vector<int64_t> starts = {0, kChannels, 3 * kChannels, 4 * kChannels, 7 * kChannels};
-  for (const auto& [columns, group_size] : {std::pair{9, 9}, {25, 7}, {49, 32}}) {
-    PanelLayout layout = shaped(kChannels, columns, group_size);
+  constexpr int64_t kWidth = 39;
+  for (const auto& [taps, stride, dilation] :
+       {std::array{3, 1, 1}, {3, 2, 1}, {5, 1, 1}, {5, 2, 1}, {7, 1, 1}, {4, 3, 2}}) {
+    PanelLayout layout = shaped(kChannels, 2 * taps, 7);
     if (layout.is_by_row()) layout.order = Order::kDense;
     const Matrix matrix(layout, random);
-    std::vector<int64_t> taps(columns);
-    for (int64_t& tap : taps) tap = kChannels * static_cast<int64_t>(random() % 10);
-    const std::vector<float> x = normal(17 * kChannels + kPanelRows, random);
+    const int64_t outputs = (kWidth + 2 - (taps - 1) * dilation - 1) / stride + 1;
+    const std::vector<float> x = normal(2 * kWidth * kChannels, random);
     const std::vector<float> bias = normal(kChannels, random);
     for (const KernelSet& set : supported_kernel_sets()) {
-      std::vector<float> y(starts.size() * kChannels);
-      set.depthwise(matrix.panels, {x.data(), starts, taps},
+      std::vector<float> weights(matrix.values.size());
+      set.decode_taps(matrix.panels, weights.data());
+      const Windows::Line lines[] = {{x.data(), weights.data()},
+                                     {&x[kWidth * kChannels], &weights[taps * kChannels]}};
+      std::vector<float> y(outputs * kChannels);
+      set.depthwise({lines, kWidth, kChannels, outputs, taps, stride, /*padding=*/1, dilation},
                     {{0, kChannels}, bias.data(), y.data(), kChannels});
-      for (size_t i = 0; i < y.size(); ++i) {
-        const size_t channel = i % kChannels;
+      for (int64_t i = 0; i < std::ssize(y); ++i) {
+        const int64_t channel = i % kChannels;
         double exact = bias[channel];
         double size = std::abs(exact);
-        for (int tap = 0; tap < columns; ++tap) {
-          const double input = x[starts[i / kChannels] + taps[tap] + channel];
-          exact += input * matrix.values[channel * columns + tap];
-          size += std::abs(input) * matrix.sizes[channel * columns + tap];
+        for (int64_t tap = 0; tap < layout.columns; ++tap) {
+          const int64_t pixel = i / kChannels * stride - 1 + tap % taps * dilation;
+          const double input =
+              pixel < 0 || pixel >= kWidth ? 0 : lines[tap / taps].x[pixel * kChannels + channel];
+          exact += input * matrix.values[channel * layout.columns + tap];
+          size += std::abs(input) * matrix.sizes[channel * layout.columns + tap];
         }
-        ASSERT_NEAR(y[i], exact, (columns + 4) * 0x1p-24 * size) << set.name << ", output " << i;
+        ASSERT_NEAR(y[i], exact, (2 * taps + 4) * 0x1p-24 * size) << set.name << ", output " << i;
       }
     }
   }

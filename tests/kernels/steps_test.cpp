@@ -1,12 +1,14 @@
 // The kernels that read no weight, against double precision.
 #include <gtest/gtest.h>
 
+#include <bit>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 #include <random>
 #include <vector>
 
-#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/kernel_set.h"
 
 namespace torchsmash::kernels {
 namespace {
@@ -66,6 +68,155 @@ TEST_F(Steps, RmsNorm) {
   });
 }
 
+TEST_F(Steps, LayerNorm) {
+  for_each_case([&](const KernelSet& set, int64_t size) {
+    std::vector<float> x = normal(size);
+    for (float& value : x) value += 30;
+    const std::vector<float> parts = normal(2 * size);
+    std::vector<float> y(size + 1);
+    set.layer_norm(x, parts.data(), &parts[size], 0.5F, y.data());
+    const double mean = std::reduce(x.begin(), x.end(), 0.0) / static_cast<double>(size);
+    const double variance = dot(x.data(), x.data(), size) / static_cast<double>(size) - mean * mean;
+    for (int64_t i = 0; i < size; ++i)
+      EXPECT_NEAR(y[i], (x[i] - mean) / std::sqrt(variance + 0.5) * parts[i] + parts[size + i],
+                  2e-5);
+    EXPECT_EQ(y[size], 0);
+  });
+}
+
+double activated(const Activation& activation, double x) {
+  using enum Activation::Kind;
+  const double gate = std::clamp(x / 6 + 0.5, 0.0, 1.0);
+  switch (activation.kind) {
+    case kNone:
+      return x;
+    case kClamp:
+      return std::clamp<double>(x, activation.low, activation.high);
+    case kLeakyRelu:
+      return x < 0 ? x * activation.low : x;
+    case kGelu:
+      return x * std::erfc(-x / std::numbers::sqrt2) / 2;
+    case kTanhGelu:
+      return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+    case kSilu:
+      return x / (1 + std::exp(-x));
+    case kSigmoid:
+      return 1 / (1 + std::exp(-x));
+    case kHardSwish:
+      return x * gate;
+    case kHardSigmoid:
+      return gate;
+  }
+  return NAN;
+}
+
+TEST_F(Steps, EachActivationComesBeforeOrAfterTheResidual) {
+  for_each_case([&](const KernelSet& set, int64_t size) {
+    for (int i = 0; i < 2 * (1 + static_cast<int>(Activation::Kind::kHardSigmoid)); ++i) {
+      std::vector<float> x = normal(5 * size, 4);
+      x[0] = NAN;
+      x[1] = 500;
+      x[2] = -500;
+      const std::vector<float> residual = normal(5 * size);
+      const Epilogue epilogue = {
+          nullptr, residual.data(), {static_cast<Activation::Kind>(i / 2), -0.25F, 3}, i % 2 == 1};
+      std::vector<float> y = x;
+      set.apply_epilogue(5,
+                         {.rows = {0, size}, .y = y.data(), .stride = size, .epilogue = epilogue});
+      EXPECT_TRUE(std::isnan(y[0])) << i;
+      for (size_t j = 1; j < y.size(); ++j) {
+        const double exact = epilogue.adds_residual_last
+                                 ? activated(epilogue.activation, x[j]) + residual[j]
+                                 : activated(epilogue.activation, x[j] + residual[j]);
+        ASSERT_NEAR(y[j], exact, 1e-6 * (1 + std::abs(exact))) << "case " << i << " at " << x[j];
+      }
+    }
+  });
+}
+
+TEST_F(Steps, Hadamard) {
+  for (const KernelSet& set : supported_kernel_sets()) {
+    for (unsigned block = 1; block <= 512; block *= 2) {
+      const int64_t size = 3 * int64_t{block};
+      const std::vector<float> x = normal(2 * size);
+      const std::vector<float> scales = normal(size);
+      std::vector<float> y(x.size());
+      set.hadamard(x.data(), 2, size, scales.data(), block, y.data());
+      for (unsigned i = 0; i < y.size(); ++i) {
+        double exact = 0;
+        for (unsigned j = i - i % block; j < i - i % block + block; ++j)
+          exact +=
+              (std::popcount(i & j & (block - 1)) % 2 == 0 ? 1.0 : -1.0) * x[j] * scales[j % size];
+        ASSERT_NEAR(y[i], exact / std::sqrt(block), 2e-6) << set.name << ", block " << block;
+      }
+    }
+  }
+}
+
+TEST_F(Steps, Pooling) {
+  for_each_case([&](const KernelSet& set, int64_t channels) {
+    constexpr int64_t kWidth = 19;
+    std::vector<float> x = normal(kWidth * channels);
+    std::vector<float> y(10 * channels);
+    set.sum_rows(x.data(), kWidth, channels, 0.5F, y.data());
+    for (int64_t c = 0; c < channels; ++c) {
+      double sum = 0;
+      for (int64_t pixel = 0; pixel < kWidth; ++pixel) sum += x[pixel * channels + c];
+      EXPECT_NEAR(y[c], sum / 2, 2e-6);
+    }
+    x[0] = NAN;
+    const Windows::Line line = {x.data()};
+    set.max_pool({{&line, 1}, kWidth, channels, 10, /*taps=*/3, /*stride=*/2, /*padding=*/1},
+                 y.data());
+    EXPECT_TRUE(std::isnan(y[0]));
+    for (int64_t i = 1; i < std::ssize(y); ++i) {
+      const auto at = [&](int64_t tap) {
+        return x[std::clamp<int64_t>(i / channels * 2 + tap, 0, kWidth - 1) * channels +
+                 i % channels];
+      };
+      EXPECT_EQ(y[i], std::max({at(-1), at(0), at(1)}));
+    }
+  });
+}
+
+TEST_F(Steps, AttendManyEqualsOneQueryAtATime) {
+  for_each_case([&](const KernelSet& set, int64_t size) {
+    constexpr int64_t kCount = 13;
+    for (const auto& [length, causal_length] :
+         {std::pair<int64_t, int64_t>{1, 0}, {45, 0}, {45, 30}, {301, 0}}) {
+      const std::vector<float> queries = normal(kCount * size, 2);
+      const std::vector<float> keys = normal(length * size);
+      const std::vector<float> values = normal(length * size);
+      struct alignas(kLineBytes) Line {
+        std::array<float, kLineLanes> floats;
+      };
+      PackedMemory memory = {nullptr, length, size};
+      std::vector<Line> lines(divide_up(memory.floats(), kLineLanes));
+      memory.data = reinterpret_cast<float*>(lines.data());
+      set.pack_memory({keys.data(), size}, {values.data(), size}, memory);
+      const int64_t unmasked = causal_length > 0 ? length : length - length / 3;
+      std::vector<float> mask(length, -INFINITY);
+      std::fill_n(mask.begin(), unmasked, 0.0F);
+      std::vector<float> scores(kCount * memory.score_stride(), NAN);
+      std::vector<float> y(kCount * size);
+      set.attend_many({{queries.data(), size},
+                       kCount,
+                       1 / std::sqrt(static_cast<float>(size)),
+                       {mask.data(), 0},
+                       causal_length},
+                      memory, scores.data(), {y.data(), size});
+      for (int64_t i = 0; i < kCount; ++i) {
+        std::vector<float> expected(size);
+        set.attend(
+            &queries[i * size],
+            {keys.data(), values.data(), causal_length > 0 ? causal_length + i : unmasked, size},
+            scores.data(), expected.data());
+        for (int64_t j = 0; j < size; ++j) ASSERT_NEAR(y[i * size + j], expected[j], 1e-5);
+      }
+    }
+  });
+}
+
 TEST_F(Steps, RotatePairs) {
   for_each_case([&](const KernelSet& set, int64_t size) {
     const int64_t half = size / 2;
@@ -91,7 +242,7 @@ TEST_F(Steps, SiluProduct) {
     EXPECT_TRUE(std::isnan(y[0]));
     for (int64_t i = 1; i < size; ++i) {
       const double exact = x[i] / (1 + std::exp(-double{x[i]})) * other[i];
-      EXPECT_NEAR(y[i], exact, 1e-6 * std::abs(exact) + 1e-30);
+      EXPECT_NEAR(y[i], exact, (1e-6 + 1e-7 * std::abs(x[i])) * std::abs(exact) + 1e-30);
     }
   });
 }

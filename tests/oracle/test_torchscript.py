@@ -60,6 +60,7 @@ def test_one_file_of_extreme_codes_runs_alike_on_all_kernels(bin_dir, smash, tmp
         pytest.skip(f"this CPU has no {kernels}")
     assert result.returncode == 0, result.stderr
     output = load_file(tmp_path / "result")["output"]
+    # Each input has the code 63, which leaves the headroom for a pair of them.
     torch.testing.assert_close(output, model(x), rtol=1e-5, atol=1e-2)
 
 

@@ -1,4 +1,5 @@
 // What lies between LibTorch's ops and the CPU kernels: layouts, threads and convolution windows.
+#include <cstring>
 #include <random>
 
 #include "tests/support/tensors.h"
@@ -18,10 +19,21 @@ class CpuKernels : public Seeded {
   int threads_ = at::get_num_threads();
 };
 
-/// `x` with each block of 32 along its last axis rounded to 8 bits.
-Tensor rounded_inputs(const Tensor& x) {
+/// `x` with each block of 32 along its last axis rounded to 8 bits, with the headroom that
+/// `RoundedBlock` leaves for weights of `bits`.
+Tensor rounded_inputs(const Tensor& x, int bits = 8) {
   const Tensor blocks = x.unflatten(-1, {-1, 32});
-  const Tensor peaks = blocks.abs().amax(-1, /*keepdim=*/true).clamp_min(1e-30);
+  const auto pair_sums = [](const Tensor& values) { return values.unflatten(-1, {-1, 2}).sum(-1); };
+  const auto lane_sums = [&](Tensor values) {
+    while (values.size(-1) > 4) values = values.chunk(2, -1)[0] + values.chunk(2, -1)[1];
+    return pair_sums(values);
+  };
+  Tensor sizes = blocks.abs();
+  if (bits == 8) sizes = at::cat({sizes, pair_sums(blocks).abs() * (127.0F / 126)}, -1);
+  if (bits == 5 || bits == 6)
+    sizes = at::cat(
+        {sizes, (lane_sums(sizes) + lane_sums(blocks).abs()) * std::ldexp(127, bits - 16)}, -1);
+  const Tensor peaks = sizes.amax(-1, /*keepdim=*/true).clamp_min(1e-30);
   return ((blocks * at::div(at::full_like(peaks, 127), peaks)).round() * (peaks / 127)).flatten(-2);
 }
 
@@ -46,7 +58,8 @@ void expect_products(const CompressedWeight& compressed, const std::string& kern
       const Tensor x = at::randn({count, values.size(1)});
       Tensor read =
           compressed.input_thresholds.defined() ? x * x.abs().ge(compressed.input_thresholds) : x;
-      if (kernel.starts_with("int8")) read = rounded_inputs(read);
+      if (kernel.starts_with("int8"))
+        read = rounded_inputs(read, kernel.at(std::strlen("int8_w")) - '0');
       const Tensor expected = at::linear(read, values, bias);
       EXPECT_TRUE(close(at::linear(x, weight, bias), expected)) << threads << " threads, " << count;
       EXPECT_TRUE(close(at::linear(x, weight.slice(0, 45, 400), bias.slice(0, 45, 400)),
@@ -98,6 +111,10 @@ TEST_F(CpuKernels, ANarrowTableLiesByRowAndStillMultiplies) {
   const Tensor values = at::randn({4100, 64});
   expect_products(quantize_to_nearest(values, {0, 1}, {Grid::kZeroPoint, 5}), "int8_w5_rows");
   expect_products(float_weight(values.to(at::kHalf)), "f32_f16_rows");
+}
+
+TEST_F(CpuKernels, AWideVocabularyOfFloatsLiesByRow) {
+  expect_products(float_weight(at::randn({20'010, 272}).to(at::kHalf)), "f32_f16_rows");
 }
 
 TEST_F(CpuKernels, OnlyFreedResultsAreReused) {

@@ -6,6 +6,8 @@
 
 #include <mutex>
 
+#include "torchsmash/graph/optimized/optimized_graph.h"
+
 namespace torchsmash {
 namespace {
 
@@ -58,6 +60,7 @@ void watch_ops(const std::function<void()>& work,
   const std::scoped_lock lock(mutex);
   const Watch current{is_wanted, report};
   watch = &current;
+  const ReferenceMode op_by_op;
   const at::RecordFunctionGuard recording;
   const at::CallbackHandle handle =
       at::addThreadLocalCallback(at::RecordFunctionCallback(on_start, on_end)

@@ -64,6 +64,7 @@ void run_inspect(const std::string& model, const Common& common) {
   for (const fs::path& file : files) {
     SmashReport part = inspect(file);
     warn(part.warnings);
+    report.fused_ops = part.fused_ops;
     std::ranges::move(part.weights, std::back_inserter(report.weights));
     bytes += static_cast<int64_t>(fs::file_size(file));
   }

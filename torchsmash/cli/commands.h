@@ -63,6 +63,7 @@ struct EvalArguments {
   std::string output;
   std::optional<int64_t> class_axis;
   std::vector<std::string> reports;
+  bool profile = false;
 };
 
 struct CollectArguments {

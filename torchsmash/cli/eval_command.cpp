@@ -3,6 +3,7 @@
 #include "torchsmash/base/fail.h"
 #include "torchsmash/cli/fresh_memory.h"
 #include "torchsmash/cli/inputs.h"
+#include "torchsmash/cli/profile.h"
 #include "torchsmash/evaluation/timing_session.h"
 #include "torchsmash/hub/download/repository.h"
 #include "torchsmash/model/inference.h"
@@ -201,6 +202,8 @@ Opened open_scored(const std::string& source, const EvalArguments& arguments,
 void run_eval(const EvalArguments& arguments, const Common& common) {
   const Processes processes = join_processes(common);
   const bool reports = processes.rank() == 0;
+  if (arguments.profile && !chosen_device(common).is_cpu())
+    fail("--profile times ops on the CPU only");
   Metrics metrics = make_metrics(rejoined(arguments.metrics), arguments, common);
   if (reports) check_reports(arguments.reports, arguments.models, files_of(arguments.data), common);
   // A mistyped path should fail now, and not after the models before it have been evaluated.
@@ -210,9 +213,9 @@ void run_eval(const EvalArguments& arguments, const Common& common) {
   }
   const bool shows_layers = std::ranges::count(arguments.reports, "html", report_format) > 0;
   std::optional<Opened> first = open_scored(arguments.models[0], arguments, common);
-  const bool uses_data = metrics.empty() || std::ranges::any_of(metrics, [](const auto& metric) {
-                           return metric->info().needs_data;
-                         });
+  const bool uses_data =
+      arguments.profile || metrics.empty() ||
+      std::ranges::any_of(metrics, [](const auto& metric) { return metric->info().needs_data; });
   const DataModule data = uses_data || arguments.data.path
                               ? data_of(arguments.data, *first, common).test()
                               : DataModule();
@@ -231,6 +234,7 @@ void run_eval(const EvalArguments& arguments, const Common& common) {
   EvaluationAgent agent(*task, common.progress);
   EvaluationReport report;
   std::vector<Model> models;
+  std::vector<nlohmann::json> profiles;
   for (const std::string& source : arguments.models) {
     const Opened opened =
         first ? *std::exchange(first, std::nullopt) : open_scored(source, arguments, common);
@@ -246,11 +250,18 @@ void run_eval(const EvalArguments& arguments, const Common& common) {
       others.add_to(evaluations[i], models[i]);
       report.models.push_back({evaluations[i], shows_layers ? inspect(models[i]) : SmashReport()});
       if (!common.json) std::cout << evaluations[i] << std::flush;
+      if (!arguments.profile) continue;
+      profiles.push_back(profile_of(models[i], data.batch(0).inputs));
+      if (!common.json) std::cout << '\n' << profile_table(profiles.back()) << '\n';
     }
     models.clear();
   }
   if (!reports) return;
-  if (common.json) print(report.to_json());
+  if (common.json) {
+    nlohmann::json result = report.to_json();
+    for (size_t i = 0; i < profiles.size(); ++i) result["models"][i]["profile"] = profiles[i];
+    print(result);
+  }
   if (!common.json && report.models.size() > 1) std::cout << '\n' << report;
   for (const std::string& path : arguments.reports) report.save(path);
 }

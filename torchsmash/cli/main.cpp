@@ -120,6 +120,7 @@ void add_eval(CLI::App& app, const Common& common) {
                           "NAME[:key=value,...] with commas between; by default the usual ones"))
       ->delimiter(',');
   add_reports(*command, a->reports);
+  command->add_flag("--profile", a->profile, "Also time each op, on the first batch");
   command->callback([a, &common] { run_eval(*a, common); });
 }
 

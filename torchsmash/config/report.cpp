@@ -143,6 +143,7 @@ nlohmann::json SmashReport::to_json() const {
                            {"bytes", bytes()},
                            {"resident_bytes", resident_bytes()},
                            {"dense_fallbacks", dense_fallbacks()}};
+  if (!fused_ops.empty()) result["fused_ops"] = fused_ops;
   if (quality) result["quality"] = quality_json(*quality);
   if (plan) result["plan"] = plan->to_json();
   if (search) result["search"] = search_json(*search);

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <iosfwd>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -117,6 +118,9 @@ struct SmashReport {
   std::optional<SlimmingReport> slimming = {};
   std::optional<RecoveryReport> recovery = {};
   std::optional<QualityCheck> quality = {};  ///< If there were data or example inputs.
+
+  /// From `inspect`: how often the optimized executor fuses each run of ops, such as "linear+gelu".
+  std::map<std::string, int64_t> fused_ops = {};
 
   /// Looks up a weight by any of its names.
   const WeightReport& operator[](const std::string& name) const;

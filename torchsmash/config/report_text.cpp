@@ -186,6 +186,11 @@ std::ostream& operator<<(std::ostream& out, const SmashReport& report) {
       {"weight", "role", "shape", "format", "bits", "size", "kernel", "note"}};
   for (const auto& [weight, count] : groups) rows.push_back(row_of(*weight, count));
   out << format_table(rows) << '\n';
+  if (!report.fused_ops.empty()) {
+    rows = {{"fused ops", "count"}};
+    for (const auto& [ops, count] : report.fused_ops) rows.push_back({ops, std::to_string(count)});
+    out << format_table(rows) << '\n';
+  }
   print_totals(out, report);
   return out;
 }

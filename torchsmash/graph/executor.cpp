@@ -7,48 +7,6 @@
 namespace torchsmash {
 namespace {
 
-/// The values of one call.
-class Frame {
- public:
-  explicit Frame(const Graph& graph) : graph_(graph), values_(graph.names.size()) {}
-
-  c10::IValue read(const Operand& operand) const {
-    if (operand.value) {
-      const c10::IValue& value = values_[*operand.value];
-      return operand.type == nullptr ? value : convert_number(value, *operand.type);
-    }
-    if (operand.items.empty()) return operand.literal;
-    c10::impl::GenericList list(operand.type);
-    list.reserve(operand.items.size());
-    for (const Operand& item : operand.items) list.push_back(read(item));
-    return list;
-  }
-
-  void assign(ValueId id, c10::IValue value) {
-    if (graph_.on_value) graph_.on_value(id, value);
-    values_[id] = std::move(value);
-  }
-
-  void assign(const Node& node, c10::ArrayRef<Operand> results, c10::Stack& stack) {
-    if (stack.size() < results.size())
-      fail("{} gave {} results, and the graph names {}", node.op, stack.size(), results.size());
-    for (size_t i = 0; i < results.size(); ++i) {
-      if (const std::optional<ValueId>& id = results[i].value) {
-        assign(*id, std::move(stack[i]));
-      } else if (!results[i].items.empty()) {
-        c10::Stack items = stack[i].toListRef().vec();
-        assign(node, results[i].items, items);
-      }
-    }
-  }
-
-  void free(ValueId id) { values_[id] = {}; }
-
- private:
-  const Graph& graph_;
-  std::vector<c10::IValue> values_;
-};
-
 /// Through the dispatcher, a question about a packed weight's shape would dequantize it.
 Node::Operation shape_query(std::string_view op) {
   using c10::Stack;
@@ -101,21 +59,57 @@ void plan_lifetimes(Graph& graph) {
   }
 }
 
-c10::Stack run_graph(const Graph& graph, c10::Stack inputs) {
+Frame::Frame(const Graph& graph, c10::Stack inputs) : graph_(graph), values_(graph.names.size()) {
   if (inputs.size() != graph.inputs.size())
     fail("a graph takes {} values, and is given {}", graph.inputs.size(), inputs.size());
-  Frame frame(graph);
-  for (size_t i = 0; i < inputs.size(); ++i) frame.assign(graph.inputs[i], std::move(inputs[i]));
-  c10::Stack stack;
-  for (const Node& node : graph.nodes) {
-    for (const Operand& operand : node.operands) stack.push_back(frame.read(operand));
-    node.run(node, stack);
-    frame.assign(node, node.results, stack);
-    stack.clear();
-    for (const ValueId value : node.last_uses) frame.free(value);
+  for (size_t i = 0; i < inputs.size(); ++i) assign(graph.inputs[i], std::move(inputs[i]));
+}
+
+c10::IValue Frame::read(const Operand& operand) const {
+  if (operand.value) {
+    const c10::IValue& value = values_[*operand.value];
+    return operand.type == nullptr ? value : convert_number(value, *operand.type);
   }
-  for (const Operand& output : graph.outputs) stack.push_back(frame.read(output));
+  if (operand.items.empty()) return operand.literal;
+  c10::impl::GenericList list(operand.type);
+  list.reserve(operand.items.size());
+  for (const Operand& item : operand.items) list.push_back(read(item));
+  return list;
+}
+
+void Frame::assign(ValueId id, c10::IValue value) {
+  if (graph_.on_value) graph_.on_value(id, value);
+  values_[id] = std::move(value);
+}
+
+void Frame::assign(const Node& node, c10::ArrayRef<Operand> results, c10::Stack& stack) {
+  if (stack.size() < results.size())
+    fail("{} gave {} results, and the graph names {}", node.op, stack.size(), results.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (const std::optional<ValueId>& id = results[i].value) {
+      assign(*id, std::move(stack[i]));
+    } else if (!results[i].items.empty()) {
+      c10::Stack items = stack[i].toListRef().vec();
+      assign(node, results[i].items, items);
+    }
+  }
+}
+
+c10::Stack Frame::run_from(size_t first_node) {
+  c10::Stack stack;
+  for (const Node& node : c10::ArrayRef(graph_.nodes).slice(first_node)) {
+    for (const Operand& operand : node.operands) stack.push_back(read(operand));
+    node.run(node, stack);
+    assign(node, node.results, stack);
+    stack.clear();
+    for (const ValueId value : node.last_uses) values_[value] = {};
+  }
+  for (const Operand& output : graph_.outputs) stack.push_back(read(output));
   return stack;
+}
+
+c10::Stack run_graph(const Graph& graph, c10::Stack inputs) {
+  return Frame(graph, std::move(inputs)).run_from(0);
 }
 
 }  // namespace torchsmash

@@ -18,6 +18,24 @@ c10::IValue convert_number(const c10::IValue& number, const c10::Type& type);
 /// change to the graph.
 void plan_lifetimes(Graph& graph);
 
+/// The values of one call of a graph.
+class Frame {
+ public:
+  Frame(const Graph& graph, c10::Stack inputs);
+
+  c10::IValue read(const Operand& operand) const;
+  void assign(ValueId id, c10::IValue value);
+
+  /// Runs the remaining nodes, and returns the graph's outputs.
+  c10::Stack run_from(size_t first_node);
+
+ private:
+  void assign(const Node& node, c10::ArrayRef<Operand> results, c10::Stack& stack);
+
+  const Graph& graph_;
+  std::vector<c10::IValue> values_;
+};
+
 /// Returns the graph's outputs. Any number of threads may run one graph.
 c10::Stack run_graph(const Graph& graph, c10::Stack inputs);
 

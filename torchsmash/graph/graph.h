@@ -1,6 +1,7 @@
 // A model's computation as a flat list of resolved ops, which depends on no file format.
 #pragma once
 
+#include <ATen/core/boxing/BoxedKernel.h>
 #include <ATen/core/function_schema.h>
 #include <ATen/core/ivalue.h>
 

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -89,6 +90,10 @@ class ModelBackend : public std::enable_shared_from_this<ModelBackend> {
   virtual std::vector<std::string> other_methods() const { return {}; }
   virtual std::vector<std::string> input_names() const { return {}; }
   virtual std::vector<std::string> warnings() const { return {}; }
+
+  /// Counts the optimized executor's fused nodes by their ops. It is empty if calls do not use
+  /// that.
+  virtual std::map<std::string, int64_t> fused_ops() const { return {}; }
 
   /// Returns the model's code and settings, as text that is the same after every load.
   virtual std::vector<std::string> code() const { return {}; }

@@ -13,15 +13,6 @@ namespace {
 
 using InputKind = ExpectedInput::Kind;
 
-std::optional<at::MemoryFormat> dense_format(const json& meta) {
-  const std::vector<int64_t> sizes = c10::fmap(items_of(meta.at("sizes")), example_size);
-  const std::vector<int64_t> strides = c10::fmap(items_of(meta.at("strides")), example_size);
-  const at::Tensor example = at::empty_strided(sizes, strides, at::kMeta);
-  const at::MemoryFormat format =
-      example.is_contiguous() ? at::MemoryFormat::Contiguous : example.suggest_memory_format();
-  return example.is_contiguous(format) ? std::optional(format) : std::nullopt;
-}
-
 std::string problem_with_kind(const ExpectedInput& expected, const c10::IValue& given) {
   if (expected.kind == InputKind::kConstant) {
     const bool are_numbers = given.isScalar() && expected.constant.isScalar();

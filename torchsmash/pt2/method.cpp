@@ -56,7 +56,7 @@ Method::Method(const Document& document, c10::Device device)
   graph_ = lower_graph(module.at("graph"), device);
   call_shape_ = CallShape(module);
   read_inputs(program);
-  read_outputs(module.at("signature").at("output_specs"));
+  read_outputs(module);
   is_written_ = written_inputs(graph_);
   for (size_t i = 0; i < is_written_.size(); ++i)
     has_state_ = has_state_ || (is_written_[i] && !held_names_[i].empty());
@@ -85,7 +85,9 @@ void Method::read_inputs(const json& program) {
 }
 
 // A functional graph returns the new values of what it mutates, which become writes here.
-void Method::read_outputs(const json& specs) {
+void Method::read_outputs(const json& module) {
+  const json& specs = module.at("signature").at("output_specs");
+  const json& metas = module.at("graph").at("tensor_values");
   std::vector<Operand> outputs = std::exchange(graph_.outputs, {});
   if (items_of(specs).size() != outputs.size())
     fail("it is damaged: its signature and its graph have different outputs");
@@ -97,6 +99,9 @@ void Method::read_outputs(const json& specs) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     const auto [tag, fields] = Tagged(specs[i]);
     if (tag == "user_output") {
+      const std::optional<ValueId> value = outputs[i].value;
+      const auto meta = value ? metas.find(graph_.names[*value]) : metas.end();
+      output_formats_.push_back(meta == metas.end() ? std::nullopt : dense_format(*meta));
       graph_.outputs.push_back(std::move(outputs[i]));
       continue;
     }
@@ -168,10 +173,36 @@ c10::IValue Method::call(c10::Stack leaves, Caller caller) const {
   const bool reuses_steps = caller == Caller::kApplication && steps_ != nullptr;
   std::unique_lock lock(state_mutex_, std::defer_lock);
   if (reuses_steps || (has_state_ && caller == Caller::kApplication)) lock.lock();
-  c10::Stack outputs =
-      reuses_steps ? steps_->run(std::move(inputs)) : run_graph(graph_, std::move(inputs));
+  const bool fuses = caller == Caller::kApplication && OptimizedGraph::suits(inputs);
+  c10::Stack outputs = reuses_steps ? steps_->run(std::move(inputs))
+                       : fuses      ? run_optimized(std::move(inputs))
+                                    : run_graph(graph_, std::move(inputs));
   for (const auto& [given, copy] : written_copies) given.copy_(copy);
   return call_shape_.nest(std::move(outputs));
+}
+
+const OptimizedGraph& Method::optimized() const {
+  std::call_once(optimizing_, [&] {
+    optimized_ = std::make_unique<OptimizedGraph>(
+        graph_, c10::fmap(held_names_, [](const std::string& name) { return !name.empty(); }));
+  });
+  return *optimized_;
+}
+
+c10::Stack Method::run_optimized(c10::Stack inputs) const {
+  c10::Stack outputs = optimized().run(std::move(inputs));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (const std::optional<at::MemoryFormat>& format = output_formats_[i];
+        format && outputs[i].isTensor())
+      outputs[i] = in_format(outputs[i].toTensor(), *format);
+  }
+  return outputs;
+}
+
+FusedOps Method::fused_ops() const {
+  const at::NoGradGuard no_grad;
+  return steps_ == nullptr && OptimizedGraph::suits(held_inputs_) ? optimized().fused_ops()
+                                                                  : FusedOps();
 }
 
 void Method::reset_step_cache(std::optional<int64_t> interval) const {

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "torchsmash/graph/cached_steps.h"
+#include "torchsmash/graph/optimized/optimized_graph.h"
 #include "torchsmash/pt2/call_shape.h"
 #include "torchsmash/pt2/document.h"
 #include "torchsmash/pt2/input_check.h"
@@ -13,8 +14,8 @@ namespace torchsmash::pt2 {
 /// Returns the paths of the modules that a serialized node belongs to, outermost first.
 std::vector<std::string> modules_of(const json& node);
 
-/// Calibration pauses calls halfway and needs every layer to run, so for it a call takes no lock
-/// and reuses no step.
+/// Calibration pauses calls halfway and needs every layer to run, so for it a call takes no lock,
+/// reuses no step and fuses nothing.
 enum class Caller { kApplication, kCompression };
 
 /// One program of an archive, ready to be called from any number of threads.
@@ -54,9 +55,14 @@ class Method {
   void reset_step_cache(std::optional<int64_t> interval = {}) const;
   bool has_step_cache() const { return steps_ != nullptr; }
 
+  /// Returns what the optimized executor fuses, or nothing if calls do not use it.
+  FusedOps fused_ops() const;
+
  private:
+  const OptimizedGraph& optimized() const;
+  c10::Stack run_optimized(c10::Stack inputs) const;
   void read_inputs(const json& program);
-  void read_outputs(const json& specs);
+  void read_outputs(const json& module);
 
   std::string name_;
   std::string text_;  ///< The program's JSON, which takes ten times the memory when parsed.
@@ -71,6 +77,9 @@ class Method {
   bool has_state_ = false;
   std::unique_ptr<CachedSteps> steps_;
   mutable std::mutex state_mutex_;
+  std::vector<std::optional<at::MemoryFormat>> output_formats_;
+  mutable std::once_flag optimizing_;
+  mutable std::unique_ptr<OptimizedGraph> optimized_;
 };
 
 }  // namespace torchsmash::pt2

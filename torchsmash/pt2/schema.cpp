@@ -103,6 +103,15 @@ int code_of(at::ScalarType type) { return encode_enum(kScalarTypes, type); }
 
 int code_of(at::MemoryFormat format) { return encode_enum(kMemoryFormats, format); }
 
+std::optional<at::MemoryFormat> dense_format(const json& meta) {
+  const std::vector<int64_t> sizes = c10::fmap(items_of(meta.at("sizes")), example_size);
+  const std::vector<int64_t> strides = c10::fmap(items_of(meta.at("strides")), example_size);
+  const at::Tensor example = at::empty_strided(sizes, strides, at::kMeta);
+  const at::MemoryFormat format =
+      example.is_contiguous() ? at::MemoryFormat::Contiguous : example.suggest_memory_format();
+  return example.is_contiguous(format) ? std::optional(format) : std::nullopt;
+}
+
 json meta_of(const at::Tensor& tensor, const json& device) {
   return {{"dtype", code_of(tensor.scalar_type())},
           {"sizes", constant_sizes(tensor.sizes())},

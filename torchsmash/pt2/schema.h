@@ -44,6 +44,9 @@ inline constexpr int kKeyword = 2;
 /// Returns the record that describes a tensor's dtype and layout, on a device as the file names it.
 json meta_of(const at::Tensor& tensor, const json& device);
 
+/// Returns the memory format of the example that such a record describes, if it has one.
+std::optional<at::MemoryFormat> dense_format(const json& meta);
+
 inline json tensor_argument(const std::string& name) { return {{"as_tensor", {{"name", name}}}}; }
 
 /// `target` is as in "linear.default". Each input has a name, an argument and a kind.

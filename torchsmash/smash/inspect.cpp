@@ -21,6 +21,7 @@ SmashReport inspect(const Model& model) {
     if (weight.role != Role::kOther) weight.skipped.clear();
   }
   report.warnings = model.warnings();
+  report.fused_ops = model.backend().fused_ops();
   return report;
 }
 

@@ -7,6 +7,7 @@
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/device/cuda_backend.h"
+#include "torchsmash/torchscript/optimized_methods.h"
 #include "torchsmash/torchscript/rewrites.h"
 #include "torchsmash/torchscript/script_file.h"
 #include "torchsmash/torchscript/torch_archive.h"
@@ -46,7 +47,10 @@ ScriptFile read_torchscript(const std::filesystem::path& path, c10::Device devic
     file.module = jit::load(path.string(), at::kCPU, file.extra_files);
     if (name_only_cpu(file.module))
       file.warnings.emplace_back("the code names a GPU, and now names the CPU there");
-    if (remove_decoders(file.module)) run_unoptimized(file.module);
+    if (remove_decoders(file.module)) {
+      run_unoptimized(file.module);
+      optimize_methods(file.module);
+    }
   } catch (const std::exception& error) {
     const std::string cause = cause_of(error);
     const bool lacks_library =

@@ -137,6 +137,8 @@ class ProgramBackend final : public ModelBackend {
     return all;
   }
 
+  std::map<std::string, int64_t> fused_ops() const override { return own().fused_ops(); }
+
   std::vector<std::string> code() const override {
     return names_of(archive().methods, &pt2::Method::text);
   }

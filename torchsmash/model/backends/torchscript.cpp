@@ -10,6 +10,7 @@
 #include "torchsmash/model/backend.h"
 #include "torchsmash/model/backends/graph_layers.h"
 #include "torchsmash/torchscript/graph_uses.h"
+#include "torchsmash/torchscript/optimized_methods.h"
 #include "torchsmash/torchscript/rewrites.h"
 #include "torchsmash/torchscript/script_file.h"
 #include "torchsmash/torchscript/slots.h"
@@ -142,6 +143,7 @@ class TorchScriptBackend final : public ModelBackend {
 
   void commit() const override {
     set_step_interval(module(), step_interval_);
+    optimize_methods(module());
     replace_contents(*original_, module());
   }
 
@@ -195,6 +197,10 @@ class TorchScriptBackend final : public ModelBackend {
                       op));
     }
     return all;
+  }
+
+  std::map<std::string, int64_t> fused_ops() const override {
+    return fused_ops_of(find_method(module(), method_));
   }
 
   std::vector<std::string> code() const override {

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "torchsmash/base/fail.h"
+#include "torchsmash/device/cpu_kernels.h"
 #include "torchsmash/device/cuda_launch.h"
 #include "torchsmash/weights/format/codes.h"
 #include "torchsmash/weights/format/matrix.h"
@@ -82,7 +83,6 @@ at::Tensor scaled(const at::Tensor& x, const at::Tensor& scales, bool divides) {
 /// Sets each value to `change(value, factor)`, with the factors repeated as often as it takes.
 template <typename Change>
 void by_channel(std::span<float> values, const at::Tensor& factors, const Change& change) {
-  if (!factors.defined()) return;
   const float* __restrict const factor = factors.data_ptr<float>();
   const int64_t period = factors.size(0);
   if (period == 1) {
@@ -105,7 +105,7 @@ void fake_quantize(std::span<float> values, const InputRange& range) {
 at::Tensor applied_on_gpu(const InputTransform& transform, const at::Tensor& x) {
   const auto values_of = [](const at::Tensor& part) -> kernels::cuda::Factors {
     if (!part.defined()) return {};
-    return {part.const_data_ptr<float>(), static_cast<int>(part.size(0))};
+    return {part.data_ptr<float>(), static_cast<int>(part.size(0))};
   };
   const auto [bits, step, zero_point] = transform.range;
   at::Tensor result = at::empty(x.sizes(), x.options());
@@ -169,26 +169,47 @@ InputTransform InputTransform::to(at::Device device) const {
   return result;
 }
 
-at::Tensor InputTransform::apply(const at::Tensor& x) const {
-  const int64_t width = x.size(-1);
+void InputTransform::check_width(int64_t width) const {
   for (const at::Tensor* part : {&thresholds, &scales}) {
     if (part->defined() && width % part->size(0) != 0)
       fail("the layer was calibrated for {} input channels, and gets {}", part->size(0), width);
   }
+}
+
+bool InputTransform::operator==(const InputTransform& other) const {
+  const auto values_of = [](const at::Tensor& part) {
+    return part.defined() ? at::ArrayRef(part.data_ptr<float>(), part.numel())
+                          : at::ArrayRef<float>();
+  };
+  return rotation == other.rotation && range == other.range &&
+         values_of(thresholds).equals(values_of(other.thresholds)) &&
+         values_of(scales).equals(values_of(other.scales));
+}
+
+void InputTransform::apply(const float* x, int64_t count, int64_t width, float* y) const {
+  const std::span all(y, count * width);
+  if (thresholds.defined()) {
+    std::copy_n(std::exchange(x, y), all.size(), y);
+    by_channel(all, thresholds,
+               [](float value, float least) { return std::abs(value) < least ? 0 : value; });
+  }
+  const int64_t size = scales.defined() ? scales.size(0) : width;
+  active_kernels().hadamard(x, count * width / size, size,
+                            scales.defined() ? scales.data_ptr<float>() : nullptr,
+                            std::max<int64_t>(rotation, 1), y);
+  if (range.bits > 0) fake_quantize(all, range);
+}
+
+at::Tensor InputTransform::apply(const at::Tensor& x) const {
+  const int64_t width = x.size(-1);
+  check_width(width);
   if (!x.is_cpu()) return applied_on_gpu(*this, x);
   at::Tensor result = at::detail::empty_cpu(x.sizes(), at::kFloat);
   const float* const from = x.data_ptr<float>();
   auto* const to = result.data_ptr<float>();
-  for_rows(x.numel() / width, width, [&](int64_t index, int64_t end) {
-    for (; index < end; ++index) {
-      const std::span row(to + index * width, width);
-      std::copy_n(from + index * width, width, row.begin());
-      by_channel(row, thresholds,
-                 [](float value, float least) { return std::abs(value) < least ? 0 : value; });
-      by_channel(row, scales, std::multiplies());
-      if (rotation > 0) rotate(row, rotation);
-      if (range.bits > 0) fake_quantize(row, range);
-    }
+  for_rows(x.numel() / width, width, [&](int64_t first, int64_t end) {
+    for (const int64_t step = kernels::divide_up(kGrain / 8, width); first < end; first += step)
+      apply(from + first * width, std::min(step, end - first), width, to + first * width);
   });
   return result;
 }

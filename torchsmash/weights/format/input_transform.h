@@ -25,6 +25,15 @@ struct InputTransform {
   /// see it.
   at::Tensor apply(const at::Tensor& x) const;
 
+  /// Applies all steps to `count` vectors of `width` floats on the CPU, in the calling thread.
+  void apply(const float* x, int64_t count, int64_t width, float* y) const;
+
+  /// Throws unless the transform takes vectors of this width.
+  void check_width(int64_t width) const;
+
+  /// Compares two transforms that are on the CPU.
+  bool operator==(const InputTransform& other) const;
+
   /// `mix` applies only the scales and the rotation, to f32 or f64. `unmix` is its inverse.
   at::Tensor mix(const at::Tensor& x) const;
   at::Tensor unmix(const at::Tensor& x) const;

@@ -1,22 +1,17 @@
 #include "torchsmash/weights/packed/cpu_convolution.h"
 
 #include <ATen/ATen.h>
-#include <ATen/EmptyTensor.h>
 
 #include <cstring>
 
 #include "torchsmash/weights/format/matrix.h"
+#include "torchsmash/weights/packed/cpu_windows.h"
 #include "torchsmash/weights/packed/output_memory.h"
 
 namespace torchsmash {
 namespace {
 
 using kernels::kPanelRows;
-
-bool is_depthwise(at::IntArrayRef weight_shape, int64_t groups) {
-  return groups > 1 && groups == weight_shape[0] && weight_shape[1] == 1 &&
-         c10::multiply_integers(weight_shape.slice(2)) <= kernels::kMaxTaps;
-}
 
 /// Replaces each of `places` by `count` of them, from `first` after it and `step` apart.
 void extend(std::vector<int64_t>& places, int64_t count, int64_t step, int64_t first = 0) {
@@ -31,7 +26,7 @@ void extend(std::vector<int64_t>& places, int64_t count, int64_t step, int64_t f
 /// The pixel offsets of a convolution in its padded image.
 struct Grid {
   Grid(at::IntArrayRef image, at::IntArrayRef kernel, const ConvolutionGeometry& geometry)
-      : width(image[kernel.size()]), output_sizes({image[0]}) {
+      : width(image[kernel.size()]) {
     int64_t stride = 1;
     for (size_t axis = 0; axis < kernel.size(); ++axis)
       stride *= image[1 + axis] + 2 * geometry.padding[axis];
@@ -42,8 +37,7 @@ struct Grid {
       const int64_t padded = image[1 + axis] + 2 * geometry.padding[axis];
       const int64_t reach = (kernel[axis] - 1) * geometry.dilation[axis] + 1;
       stride /= padded;
-      output_sizes.push_back((padded - reach) / geometry.stride[axis] + 1);
-      extend(starts, output_sizes.back(), geometry.stride[axis] * stride);
+      extend(starts, (padded - reach) / geometry.stride[axis] + 1, geometry.stride[axis] * stride);
       extend(taps, kernel[axis], geometry.dilation[axis] * stride);
       extend(lines, axis + 1 < kernel.size() ? image[1 + axis] : 1, stride,
              geometry.padding[axis] * stride);
@@ -54,50 +48,58 @@ struct Grid {
 
   int64_t width;  ///< The unpadded length of a line, which runs along the last axis.
   int64_t pixels = 0;
-  at::DimVector output_sizes;
+
   std::vector<int64_t> starts = {0};  ///< The first pixel of each output's patch.
   std::vector<int64_t> taps = {0};    ///< Offsets from the start of a patch.
   std::vector<int64_t> lines;         ///< Where each line of the image goes.
 };
 
-/// `image` with its padding. `convert(floats, to)` writes pixels, each in `pixel_bytes`.
+/// Returns `image`, transformed and padded. `convert(floats, to)` writes pixels, each in
+/// `pixel_bytes`.
 template <typename Convert>
-at::Tensor padded(const at::Tensor& image, const Grid& grid, int64_t pixel_bytes,
-                  const Convert& convert) {
-  constexpr int64_t kSpare = kPanelRows * sizeof(float);  // The depthwise kernel reads them.
-  at::Tensor result = at::detail::empty_cpu({grid.pixels * pixel_bytes + kSpare}, at::kByte);
+at::Tensor padded(const at::Tensor& image, const InputTransform& transform, const Grid& grid,
+                  int64_t pixel_bytes, const Convert& convert) {
+  at::Tensor result = empty_output({grid.pixels * pixel_bytes}, at::kByte);
   auto* const to = static_cast<std::byte*>(result.data_ptr());
-  std::memset(to + grid.pixels * pixel_bytes, 0, kSpare);
+  const int64_t channels = image.size(-1);
   std::vector<std::byte> blank(pixel_bytes);
-  convert(std::vector<float>(image.size(-1)), blank.data());
+  convert(std::vector<float>(channels), blank.data());
   const auto clear = [&](int64_t pixel, int64_t end) {
     for (; pixel < end; ++pixel) std::ranges::copy(blank, to + pixel * pixel_bytes);
   };
   const float* const from = image.data_ptr<float>();
-  const int64_t line_floats = grid.width * image.size(-1);
-  for_rows(std::ssize(grid.lines), line_floats, [&](int64_t line, int64_t end) {
+  const int64_t line_floats = grid.width * channels;
+  // Converting a float costs several times as much as copying it.
+  for_rows(std::ssize(grid.lines), 2 * line_floats, [&](int64_t line, int64_t end) {
+    std::vector<float> transformed(transform.is_identity() ? 0 : line_floats);
     for (; line < end; ++line) {
       clear(line == 0 ? 0 : grid.lines[line - 1] + grid.width, grid.lines[line]);
-      convert(std::span(from + line * line_floats, line_floats),
-              to + grid.lines[line] * pixel_bytes);
+      const float* x = from + line * line_floats;
+      if (!transformed.empty())
+        transform.apply(std::exchange(x, transformed.data()), grid.width, channels,
+                        transformed.data());
+      convert(std::span(x, line_floats), to + grid.lines[line] * pixel_bytes);
     }
   });
   clear(grid.lines.back() + grid.width, grid.pixels);
   return result;
 }
 
-at::Tensor padded_floats(const at::Tensor& image, const Grid& grid) {
-  return padded(
-      image, grid, image.size(-1) * int64_t{sizeof(float)},
-      [](std::span<const float> x, std::byte* to) { std::memcpy(to, x.data(), x.size_bytes()); });
+/// Copies a short run without a call, in pieces of which the last may overlap.
+std::byte* copy_run(const std::byte* from, int64_t bytes, std::byte* to) {
+  constexpr int64_t kPiece = 32;
+  if (bytes < kPiece || bytes > 3 * kPiece) return std::copy_n(from, bytes, to);
+  for (const int64_t at : {int64_t{0}, (bytes - kPiece) / 2, bytes - kPiece})
+    std::memcpy(to + at, from + at, kPiece);
+  return to + bytes;
 }
 
 /// Performs im2col: copies one group's part of each patch out of a padded image.
 class Im2col {
  public:
-  Im2col(const at::Tensor& image, const Grid& grid, int64_t pixel_bytes, int64_t groups)
+  Im2col(const at::Tensor& image, Grid grid, int64_t pixel_bytes, int64_t groups)
       : image_(static_cast<const std::byte*>(image.const_data_ptr())),
-        grid_(grid),
+        starts_(std::move(grid.starts)),
         pixel_bytes_(pixel_bytes),
         group_bytes_(pixel_bytes / groups) {
     for (const int64_t tap : grid.taps) {
@@ -108,14 +110,13 @@ class Im2col {
   }
 
   void copy(int64_t position, int64_t group, std::byte* to) const {
-    const std::byte* const from =
-        image_ + grid_.starts[position] * pixel_bytes_ + group * group_bytes_;
-    for (const Range& run : runs_) to = std::copy(from + run.begin, from + run.end, to);
+    const std::byte* const from = image_ + starts_[position] * pixel_bytes_ + group * group_bytes_;
+    for (const Range& run : runs_) to = copy_run(from + run.begin, run.end - run.begin, to);
   }
 
  private:
   const std::byte* image_;
-  const Grid& grid_;
+  std::vector<int64_t> starts_;
   int64_t pixel_bytes_;
   int64_t group_bytes_;
   std::vector<Range> runs_;  ///< Byte ranges that are contiguous in the image.
@@ -127,6 +128,16 @@ void prepare_patches(const CpuMatmul& matmul, const Im2col& patches, int64_t gro
                      std::byte* prepared) {
   constexpr int64_t kAtOnce = 16;
   const kernels::PanelLayout& layout = matmul.panels().layout;
+  if (!matmul.quantizes_inputs() && layout.groups() == 1 &&
+      layout.padded_columns() - layout.columns < kernels::kShortBlock) {
+    constexpr int64_t kLast = kernels::kShortBlock * sizeof(float);
+    const int64_t bytes = layout.padded_columns() * int64_t{sizeof(float)};
+    for (int64_t i = positions.begin; i < positions.end; ++i, prepared += matmul.input_bytes()) {
+      std::memset(prepared + bytes - kLast, 0, kLast);
+      patches.copy(i, group, prepared);
+    }
+    return;
+  }
   const bool pads = matmul.quantizes_padded_inputs();
   const int64_t stride = pads ? layout.padded_columns() : layout.columns;
   std::vector<float> floats(std::min(kAtOnce, positions.end - positions.begin) * stride);
@@ -143,59 +154,69 @@ void prepare_patches(const CpuMatmul& matmul, const Im2col& patches, int64_t gro
   }
 }
 
-/// Convolves by im2col and GEMM. If activation blocks lie within pixels, the image is quantized
-/// once, and not once per tap.
-void convolve_by_im2col(const CpuMatmul& matmul, const at::Tensor& image, const Grid& grid,
-                        int64_t groups, const kernels::Output& out) {
-  const kernels::PanelLayout& layout = matmul.panels().layout;
-  const int64_t channels = image.size(-1);
-  const bool quantizes_pixels = matmul.quantizes_inputs() && grid.taps.size() > 1 &&
-                                channels / groups % layout.block() == 0 &&
-                                layout.padded_columns() == layout.columns;
-  const int64_t pixel_bytes = quantizes_pixels
-                                  ? channels / layout.block() * rounded_block_bytes(layout)
-                                  : channels * int64_t{sizeof(float)};
-  const auto quantize = [&](std::span<const float> x, std::byte* to) {
-    matmul.quantize_blocks(x, to);
-  };
-  const at::Tensor source = quantizes_pixels     ? padded(image, grid, pixel_bytes, quantize)
-                            : grid.has_padding() ? padded_floats(image, grid)
-                                                 : image;
-  const Im2col patches(source, grid, pixel_bytes, groups);
-  const int64_t rows = layout.rows / groups;
-  const bool is_pointwise = groups == 1 && grid.taps.size() == 1 && !grid.has_padding() &&
-                            std::ssize(grid.starts) == grid.pixels;
-  for (int64_t group = 0; group < groups; ++group) {
-    const auto fill = [&](Range positions, std::byte* prepared) {
-      const int64_t count = positions.end - positions.begin;
-      if (is_pointwise)
-        return matmul.prepare(image.data_ptr<float>() + positions.begin * channels, count,
-                              prepared);
-      if (!quantizes_pixels) return prepare_patches(matmul, patches, group, positions, prepared);
-      for (int64_t i = 0; i < count; ++i)
-        patches.copy(positions.begin + i, group, prepared + i * matmul.input_bytes());
-    };
-    matmul.run(std::ssize(grid.starts), fill, out.narrowed({group * rows, (group + 1) * rows}));
-  }
+kernels::Output group_of(const kernels::Output& out, int64_t group, int64_t groups) {
+  const int64_t rows = out.rows.end / groups;
+  return out.narrowed({group * rows, (group + 1) * rows});
 }
 
-void convolve_depthwise(const kernels::Panels& panels, const at::Tensor& image, Grid grid,
-                        const kernels::Output& out) {
-  const at::Tensor source = padded_floats(image, grid);
+/// Convolves with a kernel of one tap and no padding, whose inputs are whole pixels.
+PartialConvolution strided_pixels(const CpuConvolution& layer, const at::Tensor& image, Grid grid) {
+  return [&layer, image, starts = std::move(grid.starts)](Range all, const kernels::Output& out) {
+    const float* const x = image.data_ptr<float>();
+    const auto fill = [&](Range some, std::byte* prepared) {
+      for (int64_t i = some.begin; i < some.end; ++i, prepared += layer.matmul.input_bytes())
+        layer.matmul.prepare(layer.transform, x + starts[all.begin + i] * layer.shape[1], 1,
+                             prepared);
+    };
+    layer.matmul.run(all.end - all.begin, fill, out);
+  };
+}
+
+/// Quantizes the image once, and lets the kernel read each patch in place. Activation blocks must
+/// lie within pixels.
+PartialConvolution indirect(const CpuConvolution& layer, const at::Tensor& image, Grid grid) {
+  const CpuMatmul& matmul = layer.matmul;
+  const int64_t groups = layer.geometry.groups;
+  const int64_t pixel_blocks = image.size(-1) / matmul.panels().layout.block();
+  const int64_t pixel_bytes = pixel_blocks * rounded_block_bytes(matmul.panels().layout);
+  const at::Tensor source =
+      padded(image, layer.transform, grid, pixel_bytes,
+             [&](std::span<const float> x, std::byte* to) { matmul.quantize_blocks(x, to); });
   for (auto* places : {&grid.starts, &grid.taps}) {
-    for (int64_t& place : *places) place *= image.size(-1);
+    for (int64_t& place : *places) place *= pixel_blocks;
   }
-  // The kernel takes all its positions through each panel, so they should stay in the L2 cache.
-  const int64_t pass = std::max<int64_t>(256, kGrain / out.stride);
-  for_rows(std::ssize(grid.starts), out.stride * std::ssize(grid.taps),
-           [&](int64_t first, int64_t end) {
-             for (; first < end; first += pass) {
-               const kernels::Windows patches = {
-                   static_cast<const float*>(source.const_data_ptr()),
-                   std::span(grid.starts).subspan(first, std::min(pass, end - first)), grid.taps};
-               active_kernels().depthwise(panels, patches, out.narrowed(out.rows, first));
-             }
-           });
+  extend(grid.taps, pixel_blocks / groups, 1);
+  return [=, &matmul, grid = std::move(grid)](Range positions, const kernels::Output& out) {
+    const auto* const x = static_cast<const std::byte*>(source.const_data_ptr());
+    for (int64_t group = 0; group < groups; ++group) {
+      matmul.run({.x = x + group * (pixel_bytes / groups),
+                  .count = positions.end - positions.begin,
+                  .starts = grid.starts.data() + positions.begin,
+                  .blocks = grid.taps.data()},
+                 group_of(out, group, groups));
+    }
+  };
+}
+
+PartialConvolution by_im2col(const CpuConvolution& layer, const at::Tensor& image, Grid grid) {
+  const int64_t groups = layer.geometry.groups;
+  const int64_t pixel_bytes = image.size(-1) * int64_t{sizeof(float)};
+  const auto copy = [](std::span<const float> x, std::byte* to) {
+    std::memcpy(to, x.data(), x.size_bytes());
+  };
+  const at::Tensor source = grid.has_padding() || !layer.transform.is_identity()
+                                ? padded(image, layer.transform, grid, pixel_bytes, copy)
+                                : image;
+  return [&layer, groups, source, patches = Im2col(source, std::move(grid), pixel_bytes, groups)](
+             Range all, const kernels::Output& out) {
+    for (int64_t group = 0; group < groups; ++group) {
+      const auto fill = [&](Range some, std::byte* prepared) {
+        prepare_patches(layer.matmul, patches, group,
+                        {all.begin + some.begin, all.begin + some.end}, prepared);
+      };
+      layer.matmul.run(all.end - all.begin, fill, group_of(out, group, groups));
+    }
+  };
 }
 
 /// Each sample of the contiguous `x`, seen as a matrix with so many rows, transposed.
@@ -222,6 +243,11 @@ at::Tensor transposed(const at::Tensor& x, int64_t rows, at::IntArrayRef sizes) 
 
 }  // namespace
 
+bool is_depthwise(at::IntArrayRef weight_shape, int64_t groups) {
+  return groups > 1 && groups == weight_shape[0] && weight_shape[1] == 1 &&
+         c10::multiply_integers(weight_shape.slice(2)) <= kernels::kMaxTaps;
+}
+
 bool suits_cpu_kernels(at::IntArrayRef weight_shape, int64_t groups) {
   return groups == 1 || is_depthwise(weight_shape, groups) ||
          weight_shape[0] / groups >= kPanelRows / 2;
@@ -232,20 +258,65 @@ bool runs_depthwise(const kernels::PanelLayout& layout, at::IntArrayRef weight_s
   return is_depthwise(weight_shape, groups) && layout.padded_columns() <= kernels::kMaxTaps;
 }
 
-at::Tensor convolve_on_cpu(const CpuMatmul& matmul, at::IntArrayRef weight_shape,
-                           const at::Tensor& image, const float* bias,
-                           const ConvolutionGeometry& geometry) {
-  Grid grid(image.sizes(), weight_shape.slice(2), geometry);
-  const int64_t rows = weight_shape[0];
-  grid.output_sizes.push_back(rows);
-  at::Tensor y = empty_output(grid.output_sizes);
-  const kernels::Output out = {{0, rows}, bias, y.data_ptr<float>(), rows};
-  if (runs_depthwise(matmul.panels().layout, weight_shape, geometry.groups)) {
-    convolve_depthwise(matmul.panels(), image, std::move(grid), out);
-  } else {
-    convolve_by_im2col(matmul, image, grid, geometry.groups, out);
+bool CpuConvolution::is_pointwise() const {
+  return geometry.groups == 1 && c10::multiply_integers(kernel()) == 1 &&
+         c10::multiply_integers(geometry.stride) == 1 && c10::sum_integers(geometry.padding) == 0;
+}
+
+at::Tensor CpuConvolution::taps() const {
+  at::Tensor values = empty_output({matmul.panels().layout.columns, shape[0]});
+  active_kernels().decode_taps(matmul.panels(), values.data_ptr<float>());
+  return values;
+}
+
+PartialConvolution start_convolution(const CpuConvolution& layer, const at::Tensor& image) {
+  layer.transform.check_width(image.size(-1));
+  if (layer.is_pointwise()) {
+    return [&layer, image](Range positions, const kernels::Output& out) {
+      layer.matmul.run(layer.transform, image.data_ptr<float>() + positions.begin * layer.shape[1],
+                       positions.end - positions.begin, out);
+    };
   }
-  return y;
+  const kernels::PanelLayout& layout = layer.matmul.panels().layout;
+  Grid grid(image.sizes(), layer.kernel(), layer.geometry);
+  if (layer.geometry.groups == 1 && grid.taps.size() == 1 && !grid.has_padding())
+    return strided_pixels(layer, image, std::move(grid));
+  if (layer.matmul.quantizes_inputs() && layer.shape[1] % layout.block() == 0 &&
+      layout.padded_columns() == layout.columns)
+    return indirect(layer, image, std::move(grid));
+  return by_im2col(layer, image, std::move(grid));
+}
+
+void convolve_on_cpu(const CpuConvolution& layer, const at::Tensor& image) {
+  if (layer.is_depthwise()) {
+    return convolve_depthwise(layer.transform.is_identity() ? image : layer.transform.apply(image),
+                              layer.taps().data_ptr<float>(), layer.kernel(), layer.geometry,
+                              layer.out);
+  }
+  const at::DimVector sizes = window_sizes(image.sizes(), layer.kernel(), layer.geometry, 1);
+  start_convolution(layer, image)({0, c10::multiply_integers(sizes)}, layer.out);
+}
+
+CpuConvolution CpuConvolution::of_floats(const at::Tensor& weight,
+                                         const ConvolutionGeometry& geometry,
+                                         const kernels::Output& out) {
+  const at::Tensor matrix = to_channels_last(weight);
+  const int64_t columns = weight.numel() / weight.size(0);
+  const kernels::PanelLayout layout = {.cell = kernels::Cell::kFloat32,
+                                       .rows = weight.size(0),
+                                       .columns = columns,
+                                       .group_size = columns};
+  const at::Tensor memory = empty_output({layout.total_bytes()}, at::kByte);
+  const kernels::Panels panels = {layout, static_cast<std::byte*>(memory.data_ptr())};
+  std::memset(panels.data, 0, layout.total_bytes());
+  for (int64_t row = 0; row < layout.rows; ++row)
+    pack_row(panels, row, matrix.data_ptr<float>() + row * columns);
+  return {CpuMatmul(panels, Activations::kFloat, {}),
+          {},
+          at::DimVector(weight.sizes()),
+          geometry,
+          out,
+          memory};
 }
 
 at::Tensor to_channels_last(const at::Tensor& x) {

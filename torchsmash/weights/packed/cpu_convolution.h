@@ -3,10 +3,15 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
+
 #include "torchsmash/weights/packed/cpu_matmul.h"
 #include "torchsmash/weights/packed/patches.h"
 
 namespace torchsmash {
+
+/// Whether each channel has a filter of its own, which is small enough for the depthwise kernel.
+bool is_depthwise(at::IntArrayRef weight_shape, int64_t groups);
 
 /// Whether the kernels are faster than LibTorch on the dense values, for a weight of this shape.
 /// They are not where a group has too few outputs to fill their vectors, unless it is depthwise.
@@ -16,11 +21,40 @@ bool suits_cpu_kernels(at::IntArrayRef weight_shape, int64_t groups);
 bool runs_depthwise(const kernels::PanelLayout& layout, at::IntArrayRef weight_shape,
                     int64_t groups);
 
-/// `image` is contiguous float32 [batch, positions..., channels], and so is the result. `bias` has
-/// a value for each row, or is null. The weight's axes must be `matrix_axes(rank, 0)`.
-at::Tensor convolve_on_cpu(const CpuMatmul& matmul, at::IntArrayRef weight_shape,
-                           const at::Tensor& image, const float* bias,
-                           const ConvolutionGeometry& geometry);
+/// A convolution with its epilogue. The weight's axes must be `matrix_axes(rank, 0)`.
+struct CpuConvolution {
+  /// Packs a float32 weight for one call, which pays only if it is small.
+  static CpuConvolution of_floats(const at::Tensor& weight, const ConvolutionGeometry& geometry,
+                                  const kernels::Output& out);
+
+  CpuMatmul matmul;
+  InputTransform transform;
+  at::DimVector shape;  ///< Of the weight.
+  ConvolutionGeometry geometry;
+  kernels::Output out;      ///< It has all the rows, and is laid out like an image.
+  at::Tensor storage = {};  ///< Memory that the members above point into.
+
+  at::IntArrayRef kernel() const { return at::IntArrayRef(shape).slice(2); }
+  bool is_depthwise() const {
+    return runs_depthwise(matmul.panels().layout, shape, geometry.groups);
+  }
+
+  /// Whether each output reads the input at its own position and no other.
+  bool is_pointwise() const;
+
+  /// Returns a depthwise weight's values as [taps][channels].
+  at::Tensor taps() const;
+};
+
+/// Transforms and convolves `image`, which is contiguous float32 [batch, positions..., channels].
+void convolve_on_cpu(const CpuConvolution& layer, const at::Tensor& image);
+
+/// Computes a range of a convolution's output positions, of which `out` starts at the first.
+using PartialConvolution = std::function<void(Range positions, const kernels::Output& out)>;
+
+/// Does the work that all positions share, for a layer that is not depthwise. The layer must
+/// outlive the result, which any thread may call.
+PartialConvolution start_convolution(const CpuConvolution& layer, const at::Tensor& image);
 
 /// `x.movedim(1, -1).contiguous()` and `x.movedim(-1, 1).contiguous()` for float32, but several
 /// times as fast as LibTorch's.

@@ -3,9 +3,6 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 
-#include <cstdlib>
-
-#include "torchsmash/base/fail.h"
 #include "torchsmash/weights/packed/schedule.h"
 
 namespace torchsmash {
@@ -30,21 +27,6 @@ std::byte* scratch(int64_t bytes) {
 
 }  // namespace
 
-const kernels::KernelSet& active_kernels() {
-  static const kernels::KernelSet* const chosen = [] {
-    const auto sets = kernels::supported_kernel_sets();
-    const char* wanted = std::getenv("TORCHSMASH_ISA");
-    if (wanted == nullptr || *wanted == '\0') return sets.data();
-    std::vector<std::string_view> names;
-    for (const kernels::KernelSet& set : sets) {
-      if (set.name == wanted) return &set;
-      names.push_back(set.name);
-    }
-    fail("TORCHSMASH_ISA is '{}', but this CPU runs only: {}", wanted, fmt::join(names, ", "));
-  }();
-  return *chosen;
-}
-
 CpuMatmul::CpuMatmul(const kernels::Panels& panels, Activations activations,
                      const InputRange& range)
     : kernels_(active_kernels()),
@@ -55,7 +37,9 @@ CpuMatmul::CpuMatmul(const kernels::Panels& panels, Activations activations,
                                      : padded_row_floats(panels.layout) * int64_t{sizeof(float)}) {}
 
 bool CpuMatmul::quantizes_inputs(const PanelLayout& layout, Activations activations) {
-  return activations == Activations::kInt8 && supports_int8(layout);
+  // For an input shorter than a long block, rounding would cost more than it saves.
+  return activations == Activations::kInt8 && supports_int8(layout) &&
+         layout.columns >= kernels::kLongBlock;
 }
 
 void CpuMatmul::quantize(const PanelLayout& layout, const float* x, std::byte* quantized) const {
@@ -64,15 +48,50 @@ void CpuMatmul::quantize(const PanelLayout& layout, const float* x, std::byte* q
 
 void CpuMatmul::prepare(const float* x, int64_t count, std::byte* prepared) const {
   const PanelLayout& layout = panels_.layout;
-  if (quantizes_inputs_ && layout.padded_columns() == layout.columns)
+  if (!quantizes_inputs_)
+    return pad_activations(layout, x, count, reinterpret_cast<float*>(prepared),
+                           padded_row_floats(layout));
+  if (layout.padded_columns() == layout.columns)
     return quantize_blocks(std::span(x, count * layout.columns), prepared);
-  for (; count > 0; --count, x += layout.columns, prepared += input_bytes_) {
-    if (quantizes_inputs_) {
-      quantize(layout, x, prepared);
-    } else {
-      pad_activations(layout, x, reinterpret_cast<float*>(prepared));
+  if (quantizes_padded_inputs() && count > 1) {
+    // Rounding many blocks in one call is worth a copy.
+    constexpr int64_t kAtOnce = 8;
+    const int64_t stride = layout.padded_columns();
+    thread_local std::vector<float> padded;
+    padded.resize(std::max<size_t>(padded.size(), kAtOnce * stride));
+    for (int64_t first = 0; first < count; first += kAtOnce) {
+      const int64_t some = std::min(kAtOnce, count - first);
+      pad_activations(layout, x + first * layout.columns, some, padded.data(), stride);
+      quantize_blocks(std::span(padded).first(some * stride), prepared + first * input_bytes_);
     }
+    return;
   }
+  for (; count > 0; --count, x += layout.columns, prepared += input_bytes_)
+    quantize(layout, x, prepared);
+}
+
+void CpuMatmul::prepare(const InputTransform& transform, const float* x, int64_t count,
+                        std::byte* prepared) const {
+  if (transform.is_identity()) return prepare(x, count, prepared);
+  constexpr int64_t kFloatsAtOnce = 2048;
+  const int64_t columns = panels_.layout.columns;
+  const int64_t step = divide_up(kFloatsAtOnce, columns);
+  thread_local std::vector<float> transformed;
+  transformed.resize(std::max<size_t>(transformed.size(), step * columns));
+  for (int64_t first = 0; first < count; first += step) {
+    const int64_t some = std::min(step, count - first);
+    transform.apply(x + first * columns, some, columns, transformed.data());
+    prepare(transformed.data(), some, prepared + first * input_bytes_);
+  }
+}
+
+bool CpuMatmul::prepares_like(const CpuMatmul& other) const {
+  const auto traits = [](const CpuMatmul& one) {
+    const PanelLayout& layout = one.panels_.layout;
+    return std::tuple(one.quantizes_inputs_, one.range_, layout.columns, layout.group_size,
+                      layout.block(), layout.bits, layout.levels, layout.center);
+  };
+  return traits(*this) == traits(other);
 }
 
 void CpuMatmul::quantize_blocks(std::span<const float> x, std::byte* quantized) const {
@@ -89,7 +108,7 @@ at::Tensor CpuMatmul::missing_outputs() const {
   const std::vector<float> shifts(layout.columns,
                                   range_.step * static_cast<float>(shift_of(range_)));
   std::vector<float> padded(padded_row_floats(layout));
-  pad_activations(layout, shifts.data(), padded.data());
+  pad_activations(layout, shifts.data(), 1, padded.data(), 0);
   at::Tensor outputs = at::empty({layout.rows}, at::kFloat);
   kernels_.matmul_float(panels_, padded.data(), 1,
                         {.rows = {0, layout.rows}, .y = outputs.data_ptr<float>()});
@@ -98,24 +117,61 @@ at::Tensor CpuMatmul::missing_outputs() const {
 
 void CpuMatmul::multiply(const std::byte* prepared, int64_t count,
                          const kernels::Output& out) const {
-  if (quantizes_inputs_) return kernels_.matmul_int8(panels_, prepared, count, out);
+  if (quantizes_inputs_)
+    return kernels_.matmul_int8(panels_, {prepared, count, range_.bits > 0}, out);
   kernels_.matmul_float(panels_, reinterpret_cast<const float*>(prepared), count, out);
 }
 
-void CpuMatmul::run(int64_t count, Fill fill, const kernels::Output& out) const {
-  if (skips_columns(panels_.layout, quantizes_inputs_, count)) return run_split_k(fill, out);
+/// Calls `start(inputs)` on a thread, and then `multiply(inputs, part)` for its parts of their
+/// output.
+template <typename Start, typename Multiply>
+void CpuMatmul::schedule(int64_t count, const kernels::Output& out, const Start& start,
+                         const Multiply& multiply) const {
   Schedule schedule(count, input_bytes_,
                     {out.rows.begin / kPanelRows, divide_up(out.rows.end, kPanelRows)},
                     panels_.layout.columns);
   at::parallel_for(0, schedule.threads(), 1, [&](int64_t thread, int64_t /*end*/) {
-    std::byte* const prepared = scratch(schedule.most_inputs() * input_bytes_);
-    const auto work = [&](Range inputs, Range panels) {
+    schedule.serve(thread, start, [&](Range inputs, Range panels) {
       const Range rows = {std::max(panels.begin * kPanelRows, out.rows.begin),
                           std::min(panels.end * kPanelRows, out.rows.end)};
-      multiply(prepared, inputs.end - inputs.begin, out.narrowed(rows, inputs.begin));
-    };
-    schedule.serve(thread, [&](Range inputs) { fill(inputs, prepared); }, work);
+      multiply(inputs, out.narrowed(rows, inputs.begin));
+    });
   });
+}
+
+void CpuMatmul::run(int64_t count, Fill fill, const kernels::Output& out) const {
+  if (skips_columns(panels_.layout, quantizes_inputs_, count)) return run_split_k(fill, out);
+  const auto memory = [&](Range inputs) {
+    return scratch((inputs.end - inputs.begin) * input_bytes_);
+  };
+  schedule(
+      count, out, [&](Range inputs) { fill(inputs, memory(inputs)); },
+      [&](Range inputs, const kernels::Output& part) {
+        multiply(memory(inputs), inputs.end - inputs.begin, part);
+      });
+}
+
+void CpuMatmul::run(const InputTransform& transform, const float* x, int64_t count,
+                    const kernels::Output& out) const {
+  const auto fill = [&](Range some, std::byte* prepared) {
+    prepare(transform, x + some.begin * panels_.layout.columns, some.end - some.begin, prepared);
+  };
+  run(count, fill, out);
+}
+
+void CpuMatmul::run(const kernels::RoundedInputs& inputs, const kernels::Output& out) const {
+  const auto multiply_some = [&](Range some, const kernels::Output& part) {
+    kernels::RoundedInputs own = inputs;
+    own.count = some.end - some.begin;
+    own.is_static = range_.bits > 0;
+    if (own.starts == nullptr) {
+      own.x += some.begin * input_bytes_;
+    } else {
+      own.starts += some.begin;
+    }
+    kernels_.matmul_int8(panels_, own, part);
+  };
+  schedule(inputs.count, out, [](Range) {}, multiply_some);
 }
 
 // Splits the columns (K) among threads. Splitting the rows would make each thread read short pieces
@@ -129,12 +185,13 @@ void CpuMatmul::run_split_k(Fill fill, const kernels::Output& out) const {
     fill({0, 1}, prepared);
     for (; part < end; ++part) {
       multiply(prepared, 1,
-               {out.rows, part == 0 ? out.bias : nullptr,
-                part == 0 ? out.y : &others[(part - 1) * rows], 0, static_cast<int>(part), parts});
+               {out.rows, nullptr, part == 0 ? out.y : &others[(part - 1) * rows], 0,
+                static_cast<int>(part), parts});
     }
   });
   for (int part = 1; part < parts; ++part)
     std::transform(out.y, out.y + rows, &others[(part - 1) * rows], out.y, std::plus());
+  kernels_.apply_epilogue(1, out);
 }
 
 }  // namespace torchsmash

@@ -2,15 +2,12 @@
 
 #include <c10/util/FunctionRef.h>
 
-#include "kernels/cpu/matmul.h"
-#include "torchsmash/weights/format/compressed_weight.h"
+#include "torchsmash/device/cpu_kernels.h"
+#include "torchsmash/weights/format/input_transform.h"
 
 namespace torchsmash {
 
 using kernels::Range;
-
-/// The fastest kernels that this CPU runs, or those that `TORCHSMASH_ISA` names.
-const kernels::KernelSet& active_kernels();
 
 /// Runs the CPU kernels of one packed matrix on LibTorch's threads.
 class CpuMatmul {
@@ -26,6 +23,13 @@ class CpuMatmul {
   int64_t input_bytes() const { return input_bytes_; }
 
   void prepare(const float* x, int64_t count, std::byte* prepared) const;
+
+  /// Transforms the inputs first, a few at a time, so that they stay in the cache.
+  void prepare(const InputTransform& transform, const float* x, int64_t count,
+               std::byte* prepared) const;
+
+  /// Whether `prepare` gives both the same bytes.
+  bool prepares_like(const CpuMatmul& other) const;
 
   /// Quantizes any number of whole blocks as `prepare` would. Needs `quantizes_inputs()`.
   void quantize_blocks(std::span<const float> x, std::byte* quantized) const;
@@ -45,7 +49,18 @@ class CpuMatmul {
   using Fill = c10::function_ref<void(Range inputs, std::byte* prepared)>;
   void run(int64_t count, Fill fill, const kernels::Output& out) const;
 
+  /// Transforms and multiplies `count` consecutive inputs.
+  void run(const InputTransform& transform, const float* x, int64_t count,
+           const kernels::Output& out) const;
+
+  /// Multiplies inputs that are quantized already, of which there may be any number.
+  void run(const kernels::RoundedInputs& inputs, const kernels::Output& out) const;
+
  private:
+  template <typename Start, typename Multiply>
+  void schedule(int64_t count, const kernels::Output& out, const Start& start,
+                const Multiply& multiply) const;
+
   void quantize(const kernels::PanelLayout& layout, const float* x, std::byte* quantized) const;
   void multiply(const std::byte* prepared, int64_t count, const kernels::Output& out) const;
   void run_split_k(Fill fill, const kernels::Output& out) const;

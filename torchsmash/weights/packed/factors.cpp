@@ -44,19 +44,18 @@ at::Tensor Factors::gather(const at::Tensor& indices) const {
   return up_->gather(indices, at::kFloat).matmul(down_->decode({0, down_->rows()}, at::kFloat));
 }
 
-at::Tensor Factors::convolve(const at::Tensor& image, const at::Tensor& bias,
-                             const ConvolutionGeometry& geometry) const {
+at::Tensor Factors::convolve(const at::Tensor& image, const ConvolutionGeometry& geometry) const {
   const at::NoGradGuard no_grad;
   const at::Tensor x = image.movedim(-1, 1);
   if (geometry.groups == 1) {
     const at::Tensor thin = down_->convolve(x, {}, geometry, /*channels_last=*/true);
-    return up_->multiply(thin.movedim(1, -1), {0, up_->rows()}, bias);
+    return up_->multiply(thin.movedim(1, -1), {0, up_->rows()}, {});
   }
   // Each group would need the lower factor for itself, which saves no work.
   std::vector<int64_t> shape = down_->shape();
   shape[0] = up_->rows();
   const at::Tensor weight = from_matrix(gather(at::arange(shape[0])), shape, down_->axes());
-  return at::convolution(x, weight, bias, geometry.stride, geometry.padding, geometry.dilation,
+  return at::convolution(x, weight, {}, geometry.stride, geometry.padding, geometry.dilation,
                          /*transposed=*/false, {0}, geometry.groups)
       .movedim(1, -1)
       .contiguous();

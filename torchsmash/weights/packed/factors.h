@@ -31,8 +31,7 @@ class Factors {
   at::Tensor gather(const at::Tensor& indices) const;
 
   /// `image` and the result are float32 [batch, positions..., channels].
-  at::Tensor convolve(const at::Tensor& image, const at::Tensor& bias,
-                      const ConvolutionGeometry& geometry) const;
+  at::Tensor convolve(const at::Tensor& image, const ConvolutionGeometry& geometry) const;
 
  private:
   std::shared_ptr<const PackedWeight> down_;

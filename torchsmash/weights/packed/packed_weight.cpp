@@ -11,6 +11,7 @@
 #include "torchsmash/weights/format/matrix.h"
 #include "torchsmash/weights/format/stored_rows.h"
 #include "torchsmash/weights/packed/cpu_convolution.h"
+#include "torchsmash/weights/packed/cpu_windows.h"
 #include "torchsmash/weights/packed/output_memory.h"
 #include "torchsmash/weights/packed/repacking.h"
 #include "torchsmash/weights/packed/shared_input.h"
@@ -40,6 +41,32 @@ at::Tensor total_bias(const at::Tensor& bias, const at::Tensor& constants, Range
 
 const float* floats_or_null(const at::Tensor& tensor) {
   return tensor.defined() ? tensor.data_ptr<float>() : nullptr;
+}
+
+/// Adds a weight's constant outputs, if it has any, to the bias of `out`. The result holds the
+/// sums.
+at::Tensor add_constants(const at::Tensor& constants, kernels::Output& out) {
+  if (!constants.defined()) return {};
+  at::Tensor result = empty_output({out.rows.end - out.rows.begin});
+  const float* const own = constants.data_ptr<float>() + out.rows.begin;
+  auto* const sums = result.data_ptr<float>();
+  for (int64_t i = 0; i < out.rows.end - out.rows.begin; ++i) {
+    sums[i] = out.epilogue.scales == nullptr ? own[i] : own[i] * out.epilogue.scales[i];
+    if (out.bias != nullptr) sums[i] += out.bias[i];
+  }
+  out.bias = sums;
+  return result;
+}
+
+kernels::Output without_epilogue(const kernels::Output& out) {
+  return {out.rows, nullptr, out.y, out.stride};
+}
+
+/// Adds the low-rank part to the sums in `out`, or stores it if there are none, and finishes them.
+void finish_with(const at::Tensor& part, bool has_sums, const kernels::Output& out) {
+  const at::Tensor y = at::from_blob(out.y, part.sizes(), at::kFloat);
+  has_sums ? y.add_(part) : y.copy_(part);
+  active_kernels().apply_epilogue(part.numel() / out.stride, out);
 }
 
 }  // namespace
@@ -147,8 +174,14 @@ CompressedWeight PackedWeight::unpack() const {
 
 at::Tensor PackedWeight::multiply(const at::Tensor& x, Range rows, const at::Tensor& bias) const {
   if (!device_.is_cpu()) return multiply_on_gpu(x, rows, bias);
-  const at::Tensor biases = total_bias(as_contiguous_float(bias), constant_outputs_, rows);
-  return as_type(multiply_on_cpu(as_contiguous_float(x), rows, biases), x.scalar_type());
+  at::DimVector sizes(x.sizes());
+  sizes.back() = rows.end - rows.begin;
+  const at::Tensor y = empty_output(sizes);
+  const at::Tensor biases = as_contiguous_float(bias);
+  if (y.numel() > 0)
+    multiply_into(as_contiguous_float(x),
+                  {rows, floats_or_null(biases), y.data_ptr<float>(), sizes.back()});
+  return as_type(y, x.scalar_type());
 }
 
 at::Tensor PackedWeight::multiply_on_gpu(const at::Tensor& x, Range rows,
@@ -162,35 +195,74 @@ at::Tensor PackedWeight::multiply_on_gpu(const at::Tensor& x, Range rows,
   return factors_ ? y.add_(factors_->multiply(transformed, rows, {})) : y;
 }
 
-at::Tensor PackedWeight::multiply_on_cpu(const at::Tensor& x, Range rows,
-                                         const at::Tensor& bias) const {
-  at::DimVector sizes(x.sizes());
-  sizes.back() = rows.end - rows.begin;
-  if (c10::multiply_integers(sizes) == 0) return empty_output(sizes);
-  const at::Tensor transformed = transform_.is_identity() ? x : transform_.apply(x);
-  if (!matmul_) return factors_->multiply(transformed, rows, bias);
-  at::Tensor y = empty_output(sizes);
-  const float* const inputs = transformed.data_ptr<float>();
-  const auto fill = [&](Range wanted, std::byte* prepared) {
-    matmul_->prepare(inputs + wanted.begin * columns(), wanted.end - wanted.begin, prepared);
+bool PackedWeight::multiply_shared(const at::Tensor& x, const kernels::Output& out,
+                                   QuantizedInput& shared) const {
+  const int64_t count = x.numel() / columns();
+  if (count == 1 || !quantizes_inputs()) return false;
+  if (!shared.matmul) {
+    shared.matmul.emplace(*matmul_);
+    shared.transform = transform_;
+    shared.bytes = empty_output({count, matmul_->input_bytes()}, at::kByte);
+    for_rows(count, 2 * columns(), [&](int64_t first, int64_t end) {
+      matmul_->prepare(transform_, x.data_ptr<float>() + first * columns(), end - first,
+                       row_of<std::byte>(shared.bytes, first));
+    });
+  } else if (!matmul_->prepares_like(*shared.matmul) || transform_ != shared.transform) {
+    return false;
+  }
+  matmul_->run({row_of<std::byte>(shared.bytes, 0), count}, out);
+  return true;
+}
+
+void PackedWeight::multiply_into(const at::Tensor& x, kernels::Output out,
+                                 QuantizedInput* shared) const {
+  const at::Tensor biases = add_constants(constant_outputs_, out);
+  transform_.check_width(columns());
+  const auto multiply_values = [&](const at::Tensor& inputs, const InputTransform& transform,
+                                   const kernels::Output& to) {
+    matmul_->run(transform, inputs.data_ptr<float>(), x.numel() / columns(), to);
   };
-  matmul_->run(x.numel() / columns(), fill,
-               {rows, floats_or_null(bias), y.data_ptr<float>(), sizes.back()});
-  return factors_ ? y.add_(factors_->multiply(transformed, rows, {})) : y;
+  if (!factors_) {
+    if (shared == nullptr || !multiply_shared(x, out, *shared)) multiply_values(x, transform_, out);
+    return;
+  }
+  const at::Tensor transformed = transform_.is_identity() ? x : transform_.apply(x);
+  if (matmul_) multiply_values(transformed, {}, without_epilogue(out));
+  finish_with(factors_->multiply(transformed, out.rows, {}), matmul_.has_value(), out);
+}
+
+std::optional<CpuConvolution> PackedWeight::as_convolution(const ConvolutionGeometry& geometry,
+                                                           const kernels::Output& out) const {
+  if (!matmul_ || factors_) return std::nullopt;
+  CpuConvolution layer = {*matmul_, transform_, at::DimVector(at::IntArrayRef(shape())), geometry,
+                          out};
+  layer.storage = add_constants(layer.is_depthwise() ? output_bias_ : constant_outputs_, layer.out);
+  return layer;
+}
+
+void PackedWeight::convolve_into(const at::Tensor& image, const ConvolutionGeometry& geometry,
+                                 kernels::Output out) const {
+  if (const std::optional<CpuConvolution> layer = as_convolution(geometry, out))
+    return convolve_on_cpu(*layer, image);
+  const bool is_depthwise =
+      matmul_ && runs_depthwise(matmul_->panels().layout, shape(), geometry.groups);
+  const at::Tensor biases = add_constants(is_depthwise ? output_bias_ : constant_outputs_, out);
+  const at::Tensor transformed = transform_.is_identity() ? image : transform_.apply(image);
+  if (matmul_)
+    convolve_on_cpu(
+        {*matmul_, {}, at::DimVector(at::IntArrayRef(shape())), geometry, without_epilogue(out)},
+        transformed);
+  finish_with(factors_->convolve(transformed, geometry), matmul_.has_value(), out);
 }
 
 at::Tensor PackedWeight::convolve(const at::Tensor& x, const at::Tensor& bias,
                                   const ConvolutionGeometry& geometry, bool channels_last) const {
-  at::Tensor image = to_channels_last(as_type(x, at::kFloat));
-  if (!transform_.is_identity()) image = transform_.apply(image);
-  const bool is_depthwise =
-      matmul_ && runs_depthwise(matmul_->panels().layout, shape(), geometry.groups);
-  const at::Tensor biases = total_bias(
-      as_contiguous_float(bias), is_depthwise ? output_bias_ : constant_outputs_, {0, rows()});
-  const at::Tensor y =
-      matmul_ ? convolve_on_cpu(*matmul_, shape(), image, floats_or_null(biases), geometry)
-              : factors_->convolve(image, biases, geometry);
-  if (matmul_ && factors_) y.add_(factors_->convolve(image, {}, geometry));
+  const at::Tensor image = to_channels_last(as_type(x, at::kFloat));
+  const at::Tensor biases = as_contiguous_float(bias);
+  const at::Tensor y = empty_output(
+      window_sizes(image.sizes(), at::IntArrayRef(shape()).slice(2), geometry, rows()));
+  convolve_into(image, geometry,
+                {{0, rows()}, floats_or_null(biases), y.data_ptr<float>(), rows()});
   return as_type(channels_last ? y.movedim(-1, 1) : to_channels_first(y), x.scalar_type());
 }
 

@@ -11,7 +11,7 @@
 #include "torchsmash/weights/format/compressed_weight.h"
 #include "torchsmash/weights/format/input_transform.h"
 #include "torchsmash/weights/format/sparse_encoding.h"
-#include "torchsmash/weights/packed/cpu_matmul.h"
+#include "torchsmash/weights/packed/cpu_convolution.h"
 #include "torchsmash/weights/packed/cuda_weight.h"
 #include "torchsmash/weights/packed/factors.h"
 #include "torchsmash/weights/packed/patches.h"
@@ -77,6 +77,26 @@ class PackedWeight {
   at::Tensor convolve(const at::Tensor& x, const at::Tensor& bias,
                       const ConvolutionGeometry& geometry, bool channels_last) const;
 
+  /// A quantized input, which the layers that read one tensor share if they would quantize it
+  /// alike.
+  struct QuantizedInput {
+    std::optional<CpuMatmul> matmul;
+    InputTransform transform;
+    at::Tensor bytes;
+  };
+
+  /// These two are `multiply` and `convolve` for contiguous float32 on the CPU, with an epilogue
+  /// and into the caller's memory. An image is channels-last: [batch, positions..., channels].
+  /// Neither input may be empty. The first call that gets `shared` fills it.
+  void multiply_into(const at::Tensor& x, kernels::Output out,
+                     QuantizedInput* shared = nullptr) const;
+  void convolve_into(const at::Tensor& image, const ConvolutionGeometry& geometry,
+                     kernels::Output out) const;
+
+  /// Returns what `convolve_into` runs, or nothing for a weight with low-rank factors.
+  std::optional<CpuConvolution> as_convolution(const ConvolutionGeometry& geometry,
+                                               const kernels::Output& out) const;
+
   /// Dequantizes rows into consecutive CPU memory, without the transform.
   void read_rows(std::span<const int64_t> indices, float* values) const;
 
@@ -97,7 +117,8 @@ class PackedWeight {
  private:
   struct Family;
 
-  at::Tensor multiply_on_cpu(const at::Tensor& x, Range rows, const at::Tensor& bias) const;
+  bool multiply_shared(const at::Tensor& x, const kernels::Output& out,
+                       QuantizedInput& shared) const;
   at::Tensor multiply_on_gpu(const at::Tensor& x, Range rows, const at::Tensor& bias) const;
   at::ScalarType type_to_fold_in(at::ScalarType type) const;
   void check_rows(std::span<const int64_t> indices) const;

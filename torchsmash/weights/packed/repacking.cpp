@@ -76,10 +76,20 @@ PanelLayout by_row_if_embedding(const CompressedWeight& weight, const PanelLayou
   constexpr int64_t kMinRowsForEachColumn = 64;
   PanelLayout by_row = layout;
   by_row.order = Order::kByRow;
+  if (weight.shape.size() != 2 || layout.order != Order::kDense) return layout;
+  if (by_row.row_bytes() > kernels::kMaxByRowBytes) {
+    // Wide rows of floats multiply about as fast as panels, so a language model's head loses
+    // nothing.
+    constexpr int64_t kMinWords = 20'000;
+    const bool is_vocabulary = layout.rows >= std::max(kMinWords, 8 * layout.columns);
+    return is_vocabulary && !layout.has_codes() && layout.columns % kernels::kLineLanes == 0
+               ? by_row
+               : layout;
+  }
   const bool is_embedding =
-      weight.shape.size() == 2 && layout.order == Order::kDense && layout.columns <= kMaxColumns &&
+      layout.columns <= kMaxColumns &&
       layout.rows >= kMinRowsForEachColumn * std::max<int64_t>(layout.columns, kernels::kLongBlock);
-  return is_embedding && by_row.row_bytes() <= kernels::kMaxByRowBytes ? by_row : layout;
+  return is_embedding ? by_row : layout;
 }
 
 /// Whether `Order::kTwoOfFour` can hold the weight, and in no more bytes.

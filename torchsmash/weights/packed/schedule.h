@@ -46,7 +46,6 @@ class Schedule {
   }
 
   int64_t threads() const { return threads_; }
-  int64_t most_inputs() const { return kernels::divide_up(count_, passes()); }
 
   /// Calls `start(inputs)` for each pass that `thread` works on, and `work(inputs, panels)` for its
   /// runs.

@@ -1,5 +1,5 @@
 // Compiles the kernels once for each instruction set, and lists those that this CPU has.
-#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/kernel_set.h"
 
 #include <cmath>
 #include <optional>
@@ -11,17 +11,19 @@
    HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/cpu/matmul.cpp"
+#define HWY_TARGET_INCLUDE "kernels/cpu/kernel_set.cpp"
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 
 #include <hwy/highway.h>
 
 #include "kernels/cpu/activations-inl.h"
-#include "kernels/cpu/depthwise-inl.h"
+#include "kernels/cpu/attention-inl.h"
+#include "kernels/cpu/hadamard-inl.h"
 #include "kernels/cpu/matmul_float-inl.h"
 #include "kernels/cpu/matmul_int8-inl.h"
 #include "kernels/cpu/transformer-inl.h"
 #include "kernels/cpu/transpose-inl.h"
+#include "kernels/cpu/windows-inl.h"
 
 namespace torchsmash::kernels::HWY_NAMESPACE {
 
@@ -34,13 +36,21 @@ constexpr KernelSet kKernels = {
     .round_activations = round_activations,
     .matmul_int8 = matmul_int8,
     .matmul_float = matmul_float,
+    .apply_epilogue = apply_epilogue,
+    .decode_taps = decode_taps,
     .depthwise = depthwise,
+    .max_pool = max_pool,
+    .sum_rows = sum_rows,
+    .hadamard = hadamard,
     .decode_rows = decode_rows,
     .transpose = transpose,
     .rms_norm = rms_norm,
+    .layer_norm = layer_norm,
     .rotate_pairs = rotate_pairs,
     .silu_product = silu_product,
     .attend = attend,
+    .pack_memory = pack_memory,
+    .attend_many = attend_many,
 };
 
 }  // namespace torchsmash::kernels::HWY_NAMESPACE
@@ -48,13 +58,27 @@ constexpr KernelSet kKernels = {
 #if HWY_ONCE
 namespace torchsmash::kernels {
 
-void pad_activations(const PanelLayout& layout, const float* x, float* padded) {
-  const int64_t piece =
-      layout.group_size % layout.block() == 0 ? layout.columns : layout.group_size;
-  for (int64_t first = 0; first < layout.columns; first += piece) {
-    const int64_t length = std::min(piece, layout.columns - first);
-    padded = std::fill_n(std::copy_n(x + first, length, padded),
-                         round_up(length, layout.block()) - length, 0.0F);
+void pad_activations(const PanelLayout& layout, const float* x, int64_t count, float* padded,
+                     int64_t stride) {
+  const int64_t columns = layout.columns;
+  const int64_t piece = layout.group_size % layout.block() == 0 ? columns : layout.group_size;
+  for (int64_t first = 0; first < columns; first += piece) {
+    const int64_t length = std::min(piece, columns - first);
+    const int64_t whole = length / kShortBlock * kShortBlock;
+    const int64_t end = round_up(length, layout.block());
+    for (int64_t input = 0; input < count; ++input) {
+      const float* const from = x + input * columns + first;
+      float* const to = padded + input * stride;
+      // A short row would not make up for the call that copies a long one.
+      const int64_t called = whole > 2 * kLongBlock ? whole : 0;
+      if (called > 0) std::copy_n(from, called, to);
+      for (int64_t i = called; i < end; i += kShortBlock) {
+        static constexpr float kZeros[kShortBlock] = {};
+        hwy::CopyBytes<sizeof(kZeros)>(i < whole ? from + i : kZeros, to + i);
+      }
+      if (whole < length) std::copy(from + whole, from + length, to + whole);
+    }
+    padded += end;
   }
 }
 

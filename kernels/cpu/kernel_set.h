@@ -1,0 +1,149 @@
+// The CPU kernels of each instruction set. None allocates or starts a thread.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "kernels/cpu/matmul.h"
+
+namespace torchsmash::kernels {
+
+/// The most padded columns of a depthwise convolution's weight.
+inline constexpr int64_t kMaxTaps = 128;
+
+/// The windows of one line of outputs, over a channels-last image. Taps in the padding are skipped.
+struct Windows {
+  /// A line of the image that the windows cover.
+  struct Line {
+    const float* x = nullptr;
+    const float* weights = nullptr;  ///< [taps][channels]; null for pooling.
+  };
+
+  std::span<const Line> lines;
+  int64_t width = 0;  ///< The number of pixels in a line.
+  int64_t channels = 0;
+  int64_t outputs = 0;
+  int64_t taps = 1;  ///< This and the next three are along the line.
+  int64_t stride = 1;
+  int64_t padding = 0;
+  int64_t dilation = 1;
+};
+
+/// The keys and values that one head attends to, each as [length][size].
+struct Memory {
+  const float* keys = nullptr;
+  const float* values = nullptr;
+  int64_t length = 0;
+  int64_t size = 0;
+};
+
+/// The most queries of one call of `attend_many`.
+inline constexpr int64_t kQueriesPerPass = 48;
+
+/// One head's keys and values in the panels that `pack_memory` writes. `size` must be even.
+struct PackedMemory {
+  float* data = nullptr;  ///< Aligned to 64 bytes.
+  int64_t length = 0;
+  int64_t size = 0;
+
+  constexpr int64_t padded_length() const { return round_up(length, kPanelRows); }
+  constexpr int64_t key_floats() const { return padded_length() * size; }
+  constexpr int64_t floats() const {
+    return key_floats() + padded_length() * round_up(size, kPanelRows);
+  }
+  /// The extra line spreads the queries' scores over the sets of a cache.
+  constexpr int64_t score_stride() const { return padded_length() + kLineLanes; }
+};
+
+/// The rows of a float matrix.
+template <typename Float>
+struct Rows {
+  Float* data = nullptr;
+  int64_t stride = 0;
+
+  constexpr Float* operator[](int64_t row) const { return data + row * stride; }
+};
+
+struct Queries {
+  Rows<const float> x;
+  int64_t count = 0;
+  float scale = 1;              ///< Must be positive.
+  Rows<const float> mask = {};  ///< If set, it is added to the scaled scores.
+  /// If positive, the first query sees only so many keys, and each later query one more.
+  int64_t causal_length = 0;
+};
+
+/// The kernels of one instruction set.
+struct KernelSet {
+  std::string_view name;
+
+  /// Rounds one input of `layout.columns` floats into `rounded_row_bytes(layout)` bytes. With a
+  /// `step` and `shift` of zero, each block gets the scale that fits its peak.
+  ///
+  /// Otherwise the input has multiples of `step`, and stays exact: a code is `x / step - shift`,
+  /// and must fit a signed byte. Products then lack those of a row of `step * shift`.
+  void (*round_activations)(const PanelLayout& layout, const float* x, float step, int shift,
+                            std::byte* rounded);
+
+  /// Needs `supports_int8(weight.layout)`.
+  void (*matmul_int8)(const Panels& weight, const RoundedInputs& inputs, const Output& out);
+
+  /// Multiplies `count` consecutive padded inputs, for any layout.
+  void (*matmul_float)(const Panels& weight, const float* x, int64_t count, const Output& out);
+
+  /// Adds the bias and applies the epilogue in place, to the results of `count` inputs.
+  void (*apply_epilogue)(int64_t count, const Output& out);
+
+  /// Writes a weight's values transposed, as [columns][rows]. It takes at most `kMaxTaps` padded
+  /// columns, and no weight in `Order::kByRow`.
+  void (*decode_taps)(const Panels& weight, float* values);
+
+  /// Computes one line of a depthwise convolution. `out` must have all the channels.
+  void (*depthwise)(const Windows& windows, const Output& out);
+
+  /// Computes one line of max pooling.
+  void (*max_pool)(const Windows& windows, float* y);
+
+  /// Writes `factor` times the sum of `count` consecutive vectors of `width` floats.
+  void (*sum_rows)(const float* x, int64_t count, int64_t width, float factor, float* y);
+
+  /// For `count` vectors of `size` floats, multiplies each by `scales` if those are set, and then
+  /// applies the orthonormal Walsh-Hadamard transform to each `block` of it. `y` may be `x`.
+  void (*hadamard)(const float* x, int64_t count, int64_t size, const float* scales, int64_t block,
+                   float* y);
+
+  /// Writes the values of the given rows one after the other, exactly as `dequantize_row` does.
+  void (*decode_rows)(const Panels& weight, std::span<const int64_t> rows, float* values);
+
+  /// Copies the given rows and columns of `from`, whose rows are `from_stride` apart, transposed.
+  void (*transpose)(const float* from, int64_t from_stride, int64_t rows, int64_t columns,
+                    float* to, int64_t to_stride);
+
+  /// `y = x / sqrt(mean(x^2) + epsilon) * weight`.
+  void (*rms_norm)(std::span<const float> x, const float* weight, float epsilon, float* y);
+
+  /// `y = (x - mean(x)) / sqrt(variance(x) + epsilon) * weight + bias`. The bias may be null.
+  void (*layer_norm)(std::span<const float> x, const float* weight, const float* bias,
+                     float epsilon, float* y);
+
+  /// Turns each pair of `x[i]` and `x[i + x.size() / 2]` by its angle, in place.
+  void (*rotate_pairs)(std::span<float> x, const float* cosines, const float* sines);
+
+  /// `x = silu(x) * other`, in place.
+  void (*silu_product)(std::span<float> x, const float* other);
+
+  /// `y = softmax(keys query / sqrt(size))^T values`. `scores` is scratch for `memory.length`.
+  void (*attend)(const float* query, const Memory& memory, float* scores, float* y);
+
+  void (*pack_memory)(Rows<const float> keys, Rows<const float> values, const PackedMemory& memory);
+
+  /// `y = softmax(scale * queries keys^T + mask) values`, which is zero for a query whose keys are
+  /// all masked. `scores` is scratch for `queries.count * memory.score_stride()` floats.
+  void (*attend_many)(const Queries& queries, const PackedMemory& memory, float* scores,
+                      Rows<float> y);
+};
+
+/// The kernel sets that this CPU can run, fastest first.
+std::span<const KernelSet> supported_kernel_sets();
+
+}  // namespace torchsmash::kernels

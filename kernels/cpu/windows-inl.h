@@ -1,0 +1,157 @@
+// Depthwise convolution and max pooling of a channels-last image. Each input meets few weights, so
+// quantizing the inputs would cost more than it saves, and all is float.
+#if defined(TORCHSMASH_WINDOWS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TORCHSMASH_WINDOWS_INL_H
+#undef TORCHSMASH_WINDOWS_INL_H
+#else
+#define TORCHSMASH_WINDOWS_INL_H
+#endif
+
+#include <cmath>
+
+#include "kernels/cpu/decoders-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace torchsmash::kernels::HWY_NAMESPACE {
+
+inline void decode_taps(const Panels& weight, float* values) {
+  const PanelLayout& layout = weight.layout;
+  HWY_ALIGN PanelColumn columns[kMaxTaps];
+  for (int64_t panel = 0; panel < layout.panels(); ++panel) {
+    with_decoder(layout, [&]<typename Decoder>() HWY_ATTR {
+      Decoder decoder(weight);
+      decoder.start(panel);
+      decode_into(decoder, layout.blocks(), columns);
+    });
+    const int64_t first = panel * kPanelRows;
+    for (int64_t tap = 0; tap < layout.columns; ++tap) {
+      const int64_t column =
+          tap / layout.group_size * layout.padded_group() + tap % layout.group_size;
+      std::copy_n(columns[column].data(), std::min(kPanelRows, layout.rows - first),
+                  values + tap * layout.rows + first);
+    }
+  }
+}
+
+/// The number of neighbouring outputs that are computed together.
+constexpr int kStrip = 8;
+
+/// Stores the first `count` of a strip's vectors.
+template <typename Store>
+HWY_INLINE void store_strip(const Floats* strip, int64_t count, const Store& store, Rows<float> y) {
+  HWY_UNROLL(8) for (int i = 0; i < kStrip; ++i) {
+    if (i < count) store(strip[i], y[i]);
+  }
+}
+
+/// Reduces the windows of the strip that starts at output `first`, for any geometry.
+/// `take(result, x, weights)` gets a function that loads the tap's weights.
+template <typename Take>
+HWY_INLINE void reduce_strip(const Windows& windows, int64_t first, float initial, const Take& take,
+                             Rows<float> y) {
+  const int64_t channels = windows.channels;
+  for_each_vector(channels, [&](auto load, auto store) HWY_ATTR {
+    Floats results[kStrip];
+    HWY_UNROLL(8) for (Floats& result : results) result = all(initial);
+    for (const Windows::Line& line : windows.lines) {
+      for (int64_t tap = 0; tap < windows.taps; ++tap) {
+        const Floats weights =
+            line.weights == nullptr ? all(0) : load(line.weights + tap * channels);
+        int64_t pixel = first * windows.stride - windows.padding + tap * windows.dilation;
+        HWY_UNROLL(8) for (int i = 0; i < kStrip; ++i, pixel += windows.stride) {
+          if (static_cast<uint64_t>(pixel) < static_cast<uint64_t>(windows.width))
+            results[i] = take(results[i], load(line.x + pixel * channels), weights);
+        }
+      }
+    }
+    store_strip(results, windows.outputs - first, store, y);
+  });
+}
+
+/// Computes a strip's sums with one load of each pixel, which all the windows over it share.
+template <int Taps, int Stride>
+HWY_NOINLINE void slide_strip(const Windows& windows, int64_t first, Rows<float> y) {
+  constexpr int kPixels = (kStrip - 1) * Stride + Taps;
+  const int64_t channels = windows.channels;
+  const int64_t left = first * Stride - windows.padding;
+  const Range inside = {-left, windows.width - left};
+  const int64_t count = windows.outputs - first;
+  const std::span<const Windows::Line> lines = windows.lines;
+  const auto slide = [&]<bool IsInside>() HWY_ATTR {
+    for (int64_t next = 0; next < channels; next += kLanes) {
+      const int64_t channel = std::min(next, channels - kLanes);  // The last vector may overlap.
+      Floats sums[kStrip];
+      HWY_UNROLL(8) for (Floats& sum : sums) sum = hn::Zero(kF32);
+      for (const Windows::Line& line : lines) {
+        Floats weights[Taps];
+        HWY_UNROLL(8)
+        for (int tap = 0; tap < Taps; ++tap)
+          weights[tap] = hn::LoadU(kF32, line.weights + tap * channels + channel);
+        int64_t at = left * channels + channel;
+        HWY_UNROLL(32) for (int pixel = 0; pixel < kPixels; ++pixel, at += channels) {
+          asm("" : "+r"(at));  // Otherwise each pixel's address would get a register, and spill.
+          if (!IsInside && HWY_UNLIKELY(pixel < inside.begin || pixel >= inside.end)) continue;
+          const Floats x = hn::LoadU(kF32, line.x + at);
+          HWY_UNROLL(8) for (int i = 0; i < kStrip; ++i) {
+            const int tap = pixel - i * Stride;
+            if (tap >= 0 && tap < Taps) sums[i] = hn::MulAdd(x, weights[tap], sums[i]);
+          }
+        }
+      }
+      store_strip(
+          sums, count, [&](Floats sum, float* to) HWY_ATTR { hn::StoreU(sum, kF32, to + channel); },
+          y);
+    }
+  };
+  if (inside.begin <= 0 && inside.end >= kPixels) return slide.template operator()<true>();
+  slide.template operator()<false>();
+}
+
+inline HWY_NOINLINE void sum_strip(const Windows& windows, int64_t first, Rows<float> y) {
+  const auto add = [](Floats sum, Floats x, Floats weights)
+                       HWY_ATTR { return hn::MulAdd(x, weights, sum); };
+  reduce_strip(windows, first, 0, add, y);
+}
+
+inline void depthwise(const Windows& windows, const Output& out) {
+  auto* sum = sum_strip;
+  if (windows.dilation == 1 && windows.stride <= 2 && windows.channels >= kLanes) {
+    const bool is_dense = windows.stride == 1;
+    if (windows.taps == 3) sum = is_dense ? slide_strip<3, 1> : slide_strip<3, 2>;
+    if (windows.taps == 5) sum = is_dense ? slide_strip<5, 1> : slide_strip<5, 2>;
+    if (windows.taps == 7 && is_dense) sum = slide_strip<7, 1>;
+  }
+  for (int64_t first = 0; first < windows.outputs; first += kStrip) {
+    const Output strip = out.narrowed(out.rows, first);
+    sum(windows, first, {strip.y, strip.stride});
+    finish_sums({strip.y, strip.stride}, std::min<int64_t>(kStrip, windows.outputs - first), strip);
+  }
+}
+
+inline void max_pool(const Windows& windows, float* y) {
+  const auto larger = [](Floats best, Floats x, Floats /*weights*/) HWY_ATTR {
+    return hn::IfThenElse(hn::Or(hn::Gt(x, best), hn::IsNaN(x)), x, best);
+  };
+  for (int64_t first = 0; first < windows.outputs; first += kStrip)
+    reduce_strip(windows, first, -INFINITY, larger,
+                 {y + first * windows.channels, windows.channels});
+}
+
+inline void sum_rows(const float* x, int64_t count, int64_t width, float factor, float* y) {
+  constexpr int kWays = 4;
+  for_each_vector(width, [&](auto load, auto store) HWY_ATTR {
+    Floats sums[kWays] = {all(0), all(0), all(0), all(0)};
+    int64_t row = 0;
+    for (; row + kWays <= count; row += kWays) {
+      HWY_UNROLL(4)
+      for (int i = 0; i < kWays; ++i) sums[i] = hn::Add(sums[i], load(x + (row + i) * width));
+    }
+    for (; row < count; ++row) sums[0] = hn::Add(sums[0], load(x + row * width));
+    store(hn::Mul(hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])), all(factor)), y);
+  });
+}
+
+}  // namespace torchsmash::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,330 @@
+// The optimized executor, against LibTorch's own interpreter on the dequantized weights.
+#include <fmt/format.h>
+
+#include <random>
+#include <thread>
+
+#include "tests/support/tensors.h"
+
+#include "torchsmash/analysis/op_profile.h"
+#include "torchsmash/torchscript/optimized_methods.h"
+
+namespace torchsmash::testing {
+namespace {
+
+namespace jit = torch::jit;
+using ::testing::Contains;
+using ::testing::Pair;
+
+/// A TorchScript method of `x`, which is written a line at a time.
+class Script {
+ public:
+  /// Returns the expression for a new parameter. One with several axes is packed.
+  std::string parameter(const Tensor& values) {
+    const std::string name = fmt::format("p{}", count_++);
+    const Tensor packed = values.clone();
+    const bool is_weight =
+        values.dim() > 1 && values.numel() > std::max<int64_t>(values.size(0), 100);
+    plain_.register_parameter(
+        name, is_weight ? pack_at(packed, 8).clone(at::MemoryFormat::Contiguous) : values, false);
+    packed_.register_parameter(name, packed, false);
+    return "self." + name;
+  }
+
+  std::string weight(at::IntArrayRef shape) {
+    return parameter(at::randn(shape) / std::sqrt(c10::multiply_integers(shape.slice(1))));
+  }
+
+  /// Assigns the expression to a new variable, and returns that.
+  template <typename... Arguments>
+  std::string let(fmt::format_string<Arguments...> expression, Arguments&&... arguments) {
+    const std::string name = fmt::format("v{}", count_++);
+    source_ += fmt::format("  {} = {}\n", name,
+                           fmt::format(expression, std::forward<Arguments>(arguments)...));
+    return name;
+  }
+
+  void finish(const std::string& results) {
+    source_ += fmt::format("  return ({},)\n", results);
+    for (jit::Module* module : {&plain_, &packed_}) {
+      module->define(source_);
+      run_unoptimized(*module);
+    }
+    optimize_methods(packed_);
+  }
+
+  c10::Stack run(const Tensor& x) { return packed_.forward({x}).toTupleRef().elements().vec(); }
+
+  /// Compares the results, and what the call leaves of `x`.
+  ::testing::AssertionResult matches(const Tensor& x) {
+    const Tensor ours = x.clone();
+    const Tensor theirs = x.clone();
+    c10::Stack actual = run(ours);
+    c10::Stack expected = plain_.forward({theirs}).toTupleRef().elements().vec();
+    actual.emplace_back(ours);
+    expected.emplace_back(theirs);
+    for (size_t i = 0; i < actual.size(); ++i) {
+      if (auto same = close(actual[i].toTensor(), expected[i].toTensor(), 2e-4); !same)
+        return same << " in result " << i << " of\n" << source_;
+    }
+    return ::testing::AssertionSuccess();
+  }
+
+  FusedOps fused() const { return fused_ops_of(packed_.get_method("forward")); }
+  const jit::Module& module() const { return packed_; }
+
+ private:
+  jit::Module plain_{"__torch__.Plain"};
+  jit::Module packed_{"__torch__.Packed"};
+  std::string source_ = "def forward(self, x):\n";
+  int count_ = 0;
+};
+
+class OptimizedExecutor : public Seeded {
+ protected:
+  struct Image {
+    std::string name;
+    int64_t channels = 0;
+    int64_t size = 0;
+  };
+
+  void TearDown() override { at::set_num_threads(threads_); }
+
+  template <typename T>
+  T one_of(std::initializer_list<T> values) {
+    return values.begin()[random() % values.size()];
+  }
+
+  std::string activation(Script& script, const std::string& x) {
+    const char* const call = one_of(
+        {"relu({})", "relu_({})", "relu6({})", "hardtanh_({}, -0.5, 2.)", "clamp({}, None, 0.3)",
+         "leaky_relu({}, 0.2)", "gelu({})", "gelu({}, approximate='tanh')", "silu_({})",
+         "sigmoid({})", "hardswish({})", "hardsigmoid({})", "tanh({})", "dropout({}, 0.5, False)"});
+    return script.let("torch.{}", fmt::format(fmt::runtime(call), x));
+  }
+
+  static std::string batch_norm(Script& script, const Image& x) {
+    const auto vector = [&] { return script.parameter(at::rand({x.channels}) + 0.5); };
+    return script.let("torch.batch_norm({}, {}, {}, {}, {}, False, 0.1, 1e-3, False)", x.name,
+                      vector(), vector(), vector(), vector());
+  }
+
+  Image convolution(Script& script, const Image& x, int64_t outputs, int64_t kernel,
+                    int64_t groups) {
+    const int64_t stride = kernel > 1 && x.size > 4 ? one_of({1, 1, 2}) : 1;
+    const int64_t dilation = one_of({1, 1, 1, 2});
+    const int64_t reach = (kernel - 1) * dilation + 1;
+    const int64_t padding = x.size > reach ? one_of<int64_t>({reach / 2, reach / 2, 0}) : reach / 2;
+    return {script.let("torch.conv2d({}, {}, {}, {}, {}, {}, {})", x.name,
+                       script.weight({outputs, x.channels / groups, kernel, kernel}),
+                       random() % 2 == 0 ? "None" : script.parameter(at::randn({outputs})), stride,
+                       padding, dilation, groups),
+            outputs, (x.size + 2 * padding - reach) / stride + 1};
+  }
+
+  /// Adds a step that keeps the shape of `x`, which `other` has too.
+  std::string pointwise_step(Script& script, const std::string& x, const std::string& other) {
+    switch (random() % 10) {
+      case 0:
+        return script.let("{} + {}", x, other);
+      case 1:
+        return script.let("{}.add_({}.clone())", other, x);
+      case 2:
+        return script.let("{}.add_({})", x == other ? x + ".clone()" : x, other);
+      case 3:
+        return script.let("torch.add({}, {}, alpha={})", other, x, one_of({1, 2}));
+      case 4:
+        return script.let("{} * 0.7 + 0.1", x);
+      case 5:
+        script.let("{}[0].mul_(-1.5)", other);
+        return x;
+      default:
+        return activation(script, x);
+    }
+  }
+
+  Image image_step(Script& script, const std::vector<Image>& earlier) {
+    Image x = earlier.back();
+    std::string other = x.name;
+    for (const Image& one : earlier) {
+      if (one.channels == x.channels && one.size == x.size && random() % 2 == 0) other = one.name;
+    }
+    switch (random() % 16) {
+      case 0:
+      case 1:
+        return convolution(script, x, one_of<int64_t>({x.channels, 24, 40}), one_of({1, 1, 3}), 1);
+      case 2:
+        return convolution(script, x, x.channels, one_of({3, 5}), x.channels);
+      case 3:
+        return convolution(script, x, 32, 3, 2);
+      case 4:
+        return {script.let("torch.max_pool2d({}, 3, 2, 1)", x.name), x.channels, (x.size + 1) / 2};
+      case 5:
+        return {script.let("torch.cat([{}, {}], 1)", x.name, other), 2 * x.channels, x.size};
+      case 6:
+        x.name = script.let("{} * {}.mean([2, 3], True).sigmoid()", x.name, other);
+        break;
+      case 7:
+        x.name = script.let("torch.adaptive_avg_pool2d({}, 1) * {}", other, x.name);
+        break;
+      case 8:
+        x.name = script.let("{} * {}", x.name, script.parameter(at::randn({x.channels, 1, 1})));
+        break;
+      case 9:
+        x.name = script.let("{0}.view(-1).roll(3).view({0}.size())", x.name);
+        break;
+      case 10:
+      case 11:
+        x.name = batch_norm(script, x);
+        break;
+      default:
+        x.name = pointwise_step(script, x.name, other);
+    }
+    return x;
+  }
+
+  /// Takes and returns [2, 11, 48].
+  std::string attention(Script& script, const std::string& x) {
+    std::vector<std::string> parts;
+    for (int i = 0; i < 3; ++i) {
+      parts.push_back(script.let("torch.linear({}, {}).view(2, 11, 4, -1).transpose(1, 2){}", x,
+                                 script.weight({48, 48}), one_of({"", ".contiguous()"})));
+      if (random() % 8 == 0) script.let("{}.mul_(0.5)", x);
+    }
+    const char* const rest = one_of({"", ", is_causal=True", ", scale=0.1", ", x[0, :, :11]",
+                                     ", x[:, None, None, :, 0].abs() > 0.2"});
+    return script.let(
+        "torch.scaled_dot_product_attention({}, {}, {}{}).transpose(1, 2).reshape(2, 11, 48)",
+        parts[0], parts[1], parts[2], rest);
+  }
+
+  std::string token_step(Script& script, const std::string& x, const std::string& other) {
+    const auto vector = [&] { return script.parameter(at::randn({48})); };
+    switch (random() % 10) {
+      case 0:
+        return script.let("torch.linear({}, {}, {})", x, script.weight({48, 48}), vector());
+      case 1:
+        return script.let("torch.matmul({}, {}.t()) + {}", x, script.weight({48, 48}), vector());
+      case 2:
+        return script.let("torch.addmm({}, {}.view(-1, 48), {}[16:].t()).view(2, 11, 48)", vector(),
+                          x, script.weight({64, 48}));
+      case 3:
+        return script.let("torch.layer_norm({}, [48], {}, {})", x, vector(), vector());
+      case 4:
+        return attention(script, x);
+      default:
+        return pointwise_step(script, x, other);
+    }
+  }
+
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): the cases must repeat.
+  std::mt19937 random{1};
+
+ private:
+  at::NoGradGuard no_grad_;
+  int threads_ = at::get_num_threads();
+};
+
+TEST_F(OptimizedExecutor, RandomImageGraphs) {
+  for (int trial = 0; trial < 200; ++trial) {
+    Script script;
+    std::vector<Image> images = {{"x", 24, 9}};
+    images.push_back(convolution(script, images[0], 24, 3, 1));
+    while (images.size() < 12) images.push_back(image_step(script, images));
+    script.finish(images.back().name + ", " + images[random() % images.size()].name);
+    ASSERT_TRUE(script.matches(at::randn({one_of({1, 2}), 24, 9, 9})));
+  }
+}
+
+TEST_F(OptimizedExecutor, RandomTokenGraphs) {
+  for (int trial = 0; trial < 200; ++trial) {
+    Script script;
+    std::vector<std::string> values = {"x",
+                                       script.let("torch.linear(x, {})", script.weight({48, 48}))};
+    while (values.size() < 9)
+      values.push_back(token_step(script, values.back(), values[random() % values.size()]));
+    script.finish(values.back() + ", " + values[random() % values.size()]);
+    ASSERT_TRUE(script.matches(at::randn({2, 11, 48})));
+  }
+}
+
+TEST_F(OptimizedExecutor, RandomBlocksRunInBands) {
+  for (int trial = 0; trial < 60; ++trial) {
+    at::set_num_threads(one_of({1, 2, 3}));
+    Script script;
+    const bool expands = trial % 3 != 0;
+    const Image input = {"x", expands ? one_of({3, 32}) : 136, one_of({47, 60, 85})};
+    Image x = input;
+    const auto add_layer = [&](int64_t outputs, int64_t kernel, int64_t groups) {
+      x = convolution(script, x, outputs, kernel, groups);
+      x.name = script.let("torch.silu({})", batch_norm(script, x));
+    };
+    if (expands) add_layer(136, one_of({1, 1, 3}), 1);
+    add_layer(136, one_of({2, 3, 3, 5}), 136);
+    if (trial % 3 != 1) add_layer(input.channels, 1, 1);
+    if (x.size == input.size && x.channels == input.channels) x.name = script.let("{} + x", x.name);
+    script.finish(x.name);
+    EXPECT_THAT(script.fused(), Contains(Pair("convolution_block", 1)));
+    ASSERT_TRUE(
+        script.matches(at::randn({one_of({1, 2}), input.channels, input.size, input.size})));
+  }
+}
+
+TEST_F(OptimizedExecutor, AResidualBlockIsOneOpThatManyThreadsCall) {
+  Script script;
+  const std::string layer =
+      script.let("torch.conv2d(x, {}, None, 1, 1)", script.weight({32, 32, 3, 3}));
+  script.finish(script.let("torch.relu_({}.add_(x))", batch_norm(script, {layer, 32})));
+  EXPECT_THAT(script.fused(), ::testing::ElementsAre(Pair("conv2d+batch_norm+add+relu", 1)));
+  const Tensor x = at::randn({2, 32, 20, 20});
+  ASSERT_TRUE(script.matches(x));
+  const Tensor first = script.run(x)[0].toTensor();
+  EXPECT_TRUE(first.is_contiguous());
+
+  const auto op_names = [&] {
+    return c10::fmap(profile_ops([&] { script.run(x); }), [](const OpTime& one) { return one.op; });
+  };
+  EXPECT_THAT(op_names(), AllOf(Contains("conv2d+batch_norm+add+relu"),
+                                ::testing::Not(Contains("batch_norm"))));
+  {
+    const ReferenceMode op_by_op;
+    EXPECT_THAT(op_names(), Contains("batch_norm"));
+  }
+  std::array<std::jthread, 4> threads;
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      for (int i = 0; i < 20; ++i) EXPECT_TRUE(script.run(x)[0].toTensor().equal(first));
+    });
+  }
+}
+
+TEST_F(OptimizedExecutor, SeesChangedTensorsAndGivesGradients) {
+  Script script;
+  const std::string weight = script.weight({40, 32});
+  script.finish(script.let("torch.linear(x, {}) + {}", weight, script.parameter(at::zeros({40}))));
+  const Tensor x = at::randn({3, 32});
+  const Tensor before = script.run(x)[0].toTensor();
+  script.module().attr("p1").toTensor().add_(1);
+  EXPECT_TRUE(close(script.run(x)[0].toTensor(), before + 1));
+
+  const at::AutoGradMode with_gradients(true);
+  script.run(x.requires_grad_())[0].toTensor().sum().backward();
+  EXPECT_TRUE(close(x.grad()[0], dense(script.module().attr("p0").toTensor()).sum(0)));
+}
+
+TEST_F(OptimizedExecutor, TheWorkspaceSettlesAndShrinks) {
+  const Workspace workspace;
+  const auto call = [&](int64_t floats) {
+    const Workspace::Call scope(workspace);
+    Tensor x = empty_output({floats});
+    for (int i = 0; i < 5; ++i) x = empty_output({floats - i});
+  };
+  for (int i = 0; i < 3; ++i) call(1 << 20);
+  EXPECT_LE(workspace.spare_bytes(), 2 * (4 << 20));
+  EXPECT_GT(workspace.spare_bytes(), 4 << 20);
+  for (int i = 0; i < 20; ++i) call(1 << 15);
+  EXPECT_LE(workspace.spare_bytes(), 2 * (4 << 15));
+}
+
+}  // namespace
+}  // namespace torchsmash::testing

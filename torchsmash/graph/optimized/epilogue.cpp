@@ -1,0 +1,205 @@
+#include "torchsmash/graph/optimized/epilogue.h"
+
+#include <ATen/ATen.h>
+#include <ATen/ExpandUtils.h>
+#include <ATen/InferSize.h>
+
+#include <cmath>
+#include <map>
+
+#include "torchsmash/graph/op_table.h"
+#include "torchsmash/graph/optimized/dataflow.h"
+#include "torchsmash/weights/packed/cpu_convolution.h"
+#include "torchsmash/weights/packed/output_memory.h"
+
+namespace torchsmash {
+namespace {
+
+using kernels::Activation;
+
+constexpr std::string_view kBatchNorms = "batch_norm _native_batch_norm_legit_no_training";
+constexpr std::string_view kReshapes = "view reshape _unsafe_view";
+
+/// Returns the activation with its default parameters, or null.
+const Activation* find_activation(std::string_view op) {
+  using enum Activation::Kind;
+  static const std::map<std::string_view, Activation> table = {
+      {"relu", {kClamp, 0, INFINITY}},
+      {"relu6", {kClamp, 0, 6}},
+      {"hardtanh", {kClamp, -INFINITY, INFINITY}},
+      {"clamp", {kClamp, -INFINITY, INFINITY}},
+      {"leaky_relu", {kLeakyRelu}},
+      {"gelu", {kGelu}},
+      {"silu", {kSilu}},
+      {"sigmoid", {kSigmoid}},
+      {"hardswish", {kHardSwish}},
+      {"hardsigmoid", {kHardSigmoid}}};
+  const auto found = table.find(op);
+  return found == table.end() ? nullptr : &found->second;
+}
+
+bool is_real_number(const c10::IValue& value) { return value.isDouble() || value.isInt(); }
+
+std::optional<Activation> activation_of(const Operands& step, Activation activation) {
+  if (const c10::IValue method = step["approximate"]; method.isString()) {
+    if (method.toStringView() == "none") return activation;
+    if (method.toStringView() != "tanh") return std::nullopt;
+    return Activation{Activation::Kind::kTanhGelu};
+  }
+  // The other arguments are a slope, or a lower and an upper bound.
+  for (size_t i = 1; i < step.node().operands.size(); ++i) {
+    const c10::IValue number = step[i];
+    if (number.isNone()) continue;
+    if (!is_real_number(number) || !(std::abs(number.toScalar().toDouble()) < 1e38))
+      return std::nullopt;
+    (i == 1 ? activation.low : activation.high) = number.toScalar().toFloat();
+  }
+  if (activation.kind == Activation::Kind::kClamp && activation.low > activation.high)
+    return std::nullopt;
+  return activation;
+}
+
+}  // namespace
+
+bool may_join_epilogue(const Node& node, size_t place) {
+  if (!is_aten(node) || std::ranges::any_of(node.schema->arguments(), &c10::Argument::is_out))
+    return false;
+  const std::string_view op = out_of_place(node.op);
+  if (op == "add" || op == "mul") return place < 2;
+  return place == 0 && (find_activation(op) != nullptr || is_among(op, kBatchNorms) ||
+                        is_among(op, kReshapes) || op == "dropout" || op == "clone");
+}
+
+EpilogueBuilder::EpilogueBuilder(at::DimVector sizes, int64_t channel_axis, const at::Tensor& bias)
+    : sizes_(std::move(sizes)), channel_axis_(channel_axis), bias_(sizes_[channel_axis]) {
+  if (bias.defined()) std::copy_n(bias.data_ptr<float>(), bias_.size(), bias_.begin());
+}
+
+void EpilogueBuilder::take_steps(const Graph& body, const Frame& frame) {
+  for (; nodes_ < body.nodes.size(); ++nodes_) {
+    const Node& node = body.nodes[nodes_];
+    const size_t place = node.operands[0].value == body.nodes[nodes_ - 1].results[0].value ? 0 : 1;
+    if (!take(Operands(node, frame), place)) return;
+  }
+}
+
+bool EpilogueBuilder::take(const Operands& step, size_t place) {
+  const std::string_view op = out_of_place(step.node().op);
+  if (const Activation* usual = find_activation(op)) {
+    const std::optional<Activation> activation = activation_of(step, *usual);
+    if (!activation || has_activation()) return false;
+    epilogue_.activation = *activation;
+    return true;
+  }
+  if (op == "add" || op == "mul") {
+    const c10::IValue other = step[1 - place];
+    // The result of writing to the other operand has that one's shape and type.
+    if (place == 1 && op != step.node().op &&
+        !(other.isTensor() && is_plain_float(other.toTensor()) &&
+          other.toTensor().sizes() == at::IntArrayRef(sizes_)))
+      return false;
+    if (op == "mul") return take_factor(other);
+    const c10::IValue alpha = step["alpha"];
+    return alpha.isScalar() && alpha.toScalar().equal(1) && take_addend(other);
+  }
+  if (op == "dropout") return step["train"] == false;
+  if (op == "clone") return true;
+  return is_among(op, kReshapes) ? take_view(step) : take_batch_norm(step);
+}
+
+// A linear layer's outputs stay in place under a view that keeps the last axis.
+bool EpilogueBuilder::take_view(const Operands& step) {
+  const c10::IValue wanted = step[1];
+  if (!wanted.isList() || channel_axis_ + 1 != std::ssize(sizes_)) return false;
+  at::DimVector sizes;
+  for (const c10::IValue& size : wanted.toListRef()) sizes.push_back(size.toInt());
+  sizes = at::infer_size_dv(sizes, c10::multiply_integers(sizes_));
+  if (sizes.empty() || sizes.back() != sizes_.back()) return false;
+  sizes_ = sizes;
+  channel_axis_ = std::ssize(sizes) - 1;
+  return true;
+}
+
+bool EpilogueBuilder::take_batch_norm(const Operands& step) {
+  const c10::IValue training = step["training"];
+  if (!is_affine() || channel_axis_ != 1 || (training.isBool() && training.toBool())) return false;
+  const std::array parts = {step.tensor("running_mean"), step.tensor("running_var"),
+                            step.tensor("weight"), step.tensor("bias")};
+  std::array<const float*, 4> floats = {};
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (i >= 2 && !parts[i].defined()) continue;
+    if (!is_float_vector(parts[i], std::ssize(bias_))) return false;
+    floats[i] = parts[i].data_ptr<float>();
+  }
+  const auto [mean, variance, weight, shift] = floats;
+  const auto epsilon = static_cast<float>(step["eps"].toDouble());
+  scales_.resize(bias_.size(), 1);
+  for (size_t i = 0; i < bias_.size(); ++i) {
+    const float factor = (weight == nullptr ? 1 : weight[i]) / std::sqrt(variance[i] + epsilon);
+    scales_[i] *= factor;
+    bias_[i] = (bias_[i] - mean[i]) * factor + (shift == nullptr ? 0 : shift[i]);
+  }
+  return true;
+}
+
+std::vector<float> EpilogueBuilder::per_channel(const c10::IValue& operand) const {
+  const auto repeated = [&](float value) { return std::vector<float>(bias_.size(), value); };
+  if (is_real_number(operand)) return repeated(static_cast<float>(operand.toScalar().toDouble()));
+  if (!operand.isTensor()) return {};
+  const at::Tensor& tensor = operand.toTensor();
+  if (tensor.dim() == 0 && tensor.is_cpu() && !tensor.is_complex())
+    return repeated(static_cast<float>(tensor.item<double>()));
+  const int64_t axis = channel_axis_ - (std::ssize(sizes_) - tensor.dim());
+  if (!is_plain_float(tensor) || tensor.dim() > std::ssize(sizes_) || axis < 0 ||
+      tensor.numel() != std::ssize(bias_) || tensor.size(axis) != tensor.numel() ||
+      !tensor.is_contiguous())
+    return {};
+  return {tensor.data_ptr<float>(), tensor.data_ptr<float>() + tensor.numel()};
+}
+
+bool EpilogueBuilder::take_factor(const c10::IValue& factor) {
+  const std::vector<float> factors = per_channel(factor);
+  // An infinite factor cannot be distributed over the sums and the bias.
+  if (!is_affine() || factors.empty() ||
+      !std::ranges::all_of(factors, [](float one) { return std::isfinite(one); }))
+    return false;
+  scales_.resize(bias_.size(), 1);
+  std::ranges::transform(scales_, factors, scales_.begin(), std::multiplies());
+  std::ranges::transform(bias_, factors, bias_.begin(), std::multiplies());
+  return true;
+}
+
+bool EpilogueBuilder::take_addend(const c10::IValue& addend) {
+  if (const std::vector<float> terms = per_channel(addend); !terms.empty() && !has_activation()) {
+    std::ranges::transform(bias_, terms, bias_.begin(), std::plus());
+    return true;
+  }
+  if (residual_.defined() || !addend.isTensor() || !is_plain_float(addend.toTensor()) ||
+      !at::is_expandable_to(addend.toTensor().sizes(), sizes_))
+    return false;
+  const at::Tensor& given = addend.toTensor();
+  const at::Tensor whole = given.sizes() == at::IntArrayRef(sizes_) ? given : given.expand(sizes_);
+  residual_ = channel_axis_ + 1 == whole.dim() ? whole.contiguous() : to_channels_last(whole);
+  epilogue_.adds_residual_last = has_activation();
+  return true;
+}
+
+at::Tensor EpilogueBuilder::empty_result() const {
+  at::DimVector stored = sizes_;
+  std::rotate(stored.begin() + channel_axis_, stored.begin() + channel_axis_ + 1, stored.end());
+  at::Tensor y = empty_output(stored);
+  at::DimVector strides(y.strides());
+  std::rotate(strides.begin() + channel_axis_, strides.end() - 1, strides.end());
+  y.unsafeGetTensorImpl()->set_sizes_and_strides(at::IntArrayRef(sizes_), at::IntArrayRef(strides));
+  return y;
+}
+
+kernels::Output EpilogueBuilder::output(Range rows, const at::Tensor& result) const {
+  float* const y = result.defined() ? result.data_ptr<float>() : nullptr;
+  kernels::Output out = {rows, bias_.data(), y, std::ssize(bias_), 0, 1, epilogue_};
+  out.epilogue.scales = scales_.empty() ? nullptr : scales_.data();
+  out.epilogue.residual = residual_.defined() ? residual_.data_ptr<float>() : nullptr;
+  return out;
+}
+
+}  // namespace torchsmash

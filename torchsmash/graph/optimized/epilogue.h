@@ -1,0 +1,54 @@
+#pragma once
+
+#include "torchsmash/graph/optimized/fused_kernels.h"
+
+namespace torchsmash {
+
+/// Whether the node could be part of an epilogue, when its operand at `place` is the layer's
+/// result.
+bool may_join_epilogue(const Node& node, size_t place);
+
+/// Folds the nodes that follow a layer into one kernel epilogue: first any number of batch norms
+/// and per-channel products and sums, then an activation, and one residual before or after that.
+class EpilogueBuilder {
+ public:
+  /// `sizes` are those of the layer's result, whose channels run along `channel_axis`.
+  EpilogueBuilder(at::DimVector sizes, int64_t channel_axis, const at::Tensor& bias);
+
+  /// Takes as many nodes as it can, from the body's second on.
+  void take_steps(const Graph& body, const Frame& frame);
+
+  /// The number of the body's nodes that are taken, with the layer.
+  size_t nodes() const { return nodes_; }
+  at::IntArrayRef sizes() const { return sizes_; }
+
+  /// Allocates the result, with the channels last in memory.
+  at::Tensor empty_result() const;
+
+  /// Returns the output that writes to `result`, if that is defined. It points into this builder.
+  kernels::Output output(Range rows, const at::Tensor& result) const;
+
+ private:
+  bool take(const Operands& step, size_t place);
+  bool take_view(const Operands& step);
+  bool take_batch_norm(const Operands& step);
+  bool take_factor(const c10::IValue& factor);
+  bool take_addend(const c10::IValue& addend);
+
+  /// Returns a value for each channel, or nothing if the operand differs along another axis.
+  std::vector<float> per_channel(const c10::IValue& operand) const;
+  bool has_activation() const {
+    return epilogue_.activation.kind != kernels::Activation::Kind::kNone;
+  }
+  bool is_affine() const { return !has_activation() && !residual_.defined(); }
+
+  at::DimVector sizes_;
+  int64_t channel_axis_;
+  size_t nodes_ = 1;
+  std::vector<float> scales_;  ///< Empty for ones.
+  std::vector<float> bias_;
+  at::Tensor residual_;  ///< Contiguous, with the channels last.
+  kernels::Epilogue epilogue_;
+};
+
+}  // namespace torchsmash

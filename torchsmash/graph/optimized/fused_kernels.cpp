@@ -1,0 +1,42 @@
+#include "torchsmash/graph/optimized/fused_kernels.h"
+
+#include <algorithm>
+
+#include "torchsmash/weights/dispatch/tensor_internals.h"
+
+namespace torchsmash {
+
+c10::IValue Operands::operator[](std::string_view name) const {
+  const Operand* operand = node_.operand(name);
+  return operand == nullptr ? c10::IValue() : frame_.read(*operand);
+}
+
+at::Tensor Operands::tensor(std::string_view name) const {
+  c10::IValue value = (*this)[name];
+  return value.isTensor() ? std::move(value).toTensor() : at::Tensor();
+}
+
+std::optional<std::vector<int64_t>> Operands::per_axis(std::string_view name, int64_t axes,
+                                                       int64_t least) const {
+  const c10::IValue list = (*this)[name];
+  if (!list.isList()) return std::nullopt;
+  std::vector<int64_t> values;
+  for (const c10::IValue& item : list.toListRef()) values.push_back(item.toInt());
+  if (values.size() == 1) values.resize(axes, values[0]);
+  if (std::ssize(values) != axes || std::ranges::min(values) < least) return std::nullopt;
+  return values;
+}
+
+bool is_plain_float(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.scalar_type() == at::kFloat && tensor.is_cpu() &&
+         tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_neg() &&
+         !tensor._is_zerotensor() && !tensor.key_set().has(c10::DispatchKey::Python) &&
+         payload_of(tensor) == nullptr && tensor.has_storage() && tensor.numel() > 0;
+}
+
+bool is_float_vector(const at::Tensor& tensor, int64_t length) {
+  return is_plain_float(tensor) && tensor.dim() == 1 && tensor.size(0) == length &&
+         tensor.is_contiguous();
+}
+
+}  // namespace torchsmash

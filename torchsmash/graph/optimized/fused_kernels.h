@@ -1,0 +1,80 @@
+// The kernels of fused nodes. A fused node keeps the nodes that it replaces as its body. Its kernel
+// looks at the actual tensors in each call, does the work of as many of those nodes as it can, and
+// leaves the rest to the reference executor. So it holds nothing that a changed weight would
+// outdate.
+#pragma once
+
+#include "torchsmash/graph/executor.h"
+#include "torchsmash/weights/packed/packed_weight.h"
+
+namespace torchsmash {
+
+/// The operands of one node in a call, by the names in its schema.
+class Operands {
+ public:
+  Operands(const Node& node, const Frame& frame) : node_(node), frame_(frame) {}
+
+  const Node& node() const { return node_; }
+  c10::IValue operator[](size_t place) const { return frame_.read(node_.operands[place]); }
+
+  /// Returns None if the op has no such argument.
+  c10::IValue operator[](std::string_view name) const;
+
+  /// Returns an undefined tensor for anything else.
+  at::Tensor tensor(std::string_view name) const;
+
+  /// Returns a list of integers with one for each of `axes`, or nothing if any is below `least`.
+  std::optional<std::vector<int64_t>> per_axis(std::string_view name, int64_t axes,
+                                               int64_t least) const;
+
+ private:
+  const Node& node_;
+  const Frame& frame_;
+};
+
+/// Whether the tensor is ordinary float32 in the CPU's memory, and not empty.
+bool is_plain_float(const at::Tensor& tensor);
+
+/// Whether it is also a contiguous vector of this length.
+bool is_float_vector(const at::Tensor& tensor, int64_t length);
+
+/// What the layers that read one value share during a call.
+struct SharedQuantization : torch::CustomClassHolder {
+  PackedWeight::QuantizedInput input;
+};
+
+/// The result of the body's first `nodes` nodes.
+struct Computed {
+  size_t nodes = 0;
+  at::Tensor result = {};
+};
+
+/// `shared` is null unless several layers read the node's input.
+using FusedKernel = Computed (*)(const Graph& body, const Frame& frame, SharedQuantization* shared);
+
+/// These two run a layer, and the nodes after it as its epilogue.
+Computed run_linear(const Graph& body, const Frame& frame, SharedQuantization* shared);
+Computed run_convolution(const Graph& body, const Frame& frame, SharedQuantization* shared);
+
+/// Runs a grouped convolution with one before it, one after it, or both. Each is a fused node.
+Computed run_convolution_block(const Graph& body, const Frame& frame, SharedQuantization* shared);
+
+Computed run_attention(const Graph& body, const Frame& frame, SharedQuantization* shared);
+Computed run_layer_norm(const Graph& body, const Frame& frame, SharedQuantization* shared);
+Computed run_max_pool(const Graph& body, const Frame& frame, SharedQuantization* shared);
+
+/// These two take a channels-last image. The product's other operand is a gate for each channel.
+Computed run_global_average(const Graph& body, const Frame& frame, SharedQuantization* shared);
+Computed run_gate(const Graph& body, const Frame& frame, SharedQuantization* shared);
+
+/// Whether the graph gives a convolution several groups.
+inline bool is_grouped(const Node& convolution) {
+  const c10::IValue& groups = convolution.operand("groups")->literal;
+  return groups.isInt() && groups.toInt() > 1;
+}
+
+/// The places of a layer's input and weight among its operands.
+inline size_t input_place(const Node& layer) { return layer.op == "addmm" ? 1 : 0; }
+inline size_t weight_place(const Node& layer) { return input_place(layer) + 1; }
+
+}  // namespace torchsmash

@@ -1,0 +1,121 @@
+// The ops between layers that have kernels of their own.
+#include <ATen/ATen.h>
+#include <ATen/ExpandUtils.h>
+
+#include "torchsmash/graph/optimized/fused_kernels.h"
+#include "torchsmash/weights/format/matrix.h"
+#include "torchsmash/weights/packed/cpu_attention.h"
+#include "torchsmash/weights/packed/cpu_convolution.h"
+#include "torchsmash/weights/packed/cpu_windows.h"
+#include "torchsmash/weights/packed/output_memory.h"
+
+namespace torchsmash {
+namespace {
+
+bool is_channels_last_image(const c10::IValue& value) {
+  if (!value.isTensor()) return false;
+  const at::Tensor& x = value.toTensor();
+  return is_plain_float(x) && x.dim() == 4 && x.is_contiguous(at::MemoryFormat::ChannelsLast);
+}
+
+}  // namespace
+
+Computed run_attention(const Graph& body, const Frame& frame, SharedQuantization* /*shared*/) {
+  constexpr int64_t kMinQueries = 8;  // Fewer would not make up for packing the keys and values.
+  const Operands op(body.nodes[0], frame);
+  Attention attention = {op.tensor("query"), op.tensor("key"), op.tensor("value"),
+                         op.tensor("attn_mask")};
+  auto& [queries, keys, values, mask, scale, is_causal] = attention;
+  for (at::Tensor* part : {&queries, &keys, &values}) {
+    if (!is_plain_float(*part) || part->dim() != 4) return {};
+    if (part->stride(3) != 1) *part = part->contiguous();
+  }
+  const bool shares_heads = op["enable_gqa"] == true && queries.size(1) % keys.size(1) == 0;
+  if (keys.sizes() != values.sizes() || keys.size(0) != queries.size(0) ||
+      keys.size(3) != queries.size(3) || (keys.size(1) != queries.size(1) && !shares_heads) ||
+      keys.size(3) % 2 != 0 || queries.size(2) < kMinQueries || op["dropout_p"].toDouble() != 0)
+    return {};
+  is_causal = op["is_causal"].toBool();
+  scale =
+      static_cast<float>(op["scale"].toOptional<double>().value_or(1 / std::sqrt(queries.size(3))));
+  if (!(scale > 0)) return {};
+  if (mask.defined()) {
+    const std::array sizes = {queries.size(0), queries.size(1), queries.size(2), keys.size(2)};
+    const bool is_flags = mask.scalar_type() == at::kBool && mask.is_cpu();
+    if (is_causal || !(is_flags || is_plain_float(mask)) ||
+        !at::is_expandable_to(mask.sizes(), sizes))
+      return {};
+    mask = mask.expand(sizes);
+  }
+  return {1, attend_on_cpu(attention)};
+}
+
+Computed run_layer_norm(const Graph& body, const Frame& frame, SharedQuantization* /*shared*/) {
+  const Operands op(body.nodes[0], frame);
+  const at::Tensor given = op[0].toTensor();
+  const at::Tensor weight = op.tensor("weight");
+  const at::Tensor bias = op.tensor("bias");
+  const auto shape = op.per_axis("normalized_shape", 1, 1);
+  if (!shape || !is_plain_float(given) || given.dim() == 0) return {};
+  const int64_t width = given.size(-1);
+  if (shape->front() != width || !is_float_vector(weight, width) ||
+      (bias.defined() && !is_float_vector(bias, width)))
+    return {};
+  const at::Tensor x = given.contiguous();
+  at::Tensor y = empty_output(x.sizes());
+  const float* const from = x.data_ptr<float>();
+  auto* const to = y.data_ptr<float>();
+  const float* const factors = weight.data_ptr<float>();
+  const float* const shifts = bias.defined() ? bias.data_ptr<float>() : nullptr;
+  const auto epsilon = static_cast<float>(op["eps"].toDouble());
+  for_rows(x.numel() / width, width, [&](int64_t row, int64_t end) {
+    for (; row < end; ++row)
+      active_kernels().layer_norm(std::span(from + row * width, width), factors, shifts, epsilon,
+                                  to + row * width);
+  });
+  return {1, std::move(y)};
+}
+
+Computed run_max_pool(const Graph& body, const Frame& frame, SharedQuantization* /*shared*/) {
+  const Operands op(body.nodes[0], frame);
+  const at::Tensor x = op[0].toTensor();
+  const auto kernel = op.per_axis("kernel_size", 2, 1);
+  const auto stride = op["stride"].toListRef().empty() ? kernel : op.per_axis("stride", 2, 1);
+  const auto padding = op.per_axis("padding", 2, 0);
+  const auto dilation = op.per_axis("dilation", 2, 1);
+  if (!kernel || !stride || !padding || !dilation || op["ceil_mode"].toBool() ||
+      !is_channels_last_image(x))
+    return {};
+  const ConvolutionGeometry geometry = {*stride, *padding, *dilation};
+  const at::Tensor image = to_channels_last(x);
+  // LibTorch refuses these.
+  if (2 * (*padding)[0] > (*kernel)[0] || 2 * (*padding)[1] > (*kernel)[1] ||
+      c10::multiply_integers(window_sizes(image.sizes(), *kernel, geometry, 1)) == 0)
+    return {};
+  return {1, max_pool_on_cpu(image, *kernel, geometry).movedim(-1, 1)};
+}
+
+Computed run_global_average(const Graph& body, const Frame& frame, SharedQuantization* /*shared*/) {
+  const Operands op(body.nodes[0], frame);
+  const bool is_mean = op.node().op == "mean";
+  if (!is_channels_last_image(op[0]) || !op["dtype"].isNone() || !op[1].isList()) return {};
+  std::vector<int64_t> numbers =
+      c10::fmap(op[1].toListRef(), [](const c10::IValue& one) { return one.toInt(); });
+  for (int64_t& axis : numbers) axis += is_mean && axis < 0 ? 4 : 0;
+  std::ranges::sort(numbers);
+  if (numbers != (is_mean ? std::vector<int64_t>{2, 3} : std::vector<int64_t>{1, 1})) return {};
+  const at::Tensor means = global_average_on_cpu(to_channels_last(op[0].toTensor()));
+  return {1, op["keepdim"] == false ? means : means.view({means.size(0), means.size(1), 1, 1})};
+}
+
+Computed run_gate(const Graph& body, const Frame& frame, SharedQuantization* /*shared*/) {
+  const Operands op(body.nodes[0], frame);
+  if (!is_channels_last_image(op[0]) || !is_channels_last_image(op[1])) return {};
+  at::Tensor x = op[0].toTensor();
+  at::Tensor gate = op[1].toTensor();
+  if (gate.numel() > x.numel()) std::swap(x, gate);
+  if (gate.sizes() != at::IntArrayRef({x.size(0), x.size(1), 1, 1})) return {};
+  return {1, scale_channels_on_cpu(to_channels_last(x), gate).movedim(-1, 1)};
+}
+
+}  // namespace torchsmash

@@ -1,0 +1,296 @@
+#include "torchsmash/graph/optimized/fusion.h"
+
+#include <ATen/record_function.h>
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+
+#include "torchsmash/graph/op_table.h"
+#include "torchsmash/graph/optimized/dataflow.h"
+#include "torchsmash/graph/optimized/epilogue.h"
+
+namespace torchsmash {
+namespace {
+
+FusedKernel kernel_of(const Node& node) {
+  if (!is_aten(node)) return nullptr;
+  const std::string& overload = node.schema->overload_name();
+  if (node.op == "mean" && overload == "dim") return run_global_average;
+  if (node.op == "mul" && overload == "Tensor") return run_gate;
+  if (!overload.empty()) return nullptr;
+  if (is_among(node.op, "adaptive_avg_pool2d _adaptive_avg_pool2d")) return run_global_average;
+  if (is_among(node.op, "linear addmm mm matmul")) return run_linear;
+  if (is_among(node.op, "conv1d conv2d conv3d convolution _convolution")) return run_convolution;
+  if (node.op == "scaled_dot_product_attention") return run_attention;
+  if (is_among(node.op, "layer_norm native_layer_norm")) return run_layer_norm;
+  if (is_among(node.op, "max_pool2d max_pool2d_with_indices")) return run_max_pool;
+  return nullptr;
+}
+
+/// The operation of a fused node. If layers share its input, what they share is its first operand.
+struct FusedOperation {
+  FusedKernel kernel;
+
+  void operator()(const Node& node, c10::Stack& stack) const {
+    RECORD_FUNCTION(node.op, c10::ArrayRef<const c10::IValue>());
+    const Graph& body = node.bodies[0];
+    c10::intrusive_ptr<torch::CustomClassHolder> shared;
+    if (stack.size() > body.inputs.size()) {
+      shared = stack.front().toCapsule();
+      stack.erase(stack.begin());
+    }
+    Frame frame(body, std::move(stack));
+    Computed done = kernel(body, frame, static_cast<SharedQuantization*>(shared.get()));
+    if (done.nodes > 0)
+      frame.assign(values_in(body.nodes[done.nodes - 1].results)[0], std::move(done.result));
+    stack = frame.run_from(done.nodes);
+  }
+};
+
+void renumber(std::vector<Operand>& operands, c10::function_ref<ValueId(ValueId)> change) {
+  for (Operand& operand : operands) {
+    if (operand.value) operand.value = change(*operand.value);
+    renumber(operand.items, change);
+  }
+}
+
+/// Replaces a view by `reshape`, which copies a tensor whose strides do not allow the view.
+void allow_any_layout(Node& node) {
+  if (!is_aten(node) || !is_among(node.op, "view _unsafe_view view_as") ||
+      node.schema->overload_name() == "dtype")
+    return;
+  Node reshape = dispatcher_node(c10::Dispatcher::singleton().findSchemaOrThrow(
+      node.op == "view_as" ? "aten::reshape_as" : "aten::reshape", ""));
+  reshape.operands = std::move(node.operands);
+  reshape.results = std::move(node.results);
+  node = std::move(reshape);
+}
+
+class Fuser {
+ public:
+  Fuser(const Graph& graph, const std::vector<bool>& is_held)
+      : graph_(graph), flow_(graph, is_held), is_taken_(graph.nodes.size()) {
+    for (size_t i = 0; i < graph.nodes.size(); ++i) {
+      has_convolutions_ = has_convolutions_ || kernel_of(graph.nodes[i]) == run_convolution;
+      if (!is_taken_[i] && starts_chain(i)) add_chain(i);
+    }
+    find_blocks();
+  }
+
+  Graph result() const {
+    Graph fused = {.names = graph_.names, .inputs = graph_.inputs, .outputs = graph_.outputs};
+    std::map<ValueId, ValueId> shares;
+    for (size_t i = 0; i < graph_.nodes.size(); ++i) {
+      if (!is_taken_[i]) fused.nodes.push_back(copy_of(i));
+      const auto chain = chains_.find(i);
+      if (chain == chains_.end()) continue;
+      if (const auto block = blocks_.find(i); block != blocks_.end()) {
+        if (!block->second.empty()) fused.nodes.push_back(block_node(block->second));
+        continue;
+      }
+      Node node = fused_node(chain->second);
+      if (const std::optional<ValueId> input = shared_input_of(chain->second)) {
+        const auto [share, is_first] = shares.try_emplace(*input);
+        if (is_first) share->second = add_share(fused);
+        node.operands.insert(node.operands.begin(), {.value = share->second});
+      }
+      fused.nodes.push_back(std::move(node));
+    }
+    plan_lifetimes(fused);
+    return fused;
+  }
+
+ private:
+  /// A layer or another op with a kernel, and the nodes that follow it.
+  using Chain = std::vector<size_t>;
+
+  /// Returns the node's result, if it is free to have any layout and nothing reads any others.
+  std::optional<ValueId> free_result(size_t index) const {
+    const std::vector<Operand>& results = graph_.nodes[index].results;
+    const std::optional<ValueId> first = results.empty() ? std::nullopt : results[0].value;
+    if (!first || flow_.needs_layout(*first) || !flow_.is_functional(index)) return std::nullopt;
+    const auto is_read = [&](ValueId value) { return flow_.readers(value) > 0; };
+    return std::ranges::any_of(values_in(c10::ArrayRef(results).slice(1)), is_read) ? std::nullopt
+                                                                                    : first;
+  }
+
+  static bool is_layer(const Node& node) {
+    return kernel_of(node) == run_linear || kernel_of(node) == run_convolution;
+  }
+
+  bool starts_chain(size_t index) const {
+    const Node& node = graph_.nodes[index];
+    if (kernel_of(node) == nullptr || !free_result(index)) return false;
+    if (kernel_of(node) == run_gate || kernel_of(node) == run_global_average)
+      return has_convolutions_;
+    return !is_layer(node) || is_constant(node.operands[weight_place(node)]);
+  }
+
+  bool is_constant(const Operand& operand) const {
+    return std::ranges::all_of(values_in(operand),
+                               [&](ValueId value) { return flow_.is_constant(value); });
+  }
+
+  /// Whether nothing that a chain reads changes after it and before the node `later`.
+  bool keeps_operands(const Chain& chain, size_t later) const {
+    return std::ranges::all_of(chain, [&](size_t index) {
+      return std::ranges::all_of(values_in(graph_.nodes[index].operands), [&](ValueId value) {
+        return flow_.is_stable(value, chain.back(), later);
+      });
+    });
+  }
+
+  /// A chain runs in the place of its last node.
+  bool may_extend(const Chain& chain, size_t next) const {
+    const Node& node = graph_.nodes[next];
+    const auto place = std::ranges::find(node.operands, free_result(chain.back()), &Operand::value);
+    // Only a constant factor is likely to be the same at all positions.
+    if (out_of_place(node.op) == "mul" &&
+        std::ranges::none_of(node.operands, [&](const Operand& one) { return is_constant(one); }))
+      return false;
+    return !is_taken_[next] && free_result(next) && place != node.operands.end() &&
+           may_join_epilogue(node, place - node.operands.begin()) && keeps_operands(chain, next);
+  }
+
+  void add_chain(size_t first) {
+    constexpr size_t kMaxNodes = 8;
+    Chain chain = {first};
+    const Node& head = graph_.nodes[first];
+    while (is_layer(head) && chain.size() < kMaxNodes) {
+      const std::optional<size_t> next =
+          flow_.only_reader(values_in(graph_.nodes[chain.back()].results)[0]);
+      if (!next || !may_extend(chain, *next)) break;
+      chain.push_back(*next);
+    }
+    for (const size_t index : chain) is_taken_[index] = true;
+    if (const std::optional<ValueId> input = linear_input_of(chain))
+      linear_readers_[*input].push_back(chain.back());
+    chains_[chain.back()] = chain;
+  }
+
+  /// Joins each grouped convolution with the convolutions that alone feed it and read it.
+  void find_blocks() {
+    std::map<size_t, size_t> ends;  // Of the chains of convolutions, by their first nodes.
+    for (const auto& [last, chain] : chains_) {
+      if (kernel_of(graph_.nodes[chain[0]]) == run_convolution) ends[chain[0]] = last;
+    }
+    std::map<size_t, size_t> feeders;  // For the end of a chain, that of the one before it.
+    const auto grouped = [&](size_t end) { return is_grouped(graph_.nodes[chains_.at(end)[0]]); };
+    for (const auto& [first, last] : ends) {
+      const ValueId result = values_in(graph_.nodes[last].results)[0];
+      const std::optional<size_t> reader = flow_.only_reader(result);
+      if (reader && ends.contains(*reader) && graph_.nodes[*reader].operands[0].value == result &&
+          grouped(last) != grouped(ends[*reader]))
+        feeders[ends[*reader]] = last;
+    }
+    // From the back, so that a block takes both of its neighbours if it can.
+    for (const size_t last : ends | std::views::values | std::views::reverse) {
+      std::vector<size_t> block = {last};
+      for (size_t most = grouped(last) ? 2 : 3;
+           block.size() < most && feeders.contains(block[0]);) {
+        const size_t before = feeders[block[0]];
+        if (blocks_.contains(before) || !keeps_operands(chains_.at(before), last)) break;
+        block.insert(block.begin(), before);
+      }
+      if (block.size() == 1 || blocks_.contains(last)) continue;
+      for (const size_t end : block) blocks_[end] = end == last ? block : std::vector<size_t>();
+    }
+  }
+
+  std::optional<ValueId> linear_input_of(const Chain& chain) const {
+    const Node& head = graph_.nodes[chain[0]];
+    return kernel_of(head) == run_linear ? head.operands[input_place(head)].value : std::nullopt;
+  }
+
+  std::optional<ValueId> shared_input_of(const Chain& chain) const {
+    const std::optional<ValueId> input = linear_input_of(chain);
+    if (!input || linear_readers_.at(*input).size() < 2) return std::nullopt;
+    // The first layer's own chain could end in a write to the input.
+    const auto [first, last] = std::ranges::minmax(linear_readers_.at(*input));
+    return flow_.is_stable(*input, std::max<size_t>(first, 1) - 1, last) ? input : std::nullopt;
+  }
+
+  static ValueId add_share(Graph& graph) {
+    const auto make = [](const Node&, c10::Stack& stack) {
+      stack.push_back(c10::IValue::make_capsule(c10::make_intrusive<SharedQuantization>()));
+    };
+    const ValueId share = graph.add_value(std::string(kSharedInputOp));
+    graph.nodes.push_back(
+        {.op = std::string(kSharedInputOp), .run = make, .results = {{.value = share}}});
+    return share;
+  }
+
+  /// Whether the node is a `contiguous` for attention alone, whose kernel takes any strides.
+  bool is_needless_copy(size_t index) const {
+    const Node& node = graph_.nodes[index];
+    const std::optional<ValueId> result =
+        is_aten(node) && node.op == "contiguous" ? free_result(index) : std::nullopt;
+    const std::optional<size_t> reader = result ? flow_.only_reader(*result) : std::nullopt;
+    return reader && chains_.contains(*reader) &&
+           kernel_of(graph_.nodes[*reader]) == run_attention &&
+           flow_.is_stable(*result, index, *reader);
+  }
+
+  Node copy_of(size_t index) const {
+    Node node = graph_.nodes[index];
+    if (free_result(index)) allow_any_layout(node);
+    if (is_needless_copy(index)) node.run = [](const Node&, c10::Stack& stack) { stack.resize(1); };
+    return node;
+  }
+
+  Node fused_node(const Chain& chain) const {
+    std::string ops;
+    for (const size_t index : chain)
+      ops += (ops.empty() ? "" : "+") + std::string(out_of_place(graph_.nodes[index].op));
+    return wrapped(c10::fmap(chain, [&](size_t index) { return copy_of(index); }), ops,
+                   kernel_of(graph_.nodes[chain[0]]));
+  }
+
+  Node block_node(const std::vector<size_t>& ends) const {
+    return wrapped(c10::fmap(ends, [&](size_t end) { return fused_node(chains_.at(end)); }),
+                   "convolution_block", run_convolution_block);
+  }
+
+  /// Returns a node whose body is `nodes`, and whose result is the last one's.
+  Node wrapped(std::vector<Node> nodes, std::string op, FusedKernel kernel) const {
+    Node fused = {
+        .op = std::move(op), .run = FusedOperation{kernel}, .results = {nodes.back().results[0]}};
+    Graph& body = fused.bodies.emplace_back();
+    body.nodes = std::move(nodes);
+    std::map<ValueId, ValueId> inner;
+    for (Node& node : body.nodes) {
+      renumber(node.operands, [&](ValueId value) {
+        if (inner.contains(value)) return inner[value];
+        fused.operands.push_back({.value = value});
+        return inner[value] = body.inputs.emplace_back(body.add_value(graph_.names[value]));
+      });
+      renumber(node.results,
+               [&](ValueId value) { return inner[value] = body.add_value(graph_.names[value]); });
+    }
+    body.outputs = {body.nodes.back().results[0]};
+    plan_lifetimes(body);
+    return fused;
+  }
+
+  const Graph& graph_;
+  Dataflow flow_;
+  std::vector<bool> is_taken_;
+  bool has_convolutions_ = false;   ///< Among the nodes so far.
+  std::map<size_t, Chain> chains_;  ///< By their last nodes.
+  /// For the end of each chain in a block, the ends of all its chains if it is the last, or else
+  /// none.
+  std::map<size_t, std::vector<size_t>> blocks_;
+  /// For each input of linear layers, the last nodes of their chains.
+  std::map<ValueId, std::vector<size_t>> linear_readers_;
+};
+
+}  // namespace
+
+Graph fuse_graph(const Graph& graph, const std::vector<bool>& is_held) {
+  return Fuser(graph, is_held).result();
+}
+
+bool is_fused(const Node& node) { return node.run.target<FusedOperation>() != nullptr; }
+
+}  // namespace torchsmash

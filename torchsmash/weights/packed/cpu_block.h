@@ -1,0 +1,23 @@
+// A depthwise convolution together with the layers around it, as in MobileNet's inverted residual.
+// The images between them are the largest in such a model, so they are made a few lines at a time,
+// and never leave the cache.
+#pragma once
+
+#include "torchsmash/weights/packed/cpu_convolution.h"
+
+namespace torchsmash {
+
+/// Two-dimensional layers, each of which reads the one before. Only the last one's `out.y` is used.
+struct ConvolutionBlock {
+  const CpuConvolution* expansion = nullptr;   ///< Null, or any layer that is not depthwise.
+  const CpuConvolution* depthwise = nullptr;   ///< It cannot have a transform.
+  const CpuConvolution* projection = nullptr;  ///< Null, or pointwise.
+};
+
+/// Whether a block is faster than its layers one by one. `image` has the sizes of the depthwise
+/// layer's input, as [batch, height, width, channels].
+bool is_worth_a_block(at::IntArrayRef image);
+
+void convolve_block(const ConvolutionBlock& block, const at::Tensor& image);
+
+}  // namespace torchsmash

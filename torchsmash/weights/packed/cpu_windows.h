@@ -1,0 +1,30 @@
+// Depthwise convolution and pooling on the CPU kernels. An image is contiguous float32 [batch,
+// positions..., channels].
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "kernels/cpu/matmul.h"
+#include "torchsmash/weights/packed/patches.h"
+
+namespace torchsmash {
+
+/// Returns [batch, positions..., channels] for the outputs of a kernel that slides over an image of
+/// the sizes `image`. Along an axis where it does not fit, the size is zero.
+at::DimVector window_sizes(at::IntArrayRef image, at::IntArrayRef kernel,
+                           const ConvolutionGeometry& geometry, int64_t channels);
+
+/// `weights` is [taps][channels].
+void convolve_depthwise(const at::Tensor& image, const float* weights, at::IntArrayRef kernel,
+                        const ConvolutionGeometry& geometry, const kernels::Output& out);
+
+at::Tensor max_pool_on_cpu(const at::Tensor& image, at::IntArrayRef kernel,
+                           const ConvolutionGeometry& geometry);
+
+/// Returns the mean over the positions, as [batch, channels].
+at::Tensor global_average_on_cpu(const at::Tensor& image);
+
+/// Multiplies each pixel by its sample's `factors`, which are contiguous [batch, channels].
+at::Tensor scale_channels_on_cpu(const at::Tensor& image, const at::Tensor& factors);
+
+}  // namespace torchsmash
