@@ -82,7 +82,8 @@ test-neon: $(BUILD_ENV)/.ready $(DEPS)/neon/.ready
 	tests/kernels/check_neon.sh $(DEPS)/neon $(BUILD_ENV)/include build/neon
 
 bench: with-benchmarks $(DEPS)/bench/.ready $(DEPS)/llama.cpp/.ready
-	$(BUILD) --target contender run_script torchsmash_cli
+	$(BUILD) --target contender program_contender torchsmash_cli
+	$(DEPS)/bench/bin/python -m pip uninstall --quiet --yes openvino-telemetry
 	$(DEPS)/bench/bin/python benchmarks/speed.py $(ONLY)
 
 bench-more: with-benchmarks

@@ -2,7 +2,6 @@
 // One side of a comparison in speed.py. It prints a line of JSON about itself. Then, for each line
 // "THREADS INPUTS" that it reads, it takes a turn and prints the seconds of one call.
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <torch/csrc/jit/serialization/import.h>
 #include <torch/version.h>
 
 #include <iostream>
@@ -151,46 +150,36 @@ Contender reader(const json& spec) {
 }
 
 /// A call is a token: one that is decoded if `inputs` is 1, and else one of a prompt so long.
+/// Decoding starts after `context` tokens, if there are any.
 Contender language_model(const json& spec) {
   const hub::LanguageModel model = hub::load_language_model(spec.at("model").get<std::string>());
-  const hub::GenerateOptions options = {.max_tokens = spec.at("decoded_tokens"),
-                                        .stop_at_end_token = false};
+  const int64_t decoded = spec.at("decoded_tokens");
+  const int64_t context = spec.at("context");
   return {.turn = [=](int64_t inputs) {
-    if (inputs == 1) return 1 / hub::generate(model, "Once", options).tokens_per_second;
+    if (inputs == 1 && context == 0)
+      return 1 / hub::generate(model, "Once", {.max_tokens = decoded, .stop_at_end_token = false})
+                     .tokens_per_second;
     const c10::InferenceMode inference;
-    const at::Tensor ids = at::randint(model.network().vocabulary_size(), {1, inputs});
     hub::KvCache cache;
-    return seconds_of([&] { model.network().next_logits(ids, cache); }) /
-           static_cast<double>(inputs);
-  }};
-}
-
-/// A call takes the first sample.
-Contender script(const json& spec) {
-  const std::string file = spec.at("file");
-  torch::jit::Module module =
-      spec.at("kind") == "our_script" ? load_torchscript(file) : torch::jit::load(file);
-  const Batch batch =
-      DataModule::from_safetensors(spec.at("data").get<std::string>(), Model(module).input_names())
-          .batch(0);
-  if (spec.value("optimize", false)) module = torch::jit::optimize_for_inference(module);
-  return {.turn = [module, batch](int64_t) mutable {
-    constexpr int kCalls = 3;
-    const auto call = [&] { module.forward({batch.inputs.begin(), batch.inputs.end()}); };
-    call();  // So it is timed with the caches as they are when it runs alone.
+    const auto take = [&](int64_t tokens) {
+      const at::Tensor ids = at::randint(model.network().vocabulary_size(), {1, tokens});
+      return seconds_of([&] { model.network().next_logits(ids, cache); });
+    };
+    if (inputs > 1) return take(inputs) / static_cast<double>(inputs);
+    take(context);
     double seconds = 0;
-    for (int i = 0; i < kCalls; ++i) seconds += seconds_of(call);
-    return seconds / kCalls;
+    for (int64_t i = 0; i < decoded; ++i) seconds += take(1);
+    return seconds / static_cast<double>(decoded);
   }};
 }
 
 void run(const json& spec) {
   const at::NoGradGuard no_grad;
   const std::string kind = spec.at("kind");
-  const Contender contender = kind == "read"             ? reader(spec)
-                              : kind == "language"       ? language_model(spec)
-                              : kind.ends_with("script") ? script(spec)
-                                                         : layer_contender(spec);
+  const Contender contender = kind == "read"       ? reader(spec)
+                              : kind == "language" ? language_model(spec)
+
+                                                   : layer_contender(spec);
   std::cout << contender.facts << '\n' << std::flush;
   int threads = 0;
   for (int64_t inputs = 0; std::cin >> threads >> inputs;) {

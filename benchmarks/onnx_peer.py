@@ -1,4 +1,4 @@
-"""ONNX Runtime as a contender."""
+"""ONNX Runtime's layers as contenders."""
 
 import functools
 import itertools
@@ -10,10 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-import torch
-from onnxruntime import quantization
-from onnxruntime.transformers.optimizer import optimize_model
-from racing import THREADS, Contender
+from racing import Contender
 
 BLOCK = 32
 
@@ -94,54 +91,3 @@ def layers(
             next(sessions_for(threads, inputs)), inputs, rows, columns
         )
     )
-
-
-def feed(inputs: list[torch.Tensor], sample: int) -> dict[str, Any]:
-    return {f"x{i}": tensor[sample : sample + 1].numpy() for i, tensor in enumerate(inputs)}
-
-
-def quantize(script: Path, samples: list[torch.Tensor], transformer: str | None) -> Path:
-    """Static int8 for a CNN; for a type of transformer, its optimizer and then dynamic int8."""
-    exact, ready, result = (
-        script.with_suffix(f".{step}.onnx") for step in ("f32", "ready", "int8")
-    )
-    if result.exists():
-        return result
-    names = list(feed(samples, 0))
-    example = tuple(tensor[:1] for tensor in samples)
-    torch.onnx.export(torch.jit.load(script), example, exact, input_names=names, dynamo=False)
-    if transformer:
-        optimize_model(str(exact), transformer).save_model_to_file(str(ready))
-        options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
-        products = ["MatMul", "Gemm", "Attention"]
-        quantization.quantize_dynamic(
-            ready, result, products, per_channel=True, extra_options=options
-        )
-        return result
-    quantization.quant_pre_process(exact, ready, skip_symbolic_shape=True)
-    feeds = (feed(samples, i) for i in range(len(samples[0])))
-    reader = type("Reader", (), {"get_next": lambda _: next(feeds, None)})()
-    unsigned = quantization.QuantType.QUInt8
-    quantization.quantize_static(ready, result, reader, per_channel=True, activation_type=unsigned)
-    return result
-
-
-def outputs_of(model: Path, inputs: list[torch.Tensor]) -> torch.Tensor:
-    session = session_of(model, max(THREADS))
-    results = [session.run(None, feed(inputs, i))[0] for i in range(len(inputs[0]))]
-    return torch.from_numpy(np.concatenate(results))
-
-
-def whole_model(model: Path, inputs: list[torch.Tensor]) -> Contender:
-    sessions = {threads: session_of(model, threads) for threads in THREADS}
-    first = feed(inputs, 0)
-
-    def turn(threads: int, _inputs: int) -> float:
-        calls = 3
-        sessions[threads].run(None, first)
-        start = time.perf_counter()
-        for _ in range(calls):
-            sessions[threads].run(None, first)
-        return (time.perf_counter() - start) / calls
-
-    return Contender(turn)

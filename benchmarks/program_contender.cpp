@@ -1,11 +1,12 @@
 // Usage: program_contender MODEL.pt2 INPUTS.safetensors [OUTPUTS.safetensors]
-// Our side in programs.py. It calls the program once, and writes any outputs in order. Then, for
-// each line "THREADS CALLS" that it reads, it prints the mean seconds of a call.
+// Our side in the races of whole programs. It calls the program once, and writes any outputs in
+// order. Then, for each line "THREADS CALLS" that it reads, it prints the mean seconds of a call.
 #include <ATen/Parallel.h>
 
 #include <iostream>
 
 #include "benchmarks/interleave.h"
+#include "torchsmash/base/stopwatch.h"
 #include "torchsmash/io/safetensors.h"
 #include "torchsmash/runtime.h"
 #include "torchsmash/runtime/merged_call.h"
@@ -15,7 +16,9 @@ int main(int argc, char** argv) try {
   using namespace torchsmash;
   if (argc < 3) throw std::invalid_argument("usage: program_contender MODEL INPUTS [OUTPUTS]");
   const at::NoGradGuard no_grad;
+  const Stopwatch loading;
   const Program program = load_program(argv[1]);
+  const double load_seconds = loading.seconds();
   const SafetensorsReader file(argv[2]);
   std::vector<c10::IValue> inputs(file.entries().size());
   for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = file.read("input." + std::to_string(i));
@@ -31,7 +34,8 @@ int main(int argc, char** argv) try {
     if (is_packed(tensor) && source_of(tensor)->packed->calls().dense > 0)
       dequantized.push_back(name);
   }
-  std::cout << nlohmann::json{{"dequantized", dequantized}} << '\n' << std::flush;
+  std::cout << nlohmann::json{{"dequantized", dequantized}, {"load_seconds", load_seconds}} << '\n'
+            << std::flush;
 
   int threads = 0;
   for (int calls = 0; std::cin >> threads >> calls;) {

@@ -67,13 +67,14 @@ class Race:
         return min((name for name in self.seconds if name.startswith(peers)), key=self.gain_over)
 
 
-def race(contenders: dict[str, Contender], threads: int, inputs: int, warm_ups: int = 1) -> Race:
+def race(contenders: dict[str, Contender], threads: int, inputs: int, rounds: int = ROUNDS) -> Race:
+    """The first round is a warm-up, beside the `rounds` that count."""
     entered = {name: c for name, c in contenders.items() if c.facts.get("available", True)}
     seconds: dict[str, list[float]] = {name: [] for name in entered}
-    for _ in range(warm_ups + ROUNDS):
+    for _ in range(1 + rounds):
         for name, contender in entered.items():
             seconds[name].append(contender.turn(threads, inputs))
-    return Race({name: times[warm_ups:] for name, times in seconds.items()})
+    return Race({name: times[1:] for name, times in seconds.items()})
 
 
 @dataclass

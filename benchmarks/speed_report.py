@@ -1,11 +1,12 @@
-"""Writes the results of speed.py as a table and a plot."""
+"""Writes the results of speed.py as tables and a plot."""
 
 from pathlib import Path
 
+import speed_language
+import speed_programs
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from racing import ROUNDS, THREADS, Result
-from speed_models import Measured
 
 MAIN_SHAPE = "4096 × 4096"
 
@@ -49,31 +50,43 @@ def layer_table(results: list[Result]) -> str:
     return table(["Workload", "Fastest of", "Target", *sizes, "Ours, ms", "Baseline, ms"], rows)
 
 
-def model_table(models: list[Measured]) -> str:
+def program_table(comparisons: list[speed_programs.Comparison], has_sqnr: bool) -> str:
+    head = ["Model", "Kernels", "Fastest baseline", "Speedup", "Ours, ms", "Baseline, ms"]
     rows = [
         [
-            *start_of(row),
+            each.results[0].work,
+            f"`{each.instruction_set}`",
+            each.results[0].fastest,
+            gains(each.results),
+            *times_of(each.results[0]),
+            f"{each.our_sqnr:.1f}",
+            *([f"{each.their_sqnr:.1f}"] if has_sqnr else []),
+        ]
+        for each in comparisons
+    ]
+    return table([*head, "Our SQNR, dB", *(["Its SQNR, dB"] if has_sqnr else [])], rows)
+
+
+def cost_table(programs: list[speed_programs.Measured]) -> str:
+    rows = [[each.name, *each.peaks, f"{each.load_seconds:.2f}"] for each in programs]
+    return table(["Model", "Float, MB", "No data, MB", "With data, MB", "Load, s per 100 MB"], rows)
+
+
+def language_table(models: list[speed_language.Measured]) -> str:
+    rows = [
+        [
+            row[0].work,
+            model.formats,
+            f"{row[0].target:g}" if row[0].target else "",
             gains(row),
             *times_of(row[-1]),
-            model.quality["ours"] if row[0].target else "",
-            model.quality.get(row[0].peer, "the reference"),
+            *(f"{divergence:.3f}" for divergence in model.divergences),
         ]
         for model in models
         for row in by_row(model.results)
     ]
-    return table(
-        [
-            "Model",
-            "Baseline",
-            "Target",
-            "Speedup",
-            "Ours, ms",
-            "Baseline, ms",
-            "Our quality",
-            "Its quality",
-        ],
-        rows,
-    )
+    head = ["Model", "Formats", "Target", "Speedup", "Ours, ms", "llama.cpp, ms"]
+    return table([*head, "Our KL", "Its KL"], rows)
 
 
 def plot(results: list[Result], path: Path) -> None:
@@ -110,23 +123,50 @@ def plot(results: list[Result], path: Path) -> None:
         figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
-def write(
-    machine: dict[str, str], layers: list[Result], models: list[Measured], docs: Path
-) -> None:
-    plot(layers + [result for model in models for result in model.results], docs / "speed.svg")
-    parts = [
-        "# CPU speed",
+def write_page(path: Path, title: str, machine: dict[str, str], parts: list[str]) -> None:
+    start = [
+        f"# {title}",
         "`make bench` writes this page. [Benchmarks](benchmarks.md#cpu-speed) has its method.",
         "\n".join(f"- {name}: {value}" for name, value in machine.items()),
+    ]
+    path.write_text("\n\n".join(start + parts) + "\n", encoding="utf-8")
+
+
+def write_layers(machine: dict[str, str], layers: list[Result], docs: Path) -> None:
+    plot(layers, docs / "speed.svg")
+    parts = [
         f"A speedup is the baseline's time over ours, as the median of {ROUNDS} rounds, with "
         "1 thread and then with 2.\nThose below our target are in *italics*. A row with no target "
         "is a further baseline for the workload above it.",
-        "![The speedups in both tables](speed.svg)",
-        "## Layers",
+        "![The speedups in the table](speed.svg)",
         f"Shapes are outputs × inputs. Times are for {MAIN_SHAPE} with 2 threads.",
         layer_table(layers),
-        "## Whole models",
-        "Times are for a token or a sample, with 2 threads. Quality is against the float model.",
-        model_table(models),
     ]
-    (docs / "speed.md").write_text("\n\n".join(parts) + "\n")
+    write_page(docs / "speed.md", "CPU speed of layers", machine, parts)
+
+
+def write_models(
+    machine: dict[str, str],
+    programs: list[speed_programs.Measured],
+    languages: list[speed_language.Measured],
+    docs: Path,
+) -> None:
+    parts = [
+        "A speedup is the fastest baseline's time over ours, as the median of the rounds. Those "
+        "below our target are in *italics*.\nThe three of a row are for batch 1 with 1 thread, "
+        "batch 1 with 2, and batch 8 with 2. Its baseline and its times are for the first.",
+        "## The default without data, against float",
+        f"The target is {speed_programs.FLOAT_TARGET}.",
+        program_table([c for each in programs for c in each.without_data], has_sqnr=False),
+        "## The default with data, against int8",
+        f"The target is {speed_programs.INT8_TARGET}, at no lower SQNR than the baseline's.",
+        program_table([c for each in programs for c in each.with_data], has_sqnr=True),
+        "## Peak memory and load time",
+        "Memory is that of the whole process, with LibTorch, at batch 1.",
+        cost_table(programs),
+        "## Language models",
+        "Speedups are with 1 thread and then with 2, or for a long context with 2. Times are for a "
+        "token, with 2 threads.\nThe KL divergence is from the float model.",
+        language_table(languages),
+    ]
+    write_page(docs / "model-speed.md", "CPU speed of whole models", machine, parts)
