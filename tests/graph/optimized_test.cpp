@@ -248,6 +248,23 @@ TEST_F(OptimizedExecutor, RandomTokenGraphs) {
   }
 }
 
+TEST_F(OptimizedExecutor, OpsThatDependOnLayoutsOrAliasesKeepTheirResults) {
+  for (const std::string_view steps :
+       {"{0}.transpose(1, 2).contiguous().sub_({0}.transpose(1, 2)[:, :1])",
+        "torch._pdist_forward({0}[1])",
+        "torch.native_group_norm({0}, None, None, 2, 32, 20, 4, 1e-5)[0]",
+        "{0}.as_strided([7, 5], [3, 2])", "[torch.mul(x.sin(), x, out={1}[0:2]).add_({0}), {1}][1]",
+        "{0}.relu()"}) {
+    Script script;
+    const std::string y =
+        script.let("torch.conv1d(x, {}, None, 1, 'same')", script.weight({32, 32, 3}));
+    const std::string buffer = script.let("torch.zeros_like(x)");
+    script.finish(script.let("{}", fmt::format(fmt::runtime(steps), y, buffer)));
+    EXPECT_TRUE(script.matches(at::randn({2, 32, 20})));
+    EXPECT_EQ(script.fused().contains("conv1d+relu"), steps.ends_with("relu()"));
+  }
+}
+
 TEST_F(OptimizedExecutor, RandomBlocksRunInBands) {
   for (int trial = 0; trial < 60; ++trial) {
     at::set_num_threads(one_of({1, 2, 3}));

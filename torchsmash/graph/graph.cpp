@@ -13,12 +13,20 @@ void collect_values(c10::ArrayRef<Operand> operands, std::vector<ValueId>& value
   }
 }
 
-bool may_alias_first_operand(const Node& node) {
-  if (node.schema == nullptr || node.operands.empty() || node.schema->returns().empty())
-    return false;
+/// Returns the operand whose memory the node's result at `place` may share, or null.
+const Operand* aliased_operand(const Node& node, size_t place) {
+  if (node.schema == nullptr || node.operands.empty() || place >= node.schema->returns().size())
+    return nullptr;
   // The schemas of these ops do not declare that they may return their input.
-  return node.schema->returns()[0].alias_info() != nullptr || node.op.ends_with("dropout") ||
-         node.op == "type_as" || node.op == "_unsafe_view";
+  if (node.op.ends_with("dropout") || node.op == "type_as" || node.op == "_unsafe_view")
+    return node.operands.data();
+  const c10::AliasInfo* const alias = node.schema->returns()[place].alias_info();
+  if (alias == nullptr) return nullptr;
+  for (size_t i = 0; alias->isWrite() && i < node.operands.size(); ++i) {
+    const c10::AliasInfo* const other = node.schema->arguments()[i].alias_info();
+    if (other != nullptr && other->beforeSets() == alias->beforeSets()) return &node.operands[i];
+  }
+  return node.operands.data();
 }
 
 /// The schemas of the norms do not declare that they update their running statistics.
@@ -50,10 +58,13 @@ std::vector<ValueId> alias_roots(const Graph& graph) {
   std::vector<ValueId> roots(graph.names.size());
   std::iota(roots.begin(), roots.end(), 0);
   for (const Node& node : graph.nodes) {
-    if (!may_alias_first_operand(node)) continue;
-    const std::optional<ValueId>& first = node.operands[0].value;
-    if (!first) continue;
-    for (const ValueId result : values_in(node.results)) roots[result] = roots[*first];
+    for (size_t i = 0; i < node.results.size(); ++i) {
+      // The items of one returned list may be separate results.
+      const bool is_list = node.schema != nullptr && node.schema->returns().size() == 1;
+      const Operand* const source = aliased_operand(node, is_list ? 0 : i);
+      if (source == nullptr || !source->value) continue;
+      for (const ValueId result : values_in(node.results[i])) roots[result] = roots[*source->value];
+    }
   }
   return roots;
 }

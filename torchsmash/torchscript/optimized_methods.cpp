@@ -17,6 +17,19 @@ bool is_channels_last(const c10::IValue& value) {
          value.toTensor().suggest_memory_format() != at::MemoryFormat::Contiguous;
 }
 
+/// Whether the tensor shares memory with an input, or with an item of one.
+bool is_among_inputs(const at::Tensor& tensor, c10::ArrayRef<c10::IValue> inputs) {
+  bool is_found = false;
+  for (const c10::IValue& input : inputs) {
+    input.visit([&](const c10::IValue& part) {
+      is_found = is_found || (part.isTensor() && part.toTensor().has_storage() &&
+                              part.toTensor().is_alias_of(tensor));
+      return part.isObject();  // The attributes that the method reads are inputs too.
+    });
+  }
+  return is_found;
+}
+
 /// TorchScript does not record the strides of its outputs. Those of ordinary inputs and weights are
 /// contiguous, where the optimized executor may have made them channels-last.
 void make_contiguous(const c10::IValue& output, c10::ArrayRef<c10::IValue> inputs) {
@@ -24,11 +37,7 @@ void make_contiguous(const c10::IValue& output, c10::ArrayRef<c10::IValue> input
     if (!part.isTensor() || !part.toTensor().has_storage() || part.toTensor().is_contiguous())
       return part.isObject();
     const at::Tensor& tensor = part.toTensor();
-    const auto aliases = [&](const c10::IValue& input) {
-      return input.isTensor() && input.toTensor().has_storage() &&
-             input.toTensor().is_alias_of(tensor);
-    };
-    if (std::ranges::none_of(inputs, aliases))
+    if (!is_among_inputs(tensor, inputs))
       tensor.set_data(in_format(tensor, at::MemoryFormat::Contiguous));
     return false;
   });

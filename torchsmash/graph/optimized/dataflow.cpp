@@ -21,16 +21,20 @@ bool hides_aliases(const Node& node) {
 bool reads_strides(const Node& node) {
   if (node.schema == nullptr) return !node.bodies.empty();
   if (!is_aten(node)) return !node.schema->name().starts_with("prim::");
-  if (node.op == "_assert_tensor_metadata") {
-    const Operand& strides = *node.operand("stride");
-    return !strides.is_literal() || !strides.literal.isNone();
+  // A private op may count on the layout that the public one gives it.
+  if (node.op.starts_with('_') && !node.op.starts_with("__")) {
+    return !node.op.starts_with("_upsample_") &&
+           !is_among(node.op,
+                     "_adaptive_avg_pool2d _convolution _convolution_mode _log_softmax "
+                     "_native_batch_norm_legit_no_training "
+                     "_safe_softmax _shape_as_tensor _softmax _to_copy _unsafe_index _unsafe_view");
   }
   return node.op.starts_with("as_strided") || node.op.starts_with("resize_") ||
          (node.op.starts_with("view") && node.schema->overload_name() == "dtype") ||
          is_among(node.op,
                   "stride sym_stride storage_offset sym_storage_offset is_contiguous "
-                  "sym_is_contiguous view_as_complex view_as_complex_copy view_copy _reshape_alias "
-                  "_reshape_alias_copy set_");
+                  "sym_is_contiguous view_as_complex view_as_complex_copy view_copy set_ "
+                  "native_group_norm");
 }
 
 /// Whether the layout of the node's results is the same for operands of any layout.
@@ -90,7 +94,11 @@ void Dataflow::find_writes(const Graph& graph) {
     for (const ValueId value : values_written_by(node)) {
       const ValueId root = roots_[value];
       writes_[root].push_back(i);
-      if (!is_exposed[root] && read_until[root] <= i) continue;
+      // Another operand with the same root may overlap the written one under one layout only.
+      const auto is_other_alias = [&](ValueId one) { return one != value && roots_[one] == root; };
+      if (!is_exposed[root] && read_until[root] <= i &&
+          std::ranges::none_of(values_in(node.operands), is_other_alias))
+        continue;
       is_visible_write_[i] = true;
       visible_writes_.push_back(i);
       needs_layout_[root] = true;

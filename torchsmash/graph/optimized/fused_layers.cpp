@@ -17,6 +17,19 @@ std::shared_ptr<const PackedWeight> unobserved_packed(const at::Tensor& weight) 
   return source->packed;
 }
 
+/// Returns nothing unless the mode pads both ends of each axis alike.
+std::optional<std::vector<int64_t>> padding_for(std::string_view mode, at::IntArrayRef kernel,
+                                                at::IntArrayRef stride, at::IntArrayRef dilation) {
+  std::vector<int64_t> padding(kernel.size());
+  if (mode == "valid") return padding;
+  for (size_t axis = 0; axis < kernel.size(); ++axis) {
+    const int64_t both = (kernel[axis] - 1) * dilation[axis];
+    if (mode != "same" || both % 2 != 0 || stride[axis] != 1) return std::nullopt;
+    padding[axis] = both / 2;
+  }
+  return padding;
+}
+
 std::optional<ConvolutionGeometry> geometry_of(const Operands& layer, at::IntArrayRef x,
                                                const at::Tensor& w) {
   const int64_t axes = w.dim() - 2;
@@ -24,6 +37,8 @@ std::optional<ConvolutionGeometry> geometry_of(const Operands& layer, at::IntArr
   auto stride = layer.per_axis("stride", axes, 1);
   auto padding = layer.per_axis("padding", axes, 0);
   auto dilation = layer.per_axis("dilation", axes, 1);
+  if (const c10::IValue mode = layer["padding"]; mode.isString() && stride && dilation)
+    padding = padding_for(mode.toStringView(), w.sizes().slice(2), *stride, *dilation);
   const int64_t groups = layer["groups"].toInt();
   if (!stride || !padding || !dilation || x[1] != groups * w.size(1) || w.numel() == 0 ||
       w.size(0) % groups != 0)

@@ -18,10 +18,11 @@ FusedKernel kernel_of(const Node& node) {
   const std::string& overload = node.schema->overload_name();
   if (node.op == "mean" && overload == "dim") return run_global_average;
   if (node.op == "mul" && overload == "Tensor") return run_gate;
-  if (!overload.empty()) return nullptr;
+  if (!overload.empty() && overload != "padding") return nullptr;
   if (is_among(node.op, "adaptive_avg_pool2d _adaptive_avg_pool2d")) return run_global_average;
   if (is_among(node.op, "linear addmm mm matmul")) return run_linear;
-  if (is_among(node.op, "conv1d conv2d conv3d convolution _convolution")) return run_convolution;
+  if (is_among(node.op, "conv1d conv2d conv3d convolution _convolution _convolution_mode"))
+    return run_convolution;
   if (node.op == "scaled_dot_product_attention") return run_attention;
   if (is_among(node.op, "layer_norm native_layer_norm")) return run_layer_norm;
   if (is_among(node.op, "max_pool2d max_pool2d_with_indices")) return run_max_pool;
