@@ -29,7 +29,9 @@ class Resized(torch.nn.Module):
         # Scripting `interpolate` would bring in all its modes, which an older LibTorch may lack.
         resized = torch.ops.aten._upsample_bicubic2d_aa(images, size, False)
         for axis, length in enumerate(size):
-            resized = resized.narrow(2 + axis, (length - self.side) // 2, self.side)
+            # Export cannot tell the size of a slice whose start is symbolic.
+            kept = torch.arange(self.side, device=images.device) + (length - self.side) // 2
+            resized = resized.index_select(2 + axis, kept)
         result: torch.Tensor = (resized.clamp(0, 1) - self.mean) / self.deviation
         return result
 

@@ -102,6 +102,24 @@ def test_recurrent_models(smash, check_output, form):
 
 
 @pytest.mark.parametrize("form", ["traced", "exported", "decomposed"])
+def test_a_compressed_graph_is_fused_and_profiled(cli, smash, check_output, tmp_path, form):
+    model = nn.Sequential(
+        nn.Conv2d(3, 64, 3), nn.BatchNorm2d(64), nn.ReLU(), nn.Conv2d(64, 64, 3, groups=64)
+    )
+    x = torch.randn(2, 3, 48, 48)
+    model(x)
+    smash(capture(model, form, x), "-a", EXACT)
+    check_output(model(x), x)
+    fused = cli.json("inspect", tmp_path / "out.pt")["fused_ops"]
+    assert fused["convolution_block"] == 1 and any(ops.endswith("+relu") for ops in fused)
+    options = ["--data", tmp_path / "data", "--batch-size", 2, "--metrics", "disk_memory"]
+    (result,) = cli.json("eval", tmp_path / "out.pt", *options, "--profile")["models"]
+    assert {"convolution_block": 1}.items() <= {
+        r["op"]: r["calls"] for r in result["profile"]
+    }.items()
+
+
+@pytest.mark.parametrize("form", ["traced", "exported", "decomposed"])
 def test_compile_folds_norms_and_keeps_names(smash, check_output, tmp_path, form):
     model = nn.Sequential(
         nn.Conv2d(3, 32, 3), nn.BatchNorm2d(32), nn.Dropout(), nn.Conv2d(32, 8, 1)
@@ -110,10 +128,12 @@ def test_compile_folds_norms_and_keeps_names(smash, check_output, tmp_path, form
     model(x)
     report = smash(capture(model, form, x), "-a", "compile", "-a", f"{EXACT},exclude=3")
     formats = {weight["name"]: weight["format"] for weight in report["weights"]}
+    formats.pop("1.num_batches_tracked", None)  # A program keeps the buffers that it does not read.
     assert formats == {"0.weight": "q8_0", "0.bias": "f32", "3.weight": "f32", "3.bias": "f32"}
     loaded = load_stock(tmp_path / "out.pt")
     graph = str(loaded.inlined_graph if form == "traced" else loaded.graph)
-    assert "batch_norm" not in graph and ("dropout" in graph) == (form == "exported")
+    assert "batch_norm" not in graph.replace("%batch_norm", "")  # The result keeps its name.
+    assert ("dropout" in graph) == (form == "exported")
     check_output(model(x), x)
 
 

@@ -151,7 +151,7 @@ class Folder {
                           parameter_spec(value, name));
     }
     document.insert_inputs(std::move(inputs));
-    document.remove_nodes(is_removed_);
+    document.remove_nodes(with_stale_assertions(document));
     return document;
   }
 
@@ -170,6 +170,26 @@ class Folder {
     size_t norm;
     std::string bias;
   };
+
+  /// Returns the removed nodes, and the assertions about values that the edited document has lost.
+  std::vector<bool> with_stale_assertions(Document& document) const {
+    std::set<std::string> lost;
+    for (ValueId value = 0; value < graph_.names.size(); ++value) {
+      const std::optional<size_t>& producer = producers_[value];
+      if (held_[value] != nullptr ? dropped_.contains(*held_[value])
+                                  : producer && is_removed_[*producer])
+        lost.insert(graph_.names[value]);
+    }
+    for (const Biased& pair : biased_)
+      lost.insert(graph_.names[values_in(graph_.nodes[pair.layer].results)[0]]);
+    std::vector<bool> is_removed = is_removed_;
+    for (size_t i = 0; i < is_removed.size(); ++i) {
+      if (graph_.nodes[i].op == "_assert_tensor_metadata")
+        is_removed[i] = lost.contains(
+            text_of(document.nodes()[i].at("inputs").at(0).at("arg").at("as_tensor").at("name")));
+    }
+    return is_removed;
+  }
 
   /// Returns the held tensor that the operand is, unless the graph writes to it.
   at::Tensor tensor_of(const Operand* operand) const {

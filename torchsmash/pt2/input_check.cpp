@@ -13,6 +13,8 @@ namespace {
 
 using InputKind = ExpectedInput::Kind;
 
+constexpr std::string_view kTied = ", given the other sizes";
+
 std::string problem_with_kind(const ExpectedInput& expected, const c10::IValue& given) {
   if (expected.kind == InputKind::kConstant) {
     const bool are_numbers = given.isScalar() && expected.constant.isScalar();
@@ -131,7 +133,7 @@ std::string InputCheck::problem_with_size(const ExpectedInput::Size& expected, i
   }
   const c10::IValue wanted = formula.evaluate(symbols);
   if (is_true((*find_number_function("eq"))({wanted, size}))) return "";
-  return open.empty() ? fmt::format("only {}, given the other sizes", c10::str(wanted))
+  return open.empty() ? fmt::format("only {}{}", c10::str(wanted), kTied)
                       : fmt::format("only sizes such as {} and {}", c10::str(wanted),
                                     size_at(symbols[open[0]] + 1));
 }
@@ -151,7 +153,9 @@ std::string InputCheck::problem_with_sizes(const std::vector<std::vector<int64_t
           return fmt::format("the input '{}' is {}, and the export allows {}", input.path,
                              shapes[i][0], allowed);
         const std::string advice =
-            size.formula && !unknown_condition_.empty()
+            allowed.ends_with(kTied)
+                ? "the model ties it to an axis of an earlier input, or to another of this one"
+            : size.formula && !unknown_condition_.empty()
                 ? fmt::format("torchsmash cannot check its condition {:.200}", unknown_condition_)
                 : fmt::format(
                       "for other sizes, pass torch.export.export dynamic_shapes={{'{}': "
@@ -183,8 +187,8 @@ std::string InputCheck::problem_with(c10::ArrayRef<c10::IValue> leaves) const {
       named.push_back(fmt::format("'{}' of shape {}", expected_[i].path, shapes[i]));
     return fmt::format(
         "the export assumes {:.300}, which does not hold for the input {}; the model's code "
-        "depends "
-        "on that, so export it with an example of such a size, and with dynamic_shapes for others",
+        "depends on that, so if it takes such a size at all, export it with such an example, and "
+        "with dynamic_shapes for others",
         text, fmt::join(named, " and "));
   }
   return "";

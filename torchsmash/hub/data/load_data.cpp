@@ -21,8 +21,10 @@ class PlainProcessor final : public Processor {
 DataModule read_data_file(const fs::path& path, const DataOptions& options) {
   if (!is_tensor_file(path)) {
     if (options.tokenizer == nullptr)
-      fail("'{}' is not a safetensors file, and text needs a model with a tokenizer",
-           path.string());
+      fail(
+          "'{}' is not a safetensors file, and text needs a model with a tokenizer; for a .pt2 or "
+          "TorchScript model, the export script's --data turns text into tensors",
+          path.string());
     return DataModule::from_text_file(path, *options.tokenizer, options.text);
   }
   if (!options.max_samples)
