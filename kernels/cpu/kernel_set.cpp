@@ -18,6 +18,7 @@
 
 #include "kernels/cpu/activations-inl.h"
 #include "kernels/cpu/attention-inl.h"
+#include "kernels/cpu/gemm_static-inl.h"
 #include "kernels/cpu/hadamard-inl.h"
 #include "kernels/cpu/matmul_float-inl.h"
 #include "kernels/cpu/matmul_int8-inl.h"
@@ -35,11 +36,13 @@ constexpr KernelSet kKernels = {
                                           : "portable",
     .round_activations = round_activations,
     .matmul_int8 = matmul_int8,
+    .matmul_static = matmul_static,
     .matmul_float = matmul_float,
     .apply_epilogue = apply_epilogue,
     .decode_taps = decode_taps,
     .depthwise = depthwise,
     .max_pool = max_pool,
+    .max_of_codes = max_of_codes,
     .sum_rows = sum_rows,
     .hadamard = hadamard,
     .decode_rows = decode_rows,

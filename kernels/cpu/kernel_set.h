@@ -11,6 +11,9 @@ namespace torchsmash::kernels {
 /// The most padded columns of a depthwise convolution's weight.
 inline constexpr int64_t kMaxTaps = 128;
 
+/// The number of neighbouring windows that are computed together.
+inline constexpr int kStrip = 8;
+
 /// The windows of one line of outputs, over a channels-last image. Taps in the padding are skipped.
 struct Windows {
   /// A line of the image that the windows cover.
@@ -27,6 +30,7 @@ struct Windows {
   int64_t stride = 1;
   int64_t padding = 0;
   int64_t dilation = 1;
+  float* sums = nullptr;  ///< Scratch for `kStrip` pixels, where a convolution writes only codes.
 };
 
 /// The keys and values that one head attends to, each as [length][size].
@@ -88,11 +92,16 @@ struct KernelSet {
   /// Needs `supports_int8(weight.layout)`.
   void (*matmul_int8)(const Panels& weight, const RoundedInputs& inputs, const Output& out);
 
+  /// Needs `supports_static(weight.layout)`. `scratch` must be aligned to 64 bytes, and have at
+  /// least `static_tile_bytes(weight.layout)`.
+  void (*matmul_static)(const Panels& weight, const StaticInputs& inputs, const Output& out,
+                        std::span<std::byte> scratch);
+
   /// Multiplies `count` consecutive padded inputs, for any layout.
   void (*matmul_float)(const Panels& weight, const float* x, int64_t count, const Output& out);
 
-  /// Adds the bias and applies the epilogue in place, to the results of `count` inputs.
-  void (*apply_epilogue)(int64_t count, const Output& out);
+  /// Adds the bias and applies the epilogue to the sums of `count` inputs, which may be `out.y`.
+  void (*apply_epilogue)(Rows<const float> sums, int64_t count, const Output& out);
 
   /// Writes a weight's values transposed, as [columns][rows]. It takes at most `kMaxTaps` padded
   /// columns, and no weight in `Order::kByRow`.
@@ -103,6 +112,10 @@ struct KernelSet {
 
   /// Computes one line of max pooling.
   void (*max_pool)(const Windows& windows, float* y);
+
+  /// For each of `starts`, writes the channel-wise maximum of the pixels at `x + start + tap`.
+  void (*max_of_codes)(const uint8_t* x, std::span<const int64_t> starts,
+                       std::span<const int64_t> taps, int64_t channels, uint8_t* y);
 
   /// Writes `factor` times the sum of `count` consecutive vectors of `width` floats.
   void (*sum_rows)(const float* x, int64_t count, int64_t width, float factor, float* y);

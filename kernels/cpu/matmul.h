@@ -3,6 +3,7 @@
 // Nothing here allocates or starts a thread. The caller hands each thread its own outputs.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
@@ -62,6 +63,39 @@ struct RoundedInputs {
   const int64_t* blocks = nullptr;
 };
 
+/// Statically quantized inputs, whose values are `step * (code - zero_point)`. With tables of
+/// offsets they are the patches of an image: columns 4q to 4q + 3 of input i start at
+/// `x[starts[i] + quads[q]]`. An input is read up to a whole number of quads.
+struct StaticInputs {
+  const uint8_t* x = nullptr;
+  int64_t count = 0;
+  int64_t stride = 0;               ///< From one input to the next, where there are no tables.
+  const int64_t* starts = nullptr;  ///< Both tables may be null.
+  const int64_t* quads = nullptr;
+  float step = 1;
+  int zero_point = 0;
+};
+
+/// Whether the static GEMM takes the weight: it has one scale a row, and no sum can overflow.
+constexpr bool supports_static(const PanelLayout& layout) {
+  return layout.has_codes() && layout.order == Order::kDense &&
+         layout.levels == Levels::kCentered && layout.groups() == 1 && layout.columns <= 1 << 16;
+}
+
+/// The static GEMM unpacks so many rows into a tile, and finishes so many inputs together.
+inline constexpr int64_t kStaticTileRows = 64;
+inline constexpr int64_t kStaticBatch = 24;
+inline constexpr int64_t kStaticTileHeadBytes = 8 * kStaticTileRows + kLineBytes;
+
+/// Without VNNI, any quad of 8-bit levels may have to be split in two.
+constexpr int64_t static_tile_quads(const PanelLayout& layout) {
+  return layout.padded_columns() / (layout.center > 64 ? 2 : 4);
+}
+constexpr int64_t static_tile_bytes(const PanelLayout& layout) {
+  return kStaticTileHeadBytes +
+         round_up(static_tile_quads(layout) * (4 * kStaticTileRows + 8), kLineBytes);
+}
+
 struct Activation {
   enum class Kind {
     kNone,
@@ -93,6 +127,16 @@ struct Epilogue {
   }
 };
 
+/// Results in the static quantization of the layer that reads them next:
+/// `code = clamp(round(y * factor + zero_point), 0, highest)`.
+struct CodeOutput {
+  uint8_t* data = nullptr;         ///< Laid out like `y`, or null.
+  const float* factors = nullptr;  ///< Laid out like the bias.
+  int zero_point = 0;
+  int highest = 255;
+  std::atomic<bool>* has_nan = nullptr;  ///< It is set if a result is NaN, which has no code.
+};
+
 /// The part of the product that one call computes.
 struct Output {
   Range rows;                   ///< Of the weight. Any range works; whole panels waste nothing.
@@ -105,10 +149,11 @@ struct Output {
   int part = 0;
   int parts = 1;
   Epilogue epilogue = {};
+  CodeOutput codes = {};  ///< With these, `y` may be null, unless `skips_columns`.
 
   /// Returns the output for `some` of the rows, and for the inputs from `input` on.
   constexpr Output narrowed(Range some, int64_t input = 0) const {
-    const auto skip = [&]<typename Float>(Float*& array, int64_t more) {
+    const auto skip = [&]<typename Element>(Element*& array, int64_t more) {
       if (array != nullptr) array += some.begin - rows.begin + more;
     };
     Output result = *this;
@@ -117,6 +162,8 @@ struct Output {
     skip(result.epilogue.scales, 0);
     skip(result.y, input * stride);
     skip(result.epilogue.residual, input * stride);
+    skip(result.codes.data, input * stride);
+    skip(result.codes.factors, 0);
     return result;
   }
 };

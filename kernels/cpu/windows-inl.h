@@ -33,9 +33,6 @@ inline void decode_taps(const Panels& weight, float* values) {
   }
 }
 
-/// The number of neighbouring outputs that are computed together.
-constexpr int kStrip = 8;
-
 /// Stores the first `count` of a strip's vectors.
 template <typename Store>
 HWY_INLINE void store_strip(const Floats* strip, int64_t count, const Store& store, Rows<float> y) {
@@ -123,8 +120,10 @@ inline void depthwise(const Windows& windows, const Output& out) {
   }
   for (int64_t first = 0; first < windows.outputs; first += kStrip) {
     const Output strip = out.narrowed(out.rows, first);
-    sum(windows, first, {strip.y, strip.stride});
-    finish_sums({strip.y, strip.stride}, std::min<int64_t>(kStrip, windows.outputs - first), strip);
+    const Rows<float> sums = {out.y == nullptr ? windows.sums : strip.y, strip.stride};
+    sum(windows, first, sums);
+    finish_sums({sums.data, sums.stride}, std::min<int64_t>(kStrip, windows.outputs - first),
+                strip);
   }
 }
 
@@ -135,6 +134,24 @@ inline void max_pool(const Windows& windows, float* y) {
   for (int64_t first = 0; first < windows.outputs; first += kStrip)
     reduce_strip(windows, first, -INFINITY, larger,
                  {y + first * windows.channels, windows.channels});
+}
+
+inline void max_of_codes(const uint8_t* x, std::span<const int64_t> starts,
+                         std::span<const int64_t> taps, int64_t channels, uint8_t* y) {
+  constexpr int64_t kBytes = int64_t{4} * kLanes;
+  for (const int64_t start : starts) {
+    for (int64_t first = 0; first < channels; first += kBytes) {
+      const int64_t count = std::min(kBytes, channels - first);
+      Bytes best = hn::Zero(kU8);
+      for (const int64_t tap : taps) {
+        const uint8_t* const pixel = x + start + tap + first;
+        best =
+            hn::Max(best, count == kBytes ? hn::LoadU(kU8, pixel) : hn::LoadN(kU8, pixel, count));
+      }
+      count == kBytes ? hn::StoreU(best, kU8, y) : hn::StoreN(best, kU8, y, count);
+      y += count;
+    }
+  }
 }
 
 inline void sum_rows(const float* x, int64_t count, int64_t width, float factor, float* y) {

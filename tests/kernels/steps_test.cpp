@@ -6,6 +6,7 @@
 #include <numbers>
 #include <numeric>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "kernels/cpu/kernel_set.h"
@@ -110,6 +111,45 @@ double activated(const Activation& activation, double x) {
   return NAN;
 }
 
+TEST_F(Steps, CodesAreRoundedAndClampedAndNanIsReported) {
+  for_each_case([&](const KernelSet& set, int64_t size) {
+    for (const int highest : {15, 255}) {
+      std::vector<float> x = normal(3 * size, 100);
+      x[0] = INFINITY;
+      x[1] = -1e30F;
+      const std::vector<float> factors(size, 0.5F);
+      std::vector<uint8_t> codes(x.size() + 1, 77);
+      std::atomic<bool> has_nan = false;
+      const Output out = {.rows = {0, size},
+                          .stride = size,
+                          .codes = {codes.data(), factors.data(), 9, highest, &has_nan}};
+      set.apply_epilogue({x.data(), size}, 3, out);
+      for (size_t i = 0; i < x.size(); ++i)
+        ASSERT_NEAR(codes[i], std::clamp<double>(x[i] * 0.5 + 9, 0, highest), 0.5001) << i;
+      EXPECT_EQ(codes.back(), 77);
+      EXPECT_FALSE(has_nan);
+      for (int64_t i = 0; i < size; ++i) {
+        const float value = std::exchange(x[size + i], NAN);
+        set.apply_epilogue({x.data(), size}, 3, out);
+        ASSERT_TRUE(has_nan.exchange(false)) << i;
+        x[size + i] = value;
+      }
+    }
+  });
+}
+
+TEST_F(Steps, MaxOfCodes) {
+  for_each_case([&](const KernelSet& set, int64_t size) {
+    std::vector<uint8_t> x;
+    for (const float value : normal(5 * size)) x.push_back(std::bit_cast<uint32_t>(value));
+    std::vector<uint8_t> y(2 * size + 1);
+    set.max_of_codes(x.data(), std::array{size, 2 * size}, std::array{-size, 2 * size}, size,
+                     y.data());
+    for (int64_t i = 0; i < 2 * size; ++i) EXPECT_EQ(y[i], std::max(x[i], x[3 * size + i]));
+    EXPECT_EQ(y.back(), 0);
+  });
+}
+
 TEST_F(Steps, EachActivationComesBeforeOrAfterTheResidual) {
   for_each_case([&](const KernelSet& set, int64_t size) {
     for (int i = 0; i < 2 * (1 + static_cast<int>(Activation::Kind::kHardSigmoid)); ++i) {
@@ -121,7 +161,7 @@ TEST_F(Steps, EachActivationComesBeforeOrAfterTheResidual) {
       const Epilogue epilogue = {
           nullptr, residual.data(), {static_cast<Activation::Kind>(i / 2), -0.25F, 3}, i % 2 == 1};
       std::vector<float> y = x;
-      set.apply_epilogue(5,
+      set.apply_epilogue({y.data(), size}, 5,
                          {.rows = {0, size}, .y = y.data(), .stride = size, .epilogue = epilogue});
       EXPECT_TRUE(std::isnan(y[0])) << i;
       for (size_t j = 1; j < y.size(); ++j) {

@@ -23,7 +23,7 @@ class Bands {
       : block_(block),
         geometry_(block.depthwise->geometry),
         kernel_(block.depthwise->kernel()),
-        image_(image.data_ptr<float>()),
+        image_(block.expansion == nullptr ? image.data_ptr<float>() : nullptr),
         taps_(block.depthwise->taps()),
         inputs_(image.sizes()) {
     if (const CpuConvolution* first = block.expansion) {
@@ -41,8 +41,9 @@ class Bands {
 
   int64_t lines() const { return outputs_[0] * outputs_[1]; }
   int64_t scratch_floats() const {
-    return kernels::round_up(ring_ * line_floats() + band_ * outputs_[2] * outputs_[3],
-                             kernels::kLineLanes);
+    return kernels::round_up(
+        ring_ * line_floats() + (kernels::kStrip + band_ * outputs_[2]) * outputs_[3],
+        kernels::kLineLanes);
   }
 
   void run(Range lines, float* scratch) const {
@@ -61,7 +62,9 @@ class Bands {
   int64_t top_of(int64_t line) const { return line * geometry_.stride[0] - geometry_.padding[0]; }
 
   void run_sample(int64_t sample, Range lines, float* ring) const {
-    float* const band = ring + ring_ * line_floats();
+    float* const sums = ring + ring_ * line_floats();
+    float* const band = sums + kernels::kStrip * outputs_[3];
+    auto* const band_codes = reinterpret_cast<uint8_t*>(band);
     const int64_t width = outputs_[2];
     std::vector<kernels::Windows::Line> covered;
     // The ring starts so that the first band's lines end where it does.
@@ -91,17 +94,26 @@ class Bands {
             covered.push_back({input_line(read), row_of<float>(taps_, tap * kernel_[1])});
         }
         const int64_t offset = (line - first) * width;
-        filter(covered,
-               output_from(*block_.depthwise, position + offset,
-                           block_.projection == nullptr ? nullptr : band + offset * outputs_[3]));
+        kernels::Output out = output_from(*block_.depthwise, position + offset);
+        if (block_.quantizer != nullptr) {
+          out.codes = block_.quantizer->output(band_codes + offset * outputs_[3]);
+        } else if (block_.projection != nullptr) {
+          out.y = band + offset * outputs_[3];
+        }
+        filter(covered, sums, out);
       }
-      if (const CpuConvolution* last = block_.projection)
-        last->matmul.run(last->transform, band, (end - first) * width,
-                         output_from(*last, position));
+      const CpuConvolution* const last = block_.projection;
+      const int64_t count = (end - first) * width;
+      if (block_.quantizer != nullptr) {
+        multiply_codes(last->matmul, band_codes, count, output_from(*last, position));
+      } else if (last != nullptr) {
+        last->matmul.run(last->transform, band, count, output_from(*last, position));
+      }
     }
   }
 
-  void filter(std::span<const kernels::Windows::Line> lines, const kernels::Output& out) const {
+  void filter(std::span<const kernels::Windows::Line> lines, float* sums,
+              const kernels::Output& out) const {
     active_kernels().depthwise({.lines = lines,
                                 .width = inputs_[2],
                                 .channels = inputs_[3],
@@ -109,7 +121,8 @@ class Bands {
                                 .taps = kernel_[1],
                                 .stride = geometry_.stride[1],
                                 .padding = geometry_.padding[1],
-                                .dilation = geometry_.dilation[1]},
+                                .dilation = geometry_.dilation[1],
+                                .sums = sums},
                                out);
   }
 

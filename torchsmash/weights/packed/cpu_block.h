@@ -3,21 +3,24 @@
 // and never leave the cache.
 #pragma once
 
-#include "torchsmash/weights/packed/cpu_convolution.h"
+#include "torchsmash/weights/packed/cpu_static.h"
 
 namespace torchsmash {
 
-/// Two-dimensional layers, each of which reads the one before. Only the last one's `out.y` is used.
+/// Two-dimensional layers, each of which reads the one before. Only the last one's outputs are
+/// kept.
 struct ConvolutionBlock {
   const CpuConvolution* expansion = nullptr;   ///< Null, or any layer that is not depthwise.
   const CpuConvolution* depthwise = nullptr;   ///< It cannot have a transform.
   const CpuConvolution* projection = nullptr;  ///< Null, or pointwise.
+  StaticQuantizer* quantizer = nullptr;        ///< If set, the projection reads its codes.
 };
 
 /// Whether a block is faster than its layers one by one. `image` has the sizes of the depthwise
 /// layer's input, as [batch, height, width, channels].
 bool is_worth_a_block(at::IntArrayRef image);
 
+/// `image` may be codes if the expansion reads those.
 void convolve_block(const ConvolutionBlock& block, const at::Tensor& image);
 
 }  // namespace torchsmash

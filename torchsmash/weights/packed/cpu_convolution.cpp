@@ -5,54 +5,15 @@
 #include <cstring>
 
 #include "torchsmash/weights/format/matrix.h"
+#include "torchsmash/weights/packed/cpu_static.h"
 #include "torchsmash/weights/packed/cpu_windows.h"
+#include "torchsmash/weights/packed/grid.h"
 #include "torchsmash/weights/packed/output_memory.h"
 
 namespace torchsmash {
 namespace {
 
 using kernels::kPanelRows;
-
-/// Replaces each of `places` by `count` of them, from `first` after it and `step` apart.
-void extend(std::vector<int64_t>& places, int64_t count, int64_t step, int64_t first = 0) {
-  std::vector<int64_t> extended(places.size() * count);
-  auto next = extended.begin();
-  for (const int64_t place : places) {
-    for (int64_t i = 0; i < count; ++i) *next++ = place + first + i * step;
-  }
-  places = std::move(extended);
-}
-
-/// The pixel offsets of a convolution in its padded image.
-struct Grid {
-  Grid(at::IntArrayRef image, at::IntArrayRef kernel, const ConvolutionGeometry& geometry)
-      : width(image[kernel.size()]) {
-    int64_t stride = 1;
-    for (size_t axis = 0; axis < kernel.size(); ++axis)
-      stride *= image[1 + axis] + 2 * geometry.padding[axis];
-    pixels = image[0] * stride;
-    extend(starts, image[0], stride);
-    lines = starts;
-    for (size_t axis = 0; axis < kernel.size(); ++axis) {
-      const int64_t padded = image[1 + axis] + 2 * geometry.padding[axis];
-      const int64_t reach = (kernel[axis] - 1) * geometry.dilation[axis] + 1;
-      stride /= padded;
-      extend(starts, (padded - reach) / geometry.stride[axis] + 1, geometry.stride[axis] * stride);
-      extend(taps, kernel[axis], geometry.dilation[axis] * stride);
-      extend(lines, axis + 1 < kernel.size() ? image[1 + axis] : 1, stride,
-             geometry.padding[axis] * stride);
-    }
-  }
-
-  bool has_padding() const { return pixels != std::ssize(lines) * width; }
-
-  int64_t width;  ///< The unpadded length of a line, which runs along the last axis.
-  int64_t pixels = 0;
-
-  std::vector<int64_t> starts = {0};  ///< The first pixel of each output's patch.
-  std::vector<int64_t> taps = {0};    ///< Offsets from the start of a patch.
-  std::vector<int64_t> lines;         ///< Where each line of the image goes.
-};
 
 /// Returns `image`, transformed and padded. `convert(floats, to)` writes pixels, each in
 /// `pixel_bytes`.
@@ -99,25 +60,20 @@ class Im2col {
  public:
   Im2col(const at::Tensor& image, Grid grid, int64_t pixel_bytes, int64_t groups)
       : image_(static_cast<const std::byte*>(image.const_data_ptr())),
-        starts_(std::move(grid.starts)),
-        pixel_bytes_(pixel_bytes),
         group_bytes_(pixel_bytes / groups) {
-    for (const int64_t tap : grid.taps) {
-      const int64_t offset = tap * pixel_bytes;
-      if (runs_.empty() || runs_.back().end != offset) runs_.push_back({offset, offset});
-      runs_.back().end += group_bytes_;
-    }
+    grid.scale_by(pixel_bytes);
+    runs_ = grid.runs(group_bytes_);
+    starts_ = std::move(grid.starts);
   }
 
   void copy(int64_t position, int64_t group, std::byte* to) const {
-    const std::byte* const from = image_ + starts_[position] * pixel_bytes_ + group * group_bytes_;
+    const std::byte* const from = image_ + starts_[position] + group * group_bytes_;
     for (const Range& run : runs_) to = copy_run(from + run.begin, run.end - run.begin, to);
   }
 
  private:
   const std::byte* image_;
   std::vector<int64_t> starts_;
-  int64_t pixel_bytes_;
   int64_t group_bytes_;
   std::vector<Range> runs_;  ///< Byte ranges that are contiguous in the image.
 };
@@ -154,11 +110,6 @@ void prepare_patches(const CpuMatmul& matmul, const Im2col& patches, int64_t gro
   }
 }
 
-kernels::Output group_of(const kernels::Output& out, int64_t group, int64_t groups) {
-  const int64_t rows = out.rows.end / groups;
-  return out.narrowed({group * rows, (group + 1) * rows});
-}
-
 /// Convolves with a kernel of one tap and no padding, whose inputs are whole pixels.
 PartialConvolution strided_pixels(const CpuConvolution& layer, const at::Tensor& image, Grid grid) {
   return [&layer, image, starts = std::move(grid.starts)](Range all, const kernels::Output& out) {
@@ -182,18 +133,16 @@ PartialConvolution indirect(const CpuConvolution& layer, const at::Tensor& image
   const at::Tensor source =
       padded(image, layer.transform, grid, pixel_bytes,
              [&](std::span<const float> x, std::byte* to) { matmul.quantize_blocks(x, to); });
-  for (auto* places : {&grid.starts, &grid.taps}) {
-    for (int64_t& place : *places) place *= pixel_blocks;
-  }
-  extend(grid.taps, pixel_blocks / groups, 1);
-  return [=, &matmul, grid = std::move(grid)](Range positions, const kernels::Output& out) {
+  grid.scale_by(pixel_blocks);
+  extend_places(grid.taps, pixel_blocks / groups, 1);
+  return [=, &layer, &matmul, grid = std::move(grid)](Range positions, const kernels::Output& out) {
     const auto* const x = static_cast<const std::byte*>(source.const_data_ptr());
     for (int64_t group = 0; group < groups; ++group) {
       matmul.run({.x = x + group * (pixel_bytes / groups),
                   .count = positions.end - positions.begin,
                   .starts = grid.starts.data() + positions.begin,
                   .blocks = grid.taps.data()},
-                 group_of(out, group, groups));
+                 layer.group_of(out, group));
     }
   };
 }
@@ -214,7 +163,7 @@ PartialConvolution by_im2col(const CpuConvolution& layer, const at::Tensor& imag
         prepare_patches(layer.matmul, patches, group,
                         {all.begin + some.begin, all.begin + some.end}, prepared);
       };
-      layer.matmul.run(all.end - all.begin, fill, group_of(out, group, groups));
+      layer.matmul.run(all.end - all.begin, fill, layer.group_of(out, group));
     }
   };
 }
@@ -263,6 +212,11 @@ bool CpuConvolution::is_pointwise() const {
          c10::multiply_integers(geometry.stride) == 1 && c10::sum_integers(geometry.padding) == 0;
 }
 
+kernels::Output CpuConvolution::group_of(const kernels::Output& all, int64_t group) const {
+  const int64_t rows = all.rows.end / geometry.groups;
+  return all.narrowed({group * rows, (group + 1) * rows});
+}
+
 at::Tensor CpuConvolution::taps() const {
   at::Tensor values = empty_output({matmul.panels().layout.columns, shape[0]});
   active_kernels().decode_taps(matmul.panels(), values.data_ptr<float>());
@@ -271,6 +225,11 @@ at::Tensor CpuConvolution::taps() const {
 
 PartialConvolution start_convolution(const CpuConvolution& layer, const at::Tensor& image) {
   layer.transform.check_width(image.size(-1));
+  if (layer.matmul.is_static()) {
+    const at::Tensor codes =
+        image.is_floating_point() ? static_codes(layer.matmul, layer.transform, image) : image;
+    if (codes.defined()) return start_static_convolution(layer, codes);
+  }
   if (layer.is_pointwise()) {
     return [&layer, image](Range positions, const kernels::Output& out) {
       layer.matmul.run(layer.transform, image.data_ptr<float>() + positions.begin * layer.shape[1],

@@ -42,11 +42,14 @@ struct CpuConvolution {
   /// Whether each output reads the input at its own position and no other.
   bool is_pointwise() const;
 
+  kernels::Output group_of(const kernels::Output& all, int64_t group) const;
+
   /// Returns a depthwise weight's values as [taps][channels].
   at::Tensor taps() const;
 };
 
 /// Transforms and convolves `image`, which is contiguous float32 [batch, positions..., channels].
+/// For a weight that `reads_codes`, it may be those codes instead.
 void convolve_on_cpu(const CpuConvolution& layer, const at::Tensor& image);
 
 /// Computes a range of a convolution's output positions, of which `out` starts at the first.

@@ -32,6 +32,7 @@ CpuMatmul::CpuMatmul(const kernels::Panels& panels, Activations activations,
     : kernels_(active_kernels()),
       panels_(panels),
       quantizes_inputs_(quantizes_inputs(panels.layout, activations)),
+      is_static_(is_static(panels.layout, activations, range)),
       range_(range),
       input_bytes_(quantizes_inputs_ ? rounded_row_bytes(panels.layout)
                                      : padded_row_floats(panels.layout) * int64_t{sizeof(float)}) {}
@@ -40,6 +41,15 @@ bool CpuMatmul::quantizes_inputs(const PanelLayout& layout, Activations activati
   // For an input shorter than a long block, rounding would cost more than it saves.
   return activations == Activations::kInt8 && supports_int8(layout) &&
          layout.columns >= kernels::kLongBlock;
+}
+
+bool CpuMatmul::is_static(const PanelLayout& layout, Activations activations,
+                          const InputRange& range) {
+  return activations == Activations::kInt8 && range.bits > 0 && supports_static(layout);
+}
+
+int CpuMatmul::code_of_zero() const {
+  return range_.zero_point + (quantizes_inputs_ ? shift_of(range_) : 0);
 }
 
 void CpuMatmul::quantize(const PanelLayout& layout, const float* x, std::byte* quantized) const {
@@ -191,7 +201,7 @@ void CpuMatmul::run_split_k(Fill fill, const kernels::Output& out) const {
   });
   for (int part = 1; part < parts; ++part)
     std::transform(out.y, out.y + rows, &others[(part - 1) * rows], out.y, std::plus());
-  kernels_.apply_epilogue(1, out);
+  kernels_.apply_epilogue({out.y}, 1, out);
 }
 
 }  // namespace torchsmash

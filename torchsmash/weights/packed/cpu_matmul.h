@@ -18,6 +18,15 @@ class CpuMatmul {
   static bool quantizes_inputs(const kernels::PanelLayout& layout, Activations activations);
   bool quantizes_inputs() const { return quantizes_inputs_; }
   const kernels::Panels& panels() const { return panels_; }
+  const InputRange& range() const { return range_; }
+
+  /// Whether the static GEMM of `cpu_static.h` can stand in for `run`.
+  static bool is_static(const kernels::PanelLayout& layout, Activations activations,
+                        const InputRange& range);
+  bool is_static() const { return is_static_; }
+
+  /// The zero point with which the static GEMM leaves out `missing_outputs()`, as `run` does.
+  int code_of_zero() const;
 
   /// The size of an input in the form that the kernel reads.
   int64_t input_bytes() const { return input_bytes_; }
@@ -68,6 +77,7 @@ class CpuMatmul {
   const kernels::KernelSet& kernels_;
   kernels::Panels panels_;
   bool quantizes_inputs_;
+  bool is_static_;
   InputRange range_;
   int64_t input_bytes_;
 };

@@ -31,6 +31,7 @@ class Sweep {
     const int64_t cost = length / pieces * image_.back() * c10::multiply_integers(kernel_) / 4;
     for_rows(lines * pieces, cost, [&](int64_t piece, int64_t end) {
       std::vector<kernels::Windows::Line> covered;
+      std::vector<float> sums(weights_ == nullptr ? 0 : kernels::kStrip * image_.back());
       for (; piece < end; ++piece) {
         const int64_t first = piece % pieces * kMaxOutputs;
         cover(piece / pieces, covered);
@@ -41,7 +42,8 @@ class Sweep {
                .taps = kernel_.back(),
                .stride = geometry_.stride.back(),
                .padding = geometry_.padding.back() - first * geometry_.stride.back(),
-               .dilation = geometry_.dilation.back()},
+               .dilation = geometry_.dilation.back(),
+               .sums = sums.data()},
               piece / pieces * length + first);
       }
     });
@@ -138,22 +140,20 @@ at::Tensor global_average_on_cpu(const at::Tensor& image) {
   return means;
 }
 
-at::Tensor scale_channels_on_cpu(const at::Tensor& image, const at::Tensor& factors) {
+void scale_channels_on_cpu(const at::Tensor& image, const at::Tensor& factors,
+                           const kernels::Output& out) {
   const int64_t channels = image.size(-1);
   const int64_t pixels = image.numel() / factors.numel();
-  at::Tensor result = empty_output(image.sizes());
   const float* const x = image.data_ptr<float>();
   const float* const scales = factors.data_ptr<float>();
-  auto* const y = result.data_ptr<float>();
   for_rows(image.size(0) * pixels, channels, [&](int64_t first, int64_t end) {
     for (int64_t count = 0; first < end; first += count) {
       count = std::min(end - first, pixels - first % pixels);
-      active_kernels().hadamard(x + first * channels, count, channels,
-                                scales + first / pixels * channels,
-                                /*block=*/1, y + first * channels);
+      kernels::Output some = out.narrowed(out.rows, first);
+      some.epilogue.scales = scales + first / pixels * channels;
+      active_kernels().apply_epilogue({x + first * channels, channels}, count, some);
     }
   });
-  return result;
 }
 
 }  // namespace torchsmash

@@ -25,6 +25,7 @@ at::Tensor max_pool_on_cpu(const at::Tensor& image, at::IntArrayRef kernel,
 at::Tensor global_average_on_cpu(const at::Tensor& image);
 
 /// Multiplies each pixel by its sample's `factors`, which are contiguous [batch, channels].
-at::Tensor scale_channels_on_cpu(const at::Tensor& image, const at::Tensor& factors);
+void scale_channels_on_cpu(const at::Tensor& image, const at::Tensor& factors,
+                           const kernels::Output& out);
 
 }  // namespace torchsmash

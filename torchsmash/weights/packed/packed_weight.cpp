@@ -11,6 +11,7 @@
 #include "torchsmash/weights/format/matrix.h"
 #include "torchsmash/weights/format/stored_rows.h"
 #include "torchsmash/weights/packed/cpu_convolution.h"
+#include "torchsmash/weights/packed/cpu_static.h"
 #include "torchsmash/weights/packed/cpu_windows.h"
 #include "torchsmash/weights/packed/output_memory.h"
 #include "torchsmash/weights/packed/repacking.h"
@@ -66,7 +67,7 @@ kernels::Output without_epilogue(const kernels::Output& out) {
 void finish_with(const at::Tensor& part, bool has_sums, const kernels::Output& out) {
   const at::Tensor y = at::from_blob(out.y, part.sizes(), at::kFloat);
   has_sums ? y.add_(part) : y.copy_(part);
-  active_kernels().apply_epilogue(part.numel() / out.stride, out);
+  active_kernels().apply_epilogue({out.y, out.stride}, part.numel() / out.stride, out);
 }
 
 }  // namespace
@@ -75,8 +76,9 @@ std::string kernel_for(const CompressedWeight& weight) {
   constexpr std::array kCellNames = {"w", "f", "bf", "f"};
   constexpr std::array kOrderNames = {"", "_sparse", "_2of4", "_skipping", "_rows"};
   const PanelLayout layout = layout_of(has_values(weight) ? weight : factors_as_weights(weight)[0]);
-  return fmt::format("{}/{}_{}{}{}", active_kernels().name,
-                     CpuMatmul::quantizes_inputs(layout, weight.activations) ? "int8" : "f32",
+  const char* inputs = CpuMatmul::quantizes_inputs(layout, weight.activations) ? "int8" : "f32";
+  if (CpuMatmul::is_static(layout, weight.activations, weight.input_range)) inputs = "static8";
+  return fmt::format("{}/{}_{}{}{}", active_kernels().name, inputs,
                      kCellNames.at(static_cast<size_t>(layout.cell)), layout.cell_bits(),
                      kOrderNames.at(static_cast<size_t>(layout.order)));
 }
@@ -156,6 +158,11 @@ std::shared_ptr<const PackedWeight> PackedWeight::on(
   return copy;
 }
 
+bool PackedWeight::reads_codes() const {
+  return matmul_ && matmul_->is_static() && !factors_ && StaticQuantizer::suits(transform_) &&
+         shape().size() > 2 && shape()[1] > 1;
+}
+
 int64_t PackedWeight::resident_bytes() const {
   if (device_.is_cpu()) return host_bytes_;
   return (cuda_ == nullptr ? 0 : cuda_->bytes()) + (factors_ ? factors_->resident_bytes() : 0);
@@ -198,7 +205,7 @@ at::Tensor PackedWeight::multiply_on_gpu(const at::Tensor& x, Range rows,
 bool PackedWeight::multiply_shared(const at::Tensor& x, const kernels::Output& out,
                                    QuantizedInput& shared) const {
   const int64_t count = x.numel() / columns();
-  if (count == 1 || !quantizes_inputs()) return false;
+  if (count == 1 || !quantizes_inputs() || matmul_->is_static()) return false;
   if (!shared.matmul) {
     shared.matmul.emplace(*matmul_);
     shared.transform = transform_;
@@ -220,7 +227,14 @@ void PackedWeight::multiply_into(const at::Tensor& x, kernels::Output out,
   transform_.check_width(columns());
   const auto multiply_values = [&](const at::Tensor& inputs, const InputTransform& transform,
                                    const kernels::Output& to) {
-    matmul_->run(transform, inputs.data_ptr<float>(), x.numel() / columns(), to);
+    // Fewer inputs would not make up for unpacking the weight.
+    constexpr int64_t kMinStaticInputs = 2;
+    const int64_t count = x.numel() / columns();
+    if (matmul_->is_static() && count >= kMinStaticInputs) {
+      if (const at::Tensor codes = static_codes(*matmul_, transform, inputs); codes.defined())
+        return multiply_codes(*matmul_, codes.data_ptr<uint8_t>(), count, to);
+    }
+    matmul_->run(transform, inputs.data_ptr<float>(), count, to);
   };
   if (!factors_) {
     if (shared == nullptr || !multiply_shared(x, out, *shared)) multiply_values(x, transform_, out);

@@ -56,13 +56,22 @@ class PackedWeight {
   int64_t rows() const { return rows_; }
   int64_t columns() const { return columns_; }
   int bits() const { return outline_.bits; }
-  bool quantizes_inputs() const { return matmul_ && matmul_->quantizes_inputs(); }
+  bool quantizes_inputs() const {
+    return matmul_ && (matmul_->quantizes_inputs() || matmul_->is_static());
+  }
+
+  /// Whether it is a convolution that can take its inputs as the codes of a `StaticQuantizer`.
+  bool reads_codes() const;
+
   int64_t resident_bytes() const;
   const InputTransform& transform() const { return transform_; }
   const at::Tensor& output_bias() const { return output_bias_; }
 
-  /// Whether the dequantized values alone reproduce the layer.
-  bool is_linear() const { return transform_.is_linear() && !output_bias_.defined(); }
+  /// Whether the dequantized values alone reproduce the layer, but for its rounding inputs to int8.
+  bool is_linear() const {
+    return !transform_.thresholds.defined() && transform_.range.bits % 8 == 0 &&
+           !output_bias_.defined();
+  }
 
   bool is_only_pruned() const { return is_only_pruned_; }
   bool has_only_thresholds() const { return has_only_thresholds_; }

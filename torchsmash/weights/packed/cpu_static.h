@@ -1,0 +1,54 @@
+// Layers with statically quantized inputs on the CPU. Their inputs are bytes, which the layer
+// before them can write in its epilogue.
+#pragma once
+
+#include <atomic>
+
+#include "torchsmash/weights/packed/cpu_convolution.h"
+
+namespace torchsmash {
+
+/// Returns uninitialized codes, after which the kernels may read a few bytes more.
+at::Tensor empty_codes(at::IntArrayRef sizes);
+
+/// Converts between floats and the codes of one layer's inputs. Tensors are contiguous, with their
+/// channels last.
+class StaticQuantizer {
+ public:
+  /// Whether each code depends on one float alone, which this class needs.
+  static bool suits(const InputTransform& transform);
+
+  StaticQuantizer(const InputTransform& transform, int64_t channels);
+
+  /// Makes a kernel write `codes`. This object must outlive the result.
+  kernels::CodeOutput output(uint8_t* codes);
+
+  /// Whether any of the floats so far was NaN, for which there is no code.
+  bool has_nan() const { return has_nan_; }
+
+  at::Tensor quantize(const at::Tensor& x);
+  at::Tensor dequantize(const at::Tensor& codes) const;
+
+ private:
+  InputRange range_;
+  std::vector<float> factors_;
+  std::atomic<bool> has_nan_ = false;
+};
+
+/// Transforms and quantizes the floats `x` for `matmul`, which needs its static kernel. The result
+/// is undefined if they have a NaN.
+at::Tensor static_codes(const CpuMatmul& matmul, const InputTransform& transform,
+                        const at::Tensor& x);
+
+/// Multiplies `count` consecutive inputs.
+void multiply_codes(const CpuMatmul& matmul, const uint8_t* x, int64_t count,
+                    const kernels::Output& out);
+
+/// Is `start_convolution` for an image of codes.
+PartialConvolution start_static_convolution(const CpuConvolution& layer, const at::Tensor& codes);
+
+/// Max pooling of codes, which keep the order of their floats if all input scales are positive.
+at::Tensor max_pool_codes(const at::Tensor& codes, at::IntArrayRef kernel,
+                          const ConvolutionGeometry& geometry);
+
+}  // namespace torchsmash
