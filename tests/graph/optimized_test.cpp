@@ -19,14 +19,23 @@ using ::testing::Pair;
 /// A TorchScript method of `x`, which is written a line at a time.
 class Script {
  public:
+  /// With `is_static`, most weights get static inputs. The expected results then come from the same
+  /// packed weights, op by op.
+  explicit Script(bool is_static = false) : is_static_(is_static) {}
+
   /// Returns the expression for a new parameter. One with several axes is packed.
   std::string parameter(const Tensor& values) {
     const std::string name = fmt::format("p{}", count_++);
     const Tensor packed = values.clone();
     const bool is_weight =
         values.dim() > 1 && values.numel() > std::max<int64_t>(values.size(0), 100);
-    plain_.register_parameter(
-        name, is_weight ? pack_at(packed, 8).clone(at::MemoryFormat::Contiguous) : values, false);
+    Tensor plain = values;
+    if (is_weight && is_static_ && values.size(1) > 1 && count_ % 7 != 0) {
+      plain = pack_static(packed);
+    } else if (is_weight) {
+      plain = pack_at(packed, 8).clone(at::MemoryFormat::Contiguous);
+    }
+    plain_.register_parameter(name, plain, false);
     packed_.register_parameter(name, packed, false);
     return "self." + name;
   }
@@ -64,7 +73,9 @@ class Script {
     actual.emplace_back(ours);
     expected.emplace_back(theirs);
     for (size_t i = 0; i < actual.size(); ++i) {
-      if (auto same = close(actual[i].toTensor(), expected[i].toTensor(), 2e-4); !same)
+      // Float rounding can move a static input to its neighbouring code.
+      if (auto same = close(actual[i].toTensor(), expected[i].toTensor(), is_static_ ? 1e-2 : 2e-4);
+          !same)
         return same << " in result " << i << " of\n" << source_;
     }
     return ::testing::AssertionSuccess();
@@ -74,6 +85,18 @@ class Script {
   const jit::Module& module() const { return packed_; }
 
  private:
+  Tensor pack_static(const Tensor& weight) const {
+    CompressedWeight compressed =
+        quantize_to_nearest(weight, matrix_axes(weight.dim(), 0),
+                            {.bits = count_ % 2 == 0 ? 6 : 8, .group_size = weight[0].numel()});
+    compressed.input_range = {8, 0.03F, count_ % 3 == 0 ? 20 : 100};
+    if (count_ % 5 == 0)
+      compressed.input_scales = (at::randn({weight.size(1)}) * 0.5 + 1).to(at::kHalf);
+    pack(weight, compressed);
+    return weight;
+  }
+
+  bool is_static_;
   jit::Module plain_{"__torch__.Plain"};
   jit::Module packed_{"__torch__.Packed"};
   std::string source_ = "def forward(self, x):\n";
@@ -226,8 +249,8 @@ class OptimizedExecutor : public Seeded {
 };
 
 TEST_F(OptimizedExecutor, RandomImageGraphs) {
-  for (int trial = 0; trial < 200; ++trial) {
-    Script script;
+  for (int trial = 0; trial < 400; ++trial) {
+    Script script(/*is_static=*/trial >= 200);
     std::vector<Image> images = {{"x", 24, 9}};
     images.push_back(convolution(script, images[0], 24, 3, 1));
     while (images.size() < 12) images.push_back(image_step(script, images));
@@ -266,9 +289,9 @@ TEST_F(OptimizedExecutor, OpsThatDependOnLayoutsOrAliasesKeepTheirResults) {
 }
 
 TEST_F(OptimizedExecutor, RandomBlocksRunInBands) {
-  for (int trial = 0; trial < 60; ++trial) {
+  for (int trial = 0; trial < 90; ++trial) {
     at::set_num_threads(one_of({1, 2, 3}));
-    Script script;
+    Script script(/*is_static=*/trial >= 50);
     const bool expands = trial % 3 != 0;
     const Image input = {"x", expands ? one_of({3, 32}) : 136, one_of({47, 60, 85})};
     Image x = input;
@@ -313,6 +336,22 @@ TEST_F(OptimizedExecutor, AResidualBlockIsOneOpThatManyThreadsCall) {
       for (int i = 0; i < 20; ++i) EXPECT_TRUE(script.run(x)[0].toTensor().equal(first));
     });
   }
+}
+
+TEST_F(OptimizedExecutor, StaticLayersPassCodesButKeepNan) {
+  Script script(/*is_static=*/true);
+  const auto layer = [&](const std::string& x) {
+    return script.let("torch.conv2d({}, {}, None, 1, 1).relu()", x, script.weight({32, 32, 3, 3}));
+  };
+  script.finish(layer(script.let("torch.max_pool2d({}, 2)", layer("x"))));
+  EXPECT_THAT(script.fused(), Contains(Pair("static_link", 2)));
+  const Tensor x = at::randn({2, 32, 12, 12});
+  ASSERT_TRUE(script.matches(x));
+  const Tensor before = script.run(x)[0].toTensor();
+  x[1][3][0][0] = NAN;
+  const Tensor after = script.run(x)[0].toTensor();
+  EXPECT_TRUE(close(after[0], before[0], 1e-2));
+  EXPECT_TRUE(after[1][0][0][0].isnan().item<bool>());
 }
 
 TEST_F(OptimizedExecutor, SeesChangedTensorsAndGivesGradients) {

@@ -184,13 +184,13 @@ bool EpilogueBuilder::take_addend(const c10::IValue& addend) {
   return true;
 }
 
-at::Tensor EpilogueBuilder::empty_result() const {
-  at::DimVector stored = sizes_;
-  std::rotate(stored.begin() + channel_axis_, stored.begin() + channel_axis_ + 1, stored.end());
+at::Tensor empty_channels_last(at::IntArrayRef sizes, int64_t channel_axis) {
+  at::DimVector stored(sizes);
+  std::rotate(stored.begin() + channel_axis, stored.begin() + channel_axis + 1, stored.end());
   at::Tensor y = empty_output(stored);
   at::DimVector strides(y.strides());
-  std::rotate(strides.begin() + channel_axis_, strides.end() - 1, strides.end());
-  y.unsafeGetTensorImpl()->set_sizes_and_strides(at::IntArrayRef(sizes_), at::IntArrayRef(strides));
+  std::rotate(strides.begin() + channel_axis, strides.end() - 1, strides.end());
+  y.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, at::IntArrayRef(strides));
   return y;
 }
 

@@ -8,6 +8,9 @@ namespace torchsmash {
 /// result.
 bool may_join_epilogue(const Node& node, size_t place);
 
+/// Allocates floats of these sizes, with the channels last in memory.
+at::Tensor empty_channels_last(at::IntArrayRef sizes, int64_t channel_axis);
+
 /// Folds the nodes that follow a layer into one kernel epilogue: first any number of batch norms
 /// and per-channel products and sums, then an activation, and one residual before or after that.
 class EpilogueBuilder {
@@ -22,8 +25,7 @@ class EpilogueBuilder {
   size_t nodes() const { return nodes_; }
   at::IntArrayRef sizes() const { return sizes_; }
 
-  /// Allocates the result, with the channels last in memory.
-  at::Tensor empty_result() const;
+  at::Tensor empty_result() const { return empty_channels_last(sizes_, channel_axis_); }
 
   /// Returns the output that writes to `result`, if that is defined. It points into this builder.
   kernels::Output output(Range rows, const at::Tensor& result) const;

@@ -27,6 +27,14 @@ std::optional<std::vector<int64_t>> Operands::per_axis(std::string_view name, in
   return values;
 }
 
+std::shared_ptr<const PackedWeight> unobserved_packed(const at::Tensor& weight) {
+  const Source* source = source_of(weight);
+  if (source == nullptr || !source->observer.expired() || !weight.is_cpu() ||
+      weight.scalar_type() != at::kFloat)
+    return nullptr;
+  return source->packed;
+}
+
 bool is_plain_float(const at::Tensor& tensor) {
   return tensor.defined() && tensor.scalar_type() == at::kFloat && tensor.is_cpu() &&
          tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_neg() &&

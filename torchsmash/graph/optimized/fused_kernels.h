@@ -5,7 +5,7 @@
 #pragma once
 
 #include "torchsmash/graph/executor.h"
-#include "torchsmash/weights/packed/packed_weight.h"
+#include "torchsmash/graph/optimized/static_link.h"
 
 namespace torchsmash {
 
@@ -32,6 +32,9 @@ class Operands {
   const Frame& frame_;
 };
 
+/// Returns null unless the weight is packed float32 on the CPU, and nothing observes it.
+std::shared_ptr<const PackedWeight> unobserved_packed(const at::Tensor& weight);
+
 /// Whether the tensor is ordinary float32 in the CPU's memory, and not empty.
 bool is_plain_float(const at::Tensor& tensor);
 
@@ -49,23 +52,31 @@ struct Computed {
   at::Tensor result = {};
 };
 
-/// `shared` is null unless several layers read the node's input.
-using FusedKernel = Computed (*)(const Graph& body, const Frame& frame, SharedQuantization* shared);
+/// What a fused node shares with others during a call. Each may be null.
+struct Links {
+  SharedQuantization* shared = nullptr;  ///< With the linear layers that read the same input.
+  StaticLink* input = nullptr;
+  StaticLink* output = nullptr;
+
+  bool has_codes() const { return input != nullptr && input->codes.defined(); }
+};
+
+using FusedKernel = Computed (*)(const Graph& body, const Frame& frame, const Links& links);
 
 /// These two run a layer, and the nodes after it as its epilogue.
-Computed run_linear(const Graph& body, const Frame& frame, SharedQuantization* shared);
-Computed run_convolution(const Graph& body, const Frame& frame, SharedQuantization* shared);
+Computed run_linear(const Graph& body, const Frame& frame, const Links& links);
+Computed run_convolution(const Graph& body, const Frame& frame, const Links& links);
 
 /// Runs a grouped convolution with one before it, one after it, or both. Each is a fused node.
-Computed run_convolution_block(const Graph& body, const Frame& frame, SharedQuantization* shared);
+Computed run_convolution_block(const Graph& body, const Frame& frame, const Links& links);
 
-Computed run_attention(const Graph& body, const Frame& frame, SharedQuantization* shared);
-Computed run_layer_norm(const Graph& body, const Frame& frame, SharedQuantization* shared);
-Computed run_max_pool(const Graph& body, const Frame& frame, SharedQuantization* shared);
+Computed run_attention(const Graph& body, const Frame& frame, const Links& links);
+Computed run_layer_norm(const Graph& body, const Frame& frame, const Links& links);
+Computed run_max_pool(const Graph& body, const Frame& frame, const Links& links);
 
 /// These two take a channels-last image. The product's other operand is a gate for each channel.
-Computed run_global_average(const Graph& body, const Frame& frame, SharedQuantization* shared);
-Computed run_gate(const Graph& body, const Frame& frame, SharedQuantization* shared);
+Computed run_global_average(const Graph& body, const Frame& frame, const Links& links);
+Computed run_gate(const Graph& body, const Frame& frame, const Links& links);
 
 /// Whether the graph gives a convolution several groups.
 inline bool is_grouped(const Node& convolution) {

@@ -8,15 +8,6 @@
 namespace torchsmash {
 namespace {
 
-/// Returns null unless the weight is packed float32 on the CPU, and nothing observes it.
-std::shared_ptr<const PackedWeight> unobserved_packed(const at::Tensor& weight) {
-  const Source* source = source_of(weight);
-  if (source == nullptr || !source->observer.expired() || !weight.is_cpu() ||
-      weight.scalar_type() != at::kFloat)
-    return nullptr;
-  return source->packed;
-}
-
 /// Returns nothing unless the mode pads both ends of each axis alike.
 std::optional<std::vector<int64_t>> padding_for(std::string_view mode, at::IntArrayRef kernel,
                                                 at::IntArrayRef stride, at::IntArrayRef dilation) {
@@ -76,6 +67,12 @@ struct Convolution {
     std::rotate(sizes.begin() + 1, sizes.end() - 1, sizes.end());
     Convolution result = {w, packed, *std::move(geometry), EpilogueBuilder(sizes, 1, bias)};
     result.epilogue.take_steps(body, frame);
+    // The layer points into the epilogue's vectors, whose elements stay in place when they move.
+    if (packed == nullptr) {
+      result.ready.emplace(CpuConvolution::of_floats(w, result.geometry, result.output({})));
+    } else if (auto ready = packed->as_convolution(result.geometry, result.output({}))) {
+      result.ready.emplace(*std::move(ready));
+    }
     return result;
   }
 
@@ -83,9 +80,29 @@ struct Convolution {
     return epilogue.output({0, weight.size(0)}, y);
   }
 
-  std::optional<CpuConvolution> writing_to(const at::Tensor& y) const {
-    if (packed == nullptr) return CpuConvolution::of_floats(weight, geometry, output(y));
-    return packed->as_convolution(geometry, output(y));
+  /// Returns the layer's input `x` as the kernel reads it, or an undefined tensor if it cannot.
+  at::Tensor image_of(const at::Tensor& x, const Links& links) const {
+    if (links.has_codes() && packed != nullptr && links.input->serves(*packed))
+      return links.input->codes;
+    return is_plain_float(x) ? to_channels_last(x) : at::Tensor();
+  }
+
+  void write_to(const at::Tensor& floats, const kernels::CodeOutput& codes) {
+    ready->out.y = floats.defined() ? floats.data_ptr<float>() : nullptr;
+    ready->out.codes = codes;
+  }
+
+  at::Tensor run(const at::Tensor& image, StaticLink* link) {
+    count_call();
+    if (!ready) {
+      at::Tensor y = epilogue.empty_result();
+      packed->convolve_into(image, geometry, output(y));
+      return y;
+    }
+    return StaticLink::produce(link, epilogue.sizes(), [&](const auto& floats, const auto& codes) {
+      write_to(floats, codes);
+      convolve_on_cpu(*ready, image);
+    });
   }
 
   void count_call() const {
@@ -96,11 +113,58 @@ struct Convolution {
   std::shared_ptr<const PackedWeight> packed;  ///< Null for a small float weight.
   ConvolutionGeometry geometry;
   EpilogueBuilder epilogue;
+  std::optional<CpuConvolution> ready = {};  ///< Absent for a weight with low-rank factors.
 };
+
+bool is_image(const at::Tensor& x, const Links& links) {
+  return links.has_codes() || is_plain_float(x);
+}
+
+/// Runs layers of which each alone reads the one before.
+at::Tensor run_in_turn(std::span<Convolution> layers, at::Tensor image, StaticLink* output) {
+  for (size_t i = 0; i + 1 < layers.size(); ++i) {
+    StaticLink link;
+    link.reader = layers[i + 1].packed;
+    const bool is_linked = link.reader != nullptr && link.reader->reads_codes();
+    const at::Tensor y = layers[i].run(image, is_linked ? &link : nullptr);
+    image = link.codes.defined() ? link.codes : to_channels_last(y);
+  }
+  return layers.back().run(image, output);
+}
+
+/// Whether `convolve_block` takes the layers, and is faster than they are in turn.
+bool suits_bands(std::span<const Convolution> layers, size_t middle, at::IntArrayRef x) {
+  const at::IntArrayRef sizes = middle == 0 ? x : layers[0].epilogue.sizes();
+  if (sizes.size() != 4 || !is_worth_a_block({sizes[0], sizes[2], sizes[3], sizes[1]}) ||
+      !std::ranges::all_of(layers, [](const Convolution& one) { return one.ready.has_value(); }))
+    return false;
+  const CpuConvolution& depthwise = *layers[middle].ready;
+  return depthwise.is_depthwise() && depthwise.transform.is_identity() &&
+         (middle + 1 == layers.size() || layers.back().ready->is_pointwise());
+}
+
+at::Tensor run_in_bands(std::span<Convolution> layers, size_t middle, const at::Tensor& image,
+                        StaticLink* output) {
+  Convolution& last = layers.back();
+  ConvolutionBlock block = {middle > 0 ? &*layers[0].ready : nullptr, &*layers[middle].ready,
+                            middle + 1 < layers.size() ? &*last.ready : nullptr};
+  std::optional<StaticQuantizer> quantizer;
+  if (block.projection != nullptr && last.packed != nullptr && last.packed->reads_codes())
+    block.quantizer = &quantizer.emplace(last.packed->transform(), last.weight.size(1));
+  for (const Convolution& layer : layers) layer.count_call();
+  const auto write = [&](const at::Tensor& floats, const kernels::CodeOutput& codes) {
+    last.write_to(floats, codes);
+    convolve_block(block, image);
+    if (block.quantizer == nullptr || !block.quantizer->has_nan()) return;
+    block.quantizer = nullptr;
+    convolve_block(block, image);
+  };
+  return StaticLink::produce(output, last.epilogue.sizes(), write);
+}
 
 }  // namespace
 
-Computed run_linear(const Graph& body, const Frame& frame, SharedQuantization* shared) {
+Computed run_linear(const Graph& body, const Frame& frame, const Links& links) {
   const Node& node = body.nodes[0];
   const Operands layer(node, frame);
   const at::Tensor x = layer[input_place(node)].toTensor();
@@ -127,58 +191,41 @@ Computed run_linear(const Graph& body, const Frame& frame, SharedQuantization* s
   ++packed->calls().fused;
   at::Tensor y = epilogue.empty_result();
   packed->multiply_into(x.contiguous(), epilogue.output(rows, y),
-                        shared == nullptr ? nullptr : &shared->input);
+                        links.shared == nullptr ? nullptr : &links.shared->input);
   return {epilogue.nodes(), std::move(y)};
 }
 
-Computed run_convolution(const Graph& body, const Frame& frame, SharedQuantization* /*shared*/) {
+Computed run_convolution(const Graph& body, const Frame& frame, const Links& links) {
   const at::Tensor x = Operands(body.nodes[0], frame)[0].toTensor();
-  const std::optional<Convolution> layer =
-      is_plain_float(x) ? Convolution::of(body, frame, x.sizes()) : std::nullopt;
-  if (!layer) return {};
-  at::Tensor y = layer->epilogue.empty_result();
-  if (const std::optional<CpuConvolution> ready = layer->writing_to(y)) {
-    convolve_on_cpu(*ready, to_channels_last(x));
-  } else {
-    layer->packed->convolve_into(to_channels_last(x), layer->geometry, layer->output(y));
-  }
-  layer->count_call();
-  return {layer->epilogue.nodes(), std::move(y)};
+  std::optional<Convolution> layer =
+      is_image(x, links) ? Convolution::of(body, frame, x.sizes()) : std::nullopt;
+  const at::Tensor image = layer ? layer->image_of(x, links) : at::Tensor();
+  if (!layer || !image.defined()) return {};
+  const size_t nodes = layer->epilogue.nodes();
+  return {nodes, layer->run(image, nodes == body.nodes.size() ? links.output : nullptr)};
 }
 
-Computed run_convolution_block(const Graph& body, const Frame& frame,
-                               SharedQuantization* /*shared*/) {
+Computed run_convolution_block(const Graph& body, const Frame& frame, const Links& links) {
   // A fused convolution's input is its first operand.
   const at::Tensor x = frame.read(body.nodes[0].operands[0]).toTensor();
-  if (!is_plain_float(x) || x.dim() != 4) return {};
-  const size_t count = body.nodes.size();
-  const size_t middle = is_grouped(body.nodes[0].bodies[0].nodes[0]) ? 0 : 1;
+  if (!is_image(x, links)) return {};
   std::vector<Convolution> layers;
+  layers.reserve(body.nodes.size());
   for (const Node& node : body.nodes) {
-    const at::IntArrayRef sizes = layers.empty() ? x.sizes() : layers.back().epilogue.sizes();
-    if (layers.size() == middle && !is_worth_a_block({sizes[0], sizes[2], sizes[3], sizes[1]}))
-      return {};
     const Graph& inner = node.bodies[0];
     const Frame operands(
         inner, c10::fmap(node.operands, [&](const Operand& one) { return frame.read(one); }));
-    std::optional<Convolution> layer = Convolution::of(inner, operands, sizes);
+    std::optional<Convolution> layer = Convolution::of(
+        inner, operands, layers.empty() ? x.sizes() : layers.back().epilogue.sizes());
     if (!layer || layer->epilogue.nodes() < inner.nodes.size()) return {};
     layers.push_back(*std::move(layer));
   }
-  at::Tensor y = layers.back().epilogue.empty_result();
-  std::vector<CpuConvolution> ready;
-  for (size_t i = 0; i < count; ++i) {
-    std::optional<CpuConvolution> layer = layers[i].writing_to(i + 1 == count ? y : at::Tensor());
-    if (!layer || (i == middle && !(layer->is_depthwise() && layer->transform.is_identity())) ||
-        (i > middle && !layer->is_pointwise()))
-      return {};
-    ready.push_back(*std::move(layer));
-  }
-  convolve_block({middle > 0 ? ready.data() : nullptr, &ready[middle],
-                  middle + 1 < count ? &ready.back() : nullptr},
-                 to_channels_last(x));
-  for (const Convolution& layer : layers) layer.count_call();
-  return {count, std::move(y)};
+  const at::Tensor image = layers[0].image_of(x, links);
+  if (!image.defined()) return {};
+  const size_t middle = is_grouped(body.nodes[0].bodies[0].nodes[0]) ? 0 : 1;
+  return {layers.size(), suits_bands(layers, middle, x.sizes())
+                             ? run_in_bands(layers, middle, image, links.output)
+                             : run_in_turn(layers, image, links.output)};
 }
 
 }  // namespace torchsmash

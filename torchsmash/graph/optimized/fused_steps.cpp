@@ -20,7 +20,7 @@ bool is_channels_last_image(const c10::IValue& value) {
 
 }  // namespace
 
-Computed run_attention(const Graph& body, const Frame& frame, SharedQuantization* /*shared*/) {
+Computed run_attention(const Graph& body, const Frame& frame, const Links& /*links*/) {
   constexpr int64_t kMinQueries = 8;  // Fewer would not make up for packing the keys and values.
   const Operands op(body.nodes[0], frame);
   Attention attention = {op.tensor("query"), op.tensor("key"), op.tensor("value"),
@@ -50,7 +50,7 @@ Computed run_attention(const Graph& body, const Frame& frame, SharedQuantization
   return {1, attend_on_cpu(attention)};
 }
 
-Computed run_layer_norm(const Graph& body, const Frame& frame, SharedQuantization* /*shared*/) {
+Computed run_layer_norm(const Graph& body, const Frame& frame, const Links& /*links*/) {
   const Operands op(body.nodes[0], frame);
   const at::Tensor given = op[0].toTensor();
   const at::Tensor weight = op.tensor("weight");
@@ -76,26 +76,29 @@ Computed run_layer_norm(const Graph& body, const Frame& frame, SharedQuantizatio
   return {1, std::move(y)};
 }
 
-Computed run_max_pool(const Graph& body, const Frame& frame, SharedQuantization* /*shared*/) {
+Computed run_max_pool(const Graph& body, const Frame& frame, const Links& links) {
   const Operands op(body.nodes[0], frame);
   const at::Tensor x = op[0].toTensor();
   const auto kernel = op.per_axis("kernel_size", 2, 1);
   const auto stride = op["stride"].toListRef().empty() ? kernel : op.per_axis("stride", 2, 1);
   const auto padding = op.per_axis("padding", 2, 0);
   const auto dilation = op.per_axis("dilation", 2, 1);
+  const bool pools_codes = links.has_codes() && links.output != nullptr && x.dim() == 4;
   if (!kernel || !stride || !padding || !dilation || op["ceil_mode"].toBool() ||
-      !is_channels_last_image(x))
+      !(pools_codes || is_channels_last_image(x)))
     return {};
   const ConvolutionGeometry geometry = {*stride, *padding, *dilation};
-  const at::Tensor image = to_channels_last(x);
+  const at::Tensor image = pools_codes ? links.input->codes : to_channels_last(x);
   // LibTorch refuses these.
   if (2 * (*padding)[0] > (*kernel)[0] || 2 * (*padding)[1] > (*kernel)[1] ||
       c10::multiply_integers(window_sizes(image.sizes(), *kernel, geometry, 1)) == 0)
     return {};
-  return {1, max_pool_on_cpu(image, *kernel, geometry).movedim(-1, 1)};
+  if (!pools_codes) return {1, max_pool_on_cpu(image, *kernel, geometry).movedim(-1, 1)};
+  links.output->codes = max_pool_codes(image, *kernel, geometry);
+  return {1, links.output->codes.movedim(-1, 1)};
 }
 
-Computed run_global_average(const Graph& body, const Frame& frame, SharedQuantization* /*shared*/) {
+Computed run_global_average(const Graph& body, const Frame& frame, const Links& /*links*/) {
   const Operands op(body.nodes[0], frame);
   const bool is_mean = op.node().op == "mean";
   if (!is_channels_last_image(op[0]) || !op["dtype"].isNone() || !op[1].isList()) return {};
@@ -108,14 +111,21 @@ Computed run_global_average(const Graph& body, const Frame& frame, SharedQuantiz
   return {1, op["keepdim"] == false ? means : means.view({means.size(0), means.size(1), 1, 1})};
 }
 
-Computed run_gate(const Graph& body, const Frame& frame, SharedQuantization* /*shared*/) {
+Computed run_gate(const Graph& body, const Frame& frame, const Links& links) {
   const Operands op(body.nodes[0], frame);
   if (!is_channels_last_image(op[0]) || !is_channels_last_image(op[1])) return {};
   at::Tensor x = op[0].toTensor();
   at::Tensor gate = op[1].toTensor();
   if (gate.numel() > x.numel()) std::swap(x, gate);
   if (gate.sizes() != at::IntArrayRef({x.size(0), x.size(1), 1, 1})) return {};
-  return {1, scale_channels_on_cpu(to_channels_last(x), gate).movedim(-1, 1)};
+  const auto write = [&](const at::Tensor& floats, const kernels::CodeOutput& codes) {
+    scale_channels_on_cpu(to_channels_last(x), gate,
+                          {.rows = {0, x.size(1)},
+                           .y = floats.defined() ? floats.data_ptr<float>() : nullptr,
+                           .stride = x.size(1),
+                           .codes = codes});
+  };
+  return {1, StaticLink::produce(links.output, x.sizes(), write)};
 }
 
 }  // namespace torchsmash

@@ -1,7 +1,5 @@
 #include "torchsmash/graph/optimized/fusion.h"
 
-#include <ATen/record_function.h>
-
 #include <algorithm>
 #include <map>
 #include <ranges>
@@ -9,6 +7,8 @@
 #include "torchsmash/graph/op_table.h"
 #include "torchsmash/graph/optimized/dataflow.h"
 #include "torchsmash/graph/optimized/epilogue.h"
+#include "torchsmash/graph/optimized/fused_operation.h"
+#include "torchsmash/graph/optimized/linking.h"
 
 namespace torchsmash {
 namespace {
@@ -28,26 +28,6 @@ FusedKernel kernel_of(const Node& node) {
   if (is_among(node.op, "max_pool2d max_pool2d_with_indices")) return run_max_pool;
   return nullptr;
 }
-
-/// The operation of a fused node. If layers share its input, what they share is its first operand.
-struct FusedOperation {
-  FusedKernel kernel;
-
-  void operator()(const Node& node, c10::Stack& stack) const {
-    RECORD_FUNCTION(node.op, c10::ArrayRef<const c10::IValue>());
-    const Graph& body = node.bodies[0];
-    c10::intrusive_ptr<torch::CustomClassHolder> shared;
-    if (stack.size() > body.inputs.size()) {
-      shared = stack.front().toCapsule();
-      stack.erase(stack.begin());
-    }
-    Frame frame(body, std::move(stack));
-    Computed done = kernel(body, frame, static_cast<SharedQuantization*>(shared.get()));
-    if (done.nodes > 0)
-      frame.assign(values_in(body.nodes[done.nodes - 1].results)[0], std::move(done.result));
-    stack = frame.run_from(done.nodes);
-  }
-};
 
 void renumber(std::vector<Operand>& operands, c10::function_ref<ValueId(ValueId)> change) {
   for (Operand& operand : operands) {
@@ -82,7 +62,8 @@ class Fuser {
   Graph result() const {
     Graph fused = {.names = graph_.names, .inputs = graph_.inputs, .outputs = graph_.outputs};
     std::map<ValueId, ValueId> shares;
-    for (size_t i = 0; i < graph_.nodes.size(); ++i) {
+    std::vector<size_t> places;  // For each of the nodes, the original one in whose place it runs.
+    for (size_t i = 0; i < graph_.nodes.size(); places.resize(fused.nodes.size(), i++)) {
       if (!is_taken_[i]) fused.nodes.push_back(copy_of(i));
       const auto chain = chains_.find(i);
       if (chain == chains_.end()) continue;
@@ -94,10 +75,11 @@ class Fuser {
       if (const std::optional<ValueId> input = shared_input_of(chain->second)) {
         const auto [share, is_first] = shares.try_emplace(*input);
         if (is_first) share->second = add_share(fused);
-        node.operands.insert(node.operands.begin(), {.value = share->second});
+        add_link(node, FusedOperation::kShared, share->second);
       }
       fused.nodes.push_back(std::move(node));
     }
+    link_static_layers(fused, flow_, places);
     plan_lifetimes(fused);
     return fused;
   }

@@ -15,4 +15,7 @@ bool is_fused(const Node& node);
 /// The `op` of a node that lets several layers quantize their input once.
 inline constexpr std::string_view kSharedInputOp = "shared_input";
 
+/// The `op` of a node that lets a layer write the codes that statically quantized ones read.
+inline constexpr std::string_view kStaticLinkOp = "static_link";
+
 }  // namespace torchsmash

@@ -54,7 +54,7 @@ c10::Stack OptimizedGraph::run(c10::Stack inputs) const {
 FusedOps OptimizedGraph::fused_ops() const {
   FusedOps counts;
   for (const Node& node : graph_.nodes) {
-    if (is_fused(node) || node.op == kSharedInputOp) ++counts[node.op];
+    if (is_fused(node) || node.op == kSharedInputOp || node.op == kStaticLinkOp) ++counts[node.op];
     if (!is_fused(node)) continue;
     for (const Node& inner : node.bodies[0].nodes) {
       if (is_fused(inner)) ++counts[inner.op];
