@@ -109,6 +109,10 @@ Interval by_squared_error(const WeightWork& work, const LayerInputs& inputs, Int
 }
 
 std::optional<InputRange> range_from_data(WeightWork& work, const StaticActivations& options) {
+  if (work.inputs && work.inputs->patches() < *options.min_inputs) {
+    append(work.advice, "dynamic activations, as the data gave it too few inputs for a range");
+    return std::nullopt;
+  }
   const LayerInputs* plain = work.varied_inputs("its inputs have no fixed range");
   if (plain == nullptr) return std::nullopt;
   const LayerInputs inputs = plain->through(work.transform);
@@ -157,6 +161,7 @@ void apply_static_activations(WeightWork& work, const StaticActivations& options
   if (!std::isnormal(range->step))
     return append(work.remark, "its inputs are too small for a fixed range");
   work.transform.range = *range;
+  work.transform.range.step *= static_cast<float>(*options.headroom);
   if (!*options.bias_correction) return;
   if (const LayerInputs* inputs = work.varied_inputs("its bias is not corrected"))
     work.output_bias = mean_error(work, *inputs).nan_to_num(0, 0, 0);
@@ -171,6 +176,9 @@ void StaticActivations::declare(OptionList& list) {
   list.add("percentile", percentile, kPercentile, "of the magnitudes, for that method", {50, 100});
   list.add("bias_correction", bias_correction, true, "keeps the mean of each output");
   list.add("maxima", maxima, "a file from collect, in place of data");
+  list.add("min_inputs", min_inputs, 0, "a layer with fewer calibration inputs stays dynamic",
+           {0, 1 << 30});
+  list.add("headroom", headroom, 1.0, "a factor that widens the range, for larger inputs", {1, 16});
 }
 
 Algorithm static_activations_algorithm() {

@@ -28,7 +28,8 @@ Recipe::Recipe(SmashConfig given) : config(std::move(given)), is_default(config.
   if (is_default && !config.data().empty()) {
     config.add("hadamard").add("gptq:bits=5,group_size=row,head_bits=5,drift=true");
   } else if (is_default || (has_algorithm(config, serves_quantizer) && !has_quantizer(config))) {
-    config.add("rtn:bits=8");
+    // With one scale a row, the sums over static inputs can stay in int32.
+    config.add(has_stage(config, Stage::kRange) ? "rtn:bits=8,group_size=row" : "rtn:bits=8");
   }
   passes = passes_of(config);
 }

@@ -37,7 +37,7 @@ struct Usage {
 
 /// The precision to which the default recipe falls back for a layer. Each level includes the one
 /// before it.
-enum class Precision { kDefault, kEightBits, kFloatActivations, kExact };
+enum class Precision { kDefault, kEightBits, kFloatActivations, kHalf, kExact };
 
 /// The fallback with which the default recipe keeps one layer from harming the model.
 struct Safeguard {
@@ -45,6 +45,9 @@ struct Safeguard {
   at::Tensor channel_scales =
       {};  ///< Per-channel scales that move from the weight into its inputs. May be undefined.
   std::string reason = {};
+
+  /// If positive, the default precision means weights of so many bits, and static int8 inputs.
+  int static_bits = 0;
 };
 
 struct Layer : ModuleTensor {

@@ -19,6 +19,11 @@ bool is_trained(const Layer& layer) {
   return layer.holders.empty() ? layer.name().ends_with("weight") : layer.tensor().requires_grad();
 }
 
+/// Sound, which one-dimensional convolutions read, varies too much in loudness for static ranges.
+bool convolves_images(const Layer& layer) {
+  return layer.usage.role == Role::kConvolution && layer.tensor().dim() >= 4;
+}
+
 /// Pixels have one range in all their channels.
 bool reads_pixels(const WeightRows& weight) {
   return weight.shape.size() >= 4 && weight.channels() <= 3;
@@ -46,14 +51,28 @@ at::Tensor uneven_channels(const WeightRows& weight, double spread) {
   return at::where(is_live, sizes / live.min().sqrt(), 1);
 }
 
+void add_cnn_recipe(Safeguard& safeguard, const Usage& usage, const WeightRows& weight) {
+  if (usage.may_be_grouped && weight.channels() == 1) {
+    safeguard = {.precision = Precision::kHalf,
+                 .reason = "16 bits, as a depthwise weight is small and sensitive"};
+  } else if (usage.fusable && !usage.may_be_grouped &&
+             (!usage.reads_raw_input || reads_pixels(weight))) {
+    // Without VNNI, six bits are the most whose products can be summed in 16 bits for a while.
+    safeguard.static_bits = 6;
+  }
+}
+
 }  // namespace
 
 void add_safeguards(std::vector<Layer>& layers, const std::vector<WeightRows>& weights,
                     bool calibrates) {
   int64_t in_model = 0;
+  int64_t in_images = 0;
   int64_t largest = 0;
-  for (const WeightRows& weight : weights) {
+  for (size_t i = 0; i < layers.size(); ++i) {
+    const WeightRows& weight = weights[i];
     if (!weight.read) continue;
+    if (convolves_images(layers[i])) in_images += weight.elements();
     in_model += weight.elements();
     largest = std::max(largest, weight.elements());
   }
@@ -61,6 +80,7 @@ void add_safeguards(std::vector<Layer>& layers, const std::vector<WeightRows>& w
   const bool has_head =
       std::ranges::any_of(layers, [](const Layer& layer) { return layer.usage.head != Head::kNo; });
   const double spread = has_head ? 1024 : 16;
+  const bool is_calibrated_cnn = calibrates && 2 * in_images > in_model;
   for (size_t i = 0; i < layers.size(); ++i) {
     const WeightRows& weight = weights[i];
     if (!weight.read) continue;
@@ -79,6 +99,8 @@ void add_safeguards(std::vector<Layer>& layers, const std::vector<WeightRows>& w
           (usage.reads_raw_input || weight.elements() / weight.channels() >= kMinValues))
         safeguard.channel_scales = uneven_channels(weight, spread);
       if (safeguard.channel_scales.defined()) safeguard.reason = kEvenedOut;
+      if (is_calibrated_cnn && convolves_images(layers[i]))
+        add_cnn_recipe(safeguard, usage, weight);
       if (!calibrates && usage.reads_raw_input && !reads_pixels(weight)) {
         safeguard.precision = Precision::kFloatActivations;
         append(safeguard.reason, "float activations, as it reads raw inputs or a spectrum");

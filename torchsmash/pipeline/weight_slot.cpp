@@ -99,6 +99,20 @@ void check_formats_agree(const WeightSlot& slot) {
   }
 }
 
+/// Returns what a layer goes through in place of the config's algorithms, if anything.
+std::vector<SmashConfig::Step> steps_for(const Safeguard& safeguard) {
+  SmashConfig config;
+  if (safeguard.precision == Precision::kHalf) {
+    config.add("half");
+  } else if (safeguard.precision != Precision::kDefault) {
+    config.add("rtn:bits=8");
+  } else if (safeguard.static_bits > 0) {
+    config.add(fmt::format("gptq:bits={},group_size=row,drift=true", safeguard.static_bits))
+        .add("static_activations:headroom=1.25,bias_correction=false,min_inputs=512");
+  }
+  return config.steps();
+}
+
 }  // namespace
 
 Targeted::Targeted(const SmashConfig& config, const nlohmann::json& options,
@@ -145,10 +159,12 @@ std::vector<WeightSlot> assign(const SmashConfig& config, const std::vector<Laye
       if (serves_quantizer(*job.algorithm) == serves) assign_job(job, config, layers, slots);
     }
   }
-  // A layer whose safeguard asks for it gets 8-bit RTN, whatever the others go through.
   for (WeightSlot& slot : slots) {
-    if (!slot.jobs.empty() && slot.layer.safeguard.precision != Precision::kDefault)
-      slot.jobs = {&jobs.emplace_back(Job{&find_algorithm(Rtn::kName), {{"bits", 8}}})};
+    const std::vector<SmashConfig::Step> steps = steps_for(slot.layer.safeguard);
+    if (slot.jobs.empty() || steps.empty()) continue;
+    slot.jobs = c10::fmap(steps, [&](const SmashConfig::Step& step) {
+      return &jobs.emplace_back(Job{&find_algorithm(step.algorithm), step.options});
+    });
   }
   if (config.plan()) follow_plan(config, layers, slots, jobs);
   const std::vector<const Algorithm*> table = algorithm_table();

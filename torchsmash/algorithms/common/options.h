@@ -181,6 +181,8 @@ struct StaticActivations {
   std::optional<bool> bias_correction = {};  ///< By default on, unless `maxima` is given.
   std::filesystem::path maxima = {};         ///< A file from `collect`, in place of data.
   TargetModules target_modules = {};
+  std::optional<int> min_inputs = {};   ///< A layer that gets fewer stays dynamic; by default 0.
+  std::optional<double> headroom = {};  ///< The range is widened by this factor; by default 1.
 
   void declare(OptionList& list);
 };

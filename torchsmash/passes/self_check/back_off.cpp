@@ -64,7 +64,7 @@ class BackOff {
       pending.report.quality = check_.measure(model_, pending);
       const double loss = agreed(*pending.report.quality);
       if (loss <= accepted_) return pending;
-      const bool goes_on = round < kMaxRounds && back_off(pending, loss);
+      const bool goes_on = round < kMaxRounds && (widen_static_layers() || back_off(pending, loss));
       if (loss < best_loss) {
         best_loss = loss;
         best = std::move(pending);
@@ -134,6 +134,19 @@ class BackOff {
     return {Precision::kExact, 0};
   }
 
+  /// Gives all static layers 8-bit weights, which keeps their speed. False if none had fewer.
+  bool widen_static_layers() {
+    bool has_changed = false;
+    for (Layer& layer : blank_.layers) {
+      Safeguard& safeguard = layer.safeguard;
+      if (safeguard.precision != Precision::kDefault || safeguard.static_bits % 8 == 0) continue;
+      safeguard.static_bits = 8;
+      append(safeguard.reason, "8 bits, as the model lost too much with fewer");
+      has_changed = true;
+    }
+    return has_changed;
+  }
+
   /// Raises the precision where a byte removes most loss. False if nothing would stay compressed.
   bool back_off(const PendingModel& pending, double loss) {
     std::vector<Group> groups = groups_of(pending);
@@ -161,7 +174,9 @@ class BackOff {
   static void raise(Safeguard& safeguard, Precision precision) {
     if (precision <= safeguard.precision) return;
     safeguard.precision = precision;
-    safeguard.reason = reason_for(precision);
+    safeguard.reason = safeguard.static_bits > 0 && precision == Precision::kEightBits
+                           ? "dynamic activations, as static ones lost too much"
+                           : reason_for(precision);
     if (safeguard.channel_scales.defined() && precision != Precision::kExact)
       append(safeguard.reason, kEvenedOut);
   }
