@@ -75,7 +75,8 @@ def write_source(subject: Subject, data: Path, folder: Path) -> None:
     count, text = CALIBRATION_SAMPLES + SCORED_SAMPLES, data / "wikitext-2" / "wiki.test.raw"
     source = data / "photos"
     if subject.transformer == "bert":
-        network = Positional(network.model.base_model, ["input_ids", "attention_mask"]).eval()
+        encoder = network.get_submodule("model.base_model")
+        network = Positional(encoder, ["input_ids", "attention_mask"]).eval()
         long_lines = (line for line in text.read_text("utf-8").splitlines() if len(line) > 400)
         (source := folder / "lines.txt").write_text("\n".join(long_lines), "utf-8")
     elif subject.transformer == "bart":

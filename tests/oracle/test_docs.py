@@ -77,7 +77,8 @@ def stand_ins(cli, tiny_model, random_text, tmp_path_factory):
         torch.jit.trace(cnn, torch.rand(1, 3, 12, 12)).save(folder / name)
     for name in ("model.pt2", "resnet.pt2"):
         capture(cnn, "exported", torch.rand(2, 3, 12, 12)).save(folder / name)
-    cli.json("smash", folder / "model.pt", "-o", folder / "small.pt")
+    for suffix in ("pt", "pt2"):
+        cli.json("smash", folder / f"model.{suffix}", "-o", folder / f"small.{suffix}")
     torch.jit.trace(UNet().eval(), torch.rand(1, 8, 8, 8)).save(folder / "unet.pt")
     save_file(cnn.state_dict(), folder / "in.safetensors")
     for number in range(40):

@@ -176,7 +176,30 @@ def test_the_summary_is_one_screen_and_verbose_lists_every_tensor(cli, smash, tm
     assert len(summary.splitlines()) <= 24
     assert "Loss: SQNR" in summary and "Dense fallbacks:" in summary
     assert "not a matrix" not in summary and "8.1.running_mean" in table
-    assert "each output reads a single channel" in table
+    assert "a depthwise weight is small and sensitive" in table
+
+
+def small_cnn():
+    layers = [nn.Conv2d(3, 64, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(64, 128, 1), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Conv2d(128, 128, 3, groups=128), nn.Conv2d(128, 64, 1))
+
+
+def test_a_calibrated_cnn_gets_static_activations(smash):
+    net, x = small_cnn(), torch.randn(40, 3, 24, 24)
+    weights, _, small = smash(net, x[:32], calibrates=True)
+    for weight in (weights[f"{i}.weight"] for i in (0, 3, 6)):
+        assert weight["format"].startswith("int6") and "/static8" in weight["kernel"]
+    assert weights["5.weight"]["format"] == "f16"
+    assert sqnr(small(x[32:]), net(x[32:])) > 25
+
+
+def test_a_layer_that_a_static_range_ruins_stays_dynamic(smash):
+    net, x = small_cnn(), torch.randn(40, 3, 24, 24)
+    x[9] *= 300
+    weights, _, small = smash(net, x[:32], calibrates=True)
+    assert "/int8" in weights["3.weight"]["kernel"]
+    assert "dynamic activations" in weights["3.weight"]["safeguard"]
+    assert sqnr(small(x[32:]), net(x[32:])) > 20
 
 
 @pytest.mark.parametrize("freeze", [False, True])

@@ -50,6 +50,7 @@ std::vector<OpTime> profile_ops(const std::function<void()>& work) {
   });
   work();
   std::vector<OpTime> sorted;
+  sorted.reserve(times.size());
   for (auto& [name, time] : times) sorted.push_back(std::move(time));
   std::ranges::stable_sort(sorted, std::greater(), &OpTime::seconds);
   return sorted;

@@ -13,11 +13,12 @@ nlohmann::json profile_of(const Model& model, const std::vector<at::Tensor>& inp
   constexpr double kMinMilliseconds = 1000;
   const InferenceScope scope(model);
   for (int i = 0; i < kWarmUps; ++i) scope.run(inputs);
-  double calls = 0;
+  int runs = 0;
   const Stopwatch stopwatch;
   const std::vector<OpTime> times = profile_ops([&] {
-    for (; calls == 0 || stopwatch.milliseconds() < kMinMilliseconds; ++calls) scope.run(inputs);
+    for (; runs == 0 || stopwatch.milliseconds() < kMinMilliseconds; ++runs) scope.run(inputs);
   });
+  const double calls = runs;
   double rest = stopwatch.milliseconds() / calls;
   nlohmann::json profile = nlohmann::json::array();
   for (const auto& [op, count, seconds] : times) {

@@ -255,10 +255,12 @@ void run_smash(SmashArguments arguments, const Common& common) {
     const auto bytes = static_cast<int64_t>(fs::file_size(arguments.output));
     result.update(
         {{"output", arguments.output}, {"file_bytes", bytes}, {"config", config.to_json()}});
-    ending =
-        fmt::format("Wrote {}: {} tensors{} in {}, from {}", arguments.output,
-                    report.weights.size(), report.format().empty() ? "" : " as " + report.format(),
-                    format_bytes(bytes), format_bytes(original_bytes));
+    std::string formats = report.format();
+    if (const auto count = std::ranges::count(formats, ',') + 1; count > 4)
+      formats = fmt::format("{} formats", count);
+    ending = fmt::format("Wrote {}: {} tensors{} in {}, from {}", arguments.output,
+                         report.weights.size(), formats.empty() ? "" : " as " + formats,
+                         format_bytes(bytes), format_bytes(original_bytes));
   }
   if (common.json) {
     result.update(report.to_json());

@@ -2,6 +2,8 @@
 
 #include <ATen/ScalarOps.h>
 
+#include <ranges>
+
 #include "torchsmash/base/fail.h"
 
 namespace torchsmash {
@@ -48,11 +50,11 @@ c10::IValue convert_number(const c10::IValue& number, const c10::Type& type) {
 void plan_lifetimes(Graph& graph) {
   std::vector<bool> is_read_later(graph.names.size());
   for (const ValueId value : values_in(graph.outputs)) is_read_later[value] = true;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    node->last_uses.clear();
-    for (const std::vector<Operand>* operands : {&node->results, &node->operands}) {
+  for (Node& node : std::views::reverse(graph.nodes)) {
+    node.last_uses.clear();
+    for (const std::vector<Operand>* operands : {&node.results, &node.operands}) {
       for (const ValueId value : values_in(*operands)) {
-        if (!is_read_later[value]) node->last_uses.push_back(value);
+        if (!is_read_later[value]) node.last_uses.push_back(value);
         is_read_later[value] = true;
       }
     }

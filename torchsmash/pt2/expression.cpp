@@ -163,11 +163,12 @@ class ExpressionParser {
   }
 
   Expression number() {
-    const char* const end = rest_.data() + rest_.size();
+    const char* const begin = std::to_address(rest_.begin());
+    const char* const end = begin + rest_.size();
     int64_t whole = 0;
     double real = 0;
-    const auto as_whole = std::from_chars(rest_.data(), end, whole);
-    const auto as_real = std::from_chars(rest_.data(), end, real);
+    const auto as_whole = std::from_chars(begin, end, whole);
+    const auto as_real = std::from_chars(begin, end, real);
     const bool is_whole = as_whole.ptr == as_real.ptr;
     if ((is_whole ? as_whole.ec : as_real.ec) != std::errc()) refuse();
     rest_ = {as_real.ptr, end};

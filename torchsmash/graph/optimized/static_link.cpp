@@ -54,7 +54,7 @@ at::Tensor StaticLink::produce(StaticLink* link, at::IntArrayRef sizes, Write wr
     std::rotate(stored.begin() + 1, stored.begin() + 2, stored.end());
     StaticQuantizer quantizer(link->reader->transform(), sizes[1]);
     const at::Tensor codes = empty_codes(stored);
-    const at::Tensor floats = link->needs_floats ? empty_channels_last(sizes, 1) : at::Tensor();
+    at::Tensor floats = link->needs_floats ? empty_channels_last(sizes, 1) : at::Tensor();
     write(floats, quantizer.output(codes.data_ptr<uint8_t>()));
     if (!quantizer.has_nan()) link->codes = codes;
     if (floats.defined()) return floats;
