@@ -61,7 +61,8 @@ test-oldest:
 # That PyTorch cannot write TorchScript, so the usual Python runs the tests first. The wheel's CMake
 # files try out nvcc with our Clang, which is newer than nvcc knows.
 test-latest:
-	$(LATEST) TESTS="-k 'not test_install and not loading_our_library' $(TESTS)" test
+	TORCHSMASH_PYTHON=$(DEPS)/wheel/bin/python \
+	  $(LATEST) TESTS="-k 'not test_install and not loading_our_library' $(TESTS)" test
 	TORCHSMASH_BIN=$(CURDIR)/build-latest/bin $(DEPS)/wheel/bin/python -m pytest tests/oracle/test_pt2.py
 
 # Builds the last commit, as a project that fetches it would.
