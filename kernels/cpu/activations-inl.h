@@ -64,8 +64,9 @@ class BlockBatch {
     const Codes sums = reduce<kSize>(0, add, [&](int block) HWY_ATTR {
       Values x[kVectors];
       load(block, x);
-      prefetch_stream(reinterpret_cast<const std::byte*>(x_ + (2 * kSize + block) * Block),
-                      Block * sizeof(float));
+      constexpr int64_t kAheadFloats = 2 * kSize * Block + 256;
+      prefetch_near(reinterpret_cast<const std::byte*>(x_ + kAheadFloats + block * Block),
+                    Block * sizeof(float));
       Codes codes[kVectors];
       Codes sum = hn::Zero(kInt);
       HWY_UNROLL(8) for (int i = 0; i < kVectors; ++i) {

@@ -52,7 +52,7 @@ HWY_INLINE Floats expand(Floats cells, uint32_t mask, int lane) {
 template <typename Stored>
 class FloatDecoder {
  public:
-  static constexpr int kCopies = kStreams;
+  static constexpr int kCopies = kMaxStreams;
 
   explicit FloatDecoder(const Panels& weight)
       : data_(weight.data),
@@ -68,9 +68,11 @@ class FloatDecoder {
     const std::byte* cells = cells_;
     for (int64_t step = 0; step < blocks * kShortBlock; step += kShortBlock) {
       HWY_UNROLL(8) for (int column = 0; column < kShortBlock; ++column, cells += column_bytes_) {
-        prefetch_stream(
-            by_column_ ? cells + kShortBlock * 2 * column_bytes_ - kPrefetchBytes : cells,
-            kColumnBytes);
+        if (by_column_) {
+          prefetch_near(cells + kShortBlock * 2 * column_bytes_, kColumnBytes);
+        } else {
+          prefetch_stream(cells, kColumnBytes);
+        }
         HWY_UNROLL(8)
         for (int v = 0; v < kPanelVectors; ++v)
           take(step, column, v, load_floats<Stored>(cells + sizeof(Stored) * kLanes * v));
@@ -92,7 +94,7 @@ class FloatDecoder {
 template <typename Stored>
 class SqueezedDecoder {
  public:
-  static constexpr int kCopies = kStreams;
+  static constexpr int kCopies = kMaxStreams;
 
   explicit SqueezedDecoder(const Panels& weight) : weight_(weight) {}
 
@@ -132,7 +134,7 @@ class SqueezedDecoder {
 template <typename Stored>
 class PairDecoder {
  public:
-  static constexpr int kCopies = kStreams;
+  static constexpr int kCopies = kMaxStreams;
 
   explicit PairDecoder(const Panels& weight)
       : data_(weight.data), panel_bytes_(weight.layout.panel_bytes()) {}
@@ -222,11 +224,12 @@ class CodeDecoder {
   HWY_INLINE void decode(int64_t blocks, const Take& take) {
     // Short reads let the loads of the next overlap this one's arithmetic.
     constexpr int64_t kAtOnce = 2;
+    constexpr int64_t kAheadBytes = 2048;
     const PanelLayout& layout = weight_.layout;
     for (int64_t block = 0, step = 0; block < blocks; ++block) {
       const int64_t own = block % kAtOnce;
       if (own == 0) {
-        prefetch_stream(reader_.cells() + kPrefetchBytes, kAtOnce * layout.block_bytes());
+        prefetch_near(reader_.cells() + kAheadBytes, kAtOnce * layout.block_bytes());
         reader_.read(std::min(kAtOnce, blocks - block), tile_);
       }
       for (int64_t quad = own * size_ / 4; quad < (own + 1) * size_ / 4;

@@ -61,6 +61,16 @@ constexpr KernelSet kKernels = {
 #if HWY_ONCE
 namespace torchsmash::kernels {
 
+/// On Ice Lake, six streams read a quarter faster than one. On Zen 4 they read at 60% of the speed
+/// of two streams that prefetch further, and only into L2.
+const Streaming kStreaming = []() noexcept -> Streaming {
+#if HWY_ARCH_X86
+  __builtin_cpu_init();
+  if (__builtin_cpu_is("amd")) return {.streams = 2, .ahead_bytes = 4096, .into_l1 = false};
+#endif
+  return {.streams = kMaxStreams, .ahead_bytes = 1024, .into_l1 = true};
+}();
+
 void pad_activations(const PanelLayout& layout, const float* x, int64_t count, float* padded,
                      int64_t stride) {
   const int64_t columns = layout.columns;

@@ -56,7 +56,7 @@ void stream_codes(const Panels& weight, const RoundedBlock<Block>* x, const Outp
   const Bytes table = table_bytes(weight.layout);
   const int64_t blocks = weight.layout.blocks();
   GroupReader groups(weight);
-  sum_streams<kStreams>(
+  sum_streams<kMaxStreams>(
       out, [&](int64_t panel, int64_t gap, int64_t count, PanelColumn* totals) HWY_ATTR {
         groups.start(panel);
         for (int64_t block = 0; block < blocks; ++block, groups.next_block()) {

@@ -61,16 +61,12 @@ class PanelOutput {
   Range lanes_;
 };
 
-/// A product with one input is bound by how many reads a core has in flight. Reading from so many
-/// places in turn gives it a quarter more than reading from one.
-constexpr int kStreams = 6;
-
 /// Calls `add(panel, gap, count, totals)` so as to cover the panels of `out`. It must add one
 /// input's products with `count` panels, which are `gap` apart, to their totals.
 template <int Streams, typename Add>
 HWY_INLINE void sum_streams(const Output& out, const Add& add) {
   const auto [begin, end] = panels_of(out);
-  const int64_t gap = divide_up(end - begin, Streams);
+  const int64_t gap = divide_up(end - begin, std::min(Streams, kStreaming.streams));
   for (int64_t panel = begin; panel < begin + gap; ++panel) {
     const int64_t count = divide_up(end - panel, gap);
     HWY_ALIGN PanelColumn totals[Streams] = {};

@@ -10,6 +10,7 @@
 #include <hwy/highway.h>
 
 #include "kernels/cpu/kernel_set.h"
+#include "kernels/cpu/streaming.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace torchsmash::kernels::HWY_NAMESPACE {
@@ -57,13 +58,18 @@ void with_float_type(Cell cell, const Visit& visit) {
 /// Asks for a line to be brought into the L2 cache. The address need not be valid.
 HWY_INLINE void prefetch_far(const std::byte* line) { __builtin_prefetch(line, 0, 2); }
 
-constexpr int64_t kPrefetchBytes = 1024;
+/// The same for several lines, and the L1 cache.
+HWY_INLINE void prefetch_near(const std::byte* first, int64_t bytes) {
+  HWY_UNROLL(16)
+  for (int64_t line = 0; line < bytes; line += kLineBytes) hwy::Prefetch(first + line);
+}
 
 /// Asks for the lines that a kernel which streams its weight will read soon after these.
 HWY_INLINE void prefetch_stream(const std::byte* cells, int64_t bytes) {
+  const std::byte* const first = cells + kStreaming.ahead_bytes;
+  if (kStreaming.into_l1) return prefetch_near(first, bytes);
   HWY_UNROLL(16)
-  for (int64_t line = 0; line < bytes; line += kLineBytes)
-    hwy::Prefetch(cells + kPrefetchBytes + line);
+  for (int64_t line = 0; line < bytes; line += kLineBytes) prefetch_far(first + line);
 }
 
 /// Walks the scales and shifts of a panel, a block at a time.
