@@ -23,7 +23,8 @@ c10::IValue call_in_fitting_batches(const Model& model, std::vector<at::Tensor> 
     }));
     size_t index = 0;
     map_tensors(output, [&](const at::Tensor& whole) {
-      const int64_t axis = std::ranges::find(whole.sizes(), batch) - whole.sizes().begin();
+      const at::IntArrayRef sizes = whole.sizes();
+      const int64_t axis = std::ranges::find(sizes, batch) - sizes.begin();
       if (first == 0) {
         pieces.emplace_back();
         axes.push_back(axis);
