@@ -168,6 +168,41 @@ TEST(Executor, FreesAValueAfterItsLastUse) {
   EXPECT_THAT(alive, ::testing::ElementsAre(0, 1, 1, 1));
 }
 
+TEST(Executor, OverwritesOnlyWhatNothingElseSees) {
+  Graph graph;
+  graph.inputs = {graph.add_value("a"), graph.add_value("b")};
+  graph.outputs = {{.value = graph.add_value("sum")}};
+  Node& add = graph.nodes.emplace_back(
+      dispatcher_node(c10::Dispatcher::singleton().findSchemaOrThrow("aten::add", "Tensor")));
+  add.operands = {{.value = 0}, {.value = 1}, {.literal = 1}};
+  add.results = graph.outputs;
+  plan_lifetimes(graph);
+  const auto overwrites = [&](Tensor a, const Tensor& b) {
+    const Tensor expected = a + b;
+    const void* const memory = a.const_data_ptr();
+    c10::Stack inputs;
+    torch::jit::push(inputs, std::move(a), b);
+    const Tensor sum = run_graph(graph, std::move(inputs))[0].toTensor();
+    EXPECT_TRUE(sum.dtype() == expected.dtype() && sum.equal(expected));
+    return sum.const_data_ptr() == memory;
+  };
+  const Tensor row = at::ones({3});
+  const Tensor held = at::zeros({2, 3});
+  EXPECT_FALSE(overwrites(held.clone(), row.clone().requires_grad_()));
+
+  const at::NoGradGuard no_grad;
+  EXPECT_TRUE(overwrites(held.clone(), row));
+  Tensor view = held.clone().view({1, 2, 3});
+  EXPECT_TRUE(overwrites(std::move(view), row));
+  EXPECT_FALSE(overwrites(held, row));
+  EXPECT_FALSE(overwrites(held.view({1, 2, 3}), row));
+  EXPECT_FALSE(overwrites(held.detach(), row));
+  EXPECT_FALSE(overwrites(at::from_blob(held.data_ptr(), {2, 3}), row));
+  EXPECT_FALSE(overwrites(row.clone(), held));
+  EXPECT_FALSE(overwrites(held.clone(), row.to(at::kDouble)));
+  EXPECT_FALSE(held.any().item<bool>());
+}
+
 TEST(SizeFormula, FollowsPython) {
   const c10::Stack inputs = {at::empty({7, 4}), -7};
   const auto holds = [&](const char* text) {

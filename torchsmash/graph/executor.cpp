@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "torchsmash/base/fail.h"
+#include "torchsmash/graph/in_place.h"
 
 namespace torchsmash {
 namespace {
@@ -28,7 +29,10 @@ Node dispatcher_node(const c10::OperatorHandle& op) {
   const std::string& name = op.schema().name();
   Node node{.op = name.substr(name.rfind(':') + 1), .schema = &op.schema()};
   if (name.starts_with("aten::")) node.run = shape_query(node.op);
-  if (!node.run) node.run = [op](const Node&, c10::Stack& stack) { op.callBoxed(stack); };
+  if (node.run) return node;
+  node.run = [op, in_place = in_place_variant(op)](const Node&, c10::Stack& stack) {
+    (in_place && may_overwrite_first(stack) ? *in_place : op).callBoxed(stack);
+  };
   return node;
 }
 
@@ -97,14 +101,19 @@ void Frame::assign(const Node& node, c10::ArrayRef<Operand> results, c10::Stack&
   }
 }
 
+void Frame::release(c10::ArrayRef<ValueId> ids) {
+  for (const ValueId id : ids) values_[id] = {};
+}
+
 c10::Stack Frame::run_from(size_t first_node) {
   c10::Stack stack;
   for (const Node& node : c10::ArrayRef(graph_.nodes).slice(first_node)) {
     for (const Operand& operand : node.operands) stack.push_back(read(operand));
+    release(node.last_uses);  // An op may overwrite what the stack alone refers to.
     node.run(node, stack);
     assign(node, node.results, stack);
     stack.clear();
-    for (const ValueId value : node.last_uses) values_[value] = {};
+    release(node.last_uses);
   }
   for (const Operand& output : graph_.outputs) stack.push_back(read(output));
   return stack;

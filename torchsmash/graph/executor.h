@@ -31,6 +31,7 @@ class Frame {
 
  private:
   void assign(const Node& node, c10::ArrayRef<Operand> results, c10::Stack& stack);
+  void release(c10::ArrayRef<ValueId> ids);
 
   const Graph& graph_;
   std::vector<c10::IValue> values_;

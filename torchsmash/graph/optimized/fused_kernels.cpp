@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "torchsmash/weights/dispatch/tensor_internals.h"
-
 namespace torchsmash {
 
 c10::IValue Operands::operator[](std::string_view name) const {
@@ -33,13 +31,6 @@ std::shared_ptr<const PackedWeight> unobserved_packed(const at::Tensor& weight) 
       weight.scalar_type() != at::kFloat)
     return nullptr;
   return source->packed;
-}
-
-bool is_plain_float(const at::Tensor& tensor) {
-  return tensor.defined() && tensor.scalar_type() == at::kFloat && tensor.is_cpu() &&
-         tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_neg() &&
-         !tensor._is_zerotensor() && !tensor.key_set().has(c10::DispatchKey::Python) &&
-         payload_of(tensor) == nullptr && tensor.has_storage() && tensor.numel() > 0;
 }
 
 bool is_float_vector(const at::Tensor& tensor, int64_t length) {

@@ -6,6 +6,7 @@
 
 #include "torchsmash/graph/executor.h"
 #include "torchsmash/graph/optimized/static_link.h"
+#include "torchsmash/weights/dispatch/tensor_internals.h"
 
 namespace torchsmash {
 
@@ -35,10 +36,7 @@ class Operands {
 /// Returns null unless the weight is packed float32 on the CPU, and nothing observes it.
 std::shared_ptr<const PackedWeight> unobserved_packed(const at::Tensor& weight);
 
-/// Whether the tensor is ordinary float32 in the CPU's memory, and not empty.
-bool is_plain_float(const at::Tensor& tensor);
-
-/// Whether it is also a contiguous vector of this length.
+/// Whether the tensor is plain float32, and a contiguous vector of this length.
 bool is_float_vector(const at::Tensor& tensor, int64_t length);
 
 /// What the layers that read one value share during a call.

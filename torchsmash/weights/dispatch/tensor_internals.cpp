@@ -188,6 +188,13 @@ bool set_skipping_fills(bool skip) {
 
 bool is_skipping_fills() { return c10::impl::tls_is_dispatch_key_included(kVirtualKey); }
 
+bool is_plain_float(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.scalar_type() == at::kFloat && tensor.is_cpu() &&
+         tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_neg() &&
+         !tensor._is_zerotensor() && !tensor.key_set().has(c10::DispatchKey::Python) &&
+         payload_of(tensor) == nullptr && tensor.has_storage() && tensor.numel() > 0;
+}
+
 bool is_tracing() { return c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer); }
 
 }  // namespace torchsmash

@@ -119,6 +119,9 @@ struct BelowVirtualWeights {
 bool set_skipping_fills(bool skip);
 bool is_skipping_fills();
 
+/// Whether the tensor is ordinary float32 in the CPU's memory, and not empty.
+bool is_plain_float(const at::Tensor& tensor);
+
 /// Whether the JIT tracer is on. It records ATen ops, and would miss a kernel of ours.
 bool is_tracing();
 
