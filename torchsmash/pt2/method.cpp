@@ -1,6 +1,7 @@
 #include "torchsmash/pt2/method.h"
 
 #include <ATen/core/grad_mode.h>
+#include <c10/core/CPUAllocator.h>
 #include <c10/util/StringUtil.h>
 
 #include <algorithm>
@@ -18,6 +19,15 @@ constexpr int kSchemaMajor = 8;
 void copy_back(const Node& /*node*/, c10::Stack& stack) {
   const at::NoGradGuard no_grad;
   stack[0].toTensor().copy_(stack[1].toTensor());
+}
+
+/// glibc gives free pages back to the system beyond twice the largest block that was ever freed. If
+/// that was small, each call pays for new pages. One large block, which is never touched, ends
+/// that.
+void keep_freed_pages() {
+  constexpr size_t kBytes = size_t{16} << 20U;
+  static std::once_flag once;
+  std::call_once(once, [] { c10::GetCPUAllocator()->allocate(kBytes).clear(); });
 }
 
 bool have_same_values(const at::Tensor& a, const at::Tensor& b) {
@@ -174,6 +184,7 @@ c10::IValue Method::call(c10::Stack leaves, Caller caller) const {
   std::unique_lock lock(state_mutex_, std::defer_lock);
   if (reuses_steps || (has_state_ && caller == Caller::kApplication)) lock.lock();
   const bool fuses = caller == Caller::kApplication && OptimizedGraph::suits(inputs);
+  if (!fuses) keep_freed_pages();
   c10::Stack outputs = reuses_steps ? steps_->run(std::move(inputs))
                        : fuses      ? run_optimized(std::move(inputs))
                                     : run_graph(graph_, std::move(inputs));
