@@ -193,6 +193,19 @@ def test_a_calibrated_cnn_gets_static_activations(smash):
     assert sqnr(small(x[32:]), net(x[32:])) > 25
 
 
+def test_a_cnn_that_six_bits_harm_stays_static_with_seven(smash):
+    net = nn.Sequential(*(nn.Conv2d(64, 64, 1, bias=False) for _ in range(2)))
+    for layer in net:
+        layer.weight.copy_(torch.randn(64, 64, 1, 1) + 12 * torch.eye(64)[..., None, None])
+        layer.weight[32:] = layer.weight[:32].roll(32, 1)
+    net = nn.Sequential(nn.Conv2d(3, 64, 5), nn.Tanh(), *net)
+    x = torch.randn(40, 3, 24, 24)
+    weights, _, small = smash(net, x[:32], calibrates=True)
+    for weight in weights.values():
+        assert weight["format"].startswith("int7") and "/static8" in weight["kernel"]
+    assert sqnr(small(x[32:]), net(x[32:])) > 20
+
+
 def test_a_layer_that_a_static_range_ruins_stays_dynamic(smash):
     net, x = small_cnn(), torch.randn(40, 3, 24, 24)
     x[9] *= 300

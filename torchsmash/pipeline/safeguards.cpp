@@ -57,7 +57,7 @@ void add_cnn_recipe(Safeguard& safeguard, const Usage& usage, const WeightRows& 
                  .reason = "16 bits, as a depthwise weight is small and sensitive"};
   } else if (usage.fusable && !usage.may_be_grouped &&
              (!usage.reads_raw_input || reads_pixels(weight))) {
-    // Without VNNI, six bits are the most whose products can be summed in 16 bits for a while.
+    // Without VNNI, narrower levels let more products be summed in 16 bits.
     safeguard.static_bits = 6;
   }
 }

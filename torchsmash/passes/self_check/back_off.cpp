@@ -134,14 +134,33 @@ class BackOff {
     return {Precision::kExact, 0};
   }
 
-  /// Gives all static layers 8-bit weights, which keeps their speed. False if none had fewer.
+  static bool is_static(const Safeguard& safeguard, int bits) {
+    return safeguard.precision == Precision::kDefault && safeguard.static_bits == bits;
+  }
+
+  /// Gives all static layers of 6 bits a seventh, which keeps most of their speed, and the layers
+  /// beside them 8 bits. False if there are none.
   bool widen_static_layers() {
-    bool has_changed = false;
+    if (std::ranges::none_of(blank_.layers,
+                             [](const Layer& layer) { return is_static(layer.safeguard, 6); }))
+      return false;
     for (Layer& layer : blank_.layers) {
-      Safeguard& safeguard = layer.safeguard;
-      if (safeguard.precision != Precision::kDefault || safeguard.static_bits % 8 == 0) continue;
-      safeguard.static_bits = 8;
-      append(safeguard.reason, "8 bits, as the model lost too much with fewer");
+      if (is_static(layer.safeguard, 6)) {
+        layer.safeguard.static_bits = 7;
+        append(layer.safeguard.reason, "more bits, as the model lost too much with 6");
+      } else {
+        raise(layer.safeguard, Precision::kEightBits);
+      }
+    }
+    return true;
+  }
+
+  /// False if no layer of the group has 7 bits. An eighth halves a layer's speed without VNNI.
+  bool add_eighth_bit(const Group& group) {
+    bool has_changed = false;
+    for (const size_t i : group.layers) {
+      if (!is_static(blank_.layers[i].safeguard, 7)) continue;
+      blank_.layers[i].safeguard.static_bits = 8;
       has_changed = true;
     }
     return has_changed;
@@ -162,8 +181,13 @@ class BackOff {
     const double goal = kAim * accepted_ * left / loss;
     for (const Group& group : groups) {
       const auto [precision, remaining] = remedy_for(group);
-      for (const size_t i : group.layers) raise(blank_.layers[i].safeguard, precision);
-      left -= group.loss - remaining;
+      // A loss that is spread over static layers does not yet justify leaving them all in float.
+      if (precision == Precision::kExact && group.layers.size() > 1 && add_eighth_bit(group)) {
+        left -= group.loss / 2;
+      } else {
+        for (const size_t i : group.layers) raise(blank_.layers[i].safeguard, precision);
+        left -= group.loss - remaining;
+      }
       if (left <= goal) break;
     }
     return std::ranges::any_of(groups, [&](const Group& group) {
