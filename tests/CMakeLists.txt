@@ -8,7 +8,8 @@ function(torchsmash_test name)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
 
-torchsmash_test(kernel_tests SOURCES kernels/matmul_test.cpp kernels/steps_test.cpp
+torchsmash_test(kernel_tests SOURCES kernels/matmul_test.cpp kernels/static_test.cpp
+  kernels/steps_test.cpp
   LIBRARIES torchsmash_kernels)
 
 add_subdirectory(cuda)

@@ -10,6 +10,7 @@
 #include <cmath>
 
 #include "kernels/cpu/matmul_float-inl.h"
+#include "kernels/cpu/transpose-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace torchsmash::kernels::HWY_NAMESPACE {
@@ -80,10 +81,7 @@ inline void attend_many(const Queries& queries, const PackedMemory& memory, floa
                         Rows<float> y) {
   const auto [data, all_keys, size] = memory;
   const int64_t count = queries.count;
-  const auto seen_by = [&, all_keys = all_keys](int64_t query) {
-    return queries.causal_length > 0 ? std::min(all_keys, queries.causal_length + query) : all_keys;
-  };
-  const int64_t length = seen_by(count - 1);
+  const int64_t length = queries.keys_seen(count - 1, all_keys);
   const Rows<float> rows = {scores, memory.score_stride()};
   const auto panel_at = [](const float* floats) {
     return reinterpret_cast<const PanelColumn*>(floats);
@@ -102,7 +100,7 @@ inline void attend_many(const Queries& queries, const PackedMemory& memory, floa
   float shares[kQueriesPerPass];
   for (int64_t i = 0; i < count; ++i) {
     const float* const mask = queries.mask.data == nullptr ? nullptr : queries.mask[i];
-    shares[i] = exponentiate(rows[i], seen_by(i), length, queries.scale, mask);
+    shares[i] = exponentiate(rows[i], queries.keys_seen(i, all_keys), length, queries.scale, mask);
   }
   HWY_ALIGN PanelColumn sums[kQueriesPerPass];
   for (int64_t first = 0; first < size; first += kPanelRows) {

@@ -76,8 +76,6 @@ class Dot {
   }
 
  private:
-  using Shorts = hn::Vec<decltype(kI16)>;
-
   HWY_INLINE static Ints widened(Shorts sums, int16_t factor) {
     return hn::WidenMulPairwiseAdd(kI32, sums, hn::Set(kI16, factor));
   }

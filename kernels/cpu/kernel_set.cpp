@@ -18,8 +18,10 @@
 
 #include "kernels/cpu/activations-inl.h"
 #include "kernels/cpu/attention-inl.h"
+#include "kernels/cpu/attention_int16-inl.h"
 #include "kernels/cpu/gemm_static-inl.h"
 #include "kernels/cpu/hadamard-inl.h"
+#include "kernels/cpu/matmul_direct-inl.h"
 #include "kernels/cpu/matmul_float-inl.h"
 #include "kernels/cpu/matmul_int8-inl.h"
 #include "kernels/cpu/transformer-inl.h"
@@ -38,6 +40,7 @@ constexpr KernelSet kKernels = {
     .matmul_int8 = matmul_int8,
     .matmul_static = matmul_static,
     .matmul_float = matmul_float,
+    .matmul_direct = matmul_direct,
     .apply_epilogue = apply_epilogue,
     .decode_taps = decode_taps,
     .depthwise = depthwise,
@@ -52,8 +55,9 @@ constexpr KernelSet kKernels = {
     .rotate_pairs = rotate_pairs,
     .silu_product = silu_product,
     .attend = attend,
-    .pack_memory = pack_memory,
-    .attend_many = attend_many,
+    .float_attention = {pack_memory, attend_many},
+    .fast_attention = HWY_ARCH_X86 ? AttentionKernels{pack_memory_int16, attend_many_int16}
+                                   : AttentionKernels{pack_memory, attend_many},
 };
 
 }  // namespace torchsmash::kernels::HWY_NAMESPACE

@@ -41,22 +41,25 @@ struct Memory {
   int64_t size = 0;
 };
 
-/// The most queries of one call of `attend_many`.
+/// The most queries of one call of `AttentionKernels::attend`.
 inline constexpr int64_t kQueriesPerPass = 48;
 
-/// One head's keys and values in the panels that `pack_memory` writes. `size` must be even.
+/// One head's keys and values in the panels that `AttentionKernels::pack` writes. `size` must be
+/// even.
 struct PackedMemory {
   float* data = nullptr;  ///< Aligned to 64 bytes.
   int64_t length = 0;
   int64_t size = 0;
 
   constexpr int64_t padded_length() const { return round_up(length, kPanelRows); }
+  constexpr int64_t padded_size() const { return round_up(size, kPanelRows); }
   constexpr int64_t key_floats() const { return padded_length() * size; }
-  constexpr int64_t floats() const {
-    return key_floats() + padded_length() * round_up(size, kPanelRows);
-  }
+  constexpr int64_t floats() const { return key_floats() + padded_length() * padded_size(); }
   /// The extra line spreads the queries' scores over the sets of a cache.
   constexpr int64_t score_stride() const { return padded_length() + kLineLanes; }
+  constexpr int64_t scratch_floats() const {
+    return kQueriesPerPass * std::max(score_stride(), 2 * padded_size());
+  }
 };
 
 /// The rows of a float matrix.
@@ -68,6 +71,13 @@ struct Rows {
   constexpr Float* operator[](int64_t row) const { return data + row * stride; }
 };
 
+/// Inputs within an image: column c of input i is `x[starts[i] + places[c]]`.
+struct FloatPatches {
+  const float* x = nullptr;
+  std::span<const int64_t> starts;
+  std::span<const int64_t> places;
+};
+
 struct Queries {
   Rows<const float> x;
   int64_t count = 0;
@@ -75,6 +85,19 @@ struct Queries {
   Rows<const float> mask = {};  ///< If set, it is added to the scaled scores.
   /// If positive, the first query sees only so many keys, and each later query one more.
   int64_t causal_length = 0;
+
+  constexpr int64_t keys_seen(int64_t query, int64_t keys) const {
+    return causal_length > 0 ? std::min(keys, causal_length + query) : keys;
+  }
+};
+
+/// Attention for many queries.
+struct AttentionKernels {
+  void (*pack)(Rows<const float> keys, Rows<const float> values, const PackedMemory& memory);
+
+  /// `y = softmax(scale * queries keys^T + mask) values`, which is zero for a query whose keys are
+  /// all masked. `scratch` has `memory.scratch_floats()`.
+  void (*attend)(const Queries& queries, const PackedMemory& memory, float* scratch, Rows<float> y);
 };
 
 /// The kernels of one instruction set.
@@ -99,6 +122,9 @@ struct KernelSet {
 
   /// Multiplies `count` consecutive padded inputs, for any layout.
   void (*matmul_float)(const Panels& weight, const float* x, int64_t count, const Output& out);
+
+  /// Multiplies by a weight from `decode_taps`, after which it reads up to `kPanelRows` floats.
+  void (*matmul_direct)(Rows<const float> columns, const FloatPatches& patches, const Output& out);
 
   /// Adds the bias and applies the epilogue to the sums of `count` inputs, which may be `out.y`.
   void (*apply_epilogue)(Rows<const float> sums, int64_t count, const Output& out);
@@ -145,15 +171,15 @@ struct KernelSet {
   /// `x = silu(x) * other`, in place.
   void (*silu_product)(std::span<float> x, const float* other);
 
-  /// `y = softmax(keys query / sqrt(size))^T values`. `scores` is scratch for `memory.length`.
-  void (*attend)(const float* query, const Memory& memory, float* scores, float* y);
+  /// `y = softmax(queries keys^T / sqrt(size)) values`, for a few consecutive queries. `scores` is
+  /// scratch for `count * memory.length` floats.
+  void (*attend)(const float* queries, int64_t count, const Memory& memory, float* scores,
+                 float* y);
 
-  void (*pack_memory)(Rows<const float> keys, Rows<const float> values, const PackedMemory& memory);
+  AttentionKernels float_attention;
 
-  /// `y = softmax(scale * queries keys^T + mask) values`, which is zero for a query whose keys are
-  /// all masked. `scores` is scratch for `queries.count * memory.score_stride()` floats.
-  void (*attend_many)(const Queries& queries, const PackedMemory& memory, float* scores,
-                      Rows<float> y);
+  /// It rounds its operands to int16 where that is faster, for an SQNR of about 60 dB.
+  AttentionKernels fast_attention;
 };
 
 /// The kernel sets that this CPU can run, fastest first.

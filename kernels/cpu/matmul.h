@@ -87,9 +87,9 @@ inline constexpr int64_t kStaticTileRows = 64;
 inline constexpr int64_t kStaticBatch = 24;
 inline constexpr int64_t kStaticTileHeadBytes = 8 * kStaticTileRows + kLineBytes;
 
-/// Without VNNI, any quad of 8-bit levels may have to be split in two.
+/// Without VNNI, a tile may need as much room again, to keep its 16-bit sums from overflowing.
 constexpr int64_t static_tile_quads(const PanelLayout& layout) {
-  return layout.padded_columns() / (layout.center > 64 ? 2 : 4);
+  return layout.padded_columns() / 2;
 }
 constexpr int64_t static_tile_bytes(const PanelLayout& layout) {
   return kStaticTileHeadBytes +

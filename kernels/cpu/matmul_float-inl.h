@@ -9,6 +9,8 @@
 #define TORCHSMASH_MATMUL_FLOAT_INL_H
 #endif
 
+#include <optional>
+
 #include "kernels/cpu/decoders-inl.h"
 #include "kernels/cpu/rows-inl.h"
 #include "kernels/cpu/skipping-inl.h"

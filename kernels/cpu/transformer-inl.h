@@ -76,34 +76,87 @@ inline void silu_product(std::span<float> x, const float* other) {
   });
 }
 
-inline void attend(const float* query, const Memory& memory, float* scores, float* y) {
-  const auto [keys, values, length, size] = memory;
-  const float scale = 1 / std::sqrt(static_cast<float>(size));
-  float best = -INFINITY;
-  for (int64_t t = 0; t < length; ++t) {
-    scores[t] = scale * dot_product(query, keys + t * size, size);
-    best = std::max(best, scores[t]);
+/// Returns the sum of each vector's lanes, in the lane of its index.
+template <int Count>
+HWY_INLINE Floats lane_totals(const Floats* vectors) {
+  if constexpr (Count == 1) {
+    return vectors[0];
+  } else {
+    const Floats low = lane_totals<Count / 2>(vectors);
+    const Floats high = lane_totals<Count / 2>(vectors + Count / 2);
+    return hn::Add(hn::ConcatEven(kF32, high, low), hn::ConcatOdd(kF32, high, low));
   }
-  for_each_vector(length, [&](auto load, auto store) HWY_ATTR {
-    Floats weights[] = {hn::Sub(load(scores), all(best))};
-    exponential(weights);
-    store(weights[0], scores);
-  });
-  Floats total = hn::Zero(kF32);
-  for_each_vector(
-      length, [&](auto load, auto /*store*/) HWY_ATTR { total = hn::Add(total, load(scores)); });
-  const Floats share = hn::Set(kF32, 1 / hn::ReduceSum(kF32, total));
-  for_each_vector(size, [&](auto load, auto store) HWY_ATTR {
-    const auto add = [&](int64_t t, Floats sum) HWY_ATTR {
-      return hn::MulAdd(load(values + t * size), hn::Set(kF32, scores[t]), sum);
-    };
-    Floats even = hn::Zero(kF32);
-    Floats odd = hn::Zero(kF32);
-    for (int64_t t = 0; t + 1 < length; t += 2) {
-      even = add(t, even);
-      odd = add(t + 1, odd);
+}
+
+/// Returns the query's products with `count` keys, and in the other lanes that with the last.
+HWY_INLINE Floats key_products(const float* query, const float* keys, int64_t count, int64_t size) {
+  Floats sums[kLanes];
+  HWY_UNROLL(16) for (Floats& sum : sums) sum = all(0);
+  for_each_vector(size, [&](auto load, auto /*store*/) HWY_ATTR {
+    const Floats part = load(query);
+    HWY_UNROLL(16) for (int64_t t = 0; t < kLanes; ++t) {
+      sums[t] = hn::MulAdd(part, load(keys + std::min(t, count - 1) * size), sums[t]);
     }
-    store(hn::Mul(hn::Add(length % 2 == 1 ? add(length - 1, even) : even, odd), share), y);
+  });
+  return lane_totals<kLanes>(sums);
+}
+
+HWY_INLINE void softmax(std::span<float> scores, float scale) {
+  const int64_t length = std::ssize(scores);
+  Floats peaks = all(-INFINITY);
+  for (int64_t t = 0; t < length; t += kLanes)
+    peaks = hn::Max(peaks, hn::LoadNOr(peaks, kF32, &scores[t], length - t));
+  const Floats peak = hn::MaxOfLanes(kF32, peaks);
+  Floats totals = all(0);
+  for_each_vector(length, [&](auto load, auto store) HWY_ATTR {
+    Floats weights[] = {hn::Sub(load(scores.data()), peak)};
+    exponential(weights, scale);
+    store(weights[0], scores.data());
+    totals = hn::Add(totals, load(scores.data()));
+  });
+  const Floats share = all(1 / hn::ReduceSum(kF32, totals));
+  for_each_vector(length, [&](auto load, auto store) HWY_ATTR {
+    store(hn::Mul(load(scores.data()), share), scores.data());
+  });
+}
+
+/// Adds `count` values, each times its weight, to `y`.
+HWY_INLINE void add_values(const float* values, const float* weights, int64_t count, int64_t size,
+                           float* y) {
+  for_each_vector(size, [&](auto load, auto store) HWY_ATTR {
+    Floats sums[] = {load(y), all(0)};
+    HWY_UNROLL(16) for (int64_t t = 0; t < count; ++t) {
+      sums[t % 2] = hn::MulAdd(load(values + t * size), all(weights[t]), sums[t % 2]);
+    }
+    store(hn::Add(sums[0], sums[1]), y);
+  });
+}
+
+/// A long KV cache comes from memory, so all queries take each piece of it while it is near.
+inline HWY_FLATTEN void attend(const float* queries, int64_t count, const Memory& memory,
+                               float* scores, float* y) {
+  const int64_t length = memory.length;
+  const int64_t size = memory.size;
+  const auto for_each_piece = [&](const float* rows, const auto& visit) HWY_ATTR {
+    int64_t t = 0;
+    const int64_t share = round_up(divide_up(size * kLanes * 4, count), kLineBytes);
+    for (; t + kLanes <= length; t += kLanes) {
+      for (int64_t i = 0; i < count; ++i) {
+        prefetch_stream(reinterpret_cast<const std::byte*>(rows + t * size) + i * share, share);
+        visit(i, t, kLanes);
+      }
+    }
+    for (int64_t i = 0; t < length && i < count; ++i) visit(i, t, length - t);
+  };
+  for_each_piece(memory.keys, [&](int64_t i, int64_t t, int64_t some) HWY_ATTR {
+    hn::StoreN(key_products(queries + i * size, memory.keys + t * size, some, size), kF32,
+               scores + i * length + t, some);
+  });
+  for (int64_t i = 0; i < count; ++i)
+    softmax(std::span(scores + i * length, length), 1 / std::sqrt(static_cast<float>(size)));
+  std::fill_n(y, count * size, 0.0F);
+  for_each_piece(memory.values, [&](int64_t i, int64_t t, int64_t some) HWY_ATTR {
+    add_values(memory.values + t * size, scores + i * length + t, some, size, y + i * size);
   });
 }
 

@@ -23,6 +23,7 @@ constexpr hn::Repartition<int8_t, decltype(kF32)> kI8;
 constexpr hn::Repartition<uint8_t, decltype(kF32)> kU8;
 using Floats = hn::Vec<decltype(kF32)>;
 using Ints = hn::Vec<decltype(kI32)>;
+using Shorts = hn::Vec<decltype(kI16)>;
 using Bytes = hn::Vec<decltype(kU8)>;
 using SignedBytes = hn::Vec<decltype(kI8)>;
 

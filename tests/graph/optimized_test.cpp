@@ -191,7 +191,8 @@ class OptimizedExecutor : public Seeded {
         x.name = script.let("torch.adaptive_avg_pool2d({}, 1) * {}", other, x.name);
         break;
       case 8:
-        x.name = script.let("{} * {}", x.name, script.parameter(at::randn({x.channels, 1, 1})));
+        x.name = script.let("{} * {}{}", x.name, script.parameter(at::randn({x.channels, 1, 1})),
+                            one_of({"", ".sin().mul(2)"}));
         break;
       case 9:
         x.name = script.let("{0}.view(-1).roll(3).view({0}.size())", x.name);
@@ -268,6 +269,19 @@ TEST_F(OptimizedExecutor, RandomTokenGraphs) {
       values.push_back(token_step(script, values.back(), values[random() % values.size()]));
     script.finish(values.back() + ", " + values[random() % values.size()]);
     ASSERT_TRUE(script.matches(at::randn({2, 11, 48})));
+  }
+}
+
+TEST_F(OptimizedExecutor, AttentionRoundsOnlyAfterLayersThatDo) {
+  for (const bool rounds : {false, true}) {
+    Script script(/*is_static=*/rounds);
+    const std::string heads = script.let("torch.linear(x, {})", script.weight({32, 32}));
+    script.finish(fmt::format("torch.scaled_dot_product_attention({0}, {0}, {0}), {0}", heads));
+    const c10::Stack results = script.run(at::randn({1, 2, 300, 32}));
+    const Tensor operand = results[1].toTensor().to(at::kDouble);
+    const Tensor exact = at::scaled_dot_product_attention(operand, operand, operand);
+    EXPECT_LT(((results[0].toTensor() - exact).norm() / exact.norm()).item<double>(),
+              rounds ? 2e-3 : 2e-6);
   }
 }
 
@@ -366,6 +380,47 @@ TEST_F(OptimizedExecutor, SeesChangedTensorsAndGivesGradients) {
   const at::AutoGradMode with_gradients(true);
   script.run(x.requires_grad_())[0].toTensor().sum().backward();
   EXPECT_TRUE(close(x.grad()[0], dense(script.module().attr("p0").toTensor()).sum(0)));
+}
+
+TEST_F(OptimizedExecutor, FoldsConstantsThatNeitherChangeNorEscape) {
+  for (const auto& [rest, folds] : {std::pair("{0} + {1}", true),
+                                    {"{0} + {1}.add_(1)", false},
+                                    {"{0} + {1}, {1}[0]", false},
+                                    {"{0} + torch.einsum('ij->ij', {1}).mul_(2)", false}}) {
+    Script script;
+    const Tensor values = at::randn({40});
+    const std::string table = script.parameter(values);
+    const std::string bias = script.let("torch.outer(torch.arange(3.), {}).cos()", table);
+    const std::string y = script.let("torch.linear(x, {})", script.weight({40, 32}));
+    script.finish(fmt::format(fmt::runtime(rest), y, bias));
+    const Tensor x = at::randn({3, 32});
+    for (const c10::IValue& output : script.run(x)) output.toTensor().fill_(7);
+    EXPECT_TRUE(script.matches(x));
+    const auto ops =
+        c10::fmap(profile_ops([&] { script.run(x); }), [](const OpTime& one) { return one.op; });
+    EXPECT_EQ(std::ranges::count(ops, "cos") == 0, folds) << rest;
+    for (const Tensor& copy : {values, script.module().attr("p0").toTensor()})
+      copy.data_ptr<float>()[5] += 1;
+    EXPECT_TRUE(script.matches(x));
+  }
+  Script script;
+  script.finish(script.let("torch.linear(x, {}) + torch.rand([40])", script.weight({40, 32})));
+  const Tensor x = at::randn({3, 32});
+  EXPECT_FALSE(script.run(x)[0].toTensor().equal(script.run(x)[0].toTensor()));
+}
+
+TEST_F(OptimizedExecutor, AConcatenationWritesCodesForTheLayerAfterIt) {
+  Script script(/*is_static=*/true);
+  const std::string grown =
+      script.let("torch.conv2d(x, {}, None, 1, 1)", script.weight({12, 32, 3, 3}));
+  const std::string joined = script.let("torch.cat([x, {}], 1)", grown);
+  const std::string normal = script.let("{}.relu_()", batch_norm(script, {joined, 44}));
+  script.finish(script.let("torch.conv2d({}, {})", normal, script.weight({32, 44, 1, 1})));
+  EXPECT_THAT(script.fused(),
+              AllOf(Contains(Pair("cat+batch_norm+relu", 1)), Contains(Pair("static_link", 1))));
+  const Tensor x = at::randn({2, 32, 9, 9});
+  EXPECT_TRUE(script.matches(x));
+  EXPECT_TRUE(script.matches(x.contiguous(at::MemoryFormat::ChannelsLast)));
 }
 
 TEST_F(OptimizedExecutor, TheWorkspaceSettlesAndShrinks) {

@@ -219,40 +219,76 @@ TEST_F(Steps, Pooling) {
   });
 }
 
+/// Returns `attention`'s outputs, for queries, keys and values that each lie in one piece.
+std::vector<float> attend_with(const AttentionKernels& attention, const Queries& queries,
+                               const Memory& heads) {
+  struct alignas(kLineBytes) Line {
+    std::array<float, kLineLanes> floats;
+  };
+  const int64_t size = heads.size;
+  PackedMemory memory = {nullptr, heads.length, size};
+  std::vector<Line> lines(divide_up(memory.floats(), kLineLanes));
+  memory.data = reinterpret_cast<float*>(lines.data());
+  std::fill_n(memory.data, memory.floats(), NAN);
+  attention.pack({heads.keys, size}, {heads.values, size}, memory);
+  std::vector<float> scratch(memory.scratch_floats(), NAN);
+  std::vector<float> y(queries.count * size);
+  attention.attend(queries, memory, scratch.data(), {y.data(), size});
+  return y;
+}
+
 TEST_F(Steps, AttendManyEqualsOneQueryAtATime) {
   for_each_case([&](const KernelSet& set, int64_t size) {
     constexpr int64_t kCount = 13;
     for (const auto& [length, causal_length] :
-         {std::pair<int64_t, int64_t>{1, 0}, {45, 0}, {45, 30}, {301, 0}}) {
-      const std::vector<float> queries = normal(kCount * size, 2);
+         {std::pair<int64_t, int64_t>{1, 0}, {45, 0}, {45, 30}, {301, 0}, {301, 250}, {900, 0}}) {
+      const std::vector<float> x = normal(kCount * size, 2);
       const std::vector<float> keys = normal(length * size);
       const std::vector<float> values = normal(length * size);
-      struct alignas(kLineBytes) Line {
-        std::array<float, kLineLanes> floats;
-      };
-      PackedMemory memory = {nullptr, length, size};
-      std::vector<Line> lines(divide_up(memory.floats(), kLineLanes));
-      memory.data = reinterpret_cast<float*>(lines.data());
-      set.pack_memory({keys.data(), size}, {values.data(), size}, memory);
       const int64_t unmasked = causal_length > 0 ? length : length - length / 3;
       std::vector<float> mask(length, -INFINITY);
       std::fill_n(mask.begin(), unmasked, 0.0F);
-      std::vector<float> scores(kCount * memory.score_stride(), NAN);
-      std::vector<float> y(kCount * size);
-      set.attend_many({{queries.data(), size},
-                       kCount,
-                       1 / std::sqrt(static_cast<float>(size)),
-                       {mask.data(), 0},
-                       causal_length},
-                      memory, scores.data(), {y.data(), size});
+      const Queries queries = {{x.data(), size},
+                               kCount,
+                               1 / std::sqrt(static_cast<float>(size)),
+                               {causal_length > 0 ? nullptr : mask.data(), 0},
+                               causal_length};
+      const Memory heads = {keys.data(), values.data(), length, size};
+      const std::vector<float> exact = attend_with(set.float_attention, queries, heads);
+      const std::vector<float> fast = attend_with(set.fast_attention, queries, heads);
       for (int64_t i = 0; i < kCount; ++i) {
         std::vector<float> expected(size);
-        set.attend(
-            &queries[i * size],
-            {keys.data(), values.data(), causal_length > 0 ? causal_length + i : unmasked, size},
-            scores.data(), expected.data());
-        for (int64_t j = 0; j < size; ++j) ASSERT_NEAR(y[i * size + j], expected[j], 1e-5);
+        std::vector<float> scores(length);
+        set.attend(&x[i * size], 1,
+                   {keys.data(), values.data(), queries.keys_seen(i, unmasked), size},
+                   scores.data(), expected.data());
+        for (int64_t j = 0; j < size; ++j) {
+          ASSERT_NEAR(exact[i * size + j], expected[j], 1e-5);
+          ASSERT_NEAR(fast[i * size + j], expected[j], 2e-3);
+        }
       }
+    }
+  });
+}
+
+TEST_F(Steps, AttentionTakesExtremeOperands) {
+  for_each_case([&](const KernelSet& set, int64_t size) {
+    constexpr int64_t kLength = 600;
+    // Equal elements give the largest integer sums. The queries are such, zero, masked and NaN.
+    const std::vector<float> memory(kLength * size, -1e6F);
+    std::vector<float> x(4 * size, 1e-3F);
+    std::fill_n(&x[size], size, 0.0F);
+    x.back() = NAN;
+    std::vector<float> mask(4 * kLength);
+    std::fill_n(&mask[2 * kLength], kLength, -INFINITY);
+    for (const AttentionKernels& attention : {set.float_attention, set.fast_attention}) {
+      const std::vector<float> y =
+          attend_with(attention, {{x.data(), size}, 4, 1, {mask.data(), kLength}},
+                      {memory.data(), memory.data(), kLength, size});
+      EXPECT_NEAR(y[0], -1e6, 1e3);
+      EXPECT_NEAR(y[size], -1e6, 1e3);
+      EXPECT_EQ(y[2 * size], 0);
+      EXPECT_TRUE(std::isnan(y[3 * size]));
     }
   });
 }
@@ -290,20 +326,25 @@ TEST_F(Steps, SiluProduct) {
 TEST_F(Steps, Attend) {
   for_each_case([&](const KernelSet& set, int64_t size) {
     for (const int64_t length : {1, 16, 45}) {
-      const std::vector<float> query = normal(size, 3);
+      constexpr int64_t kCount = 3;
+      const std::vector<float> queries = normal(kCount * size, 3);
       const std::vector<float> keys = normal(length * size);
       const std::vector<float> values = normal(length * size);
-      std::vector<double> sums(size);
-      double total = 0;
-      for (int64_t t = 0; t < length; ++t) {
-        const double share = std::exp(dot(query.data(), &keys[t * size], size) / std::sqrt(size));
-        total += share;
-        for (int64_t i = 0; i < size; ++i) sums[i] += share * values[t * size + i];
+      std::vector<float> scores(kCount * length);
+      std::vector<float> y(kCount * size, NAN);
+      set.attend(queries.data(), kCount, {keys.data(), values.data(), length, size}, scores.data(),
+                 y.data());
+      for (int64_t first = 0; first < kCount * size; first += size) {
+        std::vector<double> sums(size);
+        double total = 0;
+        for (int64_t t = 0; t < length; ++t) {
+          const double share =
+              std::exp(dot(&queries[first], &keys[t * size], size) / std::sqrt(size));
+          total += share;
+          for (int64_t i = 0; i < size; ++i) sums[i] += share * values[t * size + i];
+        }
+        for (int64_t i = 0; i < size; ++i) EXPECT_NEAR(y[first + i], sums[i] / total, 1e-5);
       }
-      std::vector<float> scores(length);
-      std::vector<float> y(size);
-      set.attend(query.data(), {keys.data(), values.data(), length, size}, scores.data(), y.data());
-      for (int64_t i = 0; i < size; ++i) EXPECT_NEAR(y[i], sums[i] / total, 1e-5);
     }
   });
 }

@@ -2,6 +2,7 @@
 
 #include <ATen/ScalarOps.h>
 
+#include <map>
 #include <ranges>
 
 #include "torchsmash/base/fail.h"
@@ -21,6 +22,13 @@ Node::Operation shape_query(std::string_view op) {
   if (op == "sym_numel")
     return [](const Node&, Stack& stack) { stack = {stack[0].toTensor().numel()}; };
   return nullptr;
+}
+
+void renumber(std::vector<Operand>& operands, c10::function_ref<ValueId(ValueId)> change) {
+  for (Operand& operand : operands) {
+    if (operand.value) operand.value = change(*operand.value);
+    renumber(operand.items, change);
+  }
 }
 
 }  // namespace
@@ -63,6 +71,28 @@ void plan_lifetimes(Graph& graph) {
       }
     }
   }
+}
+
+Node enclosing_node(const Graph& graph, std::vector<Node> nodes, c10::ArrayRef<ValueId> results) {
+  Node outer;
+  Graph& body = outer.bodies.emplace_back();
+  body.nodes = std::move(nodes);
+  std::map<ValueId, ValueId> inner;
+  for (Node& node : body.nodes) {
+    renumber(node.operands, [&](ValueId value) {
+      if (inner.contains(value)) return inner[value];
+      outer.operands.push_back({.value = value});
+      return inner[value] = body.inputs.emplace_back(body.add_value(graph.names[value]));
+    });
+    renumber(node.results,
+             [&](ValueId value) { return inner[value] = body.add_value(graph.names[value]); });
+  }
+  for (const ValueId result : results) {
+    outer.results.push_back({.value = result});
+    body.outputs.push_back({.value = inner.at(result)});
+  }
+  plan_lifetimes(body);
+  return outer;
 }
 
 Frame::Frame(const Graph& graph, c10::Stack inputs) : graph_(graph), values_(graph.names.size()) {

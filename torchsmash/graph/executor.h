@@ -18,6 +18,10 @@ c10::IValue convert_number(const c10::IValue& number, const c10::Type& type);
 /// change to the graph.
 void plan_lifetimes(Graph& graph);
 
+/// Returns a node, as yet without an operation, whose body is these `nodes` of `graph`. Its
+/// operands are the values that they read from outside, in the order of their first uses.
+Node enclosing_node(const Graph& graph, std::vector<Node> nodes, c10::ArrayRef<ValueId> results);
+
 /// The values of one call of a graph.
 class Frame {
  public:

@@ -62,6 +62,7 @@ Dataflow::Dataflow(const Graph& graph, const std::vector<bool>& is_held)
       nodes_(graph.nodes.size()),
       is_constant_(graph.names.size()),
       needs_layout_(graph.names.size()),
+      may_escape_(graph.names.size()),
       is_visible_write_(nodes_),
       writes_(graph.names.size()) {
   for (size_t i = 0; i < graph.inputs.size(); ++i) is_constant_[graph.inputs[i]] = is_held[i];
@@ -73,7 +74,10 @@ Dataflow::Dataflow(const Graph& graph, const std::vector<bool>& is_held)
     }
     for (const ValueId value : values_in(graph.nodes[i].results)) is_constant_[value] = is_constant;
   }
-  for (const ValueId value : values_in(graph.outputs)) last_reader_[value] = nodes_;
+  for (const ValueId value : values_in(graph.outputs)) {
+    last_reader_[value] = nodes_;
+    may_escape_[roots_[value]] = true;
+  }
   find_writes(graph);
   find_layout_needs(graph);
 }
@@ -89,7 +93,8 @@ void Dataflow::find_writes(const Graph& graph) {
     const Node& node = graph.nodes[i];
     for (const std::vector<Operand>* operands : {&node.operands, &node.results}) {
       if (!hides_aliases(node)) break;
-      for (const ValueId value : values_in(*operands)) is_exposed[roots_[value]] = true;
+      for (const ValueId value : values_in(*operands))
+        is_exposed[roots_[value]] = may_escape_[roots_[value]] = true;
     }
     for (const ValueId value : values_written_by(node)) {
       const ValueId root = roots_[value];

@@ -17,6 +17,11 @@ class Dataflow {
   /// Whether some op depends on the value's strides, or on which tensors share its memory.
   bool needs_layout(ValueId value) const { return needs_layout_[value]; }
 
+  /// Whether nothing writes to the value's memory, and no output or unknown op may refer to it.
+  bool is_private(ValueId value) const {
+    return writes_[roots_[value]].empty() && !may_escape_[roots_[value]];
+  }
+
   int64_t readers(ValueId value) const { return readers_[value]; }
 
   /// Returns the only node that reads the value, if it is read once and is no output.
@@ -38,6 +43,7 @@ class Dataflow {
   size_t nodes_;
   std::vector<bool> is_constant_;
   std::vector<bool> needs_layout_;
+  std::vector<bool> may_escape_;  ///< For each root.
   std::vector<bool> is_visible_write_;
   std::vector<size_t> visible_writes_;       ///< Nodes, in ascending order.
   std::vector<std::vector<size_t>> writes_;  ///< For each root, the nodes that write to it.

@@ -70,16 +70,24 @@ bool may_join_epilogue(const Node& node, size_t place) {
                         is_among(op, kReshapes) || op == "dropout" || op == "clone");
 }
 
+bool may_start_epilogue(const Node& node) {
+  const std::string_view op = out_of_place(node.op);
+  return may_join_epilogue(node, 0) &&
+         (find_activation(op) != nullptr || is_among(op, kBatchNorms) ||
+          (op == "add" && node.schema->overload_name() == "Tensor"));
+}
+
 EpilogueBuilder::EpilogueBuilder(at::DimVector sizes, int64_t channel_axis, const at::Tensor& bias)
     : sizes_(std::move(sizes)), channel_axis_(channel_axis), bias_(sizes_[channel_axis]) {
   if (bias.defined()) std::copy_n(bias.data_ptr<float>(), bias_.size(), bias_.begin());
 }
 
-void EpilogueBuilder::take_steps(const Graph& body, const Frame& frame) {
-  for (; nodes_ < body.nodes.size(); ++nodes_) {
+void EpilogueBuilder::take_steps(const Graph& body, const Frame& frame, size_t first) {
+  for (nodes_ = first; nodes_ < body.nodes.size(); ++nodes_) {
     const Node& node = body.nodes[nodes_];
-    const size_t place = node.operands[0].value == body.nodes[nodes_ - 1].results[0].value ? 0 : 1;
-    if (!take(Operands(node, frame), place)) return;
+    const bool is_first_operand =
+        nodes_ == 0 || node.operands[0].value == body.nodes[nodes_ - 1].results[0].value;
+    if (!take(Operands(node, frame), is_first_operand ? 0 : 1)) return;
   }
 }
 

@@ -8,6 +8,9 @@ namespace torchsmash {
 /// result.
 bool may_join_epilogue(const Node& node, size_t place);
 
+/// Whether the node is a step of an epilogue that is worth a kernel with no layer before it.
+bool may_start_epilogue(const Node& node);
+
 /// Allocates floats of these sizes, with the channels last in memory.
 at::Tensor empty_channels_last(at::IntArrayRef sizes, int64_t channel_axis);
 
@@ -18,8 +21,8 @@ class EpilogueBuilder {
   /// `sizes` are those of the layer's result, whose channels run along `channel_axis`.
   EpilogueBuilder(at::DimVector sizes, int64_t channel_axis, const at::Tensor& bias);
 
-  /// Takes as many nodes as it can, from the body's second on.
-  void take_steps(const Graph& body, const Frame& frame);
+  /// Takes as many nodes as it can, from the body's node `first` on.
+  void take_steps(const Graph& body, const Frame& frame, size_t first = 1);
 
   /// The number of the body's nodes that are taken, with the layer.
   size_t nodes() const { return nodes_; }
@@ -46,7 +49,7 @@ class EpilogueBuilder {
 
   at::DimVector sizes_;
   int64_t channel_axis_;
-  size_t nodes_ = 1;
+  size_t nodes_ = 0;
   std::vector<float> scales_;  ///< Empty for ones.
   std::vector<float> bias_;
   at::Tensor residual_;  ///< Contiguous, with the channels last.

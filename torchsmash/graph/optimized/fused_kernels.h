@@ -55,6 +55,8 @@ struct Links {
   SharedQuantization* shared = nullptr;  ///< With the linear layers that read the same input.
   StaticLink* input = nullptr;
   StaticLink* output = nullptr;
+  /// For attention, that of the last linear layer before it, which sets the precision.
+  at::Tensor earlier_weight = {};
 
   bool has_codes() const { return input != nullptr && input->codes.defined(); }
 };
@@ -75,6 +77,9 @@ Computed run_max_pool(const Graph& body, const Frame& frame, const Links& links)
 /// These two take a channels-last image. The product's other operand is a gate for each channel.
 Computed run_global_average(const Graph& body, const Frame& frame, const Links& links);
 Computed run_gate(const Graph& body, const Frame& frame, const Links& links);
+
+/// Runs an epilogue on a channels-last image, or on several that it joins along their channels.
+Computed run_elementwise(const Graph& body, const Frame& frame, const Links& links);
 
 /// Whether the graph gives a convolution several groups.
 inline bool is_grouped(const Node& convolution) {

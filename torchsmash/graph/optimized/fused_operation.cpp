@@ -8,14 +8,16 @@ void FusedOperation::operator()(const Node& node, c10::Stack& stack) const {
   RECORD_FUNCTION(node.op, c10::ArrayRef<const c10::IValue>());
   const Graph& body = node.bodies[0];
   std::array<c10::intrusive_ptr<torch::CustomClassHolder>, 3> held;
+  at::Tensor earlier_weight;
   for (size_t i = 0; i < links.size(); ++i) {
     c10::IValue& link = stack[body.inputs.size() + i];
     if (link.isCapsule()) held.at(links[i]) = std::move(link).toCapsule();
+    if (links[i] == kEarlierWeight) earlier_weight = std::move(link).toTensor();
   }
   stack.resize(body.inputs.size());
   const Links given = {static_cast<SharedQuantization*>(held[kShared].get()),
                        static_cast<StaticLink*>(held[kInput].get()),
-                       static_cast<StaticLink*>(held[kOutput].get())};
+                       static_cast<StaticLink*>(held[kOutput].get()), std::move(earlier_weight)};
   Frame frame(body, std::move(stack));
   Computed done = kernel(body, frame, given);
   if (done.nodes > 0) {

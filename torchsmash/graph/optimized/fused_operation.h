@@ -7,7 +7,7 @@ namespace torchsmash {
 /// The operation of a fused node. Its operands are the body's inputs, and then its links.
 struct FusedOperation {
   /// The members of `Links`.
-  enum Link { kShared, kInput, kOutput };
+  enum Link { kShared, kInput, kOutput, kEarlierWeight };
 
   void operator()(const Node& node, c10::Stack& stack) const;
 

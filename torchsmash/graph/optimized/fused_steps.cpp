@@ -2,7 +2,8 @@
 #include <ATen/ATen.h>
 #include <ATen/ExpandUtils.h>
 
-#include "torchsmash/graph/optimized/fused_kernels.h"
+#include "torchsmash/graph/optimized/epilogue.h"
+#include "torchsmash/weights/dispatch/dispatch.h"
 #include "torchsmash/weights/format/matrix.h"
 #include "torchsmash/weights/packed/cpu_attention.h"
 #include "torchsmash/weights/packed/cpu_convolution.h"
@@ -18,14 +19,21 @@ bool is_channels_last_image(const c10::IValue& value) {
   return is_plain_float(x) && x.dim() == 4 && x.is_contiguous(at::MemoryFormat::ChannelsLast);
 }
 
+bool quantizes_inputs(const at::Tensor& weight) {
+  const std::optional<MatrixView> view = weight.defined() ? as_matrix_view(weight) : std::nullopt;
+  const std::shared_ptr<const PackedWeight> packed =
+      view ? unobserved_packed(view->weight) : nullptr;
+  return packed != nullptr && packed->quantizes_inputs();
+}
+
 }  // namespace
 
-Computed run_attention(const Graph& body, const Frame& frame, const Links& /*links*/) {
+Computed run_attention(const Graph& body, const Frame& frame, const Links& links) {
   constexpr int64_t kMinQueries = 8;  // Fewer would not make up for packing the keys and values.
   const Operands op(body.nodes[0], frame);
   Attention attention = {op.tensor("query"), op.tensor("key"), op.tensor("value"),
                          op.tensor("attn_mask")};
-  auto& [queries, keys, values, mask, scale, is_causal] = attention;
+  auto& [queries, keys, values, mask, scale, is_causal, may_round] = attention;
   for (at::Tensor* part : {&queries, &keys, &values}) {
     if (!is_plain_float(*part) || part->dim() != 4) return {};
     if (part->stride(3) != 1) *part = part->contiguous();
@@ -47,6 +55,8 @@ Computed run_attention(const Graph& body, const Frame& frame, const Links& /*lin
       return {};
     mask = mask.expand(sizes);
   }
+  constexpr int64_t kMinQueriesToRound = 96;  // Fewer would not make up for rounding the keys.
+  may_round = queries.size(2) >= kMinQueriesToRound && quantizes_inputs(links.earlier_weight);
   return {1, attend_on_cpu(attention)};
 }
 
@@ -126,6 +136,35 @@ Computed run_gate(const Graph& body, const Frame& frame, const Links& links) {
                            .codes = codes});
   };
   return {1, StaticLink::produce(links.output, x.sizes(), write)};
+}
+
+Computed run_elementwise(const Graph& body, const Frame& frame, const Links& links) {
+  const Operands op(body.nodes[0], frame);
+  const bool joins = op.node().op == "cat";
+  const std::vector<c10::IValue> parts = joins ? op[0].toListRef().vec() : std::vector{op[0]};
+  if (parts.empty() || !std::ranges::all_of(parts, is_channels_last_image) ||
+      (joins && op["dim"] != 1 && op["dim"] != -3))
+    return {};
+  at::DimVector sizes(parts[0].toTensor().sizes());
+  sizes[1] = 0;
+  for (const c10::IValue& part : parts) {
+    const at::IntArrayRef own = part.toTensor().sizes();
+    if (own[0] != sizes[0] || own[2] != sizes[2] || own[3] != sizes[3]) return {};
+    sizes[1] += own[1];
+  }
+  constexpr int64_t kMinChannels = 8;  // Fewer would leave most lanes idle.
+  if (sizes[1] < kMinChannels * std::ssize(parts)) return {};
+  EpilogueBuilder epilogue(sizes, 1, {});
+  epilogue.take_steps(body, frame, joins ? 1 : 0);
+  if (epilogue.nodes() == 0) return {};
+  const auto write = [&](const at::Tensor& floats, const kernels::CodeOutput& codes) {
+    kernels::Output out = epilogue.output({0, sizes[1]}, floats);
+    out.codes = codes;
+    join_channels_on_cpu(c10::fmap(parts, [](const c10::IValue& one) { return one.toTensor(); }),
+                         out);
+  };
+  StaticLink* const link = epilogue.nodes() == body.nodes.size() ? links.output : nullptr;
+  return {epilogue.nodes(), StaticLink::produce(link, sizes, write)};
 }
 
 }  // namespace torchsmash

@@ -18,7 +18,9 @@ FusedKernel kernel_of(const Node& node) {
   const std::string& overload = node.schema->overload_name();
   if (node.op == "mean" && overload == "dim") return run_global_average;
   if (node.op == "mul" && overload == "Tensor") return run_gate;
+  if (may_start_epilogue(node)) return run_elementwise;
   if (!overload.empty() && overload != "padding") return nullptr;
+  if (node.op == "cat") return run_elementwise;
   if (is_among(node.op, "adaptive_avg_pool2d _adaptive_avg_pool2d")) return run_global_average;
   if (is_among(node.op, "linear addmm mm matmul")) return run_linear;
   if (is_among(node.op, "conv1d conv2d conv3d convolution _convolution _convolution_mode"))
@@ -27,13 +29,6 @@ FusedKernel kernel_of(const Node& node) {
   if (is_among(node.op, "layer_norm native_layer_norm")) return run_layer_norm;
   if (is_among(node.op, "max_pool2d max_pool2d_with_indices")) return run_max_pool;
   return nullptr;
-}
-
-void renumber(std::vector<Operand>& operands, c10::function_ref<ValueId(ValueId)> change) {
-  for (Operand& operand : operands) {
-    if (operand.value) operand.value = change(*operand.value);
-    renumber(operand.items, change);
-  }
 }
 
 /// Replaces a view by `reshape`, which copies a tensor whose strides do not allow the view.
@@ -51,9 +46,12 @@ void allow_any_layout(Node& node) {
 class Fuser {
  public:
   Fuser(const Graph& graph, const std::vector<bool>& is_held)
-      : graph_(graph), flow_(graph, is_held), is_taken_(graph.nodes.size()) {
+      : graph_(graph),
+        flow_(graph, is_held),
+        is_taken_(graph.nodes.size()),
+        may_be_image_(graph.names.size()) {
     for (size_t i = 0; i < graph.nodes.size(); ++i) {
-      has_convolutions_ = has_convolutions_ || kernel_of(graph.nodes[i]) == run_convolution;
+      follow_images(graph.nodes[i]);
       if (!is_taken_[i] && starts_chain(i)) add_chain(i);
     }
     find_blocks();
@@ -62,6 +60,7 @@ class Fuser {
   Graph result() const {
     Graph fused = {.names = graph_.names, .inputs = graph_.inputs, .outputs = graph_.outputs};
     std::map<ValueId, ValueId> shares;
+    std::optional<ValueId> last_weight;  // Of a linear layer.
     std::vector<size_t> places;  // For each of the nodes, the original one in whose place it runs.
     for (size_t i = 0; i < graph_.nodes.size(); places.resize(fused.nodes.size(), i++)) {
       if (!is_taken_[i]) fused.nodes.push_back(copy_of(i));
@@ -77,6 +76,10 @@ class Fuser {
         if (is_first) share->second = add_share(fused);
         add_link(node, FusedOperation::kShared, share->second);
       }
+      const Node& head = graph_.nodes[chain->second[0]];
+      if (kernel_of(head) == run_linear) last_weight = head.operands[weight_place(head)].value;
+      if (kernel_of(head) == run_attention && last_weight)
+        add_link(node, FusedOperation::kEarlierWeight, *last_weight);
       fused.nodes.push_back(std::move(node));
     }
     link_static_layers(fused, flow_, places);
@@ -102,11 +105,24 @@ class Fuser {
     return kernel_of(node) == run_linear || kernel_of(node) == run_convolution;
   }
 
+  bool reads_image(const Node& node) const {
+    return std::ranges::any_of(values_in(node.operands),
+                               [&](ValueId value) { return may_be_image_[value]; });
+  }
+
+  /// A convolution's result may be an image, and so may what is made of it, until it is flattened.
+  void follow_images(const Node& node) {
+    const bool is_image = kernel_of(node) == run_convolution ||
+                          (reads_image(node) && !is_among(node.op, "flatten sym_size size"));
+    for (const ValueId value : values_in(node.results)) may_be_image_[value] = is_image;
+  }
+
   bool starts_chain(size_t index) const {
     const Node& node = graph_.nodes[index];
     if (kernel_of(node) == nullptr || !free_result(index)) return false;
-    if (kernel_of(node) == run_gate || kernel_of(node) == run_global_average)
-      return has_convolutions_;
+    if (kernel_of(node) == run_gate || kernel_of(node) == run_global_average ||
+        kernel_of(node) == run_elementwise)
+      return reads_image(node);
     return !is_layer(node) || is_constant(node.operands[weight_place(node)]);
   }
 
@@ -140,7 +156,7 @@ class Fuser {
     constexpr size_t kMaxNodes = 8;
     Chain chain = {first};
     const Node& head = graph_.nodes[first];
-    while (is_layer(head) && chain.size() < kMaxNodes) {
+    while ((is_layer(head) || kernel_of(head) == run_elementwise) && chain.size() < kMaxNodes) {
       const std::optional<size_t> next =
           flow_.only_reader(values_in(graph_.nodes[chain.back()].results)[0]);
       if (!next || !may_extend(chain, *next)) break;
@@ -237,29 +253,17 @@ class Fuser {
 
   /// Returns a node whose body is `nodes`, and whose result is the last one's.
   Node wrapped(std::vector<Node> nodes, std::string op, FusedKernel kernel) const {
-    Node fused = {
-        .op = std::move(op), .run = FusedOperation{kernel}, .results = {nodes.back().results[0]}};
-    Graph& body = fused.bodies.emplace_back();
-    body.nodes = std::move(nodes);
-    std::map<ValueId, ValueId> inner;
-    for (Node& node : body.nodes) {
-      renumber(node.operands, [&](ValueId value) {
-        if (inner.contains(value)) return inner[value];
-        fused.operands.push_back({.value = value});
-        return inner[value] = body.inputs.emplace_back(body.add_value(graph_.names[value]));
-      });
-      renumber(node.results,
-               [&](ValueId value) { return inner[value] = body.add_value(graph_.names[value]); });
-    }
-    body.outputs = {body.nodes.back().results[0]};
-    plan_lifetimes(body);
+    const ValueId result = values_in(nodes.back().results)[0];
+    Node fused = enclosing_node(graph_, std::move(nodes), result);
+    fused.op = std::move(op);
+    fused.run = FusedOperation{kernel};
     return fused;
   }
 
   const Graph& graph_;
   Dataflow flow_;
   std::vector<bool> is_taken_;
-  bool has_convolutions_ = false;   ///< Among the nodes so far.
+  std::vector<bool> may_be_image_;
   std::map<size_t, Chain> chains_;  ///< By their last nodes.
   /// For the end of each chain in a block, the ends of all its chains if it is the last, or else
   /// none.

@@ -3,6 +3,7 @@
 #include <ATen/autocast_mode.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 
+#include "torchsmash/graph/optimized/constant_folding.h"
 #include "torchsmash/graph/optimized/fused_kernels.h"
 #include "torchsmash/graph/optimized/fusion.h"
 #include "torchsmash/weights/dispatch/tensor_internals.h"
@@ -19,7 +20,7 @@ ReferenceMode::ReferenceMode() { ++reference_modes; }
 ReferenceMode::~ReferenceMode() { --reference_modes; }
 
 OptimizedGraph::OptimizedGraph(const Graph& graph, const std::vector<bool>& is_held)
-    : graph_(fuse_graph(graph, is_held)) {}
+    : graph_(fuse_graph(fold_constant_nodes(graph, is_held), is_held)) {}
 
 bool OptimizedGraph::is_allowed() {
   return reference_modes == 0 && !is_tracing() && !at::autocast::is_autocast_enabled(at::kCPU) &&
@@ -54,7 +55,9 @@ c10::Stack OptimizedGraph::run(c10::Stack inputs) const {
 FusedOps OptimizedGraph::fused_ops() const {
   FusedOps counts;
   for (const Node& node : graph_.nodes) {
-    if (is_fused(node) || node.op == kSharedInputOp || node.op == kStaticLinkOp) ++counts[node.op];
+    if (is_fused(node) || node.op == kSharedInputOp || node.op == kStaticLinkOp ||
+        node.op == kConstantsOp)
+      ++counts[node.op];
     if (!is_fused(node)) continue;
     for (const Node& inner : node.bodies[0].nodes) {
       if (is_fused(inner)) ++counts[inner.op];

@@ -71,9 +71,11 @@ at::Tensor attend_token(const at::Tensor& queries, const at::Tensor& keys, const
   auto* const to = y.data_ptr<float>();
   constexpr int64_t kCostOfElement = 8;
   for_rows(queries.numel() / size, kCostOfElement * length * size, [&](int64_t head, int64_t end) {
-    for (std::vector<float> scores(length); head < end; ++head) {
+    std::vector<float> scores(sharing * length);
+    for (int64_t count = 0; head < end; head += count) {
+      count = std::min(end - head, sharing - head % sharing);
       const int64_t offset = head / sharing * keys.stride(1);
-      active_kernels().attend(from + head * size,
+      active_kernels().attend(from + head * size, count,
                               {first.keys + offset, first.values + offset, length, size},
                               scores.data(), to + head * size);
     }

@@ -45,13 +45,15 @@ kernels::Rows<const float> mask_rows(const at::Tensor& mask, int64_t sample, int
 
 at::Tensor attend_on_cpu(const Attention& attention) {
   using kernels::kQueriesPerPass;
-  const auto& [queries, keys, values, mask, scale, is_causal] = attention;
+  const auto& [queries, keys, values, mask, scale, is_causal, may_round] = attention;
+  const kernels::AttentionKernels& kernel =
+      may_round ? active_kernels().fast_attention : active_kernels().float_attention;
   const int64_t heads = queries.size(1);
   const int64_t count = queries.size(2);
   const int64_t size = queries.size(3);
   const int64_t heads_per_key = heads / keys.size(1);
   const kernels::PackedMemory shape = {nullptr, keys.size(2), size};
-  const int64_t score_floats = kQueriesPerPass * shape.score_stride();
+  const int64_t score_floats = shape.scratch_floats();
   const int64_t passes = kernels::divide_up(count, kQueriesPerPass);
   const int64_t tasks = queries.size(0) * heads * passes;
   const int64_t threads =
@@ -68,19 +70,18 @@ at::Tensor attend_on_cpu(const Attention& attention) {
       const int64_t head = task / passes % heads;
       if (const int64_t wanted = task / passes / heads_per_key;
           std::exchange(packed, wanted) != wanted) {
-        active_kernels().pack_memory(head_rows<float>(keys, sample, head / heads_per_key),
-                                     head_rows<float>(values, sample, head / heads_per_key),
-                                     memory);
+        kernel.pack(head_rows<float>(keys, sample, head / heads_per_key),
+                    head_rows<float>(values, sample, head / heads_per_key), memory);
       }
       const int64_t first = task % passes * kQueriesPerPass;
       const int64_t last = std::min(count, first + kQueriesPerPass);
-      active_kernels().attend_many(
-          {.x = head_rows<float>(queries, sample, head, first),
-           .count = last - first,
-           .scale = scale,
-           .mask = mask_rows(mask, sample, head, {first, last}, scores + score_floats),
-           .causal_length = is_causal ? first + 1 : 0},
-          memory, scores, {y + ((sample * count + first) * heads + head) * size, heads * size});
+      kernel.attend({.x = head_rows<float>(queries, sample, head, first),
+                     .count = last - first,
+                     .scale = scale,
+                     .mask = mask_rows(mask, sample, head, {first, last}, scores + score_floats),
+                     .causal_length = is_causal ? first + 1 : 0},
+                    memory, scores,
+                    {y + ((sample * count + first) * heads + head) * size, heads * size});
     }
   });
   return result.transpose(1, 2);

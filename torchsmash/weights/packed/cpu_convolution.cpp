@@ -147,15 +147,48 @@ PartialConvolution indirect(const CpuConvolution& layer, const at::Tensor& image
   };
 }
 
-PartialConvolution by_im2col(const CpuConvolution& layer, const at::Tensor& image, Grid grid) {
-  const int64_t groups = layer.geometry.groups;
-  const int64_t pixel_bytes = image.size(-1) * int64_t{sizeof(float)};
+at::Tensor padded_floats(const at::Tensor& image, const InputTransform& transform,
+                         const Grid& grid) {
+  if (!grid.has_padding() && transform.is_identity()) return image;
   const auto copy = [](std::span<const float> x, std::byte* to) {
     std::memcpy(to, x.data(), x.size_bytes());
   };
-  const at::Tensor source = grid.has_padding() || !layer.transform.is_identity()
-                                ? padded(image, layer.transform, grid, pixel_bytes, copy)
-                                : image;
+  return padded(image, transform, grid, image.size(-1) * int64_t{sizeof(float)}, copy);
+}
+
+/// Whether the layer multiplies floats, by a weight that stays in the L1 cache once it is decoded.
+bool suits_direct(const CpuConvolution& layer, const at::Tensor& image) {
+  constexpr int64_t kMaxColumns = 64;
+  constexpr int64_t kMaxElements = 6144;
+  constexpr int64_t kMinPixels = 64;
+  const kernels::PanelLayout& layout = layer.matmul.panels().layout;
+  return !layer.matmul.quantizes_inputs() && layer.geometry.groups == 1 &&
+         layout.padded_columns() <= kMaxColumns && layout.rows * layout.columns <= kMaxElements &&
+         image.numel() >= kMinPixels * image.size(-1);
+}
+
+PartialConvolution direct(const CpuConvolution& layer, const at::Tensor& image) {
+  Grid grid(image.sizes(), layer.kernel(), layer.geometry);
+  const at::Tensor source = padded_floats(image, layer.transform, grid);
+  grid.scale_by(image.size(-1));
+  extend_places(grid.taps, image.size(-1), 1);
+  return
+      [source, taps = layer.taps(), grid = std::move(grid)](Range all, const kernels::Output& out) {
+        const auto* const x = static_cast<const float*>(source.const_data_ptr());
+        const kernels::Rows<const float> columns = {taps.data_ptr<float>(), taps.size(1)};
+        const int64_t cost = std::ssize(grid.taps) * columns.stride / 4;
+        for_rows(all.end - all.begin, cost, [&](int64_t first, int64_t end) {
+          const auto starts = std::span(grid.starts).subspan(all.begin + first, end - first);
+          active_kernels().matmul_direct(columns, {x, starts, grid.taps},
+                                         out.narrowed(out.rows, first));
+        });
+      };
+}
+
+PartialConvolution by_im2col(const CpuConvolution& layer, const at::Tensor& image, Grid grid) {
+  const int64_t groups = layer.geometry.groups;
+  const int64_t pixel_bytes = image.size(-1) * int64_t{sizeof(float)};
+  const at::Tensor source = padded_floats(image, layer.transform, grid);
   return [&layer, groups, source, patches = Im2col(source, std::move(grid), pixel_bytes, groups)](
              Range all, const kernels::Output& out) {
     for (int64_t group = 0; group < groups; ++group) {
@@ -218,7 +251,9 @@ kernels::Output CpuConvolution::group_of(const kernels::Output& all, int64_t gro
 }
 
 at::Tensor CpuConvolution::taps() const {
-  at::Tensor values = empty_output({matmul.panels().layout.columns, shape[0]});
+  const int64_t columns = matmul.panels().layout.columns;
+  at::Tensor values = empty_output({columns + kernels::divide_up(kPanelRows, shape[0]), shape[0]});
+  std::fill_n(row_of<float>(values, columns), kPanelRows, 0.0F);
   active_kernels().decode_taps(matmul.panels(), values.data_ptr<float>());
   return values;
 }
@@ -230,6 +265,7 @@ PartialConvolution start_convolution(const CpuConvolution& layer, const at::Tens
         image.is_floating_point() ? static_codes(layer.matmul, layer.transform, image) : image;
     if (codes.defined()) return start_static_convolution(layer, codes);
   }
+  if (suits_direct(layer, image)) return direct(layer, image);
   if (layer.is_pointwise()) {
     return [&layer, image](Range positions, const kernels::Output& out) {
       layer.matmul.run(layer.transform, image.data_ptr<float>() + positions.begin * layer.shape[1],

@@ -44,7 +44,7 @@ struct CpuConvolution {
 
   kernels::Output group_of(const kernels::Output& all, int64_t group) const;
 
-  /// Returns a depthwise weight's values as [taps][channels].
+  /// Returns the values of a weight with few columns as [columns][rows], and then some zeros.
   at::Tensor taps() const;
 };
 

@@ -34,7 +34,8 @@ std::span<std::byte> tile_memory(const kernels::PanelLayout& layout) {
     std::array<std::byte, kernels::kLineBytes> bytes;
   };
   thread_local std::vector<Line> lines;
-  const int64_t bytes = std::max(kBytes, static_tile_bytes(layout));
+  const int64_t tiles = kBytes / kernels::kStaticTileRows / layout.padded_columns();
+  const int64_t bytes = std::max<int64_t>(1, tiles) * static_tile_bytes(layout);
   lines.resize(std::max<size_t>(lines.size(), bytes / sizeof(Line)));
   return {reinterpret_cast<std::byte*>(lines.data()), static_cast<size_t>(bytes)};
 }

@@ -156,4 +156,20 @@ void scale_channels_on_cpu(const at::Tensor& image, const at::Tensor& factors,
   });
 }
 
+void join_channels_on_cpu(at::TensorList images, const kernels::Output& out) {
+  constexpr int64_t kPixels = 32;  // So many outputs stay in the cache until all parts are in.
+  for_rows(images[0].numel() / images[0].size(1), out.stride, [&](int64_t first, int64_t end) {
+    for (; first < end; first += kPixels) {
+      kernels::Range rows;
+      for (const at::Tensor& image : images) {
+        const int64_t channels = image.size(1);
+        rows = {rows.end, rows.end + channels};
+        active_kernels().apply_epilogue(
+            {static_cast<const float*>(image.const_data_ptr()) + first * channels, channels},
+            std::min(kPixels, end - first), out.narrowed(rows, first));
+      }
+    }
+  });
+}
+
 }  // namespace torchsmash

@@ -1,0 +1,69 @@
+// The GEMM for statically quantized inputs, against double precision.
+#include "tests/kernels/random_matrix.h"
+
+namespace torchsmash::kernels {
+namespace {
+
+/// `x` has the inputs `stride` apart, with any bytes between them.
+void check_static_product(const Matrix& matrix, const std::vector<uint8_t>& x, int64_t stride,
+                          Range rows, int64_t tiles, int zero_point) {
+  const PanelLayout& layout = matrix.panels.layout;
+  const int64_t count = std::ssize(x) / stride;
+  const int64_t width = rows.end - rows.begin;
+  std::vector<Line> scratch(tiles * static_tile_bytes(layout) / sizeof(Line));
+  for (const KernelSet& set : supported_kernel_sets()) {
+    std::vector<float> y(count * width + 1, kPoison);
+    set.matmul_static(
+        matrix.panels,
+        {.x = x.data(), .count = count, .stride = stride, .step = 0.25F, .zero_point = zero_point},
+        {rows, nullptr, y.data(), width}, std::as_writable_bytes(std::span(scratch)));
+    ASSERT_EQ(y.back(), kPoison);
+    for (int64_t i = 0; i < count * width; ++i) {
+      double exact = 0;
+      for (int64_t c = 0; c < layout.columns; ++c) {
+        exact += matrix.values[(rows.begin + i % width) * layout.columns + c] * 0.25 *
+                 (x[i / width * stride + c] - zero_point);
+      }
+      ASSERT_NEAR(y[i], exact, 0x1p-22 * std::abs(exact))
+          << set.name << ", " << layout.bits << " bits, " << layout.columns << " columns";
+    }
+  }
+}
+
+/// Makes each input the one with the largest or the smallest sum for some row.
+void aim_at_rows(const Matrix& matrix, std::vector<uint8_t>& x, int64_t stride) {
+  const PanelLayout& layout = matrix.panels.layout;
+  for (int64_t i = 0; i < std::ssize(x) / stride; ++i) {
+    for (int64_t c = 0; c < layout.columns; ++c) {
+      const bool is_positive = matrix.values[i / 2 % layout.rows * layout.columns + c] > 0;
+      x[i * stride + c] = is_positive == (i % 2 == 0) ? 255 : 0;
+    }
+  }
+}
+
+TEST(StaticMatmul, SumsExactlyAndNeverSaturates) {
+  std::mt19937 random{1};  // NOLINT(bugprone-random-generator-seed): the cases must repeat.
+  const auto one_of = [&](std::initializer_list<int64_t> values) {
+    return values.begin()[random() % values.size()];
+  };
+  for (int trial = 0; trial < 560 && !HasFatalFailure(); ++trial) {
+    const int64_t rows = one_of({1, 16, 24, 48, 64, 70, 200});
+    const int64_t columns = one_of({3, 4, 12, 27, 32, 36, 147, 576});
+    PanelLayout layout = {.rows = rows, .columns = columns, .group_size = columns};
+    layout.bits = layout.block() == kShortBlock ? 4 + trial % 2 * 4 : 2 + trial % 7;
+    layout.center = 1 << (layout.bits - 1);
+    ASSERT_TRUE(supports_static(layout));
+    const bool is_extreme = trial % 5 == 0;
+    const int64_t stride = round_up(columns, 4);
+    std::vector<uint8_t> x(one_of({1, 2, 5, 7, 24, 51}) * stride);
+    for (uint8_t& code : x) code = is_extreme ? 255 : random();
+    const auto first = static_cast<int64_t>(trial % 3 == 0 ? random() % rows : 0);
+    const Matrix matrix(layout, random, is_extreme);
+    if (trial % 5 > 2) aim_at_rows(matrix, x, stride);
+    check_static_product(matrix, x, stride, {first, rows}, one_of({1, 3}),
+                         static_cast<int>(one_of({0, 100, 255})));
+  }
+}
+
+}  // namespace
+}  // namespace torchsmash::kernels
