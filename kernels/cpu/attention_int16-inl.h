@@ -7,6 +7,7 @@
 #define TORCHSMASH_ATTENTION_INT16_INL_H
 #endif
 
+#include <bit>
 #include <cmath>
 
 #include "kernels/cpu/dot-inl.h"
@@ -37,6 +38,45 @@ struct PairPanels {
   float* values;        ///< [size / 32][positions / 2][32 of the size]
   float* value_scales;  ///< [chunk][padded size]
 };
+
+/// Returns the least and the greatest norm of the rows. The greatest is NaN if any is.
+inline HWY_FLATTEN std::pair<float, float> norm_range(Rows<const float> rows, int64_t count,
+                                                      int64_t size) {
+  Floats least = all(INFINITY);
+  Ints greatest = hn::Zero(kI32);  // As integers, among which a NaN is the largest.
+  for (int64_t first = 0; first < count; first += kLanes) {
+    Floats squares[kLanes];
+    HWY_UNROLL(16) for (Floats& sum : squares) sum = all(0);
+    for_each_vector(size, [&](auto load, auto /*store*/) HWY_ATTR {
+      HWY_UNROLL(16) for (int i = 0; i < kLanes; ++i) {
+        const Floats part = load(rows[std::min(first + i, count - 1)]);
+        squares[i] = hn::MulAdd(part, part, squares[i]);
+      }
+    });
+    const Floats totals = lane_totals<kLanes>(squares);
+    least = hn::Min(least, totals);
+    greatest = hn::Max(greatest, hn::BitCast(kI32, hn::Abs(totals)));
+  }
+  return {std::sqrt(hn::ReduceMin(kF32, least)),
+          std::sqrt(std::bit_cast<float>(hn::ReduceMax(kI32, greatest)))};
+}
+
+/// A large value coarsens the others in its chunk, even if it is masked, and a small one can leave
+/// the result to weights that are rounded away. A logit's error is about 1e-5 of its bound.
+inline bool suits_int16(const Queries& queries, Rows<const float> keys, Rows<const float> values,
+                        const PackedMemory& memory) {
+  constexpr int64_t kMinLength = 128;  // Shorter sums would not make up for rounding.
+  if (!HWY_ARCH_X86 || std::min(queries.count, memory.length) < kMinLength) return false;
+  constexpr float kMaxSpread = 16;
+  constexpr float kMaxLogit = 500;
+  constexpr float kMaxNorm = 1e10F;
+  const auto [least, greatest] = norm_range(values, memory.length, memory.size);
+  if (!(greatest <= kMaxSpread * least && greatest < kMaxNorm && least > 1 / kMaxNorm))
+    return false;
+  const float key = norm_range(keys, memory.length, memory.size).second + 1 / kMaxNorm;
+  const float query = norm_range(queries.x, queries.count, memory.size).second + 1 / kMaxNorm;
+  return queries.scale * query * key < kMaxLogit;
+}
 
 /// Rounds a key or a query to pairs of int16, and returns its scale.
 HWY_INLINE float round_to_pairs(const float* x, int64_t size, float* pairs) {

@@ -56,8 +56,8 @@ constexpr KernelSet kKernels = {
     .silu_product = silu_product,
     .attend = attend,
     .float_attention = {pack_memory, attend_many},
-    .fast_attention = HWY_ARCH_X86 ? AttentionKernels{pack_memory_int16, attend_many_int16}
-                                   : AttentionKernels{pack_memory, attend_many},
+    .int16_attention = {pack_memory_int16, attend_many_int16},
+    .suits_int16 = suits_int16,
 };
 
 }  // namespace torchsmash::kernels::HWY_NAMESPACE

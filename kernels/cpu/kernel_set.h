@@ -177,9 +177,12 @@ struct KernelSet {
                  float* y);
 
   AttentionKernels float_attention;
+  AttentionKernels int16_attention;
 
-  /// It rounds its operands to int16 where that is faster, for an SQNR of about 60 dB.
-  AttentionKernels fast_attention;
+  /// Whether `int16_attention` is the faster one, and keeps an SQNR of at least about 40 dB for a
+  /// head. It takes any number of queries, and reads only the shape of `memory`.
+  bool (*suits_int16)(const Queries& queries, Rows<const float> keys, Rows<const float> values,
+                      const PackedMemory& memory);
 };
 
 /// The kernel sets that this CPU can run, fastest first.

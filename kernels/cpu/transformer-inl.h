@@ -76,18 +76,6 @@ inline void silu_product(std::span<float> x, const float* other) {
   });
 }
 
-/// Returns the sum of each vector's lanes, in the lane of its index.
-template <int Count>
-HWY_INLINE Floats lane_totals(const Floats* vectors) {
-  if constexpr (Count == 1) {
-    return vectors[0];
-  } else {
-    const Floats low = lane_totals<Count / 2>(vectors);
-    const Floats high = lane_totals<Count / 2>(vectors + Count / 2);
-    return hn::Add(hn::ConcatEven(kF32, high, low), hn::ConcatOdd(kF32, high, low));
-  }
-}
-
 /// Returns the query's products with `count` keys, and in the other lanes that with the last.
 HWY_INLINE Floats key_products(const float* query, const float* keys, int64_t count, int64_t size) {
   Floats sums[kLanes];

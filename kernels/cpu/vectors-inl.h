@@ -153,6 +153,18 @@ HWY_INLINE void for_each_vector(int64_t size, const Visit& visit) {
         [=](Floats values, float* y) HWY_ATTR { hn::StoreN(values, kF32, y + i, size - i); });
 }
 
+/// Returns the sum of each vector's lanes, in the lane of its index.
+template <int Count>
+HWY_INLINE Floats lane_totals(const Floats* vectors) {
+  if constexpr (Count == 1) {
+    return vectors[0];
+  } else {
+    const Floats low = lane_totals<Count / 2>(vectors);
+    const Floats high = lane_totals<Count / 2>(vectors + Count / 2);
+    return hn::Add(hn::ConcatEven(kF32, high, low), hn::ConcatOdd(kF32, high, low));
+  }
+}
+
 /// Calls `visit.operator()<count>()`, for a count from 1 to `Most`.
 template <int Most, typename Visit>
 HWY_INLINE void with_count(int64_t count, const Visit& visit) {

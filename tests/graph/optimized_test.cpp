@@ -285,6 +285,18 @@ TEST_F(OptimizedExecutor, AttentionRoundsOnlyAfterLayersThatDo) {
   }
 }
 
+TEST_F(OptimizedExecutor, MaskedValuesDoNotCoarsenTheOthers) {
+  Script script(/*is_static=*/true);
+  const std::string y = script.let("torch.linear(x, {})", script.weight({32, 32}));
+  script.finish(fmt::format(
+      "torch.scaled_dot_product_attention({0}, {0}[:, :2], x[:, :2], x[:, :1, None, :, 0] < 99, "
+      "enable_gqa=True)",
+      y));
+  const Tensor x = at::randn({2, 4, 200, 32});
+  x[1][0].slice(0, 150).fill_(9999);
+  EXPECT_TRUE(script.matches(x));
+}
+
 TEST_F(OptimizedExecutor, OpsThatDependOnLayoutsOrAliasesKeepTheirResults) {
   for (const std::string_view steps :
        {"{0}.transpose(1, 2).contiguous().sub_({0}.transpose(1, 2)[:, :1])",

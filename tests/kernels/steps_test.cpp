@@ -255,7 +255,7 @@ TEST_F(Steps, AttendManyEqualsOneQueryAtATime) {
                                causal_length};
       const Memory heads = {keys.data(), values.data(), length, size};
       const std::vector<float> exact = attend_with(set.float_attention, queries, heads);
-      const std::vector<float> fast = attend_with(set.fast_attention, queries, heads);
+      const std::vector<float> rounded = attend_with(set.int16_attention, queries, heads);
       for (int64_t i = 0; i < kCount; ++i) {
         std::vector<float> expected(size);
         std::vector<float> scores(length);
@@ -264,7 +264,7 @@ TEST_F(Steps, AttendManyEqualsOneQueryAtATime) {
                    scores.data(), expected.data());
         for (int64_t j = 0; j < size; ++j) {
           ASSERT_NEAR(exact[i * size + j], expected[j], 1e-5);
-          ASSERT_NEAR(fast[i * size + j], expected[j], 2e-3);
+          ASSERT_NEAR(rounded[i * size + j], expected[j], 2e-3);
         }
       }
     }
@@ -281,7 +281,7 @@ TEST_F(Steps, AttentionTakesExtremeOperands) {
     x.back() = NAN;
     std::vector<float> mask(4 * kLength);
     std::fill_n(&mask[2 * kLength], kLength, -INFINITY);
-    for (const AttentionKernels& attention : {set.float_attention, set.fast_attention}) {
+    for (const AttentionKernels& attention : {set.float_attention, set.int16_attention}) {
       const std::vector<float> y =
           attend_with(attention, {{x.data(), size}, 4, 1, {mask.data(), kLength}},
                       {memory.data(), memory.data(), kLength, size});
@@ -291,6 +291,26 @@ TEST_F(Steps, AttentionTakesExtremeOperands) {
       EXPECT_TRUE(std::isnan(y[3 * size]));
     }
   });
+}
+
+TEST_F(Steps, Int16IsOnlyForHeadsThatItKeepsAccurate) {
+  constexpr int64_t kLength = 131;
+  constexpr int64_t kSize = 34;
+  for (const KernelSet& set : supported_kernel_sets()) {
+    const auto suits = [&](size_t operand, float factor) {
+      std::array rows = {normal(kLength * kSize), normal(kLength * kSize), normal(kLength * kSize)};
+      for (float& value : std::span(rows[operand]).last(kSize)) value *= factor;
+      return set.suits_int16({{rows[0].data(), kSize}, kLength, 0.2F}, {rows[1].data(), kSize},
+                             {rows[2].data(), kSize}, {nullptr, kLength, kSize});
+    };
+    for (size_t operand = 0; operand < 3; ++operand) {
+#ifdef __x86_64__
+      EXPECT_TRUE(suits(operand, 3)) << set.name;
+#endif
+      for (const float factor : {200.0F, 1e25F, NAN}) EXPECT_FALSE(suits(operand, factor));
+    }
+    EXPECT_FALSE(suits(2, 0.01F));
+  }
 }
 
 TEST_F(Steps, RotatePairs) {

@@ -11,8 +11,11 @@ void FusedOperation::operator()(const Node& node, c10::Stack& stack) const {
   at::Tensor earlier_weight;
   for (size_t i = 0; i < links.size(); ++i) {
     c10::IValue& link = stack[body.inputs.size() + i];
-    if (link.isCapsule()) held.at(links[i]) = std::move(link).toCapsule();
-    if (links[i] == kEarlierWeight) earlier_weight = std::move(link).toTensor();
+    if (links[i] == kEarlierWeight) {
+      earlier_weight = std::move(link).toTensor();
+    } else if (link.isCapsule()) {
+      held.at(links[i]) = std::move(link).toCapsule();
+    }
   }
   stack.resize(body.inputs.size());
   const Links given = {static_cast<SharedQuantization*>(held[kShared].get()),

@@ -55,8 +55,7 @@ Computed run_attention(const Graph& body, const Frame& frame, const Links& links
       return {};
     mask = mask.expand(sizes);
   }
-  constexpr int64_t kMinQueriesToRound = 96;  // Fewer would not make up for rounding the keys.
-  may_round = queries.size(2) >= kMinQueriesToRound && quantizes_inputs(links.earlier_weight);
+  may_round = quantizes_inputs(links.earlier_weight);
   return {1, attend_on_cpu(attention)};
 }
 

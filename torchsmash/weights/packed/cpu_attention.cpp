@@ -46,8 +46,7 @@ kernels::Rows<const float> mask_rows(const at::Tensor& mask, int64_t sample, int
 at::Tensor attend_on_cpu(const Attention& attention) {
   using kernels::kQueriesPerPass;
   const auto& [queries, keys, values, mask, scale, is_causal, may_round] = attention;
-  const kernels::AttentionKernels& kernel =
-      may_round ? active_kernels().fast_attention : active_kernels().float_attention;
+  const kernels::KernelSet& set = active_kernels();
   const int64_t heads = queries.size(1);
   const int64_t count = queries.size(2);
   const int64_t size = queries.size(3);
@@ -64,24 +63,28 @@ at::Tensor attend_on_cpu(const Attention& attention) {
   at::parallel_for(0, threads, 1, [&](int64_t thread, int64_t end) {
     const kernels::PackedMemory memory = {row_of<float>(scratch, thread), shape.length, size};
     float* const scores = memory.data + memory.floats();
-    int64_t packed = -1;
+    const kernels::AttentionKernels* kernel = nullptr;
     for (int64_t task = tasks * thread / threads; task < tasks * end / threads; ++task) {
       const int64_t sample = task / passes / heads;
       const int64_t head = task / passes % heads;
-      if (const int64_t wanted = task / passes / heads_per_key;
-          std::exchange(packed, wanted) != wanted) {
-        kernel.pack(head_rows<float>(keys, sample, head / heads_per_key),
-                    head_rows<float>(values, sample, head / heads_per_key), memory);
+      if (kernel == nullptr || task % passes == 0) {
+        const auto own_keys = head_rows<float>(keys, sample, head / heads_per_key);
+        const auto own_values = head_rows<float>(values, sample, head / heads_per_key);
+        const kernels::Queries all = {head_rows<float>(queries, sample, head), count, scale};
+        const bool rounds = may_round && set.suits_int16(all, own_keys, own_values, memory);
+        const auto* const wanted = rounds ? &set.int16_attention : &set.float_attention;
+        if (std::exchange(kernel, wanted) != wanted || head % heads_per_key == 0)
+          wanted->pack(own_keys, own_values, memory);
       }
       const int64_t first = task % passes * kQueriesPerPass;
       const int64_t last = std::min(count, first + kQueriesPerPass);
-      kernel.attend({.x = head_rows<float>(queries, sample, head, first),
-                     .count = last - first,
-                     .scale = scale,
-                     .mask = mask_rows(mask, sample, head, {first, last}, scores + score_floats),
-                     .causal_length = is_causal ? first + 1 : 0},
-                    memory, scores,
-                    {y + ((sample * count + first) * heads + head) * size, heads * size});
+      kernel->attend({.x = head_rows<float>(queries, sample, head, first),
+                      .count = last - first,
+                      .scale = scale,
+                      .mask = mask_rows(mask, sample, head, {first, last}, scores + score_floats),
+                      .causal_length = is_causal ? first + 1 : 0},
+                     memory, scores,
+                     {y + ((sample * count + first) * heads + head) * size, heads * size});
     }
   });
   return result.transpose(1, 2);

@@ -14,7 +14,7 @@ struct Attention {
       mask;  ///< Undefined, or bool or float32 [batch, heads, queries, keys] with any strides.
   float scale = 1;  ///< Must be positive.
   bool is_causal = false;
-  bool may_round = false;  ///< To int16, whose error is far below that of int8 activations.
+  bool may_round = false;  ///< To int16, where that loses less than int8 activations do.
 };
 
 /// Returns [batch, heads, queries, size], with the heads of each query next to each other in
