@@ -73,7 +73,7 @@ def main() -> None:
         else:
             programs.append(speed_programs.measure(name, data, work, kernels))
     if not words or "models" in words:
-        speed_report.write_models(machine, programs, languages, ROOT / "docs")
+        speed_report.write_models(machine, programs, languages, ROOT / "docs", kernels)
     layers = [result for each in works for result in speed_layers.measure(each)]
     if not words or "layers" in words:
         speed_report.write_layers(machine, layers, ROOT / "docs")

@@ -150,7 +150,9 @@ def write_models(
     programs: list[speed_programs.Measured],
     languages: list[speed_language.Measured],
     docs: Path,
+    kernels: str,
 ) -> None:
+    """CPUs with and without VNNI each have a page."""
     parts = [
         "A speedup is the fastest baseline's time over ours, as the median of the rounds. Those "
         "below our target are in *italics*.\nThe three of a row are for batch 1 with 1 thread, "
@@ -169,4 +171,8 @@ def write_models(
         "token, with 2 threads.\nThe KL divergence is from the float model.",
         language_table(languages),
     ]
-    write_page(docs / "model-speed.md", "CPU speed of whole models", machine, parts)
+    if "vnni" in kernels:
+        write_page(docs / "model-speed.md", "CPU speed of whole models, with VNNI", machine, parts)
+    else:
+        title = "CPU speed of whole models, without VNNI"
+        write_page(docs / "model-speed-without-vnni.md", title, machine, parts)
