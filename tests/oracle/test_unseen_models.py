@@ -194,11 +194,10 @@ def test_a_calibrated_cnn_gets_static_activations(smash):
 
 
 def test_a_cnn_that_six_bits_harm_stays_static_with_seven(smash):
-    net = nn.Sequential(*(nn.Conv2d(64, 64, 1, bias=False) for _ in range(2)))
-    for layer in net:
-        layer.weight.copy_(torch.randn(64, 64, 1, 1) + 12 * torch.eye(64)[..., None, None])
-        layer.weight[32:] = layer.weight[:32].roll(32, 1)
-    net = nn.Sequential(nn.Conv2d(3, 64, 5), nn.Tanh(), *net)
+    layers = [nn.Conv2d(256, 256, 1, bias=False) for _ in range(5)]
+    for layer in layers:  # A large weight in each row leaves few levels for the others.
+        layer.weight.copy_(torch.randn(256, 256, 1, 1) / 32 + torch.eye(256)[..., None, None])
+    net = nn.Sequential(nn.Conv2d(3, 256, 9), nn.ReLU(), *layers)
     x = torch.randn(40, 3, 24, 24)
     weights, _, small = smash(net, x[:32], calibrates=True)
     for weight in weights.values():
