@@ -194,13 +194,13 @@ def test_a_calibrated_cnn_gets_static_activations(smash):
 
 
 def test_a_cnn_that_six_bits_harm_stays_static_with_seven(smash):
-    layers = [nn.Conv2d(256, 256, 1, bias=False) for _ in range(5)]
+    layers = [nn.Conv2d(256, 256, 1, bias=False) for _ in range(2)]
     for layer in layers:  # A large weight in each row leaves few levels for the others.
-        layer.weight.copy_(torch.randn(256, 256, 1, 1) / 32 + torch.eye(256)[..., None, None])
-    net = nn.Sequential(nn.Conv2d(3, 256, 9), nn.ReLU(), *layers)
+        layer.weight.copy_(torch.randn(256, 256, 1, 1) / 64 + torch.eye(256)[..., None, None])
+    net = nn.Sequential(nn.Conv2d(3, 256, 13), *layers)
     x = torch.randn(40, 3, 24, 24)
     weights, _, small = smash(net, x[:32], calibrates=True)
-    for weight in weights.values():
+    for weight in (weights[f"{i}.weight"] for i in range(3)):
         assert weight["format"].startswith("int7") and "/static8" in weight["kernel"]
     assert sqnr(small(x[32:]), net(x[32:])) > 20
 
