@@ -64,7 +64,7 @@ class BlockBatch {
     const Codes sums = reduce<kSize>(0, add, [&](int block) HWY_ATTR {
       Values x[kVectors];
       load(block, x);
-      constexpr int64_t kAheadFloats = 2 * kSize * Block + 256;
+      constexpr int64_t kAheadFloats = 2 * kSize * Block + 16 * kLineLanes;
       prefetch_near(reinterpret_cast<const std::byte*>(x_ + kAheadFloats + block * Block),
                     Block * sizeof(float));
       Codes codes[kVectors];

@@ -39,17 +39,16 @@ inline void pack_memory(Rows<const float> keys, Rows<const float> values,
   }
 }
 
-/// Replaces the first `seen` scores by their exponentials, and the rest up to `length` by zeros.
-/// Returns the factor that makes them a softmax.
-HWY_INLINE float exponentiate(float* scores, int64_t seen, int64_t length, float scale,
-                              const float* mask) {
+/// Hides the scores from `seen` to `padded`, and returns the largest. A mask is added to the scaled
+/// scores, which leaves a `scale` of 1 to apply.
+HWY_INLINE Floats mask_scores(float* scores, int64_t seen, int64_t padded, const float* mask,
+                              float& scale) {
   if (mask != nullptr) {
     for_each_vector(seen, [&](auto load, auto store) HWY_ATTR {
       store(hn::MulAdd(load(scores), all(scale), load(mask)), scores);
     });
     scale = 1;
   }
-  const int64_t padded = round_up(length, kPanelRows);
   std::fill(scores + seen, scores + padded, -INFINITY);
   Floats peaks[kPanelVectors];
   HWY_UNROLL(8) for (Floats& peak : peaks) peak = all(std::numeric_limits<float>::lowest());
@@ -59,7 +58,14 @@ HWY_INLINE float exponentiate(float* scores, int64_t seen, int64_t length, float
       peaks[v] = hn::Max(hn::LoadU(kF32, scores + t + v * kLanes), peaks[v]);
   }
   HWY_UNROLL(8) for (int v = 1; v < kPanelVectors; ++v) peaks[0] = hn::Max(peaks[0], peaks[v]);
-  const Floats peak = hn::MaxOfLanes(kF32, peaks[0]);
+  return hn::MaxOfLanes(kF32, peaks[0]);
+}
+
+/// Replaces the first `seen` scores by their exponentials, and the rest up to `length` by zeros.
+/// Returns the factor that makes them a softmax.
+HWY_INLINE float exponentiate(float* scores, int64_t seen, int64_t length, float scale,
+                              const float* mask) {
+  const Floats peak = mask_scores(scores, seen, round_up(length, kPanelRows), mask, scale);
   Floats totals = all(0);
   constexpr int kCount = std::min(4, kPanelVectors);
   for (int64_t t = 0; t < length; t += kCount * kLanes) {

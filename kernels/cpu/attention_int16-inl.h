@@ -10,8 +10,8 @@
 #include <bit>
 #include <cmath>
 
+#include "kernels/cpu/attention-inl.h"
 #include "kernels/cpu/dot-inl.h"
-#include "kernels/cpu/transpose-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace torchsmash::kernels::HWY_NAMESPACE {
@@ -80,10 +80,7 @@ inline bool suits_int16(const Queries& queries, Rows<const float> keys, Rows<con
 
 /// Rounds a key or a query to pairs of int16, and returns its scale.
 HWY_INLINE float round_to_pairs(const float* x, int64_t size, float* pairs) {
-  Floats squares = all(0);
-  for_each_vector(size, [&](auto load, auto /*store*/)
-                            HWY_ATTR { squares = hn::MulAdd(load(x), load(x), squares); });
-  const float scale = std::sqrt(hn::ReduceSum(kF32, squares) + kLeastSquare) / kKeyNorm;
+  const float scale = std::sqrt(dot_product(x, x, size) + kLeastSquare) / kKeyNorm;
   const Floats factor = all(1 / scale);
   const hn::Rebind<int16_t, decltype(kF32)> shorts;
   auto* to = reinterpret_cast<int16_t*>(pairs);
@@ -174,22 +171,7 @@ class RunningSoftmax {
   HWY_NOINLINE HWY_FLATTEN void weigh(float* scores, int64_t seen, int64_t padded, float scale,
                                       const float* mask) {
     constexpr int kCount = std::min(4, kPanelVectors);
-    if (mask != nullptr) {
-      for_each_vector(seen, [&](auto load, auto store) HWY_ATTR {
-        store(hn::MulAdd(load(scores), all(scale), load(mask)), scores);
-      });
-      scale = 1;
-    }
-    std::fill(scores + seen, scores + padded, -INFINITY);
-    Floats peaks[kCount];
-    each<kCount>([&](int i) HWY_ATTR { peaks[i] = all(kLowest); });
-    for (int64_t t = 0; t < padded; t += kCount * kLanes) {
-      each<kCount>([&](int i) HWY_ATTR {
-        peaks[i] = hn::Max(hn::Load(kF32, scores + t + i * kLanes), peaks[i]);
-      });
-    }
-    each<kCount>([&](int i) HWY_ATTR { peaks[0] = hn::Max(peaks[0], peaks[i]); });
-    const Floats peak = hn::MaxOfLanes(kF32, peaks[0]);
+    const Floats peak = mask_scores(scores, seen, padded, mask, scale);
     const Floats rate = all(scale * std::numbers::log2e_v<float>);
     Floats totals = all(0);
     for (int64_t t = 0; t < padded; t += kCount * kLanes) {
@@ -239,8 +221,6 @@ class RunningSoftmax {
 /// The work of `attend_many_int16`, which takes all queries through one chunk after the other.
 class PairAttention {
  public:
-  static constexpr int kTeam = HWY_MAX_BYTES >= 64 ? 8 : 6;
-
   PairAttention(const Queries& queries, const PackedMemory& memory, float* scratch)
       : queries_(queries),
         memory_(memory),
@@ -311,7 +291,7 @@ inline void attend_many_int16(const Queries& queries, const PackedMemory& memory
                               Rows<float> y) {
   PairAttention attention(queries, memory, scratch);
   for (int64_t first = 0; first < attention.seen_by(queries.count - 1); first += kKeysPerChunk) {
-    for_each_team<PairAttention::kTeam>(queries.count, [&]<int Inputs>(int64_t query) HWY_ATTR {
+    for_each_team<kTeam>(queries.count, [&]<int Inputs>(int64_t query) HWY_ATTR {
       attention.add_chunk<Inputs>(query, first);
     });
   }

@@ -28,6 +28,14 @@ HWY_INLINE void pin([[maybe_unused]] Vector& vector) {
 #endif
 }
 
+HWY_INLINE Shorts pair_products(Bytes codes, SignedBytes levels) {
+  return hn::SatWidenMulPairwiseAdd(kI16, codes, levels);
+}
+
+HWY_INLINE Ints widened(Shorts sums, int16_t factor = 1) {
+  return hn::WidenMulPairwiseAdd(kI32, sums, hn::Set(kI16, factor));
+}
+
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
 
 /// Returns the width of code for which `Dot` is compiled, to serve `bits`. Activations that have
@@ -54,16 +62,15 @@ class Dot {
 
   /// Takes at most eight calls. A `quad` of 0 marks the first, which saves an addition.
   HWY_INLINE void add(int quad, Bytes codes, SignedBytes x) {
-    const auto pairs =
-        hn::SatWidenMulPairwiseAdd(kI16, Bits == 8 ? hn::And(codes, hn::Set(kU8, 15)) : codes, x);
+    const auto pairs = pair_products(Bits == 8 ? hn::And(codes, hn::Set(kU8, 15)) : codes, x);
     if constexpr (Bits == 7) {
-      wide_ = hn::Add(wide_, widened(pairs, 1));
+      wide_ = hn::Add(wide_, widened(pairs));
       return pin(wide_);
     }
     low_ = quad == 0 ? pairs : hn::Add(low_, pairs);
     pin(low_);
     if constexpr (Bits == 8) {
-      const auto upper = hn::SatWidenMulPairwiseAdd(kI16, hn::ShiftRight<4>(codes), x);
+      const auto upper = pair_products(hn::ShiftRight<4>(codes), x);
       high_ = quad == 0 ? upper : hn::Add(high_, upper);
       pin(high_);
     }
@@ -71,15 +78,11 @@ class Dot {
 
   HWY_INLINE Ints total() const {
     if constexpr (Bits == 7) return wide_;
-    const Ints sum = hn::Add(widened(low_, 1), hn::Set(kI32, *start_));
+    const Ints sum = hn::Add(widened(low_), hn::Set(kI32, *start_));
     return Bits == 8 ? hn::Add(sum, widened(high_, 16)) : sum;
   }
 
  private:
-  HWY_INLINE static Ints widened(Shorts sums, int16_t factor) {
-    return hn::WidenMulPairwiseAdd(kI32, sums, hn::Set(kI16, factor));
-  }
-
   const int32_t* start_ = nullptr;
   Shorts low_;
   Shorts high_;

@@ -12,23 +12,21 @@
 HWY_BEFORE_NAMESPACE();
 namespace torchsmash::kernels::HWY_NAMESPACE {
 
-constexpr int kDirectTeam = HWY_MAX_BYTES >= 64 ? 8 : 6;
-
 /// Multiplies a team of inputs by two vectors of rows.
 HWY_INLINE void multiply_in_place(const float* const* x, std::span<const int64_t> places,
                                   Rows<const float> columns, Rows<float> y) {
-  Floats sums[kDirectTeam][2];
-  each<kDirectTeam>([&](int i) HWY_ATTR { sums[i][0] = sums[i][1] = all(0); });
+  Floats sums[kTeam][2];
+  each<kTeam>([&](int i) HWY_ATTR { sums[i][0] = sums[i][1] = all(0); });
   const float* column = columns.data;
   HWY_UNROLL(1) for (const int64_t place : places) {
     const Floats weights[] = {hn::LoadU(kF32, column), hn::LoadU(kF32, column + kLanes)};
-    each<kDirectTeam>([&](int i) HWY_ATTR {
+    each<kTeam>([&](int i) HWY_ATTR {
       const Floats input = all(x[i][place]);
       each<2>([&](int v) HWY_ATTR { sums[i][v] = hn::MulAdd(input, weights[v], sums[i][v]); });
     });
     column += columns.stride;
   }
-  each<kDirectTeam>([&](int i) HWY_ATTR {
+  each<kTeam>([&](int i) HWY_ATTR {
     each<2>([&](int v) HWY_ATTR { hn::Store(sums[i][v], kF32, y[i] + v * kLanes); });
   });
 }
@@ -46,7 +44,7 @@ inline HWY_FLATTEN void matmul_direct(Rows<const float> columns, const FloatPatc
       x[i] = patches.x + patches.starts[input + std::min(i, count - 1)];
     for (int64_t first = out.rows.begin; first < out.rows.end; first += kRows) {
       const int64_t end = std::min(first + kRows, out.rows.end);
-      for (int64_t i = 0; i < count; i += kDirectTeam) {
+      for (int64_t i = 0; i < count; i += kTeam) {
         for (int64_t row = first; row < end; row += int64_t{2} * kLanes) {
           multiply_in_place(x + i, patches.places, {columns.data + row, columns.stride},
                             {&sums[i][row - first], kRows});

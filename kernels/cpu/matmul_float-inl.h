@@ -73,7 +73,7 @@ struct Nothing {
 /// The products of decoded columns with the inputs.
 struct FloatProduct {
   static constexpr int kVectors = 2;
-  static constexpr int kMaxInputs = HWY_MAX_BYTES >= 64 ? 8 : 6;
+  static constexpr int kMaxInputs = kTeam;
   static constexpr int64_t kColumns = 128;
 
   const PanelColumn* decoded;

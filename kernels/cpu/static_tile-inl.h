@@ -17,14 +17,6 @@ constexpr bool kSumsPairs = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
 /// What is taken from each input code, since NEON multiplies signed bytes only by signed ones.
 constexpr int kInputBias = HWY_ARCH_ARM ? 128 : 0;
 
-HWY_INLINE Shorts pair_products(Bytes codes, SignedBytes levels) {
-  return hn::SatWidenMulPairwiseAdd(kI16, codes, levels);
-}
-
-HWY_INLINE Ints widened(Shorts sums) {
-  return hn::WidenMulPairwiseAdd(kI32, sums, hn::Set(kI16, 1));
-}
-
 /// Some rows of a weight, unpacked to signed bytes in scratch memory.
 ///
 /// Where `kSumsPairs`, levels of up to 7 bits come in runs of quads, whose products are summed in
@@ -135,14 +127,13 @@ class StaticTile {
   }
 
   /// Two levels that add up to more than 128 could saturate their 16-bit sum. A quad that has such
-  /// a pair is replaced by its two halves. Few have one, as large weights are rare.
+  /// a pair is replaced by its two halves. In a long row, few have one.
   void split_large_pairs() const {
     for (int64_t quad = 0, count = head_->quads; quad < count; ++quad) {
       auto largest = hn::Zero(kI16);
       for (int64_t v = 0; v < head_->vectors; ++v) {
         const SignedBytes levels = hn::Load(kI8, cell(v, quad));
-        largest =
-            hn::Max(largest, hn::Abs(hn::SatWidenMulPairwiseAdd(kI16, hn::Set(kU8, 1), levels)));
+        largest = hn::Max(largest, hn::Abs(pair_products(hn::Set(kU8, 1), levels)));
       }
       if (hn::AllFalse(kI16, hn::Gt(largest, hn::Set(kI16, 128)))) continue;
       for (int64_t v = 0; v < head_->vectors; ++v) {

@@ -14,13 +14,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace torchsmash::kernels::HWY_NAMESPACE {
 
-HWY_INLINE float dot_product(const float* a, const float* b, int64_t size) {
-  Floats sums = hn::Zero(kF32);
-  for_each_vector(
-      size, [&](auto load, auto /*store*/) HWY_ATTR { sums = hn::MulAdd(load(a), load(b), sums); });
-  return hn::ReduceSum(kF32, sums);
-}
-
 inline void rms_norm(std::span<const float> x, const float* weight, float epsilon, float* y) {
   const float mean = dot_product(x.data(), x.data(), std::ssize(x)) / static_cast<float>(x.size());
   const Floats scale = hn::Set(kF32, 1 / std::sqrt(mean + epsilon));

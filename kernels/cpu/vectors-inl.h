@@ -30,6 +30,9 @@ using SignedBytes = hn::Vec<decltype(kI8)>;
 constexpr int kLanes = hn::MaxLanes(kF32);
 constexpr int kPanelVectors = kPanelRows / kLanes;
 
+/// The inputs whose sums, of two vectors each, the registers hold together.
+constexpr int kTeam = HWY_MAX_BYTES >= 64 ? 8 : 6;
+
 /// The values of one column of a panel, or one input's totals.
 using PanelColumn = std::array<float, kPanelRows>;
 
@@ -186,6 +189,13 @@ HWY_INLINE void for_each_team(int64_t count, const Visit& visit) {
     with_count<Most>(size, [&]<int Size>() HWY_ATTR { visit.template operator()<Size>(first); });
     first += size;
   }
+}
+
+HWY_INLINE float dot_product(const float* a, const float* b, int64_t size) {
+  Floats sums = hn::Zero(kF32);
+  for_each_vector(
+      size, [&](auto load, auto /*store*/) HWY_ATTR { sums = hn::MulAdd(load(a), load(b), sums); });
+  return hn::ReduceSum(kF32, sums);
 }
 
 }  // namespace torchsmash::kernels::HWY_NAMESPACE
