@@ -101,6 +101,10 @@ Smashed smash_program(Model model, const SmashArguments& arguments, SmashConfig 
   }
   Smashed smashed = smash_model(model, arguments, config,
                                 flavor == "runtime" ? Flavor::kRuntime : Flavor::kPortable, common);
+  if (fs::path(arguments.output).extension() == ".safetensors")
+    smashed.report.warnings.push_back(
+        fmt::format("the output keeps the model's code, so despite its name it is a {} file",
+                    model.is_script() ? "TorchScript" : ".pt2"));
   if (config.contains(Compile::kName) && config["compile.cuda_graph"].get<bool>())
     smashed.report.warnings.emplace_back(
         "a file does not keep cuda_graph; call Model::use_cuda_graphs after loading it");
