@@ -7,6 +7,7 @@
 #include <iostream>
 
 #include "benchmarks/ggml_layers.h"
+#include "torchsmash/base/parallel.h"
 #include "torchsmash/hub.h"
 #include "torchsmash/weights/dispatch/tensor_internals.h"
 #include "torchsmash/weights/packed/weight_memory.h"
@@ -144,7 +145,7 @@ Contender reader(const json& spec) {
   return {
       {{"kernels", active_kernels().name}, {"libtorch", TORCH_VERSION}, {"ggml", ggml_version()}},
       [=](int64_t) {
-        return seconds_of([&] { at::parallel_for(0, pieces, 1, read); }) /
+        return seconds_of([&] { parallel_for(0, pieces, 1, read); }) /
                static_cast<double>(pieces * kPiece);
       }};
 }

@@ -27,7 +27,7 @@ endfunction()
 # compiles one itself, as it must when its flags differ, and may name more headers for it.
 function(torchsmash_use_libtorch target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "OWN_HEADER" "" "")
-  target_link_libraries(${target} PRIVATE fmt::fmt nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
+  target_link_libraries(${target} PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
   torchsmash_guide_fuzzers(${target})
   if(arg_OWN_HEADER)
     target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled.h

@@ -13,8 +13,6 @@ endif()
 if("torchsmash" IN_LIST torchsmash_parts OR "build" IN_LIST torchsmash_parts)
   torchsmash_find(fmt 10)
   torchsmash_find(nlohmann_json 3.11)
-  # at::parallel_for is inline, and runs on one thread unless its caller is built with OpenMP.
-  torchsmash_find(OpenMP COMPONENTS CXX)
 endif()
 if("build" IN_LIST torchsmash_parts)
   torchsmash_find(hwy 1.3)

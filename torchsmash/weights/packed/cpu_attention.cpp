@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "torchsmash/base/parallel.h"
 #include "torchsmash/device/cpu_kernels.h"
 #include "torchsmash/weights/format/matrix.h"
 #include "torchsmash/weights/packed/output_memory.h"
@@ -60,7 +61,7 @@ at::Tensor attend_on_cpu(const Attention& attention) {
   const at::Tensor scratch = empty_output({threads, shape.floats() + 2 * score_floats});
   const at::Tensor result = empty_output({queries.size(0), count, heads, size});
   auto* const y = result.data_ptr<float>();
-  at::parallel_for(0, threads, 1, [&](int64_t thread, int64_t end) {
+  parallel_for(0, threads, 1, [&](int64_t thread, int64_t end) {
     const kernels::PackedMemory memory = {row_of<float>(scratch, thread), shape.length, size};
     float* const scores = memory.data + memory.floats();
     const kernels::AttentionKernels* kernel = nullptr;

@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 
+#include "torchsmash/base/parallel.h"
 #include "torchsmash/weights/format/matrix.h"
 #include "torchsmash/weights/packed/cpu_windows.h"
 #include "torchsmash/weights/packed/output_memory.h"
@@ -155,7 +156,7 @@ void convolve_block(const ConvolutionBlock& block, const at::Tensor& image) {
   const Bands bands(block, image);
   const int64_t threads = at::get_num_threads();
   const at::Tensor scratch = empty_output({threads, bands.scratch_floats()});
-  at::parallel_for(0, threads, 1, [&](int64_t thread, int64_t end) {
+  parallel_for(0, threads, 1, [&](int64_t thread, int64_t end) {
     bands.run({bands.lines() * thread / threads, bands.lines() * end / threads},
               row_of<float>(scratch, thread));
   });

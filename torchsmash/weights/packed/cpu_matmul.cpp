@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 
+#include "torchsmash/base/parallel.h"
 #include "torchsmash/weights/packed/schedule.h"
 
 namespace torchsmash {
@@ -140,7 +141,7 @@ void CpuMatmul::schedule(int64_t count, const kernels::Output& out, const Start&
   Schedule schedule(count, input_bytes_,
                     {out.rows.begin / kPanelRows, divide_up(out.rows.end, kPanelRows)},
                     panels_.layout.columns);
-  at::parallel_for(0, schedule.threads(), 1, [&](int64_t thread, int64_t /*end*/) {
+  parallel_for(0, schedule.threads(), 1, [&](int64_t thread, int64_t /*end*/) {
     schedule.serve(thread, start, [&](Range inputs, Range panels) {
       const Range rows = {std::max(panels.begin * kPanelRows, out.rows.begin),
                           std::min(panels.end * kPanelRows, out.rows.end)};
@@ -190,7 +191,7 @@ void CpuMatmul::run_split_k(Fill fill, const kernels::Output& out) const {
   const int64_t rows = out.rows.end - out.rows.begin;
   const int parts = at::get_num_threads();
   std::vector<float> others((parts - 1) * rows);
-  at::parallel_for(0, parts, 1, [&](int64_t part, int64_t end) {
+  parallel_for(0, parts, 1, [&](int64_t part, int64_t end) {
     std::byte* const prepared = scratch(input_bytes_);
     fill({0, 1}, prepared);
     for (; part < end; ++part) {

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "torchsmash/base/parallel.h"
 #include "torchsmash/weights/format/matrix.h"
 #include "torchsmash/weights/packed/cpu_windows.h"
 #include "torchsmash/weights/packed/grid.h"
@@ -63,7 +64,7 @@ void share_output(int64_t count, int64_t columns, const kernels::Output& out, co
   for (int64_t tried = 2; tried <= std::min(threads, units); ++tried)
     across = cost(tried) < cost(across) ? tried : across;
   const int64_t down = std::min(count, threads / across);
-  at::parallel_for(0, across * down, 1, [&](int64_t part, int64_t end) {
+  parallel_for(0, across * down, 1, [&](int64_t part, int64_t end) {
     for (; part < end; ++part) {
       const auto row = [&](int64_t i) {
         return std::min(out.rows.end, out.rows.begin + units * i / across * kUnit);

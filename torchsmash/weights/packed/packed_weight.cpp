@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "torchsmash/base/fail.h"
+#include "torchsmash/base/parallel.h"
 #include "torchsmash/weights/format/matrix.h"
 #include "torchsmash/weights/format/stored_rows.h"
 #include "torchsmash/weights/packed/cpu_convolution.h"
@@ -309,7 +310,7 @@ at::Tensor PackedWeight::gather_values(const at::Tensor& indices, at::ScalarType
   const std::span wanted(indices.data_ptr<int64_t>(), indices.numel());
   check_rows(wanted);
   auto* const out = values.data_ptr<float>();
-  at::parallel_for(0, indices.numel(), divide_up(kGrain, columns()), [&](int64_t i, int64_t end) {
+  parallel_for(0, indices.numel(), divide_up(kGrain, columns()), [&](int64_t i, int64_t end) {
     active_kernels().decode_rows(matmul_->panels(), wanted.subspan(i, end - i),
                                  out + i * columns());
   });
