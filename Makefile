@@ -7,6 +7,9 @@ CHECK_ENV := $(DEPS)/check
 JOBS ?= $(shell nproc)
 CUDA ?= AUTO
 FUZZ_SECONDS ?= 600
+# What `make wheel` builds for. An empty TORCH means the version in cmake/wheel_backend.py.
+PYTHON ?= python3
+TORCH ?=
 export PATH := $(BUILD_ENV)/bin:$(PATH)
 
 CONFIGURE := cmake -G Ninja -S . --log-level=WARNING -DCMAKE_PREFIX_PATH=$(BUILD_ENV) \
@@ -28,7 +31,7 @@ PROGRAM_CPU_MINUTES := 15
 EVERYTHING_CPU_MINUTES := 35
 minutes = about $$(( $(1) / $(JOBS) + 1 )) minutes with $(JOBS) jobs, if nothing is built yet
 
-.PHONY: all demo package everything test test-cpp test-oldest test-latest test-wheel test-sanitized test-neon \
+.PHONY: all demo package wheel with-python everything test test-cpp test-oldest test-latest test-wheel test-sanitized test-neon \
   fuzz lint format bench bench-more bench-programs with-benchmarks cuda-counts gpu-kit clean
 
 all: build/build.ninja
@@ -43,6 +46,9 @@ demo: all
 package: all
 	cpack --config build/CPackConfig.cmake -B build
 
+wheel:
+	TORCHSMASH_TORCH=$(TORCH) $(PYTHON) -m pip wheel --no-deps --wheel-dir dist .
+
 everything: $(BUILD_DIR)/build.ninja
 	@echo "== Compiling everything, with the tests: $(call minutes,$(EVERYTHING_CPU_MINUTES))"
 	$(BUILD)
@@ -51,7 +57,8 @@ test-cpp: everything
 	ctest --test-dir $(BUILD_DIR) --output-on-failure --parallel $(JOBS)
 
 # An OpenMP thread that waits by spinning would take a core from another test.
-test: test-cpp $(CHECK_ENV)/.ready
+test: $(if $(filter build,$(BUILD_DIR)),with-python) $(CHECK_ENV)/.ready
+	$(MAKE) test-cpp
 	OMP_WAIT_POLICY=passive $(PYTEST) --numprocesses $(JOBS) --maxprocesses 2 --dist loadfile $(TESTS)
 
 test-oldest:
@@ -100,13 +107,16 @@ bench-programs:
 	for kind in vision text depth; do $(DEPS)/wheel/bin/python benchmarks/program_coverage.py $$kind || exit; done
 
 # clang-tidy reads the build's precompiled header, which halves its time.
-lint: with-benchmarks $(CHECK_ENV)/.ready
+lint: with-benchmarks with-python $(CHECK_ENV)/.ready
 	$(CHECK_ENV)/bin/ruff check
 	$(CHECK_ENV)/bin/ruff format --check
 	$(CHECK_ENV)/bin/mypy
 	@$(CHECK_ENV)/bin/clang-format --dry-run --Werror $(SOURCES)
 	$(BUILD)
 	$(CHECK_ENV)/bin/python cmake/tidy.py build --jobs $(JOBS)
+
+with-python: build/build.ninja $(CHECK_ENV)/.ready
+	$(CONFIGURE) -B build -DTORCHSMASH_PYTHON=ON -DPython_EXECUTABLE=$(CHECK_ENV)/bin/python
 
 with-benchmarks: build/build.ninja $(DEPS)/ggml/.ready
 	$(CONFIGURE) -B build -DTORCHSMASH_BENCHMARKS=ON -Dggml_ROOT=$(DEPS)/ggml
@@ -123,13 +133,13 @@ format: $(CHECK_ENV)/.ready
 	$(CHECK_ENV)/bin/ruff format
 
 clean:
-	rm -rf build build-oldest build-latest build-sanitized
+	rm -rf dist build build-oldest build-latest build-sanitized
 
 $(BUILD_DIR)/build.ninja: $(BUILD_ENV)/.ready
 	$(CONFIGURE) -B $(BUILD_DIR) $(OPTIONS)
 
 $(patsubst %,$(DEPS)/%/.ready,build oldest wheel): cmake/environments/tools.txt
-$(patsubst %,$(DEPS)/%/.ready,build oldest wheel check bench neon): \
+$(patsubst %,$(DEPS)/%/.ready,build oldest wheel check bench neon package): \
   $(DEPS)/%/.ready: cmake/environments/%.txt
 	@echo "== Installing the packages for '$*' into .deps/: a few minutes, once"
 	cmake/environments/create.sh cmake/environments/$*.txt $(@D)

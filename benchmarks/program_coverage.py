@@ -16,7 +16,7 @@ import torch
 from program import ROOT, print_row, run
 from programs import largest_error, our_outputs
 
-sys.path.append(str(ROOT / "examples"))
+sys.path.append(str(ROOT / "torchsmash" / "python"))
 
 Inputs = tuple[torch.Tensor, ...]
 Case = tuple[torch.nn.Module, Inputs, Inputs]  # With its example, and inputs of other sizes.
@@ -41,7 +41,7 @@ def classifier(name: str) -> Case:
 
 def transformer(name: str) -> Case:
     import transformers
-    from model_recipes import Positional, first_output
+    from torchsmash_tools.tracing import Positional, first_output
 
     config = transformers.AutoConfig.for_model(name)
     sizes = {"hidden_size": 64, "embedding_size": 64, "num_attention_heads": 4, "head_dim": 16}
@@ -78,7 +78,7 @@ def cases(kind: str) -> Iterator[tuple[str, Callable[[], Case]]]:
 
 
 def outcome(make: Callable[[], Case], axes: tuple[int, ...], file: Path) -> str:
-    from export_pt2 import exported
+    from torchsmash_tools.tracing import exported
 
     try:
         network, example, other = make()

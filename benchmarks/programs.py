@@ -19,7 +19,7 @@ from racing import THREADS, process, race
 from safetensors.torch import load_file, save_file
 from torch.utils._pytree import tree_leaves
 
-sys.path.append(str(ROOT / "examples"))
+sys.path.append(str(ROOT / "torchsmash" / "python"))
 
 MODELS = {
     "ResNet-50": "timm/resnet50.a1_in1k",
@@ -61,7 +61,7 @@ def largest_error(ours: list[torch.Tensor], theirs: Any) -> float:
 
 def serve_eager(model: str, data: Path) -> None:
     """The other side of a race, in a process of its own for the sake of its peak memory."""
-    from model_recipes import recipe_for
+    from torchsmash_tools.recipes import recipe_for
 
     network = recipe_for(model).network.eval()
     inputs = [x for _, x in sorted(load_file(data).items())]
@@ -109,8 +109,8 @@ def compress(file: Path, inputs: Any, expected: Any) -> list[str]:
 
 
 def measure(name: str, work: Path, times: bool) -> None:
-    from export_pt2 import exported
-    from model_recipes import recipe_for
+    from torchsmash_tools.recipes import recipe_for
+    from torchsmash_tools.tracing import exported
 
     model = MODELS.get(name, name)
     recipe, file = recipe_for(model), work / f"{model.replace('/', '-')}.pt2"

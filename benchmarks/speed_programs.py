@@ -67,8 +67,8 @@ def inputs_in(file: Path) -> list[torch.Tensor]:
 
 def write_source(subject: Subject, data: Path, folder: Path) -> None:
     """Writes the float program, its inputs and outputs, and the peers' files."""
-    from export_pt2 import exported
-    from model_recipes import Positional, recipe_for
+    from torchsmash_tools.recipes import recipe_for
+    from torchsmash_tools.tracing import Positional, exported
 
     recipe = recipe_for(subject.id, pools=False)
     network = recipe.network.eval()

@@ -7,7 +7,7 @@ elseif("build" IN_LIST torchsmash_parts AND Torch_VERSION AND Torch_VERSION VERS
 endif()
 
 if("torchsmash" IN_LIST torchsmash_parts)
-  torchsmash_find(highs 1.7)
+  torchsmash_find(highs)  # Before 1.8, its package states no version.
 endif()
 # The runtime is a shared library, whose users need not find these.
 if("torchsmash" IN_LIST torchsmash_parts OR "build" IN_LIST torchsmash_parts)

@@ -6,6 +6,8 @@ function(torchsmash_use_c10d target source)
       CONTENT "#include \"torchsmash/distributed/gloo_names.h\"\n")
   endforeach()
   set_property(SOURCE ${source} APPEND PROPERTY INCLUDE_DIRECTORIES ${stand_ins})
+  # PyTorch's CMake package defines these, but a wheel is built without that.
+  set_property(SOURCE ${source} APPEND PROPERTY COMPILE_DEFINITIONS USE_DISTRIBUTED USE_C10D_GLOO)
 
   if(NOT TORCHSMASH_RUNS_CUDA)
     return()

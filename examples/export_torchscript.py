@@ -2,15 +2,21 @@
 
     python export_torchscript.py timm/resnet18.a1_in1k resnet.pt --data photos/
 
-It is export_pt2.py for TorchScript, and needs a PyTorch before 2.16.
+It is torchsmash_tools.export for TorchScript, and needs a PyTorch before 2.16.
 """
 
 import argparse
+import sys
+from pathlib import Path
 from typing import Any
 
 import torch
-from metric_networks import Resized, examples_for, network_for
-from model_recipes import Recipe, prepared, run_command
+
+# The Python package's tools, from the checkout unless the package is installed.
+sys.path.append(str(Path(__file__).resolve().parents[1] / "torchsmash" / "python"))
+
+from torchsmash_tools.metric_networks import Resized, examples_for, network_for
+from torchsmash_tools.recipes import Recipe, prepared, run_command
 
 
 def trace(recipe: Recipe, freeze: bool) -> Any:
@@ -37,7 +43,7 @@ def trace_metric_network(kind: str, name: str) -> Any:
 
 def export(arguments: argparse.Namespace) -> None:
     if torch.__version__ >= "2.16":
-        raise SystemExit("this PyTorch cannot write TorchScript; use export_pt2.py")
+        raise SystemExit("this PyTorch cannot write TorchScript; use torchsmash_tools.export")
     if arguments.metric_network:
         trace_metric_network(arguments.metric_network, arguments.model).save(arguments.output)
         return

@@ -4,6 +4,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,6 +24,7 @@ struct Common {
   /// The process's rank among torchrun's processes on this machine. The device "cuda" means the GPU
   /// with this index.
   int local_rank = 0;
+  std::map<std::string, std::string> exported = {};  ///< The program that stands for an id.
 };
 
 struct DataArguments {
@@ -102,8 +104,8 @@ void warn(const std::vector<std::string>& warnings);
 /// Prints JSON to standard output, with invalid UTF-8 replaced.
 void print(const nlohmann::json& value);
 
-void run_smash(SmashArguments arguments, const Common& common);
-void run_eval(const EvalArguments& arguments, const Common& common);
+void run_smash(SmashArguments arguments, Common common);
+void run_eval(EvalArguments arguments, Common common);
 void run_collect(const CollectArguments& arguments, const Common& common);
 void run_inspect(const std::string& model, const Common& common);
 void run_export(const ExportArguments& arguments, const Common& common);

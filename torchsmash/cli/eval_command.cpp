@@ -1,14 +1,17 @@
 #include <iostream>
 
 #include "torchsmash/base/fail.h"
+#include "torchsmash/cli/exporter.h"
 #include "torchsmash/cli/fresh_memory.h"
 #include "torchsmash/cli/inputs.h"
 #include "torchsmash/cli/profile.h"
 #include "torchsmash/evaluation/timing_session.h"
+#include "torchsmash/hub/data/sources.h"
 #include "torchsmash/hub/download/repository.h"
 #include "torchsmash/model/inference.h"
 #include "torchsmash/model/logits.h"
 #include "torchsmash/report/summary.h"
+#include "torchsmash/torchscript/torch_archive.h"
 
 namespace torchsmash::cli {
 namespace {
@@ -171,7 +174,7 @@ Metrics make_metrics(const std::vector<std::string>& requests, const EvalArgumen
         chosen_device(common).is_cpu()) {
       if (common.dtype)
         fail("inference_memory on the CPU is measured in float32, so it takes no --dtype");
-      metric = std::make_shared<FreshMemory>(metric->info(), arguments.method, common.libraries);
+      metric = std::make_shared<FreshMemory>(metric->info(), arguments.method, common);
     }
   }
   return metrics;
@@ -188,6 +191,20 @@ std::optional<Task> task_of(Metrics metrics, const DataModule& data, const Proce
   return task.set_processes(processes);
 }
 
+/// Beside a program, a language model is exported too if it is to read text, for which the program
+/// has no tokenizer.
+void export_if_needed(Exporter& exporter, EvalArguments& arguments, Common& common) {
+  const bool has_program = std::ranges::any_of(arguments.models, [](const std::string& source) {
+    return !is_published(source) && code_in(source) == CodeKind::kProgram;
+  });
+  const bool needs_tensors = has_program && is_published(arguments.models[0]) &&
+                             arguments.data.path && !hub::is_tensor_file(*arguments.data.path);
+  for (const std::string& source : arguments.models) {
+    if ((needs_tensors && is_published(source)) || needs_python(source, common))
+      exporter.add(source, arguments.data, std::nullopt, common);
+  }
+}
+
 Opened open_scored(const std::string& source, const EvalArguments& arguments,
                    const Common& common) {
   Opened opened = open_model(source, arguments.method, common);
@@ -199,7 +216,7 @@ Opened open_scored(const std::string& source, const EvalArguments& arguments,
 
 }  // namespace
 
-void run_eval(const EvalArguments& arguments, const Common& common) {
+void run_eval(EvalArguments arguments, Common common) {
   const Processes processes = join_processes(common);
   const bool reports = processes.rank() == 0;
   if (arguments.profile && !chosen_device(common).is_cpu())
@@ -211,6 +228,8 @@ void run_eval(const EvalArguments& arguments, const Common& common) {
     std::error_code absent;
     if (!std::filesystem::exists(source, absent)) hub::open_repository(source, {});
   }
+  Exporter exporter;
+  export_if_needed(exporter, arguments, common);
   const bool shows_layers = std::ranges::count(arguments.reports, "html", report_format) > 0;
   std::optional<Opened> first = open_scored(arguments.models[0], arguments, common);
   const bool uses_data =

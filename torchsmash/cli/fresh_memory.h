@@ -1,5 +1,6 @@
 #pragma once
 
+#include "torchsmash/cli/commands.h"
 #include "torchsmash/evaluation/metric.h"
 
 namespace torchsmash::cli {
@@ -8,14 +9,14 @@ namespace torchsmash::cli {
 /// calls it, so the figure includes all that a program would need, and nothing of other models.
 class FreshMemory final : public BaseMetric {
  public:
-  FreshMemory(const MetricInfo& info, std::string method, std::vector<std::string> libraries)
-      : BaseMetric(info), method_(std::move(method)), libraries_(std::move(libraries)) {}
+  FreshMemory(const MetricInfo& info, std::string method, const Common& common)
+      : BaseMetric(info), method_(std::move(method)), common_(common) {}
 
   MetricResult compute(const Model& model, const DataModule& data) override;
 
  private:
   std::string method_;
-  std::vector<std::string> libraries_;
+  const Common& common_;
 };
 
 }  // namespace torchsmash::cli

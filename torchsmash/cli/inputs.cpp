@@ -88,9 +88,15 @@ hub::LanguageModel open_language_model(const std::string& source, const Common& 
   return hub::load_language_model(source, options);
 }
 
+std::string file_for(const std::string& source, const Common& common) {
+  return common.exported.contains(source) ? common.exported.at(source) : source;
+}
+
 std::optional<Model> open_program(const std::string& source, const std::string& method,
                                   const Common& common) {
-  std::optional<Model> model = torchsmash::open_program(source, method, chosen_device(common));
+  std::optional<Model> model =
+      torchsmash::open_program(file_for(source, common), method, chosen_device(common));
+  if (model) model->set_name(source);
   if (model && common.dtype)
     fail("--dtype is for language models; a .pt2 or TorchScript file keeps its types");
   return model;

@@ -26,6 +26,9 @@ Processes join_processes(const Common& common);
 hub::LanguageModel open_language_model(const std::string& source, const Common& common,
                                        hub::LoadOptions options = {});
 
+/// Returns the program that `source` was exported to, or else `source`.
+std::string file_for(const std::string& source, const Common& common);
+
 /// Loads a file that holds a model's code onto `--device`. Returns nothing for any other source.
 std::optional<Model> open_program(const std::string& source, const std::string& method,
                                   const Common& common);

@@ -71,9 +71,8 @@ void add_smash(CLI::App& app, const Common& common) {
   const auto a = std::make_shared<SmashArguments>();
   CLI::App* command = app.add_subcommand("smash", "Compress a model into one file");
   command->add_option("MODEL", a->model, kAnyModelHelp)->required();
-  command->add_option(
-      "-o,--output", a->output,
-      "The file to write: a .pt2 or TorchScript as the input is, or else safetensors");
+  command->add_option("-o,--output", a->output,
+                      "The file to write: of the input's kind, or for an id safetensors or a .pt2");
   repeatable(command->add_option(
       "-a,--algorithm", a->algorithms,
       "NAME[:key=value,...]; by default rtn:bits=8, or with --data a calibrated recipe"));

@@ -3,6 +3,7 @@
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/files.h"
 #include "torchsmash/base/text.h"
+#include "torchsmash/cli/exporter.h"
 #include "torchsmash/cli/inputs.h"
 #include "torchsmash/config/recipe.h"
 #include "torchsmash/config/registry.h"
@@ -186,6 +187,19 @@ Smashed smash_or_drop_trials(const SmashArguments& arguments, const SmashConfig&
   }
 }
 
+void export_if_needed(Exporter& exporter, SmashArguments& arguments, Common& common) {
+  if (!is_published(arguments.model)) return;
+  if (fs::path(arguments.output).extension() != ".pt2") {
+    if (!needs_python(arguments.model, common)) return;
+    if (!arguments.output.empty())
+      fail(
+          "'{}' is no language model that runs without Python; the torchsmash command of the "
+          "Python package compresses it, into an output that ends in .pt2",
+          arguments.model);
+  }
+  exporter.add(arguments.model, arguments.data, kCalibrationSamples, common);
+}
+
 fs::path resume_folder_of(const SmashArguments& arguments) {
   fs::path folder = arguments.resume_folder.value_or(arguments.output + ".resume");
   if (normalized(folder.string()) == "none") return {};
@@ -214,13 +228,15 @@ EvaluationReport size_report(const SmashArguments& arguments, const SmashReport&
 
 }  // namespace
 
-void run_smash(SmashArguments arguments, const Common& common) {
+void run_smash(SmashArguments arguments, Common common) {
   const Processes processes = join_processes(common);
   SmashConfig given = config_of(arguments).set_processes(processes);
+  Exporter exporter;
   if (processes.rank() > 0) {
     arguments.dry_run = true;
-    if (arguments.data.path || calibrated_step(given) != nullptr)
-      smash_any(arguments, given, common);
+    if (!arguments.data.path && calibrated_step(given) == nullptr) return;
+    export_if_needed(exporter, arguments, common);
+    smash_any(arguments, given, common);
     return;
   }
   check_reports(arguments.reports, {arguments.model}, inputs_of(arguments, given), common);
@@ -237,6 +253,7 @@ void run_smash(SmashArguments arguments, const Common& common) {
                  inputs_of(arguments, given), common);
     given.set_resume_folder(resume_folder_of(arguments));
   }
+  export_if_needed(exporter, arguments, common);
   auto [report, original_bytes, config] = smash_or_drop_trials(arguments, given, common);
   const auto saves_only_time = [](const SmashConfig::Step& step) {
     const std::optional<Pass>& pass = find_algorithm(step.algorithm).pass;

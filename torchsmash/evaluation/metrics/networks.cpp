@@ -48,7 +48,8 @@ class Network {
     const auto path = options.at("network").get<std::string>();
     if (path.empty())
       fail(
-          "{0} needs a .pt2 or TorchScript file, as in {0}:network=FILE; examples/export_pt2.py "
+          "{0} needs a .pt2 or TorchScript file, as in {0}:network=FILE; python -m "
+          "torchsmash_tools.export "
           "makes one",
           info.name);
     const std::optional<Model> program = open_program(path);

@@ -23,7 +23,7 @@ DataModule read_data_file(const fs::path& path, const DataOptions& options) {
     if (options.tokenizer == nullptr)
       fail(
           "'{}' is not a safetensors file, and text needs a model with a tokenizer; for a .pt2 or "
-          "TorchScript model, the export script's --data turns text into tensors",
+          "TorchScript model, python -m torchsmash_tools.export --data turns text into tensors",
           path.string());
     return DataModule::from_text_file(path, *options.tokenizer, options.text);
   }

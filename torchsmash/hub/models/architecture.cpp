@@ -6,10 +6,27 @@
 #include "torchsmash/runtime/serialization.h"
 
 namespace torchsmash::hub {
+namespace {
 
-const Architecture& architecture_of(const Settings& config) {
+const std::vector<Architecture>& architectures() {
   static const std::vector table = {gpt2_architecture(), llama_architecture("llama"),
                                     llama_architecture("qwen2")};
+  return table;
+}
+
+}  // namespace
+
+bool is_implemented(const nlohmann::json& config) {
+  const auto is_named = [&](const Architecture& one) {
+    return config.at("model_type") == one.model_type;
+  };
+  // A config that names no other library's model is ours to refuse.
+  if (!config.contains("model_type")) return !config.contains("pretrained_cfg");
+  return std::ranges::any_of(architectures(), is_named);
+}
+
+const Architecture& architecture_of(const Settings& config) {
+  const std::vector<Architecture>& table = architectures();
   if (!config.has("model_type")) fail("config.json: model_type is missing");
   std::vector<std::string> types(table.size());
   std::ranges::transform(table, types.begin(), &Architecture::model_type);

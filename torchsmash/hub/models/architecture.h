@@ -37,6 +37,9 @@ struct Architecture {
   GgufSettings (*gguf_settings)(const Settings& config);
 };
 
+/// Returns false for a `config.json` of transformers or timm that only those libraries can build.
+bool is_implemented(const nlohmann::json& config);
+
 /// Looks up the config's `model_type`, and throws if it is not supported.
 const Architecture& architecture_of(const Settings& config);
 

@@ -8,6 +8,7 @@
 #include "torchsmash/base/fail.h"
 #include "torchsmash/graph/op_table.h"
 #include "torchsmash/model/backend.h"
+#include "torchsmash/model/foreign_module.h"
 #include "torchsmash/model/inference.h"
 #include "torchsmash/model/scoped_float32.h"
 #include "torchsmash/runtime/module_file.h"
@@ -41,28 +42,48 @@ std::string why_not_compressed(const ModuleTensor& entry) {
   return entry.is_parameter ? never_compressed(entry.tensor()) : "a buffer";
 }
 
+LayerType type_of(const nn::Module& module) {
+  using enum LayerType::Kind;
+  if (const auto* foreign = module.as<ForeignModule>()) return foreign->type;
+  if (is_any<nn::Linear>(module)) return {kLinear};
+  if (is_any<nn::Conv1d, nn::Conv2d, nn::Conv3d>(module))
+    return {kConvolution, groups_of<nn::Conv1d, nn::Conv2d, nn::Conv3d>(module)};
+  if (is_any<nn::ConvTranspose1d, nn::ConvTranspose2d, nn::ConvTranspose3d>(module))
+    return {kTransposedConvolution};
+  if (renormalizes<nn::Embedding, nn::EmbeddingBag>(module)) return {kRenormalizedEmbedding};
+  if (is_any<nn::Embedding, nn::EmbeddingBag>(module)) return {kEmbedding};
+  if (is_any<nn::MultiheadAttention>(module)) return {kAttention};
+  if (is_any<nn::LSTM, nn::GRU, nn::RNN, nn::LSTMCell, nn::GRUCell, nn::RNNCell>(module))
+    return {kRecurrent};
+  return {is_any<nn::LayerNorm>(module) ? kNorm : kUnknown};
+}
+
 std::optional<Usage> usage_by_type(const nn::Module& owner, at::IntArrayRef shape) {
-  if (is_any<nn::Linear>(owner)) return Usage{Role::kLinear};
-  if (is_any<nn::Conv1d, nn::Conv2d, nn::Conv3d>(owner)) {
-    const int64_t groups = groups_of<nn::Conv1d, nn::Conv2d, nn::Conv3d>(owner);
-    return Usage{.role = Role::kConvolution,
-                 .fusable = suits_cpu_kernels(shape, groups),
-                 .may_be_grouped = groups > 1};
+  using enum LayerType::Kind;
+  switch (const auto [kind, groups] = type_of(owner); kind) {
+    case kLinear:
+      return Usage{Role::kLinear};
+    case kTransposedLinear:
+      return Usage{Role::kLinear, 1};
+    case kConvolution:
+      return Usage{.role = Role::kConvolution,
+                   .fusable = suits_cpu_kernels(shape, groups),
+                   .may_be_grouped = groups > 1};
+    case kTransposedConvolution:
+      return Usage{Role::kConvolution, 1, false};
+    case kEmbedding:
+      return Usage{Role::kEmbedding};
+    case kRenormalizedEmbedding:
+      return Usage::other("max_norm rewrites it in every call");
+    case kAttention:
+      return shape.size() == 2 ? Usage{Role::kAttention} : Usage::other("a bias");
+    case kRecurrent:
+      return Usage{Role::kRecurrent};
+    case kNorm:
+      return Usage::other("part of a norm");
+    case kUnknown:
+      break;
   }
-  if (is_any<nn::ConvTranspose1d, nn::ConvTranspose2d, nn::ConvTranspose3d>(owner)) {
-    return Usage{Role::kConvolution, 1, false};
-  }
-  if (renormalizes<nn::Embedding, nn::EmbeddingBag>(owner)) {
-    return Usage::other("max_norm rewrites it in every call");
-  }
-  if (is_any<nn::Embedding, nn::EmbeddingBag>(owner)) return Usage{Role::kEmbedding};
-  if (is_any<nn::MultiheadAttention>(owner)) {
-    return shape.size() == 2 ? Usage{Role::kAttention} : Usage::other("a bias");
-  }
-  if (is_any<nn::LSTM, nn::GRU, nn::RNN, nn::LSTMCell, nn::GRUCell, nn::RNNCell>(owner)) {
-    return Usage{Role::kRecurrent};
-  }
-  if (is_any<nn::LayerNorm>(owner)) return Usage::other("part of a norm");
   return std::nullopt;
 }
 
@@ -185,6 +206,11 @@ class ModuleTreeBackend final : public ModelBackend {
   bool runs_user_code() const override { return true; }
   Autoregressive* autoregressive() const override {
     return dynamic_cast<Autoregressive*>(module_.get());
+  }
+
+  std::vector<std::string> input_names() const override {
+    const auto* foreign = module_->as<ForeignModule>();
+    return foreign == nullptr ? std::vector<std::string>() : foreign->input_names;
   }
 
   std::vector<Layer> layers(const Model& model, const DataModule& data) const override {

@@ -5,8 +5,10 @@ line is a sample, and a tab separates the two texts of a pair.
 """
 
 import argparse
-import inspect
+import contextlib
 import json
+import sys
+import warnings
 import wave
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,12 +17,10 @@ from typing import Any
 
 import torch
 import transformers
-from metric_networks import KINDS
 from safetensors.torch import save_file
 
-Tensors = dict[str, torch.Tensor]
-Pick = Callable[[Any, Tensors], Any]  # From a model's outputs and its inputs.
-CAUSAL = ("ForCausalLM", "LMHeadModel")
+from .metric_networks import KINDS
+from .tracing import CAUSAL, Pick, Positional, Tensors
 
 
 @dataclass
@@ -30,35 +30,6 @@ class Recipe:
     read: Callable[[Path, int, int], Tensors]  # From a path, a sample count and a length.
     processor: dict[str, Any] | None = None  # With which torchsmash reads images or sound.
     dynamic_axes: tuple[int, ...] = (0,)  # Of each input.
-
-
-class Positional(torch.nn.Module):
-    """Takes positional tensors, and returns what `pick` takes from the model's outputs."""
-
-    def __init__(self, model: Any, names: list[str], pick: Pick | None = None) -> None:
-        super().__init__()
-        self.model, self.names, self.pick = model, names, pick or pick_for(model)
-        takes_cache = "use_cache" in inspect.signature(model.forward).parameters
-        self.settings = {"use_cache": False} if takes_cache else {}
-
-    def forward(self, *tensors: torch.Tensor) -> Any:
-        inputs = dict(zip(self.names, tensors, strict=True))
-        return self.pick(self.model(**inputs, **self.settings), inputs)
-
-
-def first_output(outputs: Any, _inputs: Tensors) -> Any:
-    return outputs[0]
-
-
-def head_outputs(outputs: Any, _inputs: Tensors) -> Tensors:
-    return {key: outputs[key] for key in outputs if "logits" in key or key.startswith("pred")}
-
-
-def pick_for(model: Any) -> Pick:
-    """A task's outputs keep their names, which tell torchsmash that they are logits."""
-    name = type(model).__name__
-    has_one_tensor = "For" not in name or name.endswith(("ForImageClassification", *CAUSAL))
-    return first_output if has_one_tensor else head_outputs
 
 
 def sentence_pooling(name: str) -> Pick | None:
@@ -78,7 +49,7 @@ def sentence_pooling(name: str) -> Pick | None:
     takes_first = modes == ["pooling_mode_cls_token"]
     is_known = takes_first or modes == ["pooling_mode_mean_tokens"]
     if not is_known or set(steps) - {"Transformer", "Pooling", "Normalize"}:
-        raise SystemExit(f"{name} pools in an unknown way; pass --hidden-states")
+        raise ValueError(f"{name} pools in an unknown way; pass --hidden-states")
 
     def embed(outputs: Any, inputs: Tensors) -> Any:
         states, mask = outputs[0], inputs["attention_mask"].unsqueeze(-1)
@@ -91,7 +62,7 @@ def sentence_pooling(name: str) -> Pick | None:
 def files_in(folder: Path, suffixes: set[str], count: int) -> list[Path]:
     files = sorted(path for path in folder.rglob("*") if path.suffix.lower() in suffixes)
     if not files:
-        raise SystemExit(f"{folder} has no {' or '.join(sorted(suffixes))} file")
+        raise ValueError(f"{folder} has no {' or '.join(sorted(suffixes))} file")
     return files[:count]
 
 
@@ -145,7 +116,7 @@ def text_recipe(name: str, model: Any, pools: bool) -> Recipe:
             return {f"input.{i}": batch[key] for i, key in enumerate(names)}
         ids = torch.tensor(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
         if len(ids) < length:
-            raise SystemExit(f"{file} has {len(ids)} tokens, fewer than --length")
+            raise ValueError(f"{file} has {len(ids)} tokens, fewer than --length")
         windows = ids.unfold(0, length, length)[:count].clone()
         labels = torch.nn.functional.pad(windows[:, 1:], (0, 1), value=-100)
         return {"input": windows, "label": labels}
@@ -157,7 +128,7 @@ def text_recipe(name: str, model: Any, pools: bool) -> Recipe:
 def read_sound(file: Path, rate: int) -> Any:
     with wave.open(str(file)) as sound:
         if sound.getparams()[:3] != (1, 2, rate):
-            raise SystemExit(f"{file} is not mono with 16 bits at {rate} Hz")
+            raise ValueError(f"{file} is not mono with 16 bits at {rate} Hz")
         frames = bytearray(sound.readframes(sound.getnframes()))
     return (torch.frombuffer(frames, dtype=torch.int16) / 32768).numpy()
 
@@ -209,14 +180,14 @@ def recipe_for(name: str, pools: bool = True) -> Recipe:
         return image_recipe(network, timm.data.create_transform(**config), config)
     architecture = (transformers.AutoConfig.from_pretrained(name).architectures or ["AutoModel"])[0]
     if not hasattr(transformers, architecture):
-        raise SystemExit(f"{name} is a {architecture}, which transformers does not have")
+        raise ValueError(f"{name} is a {architecture}, which transformers does not have")
     model = getattr(transformers, architecture).from_pretrained(name, dtype=torch.float32)
     if model.main_input_name == "pixel_values":
         return vision_recipe(name, model)
     if model.main_input_name in ("input_features", "input_values"):
         return speech_recipe(name, model)
     if model.main_input_name != "input_ids" or hasattr(model.config, "vision_config"):
-        raise SystemExit(f"{name} is a {architecture}, whose inputs this script cannot make")
+        raise ValueError(f"{name} is a {architecture}, whose inputs this script cannot make")
     return text_recipe(name, model, pools)
 
 
@@ -224,8 +195,10 @@ def prepared(arguments: argparse.Namespace) -> tuple[Recipe, dict[str, str]]:
     """Returns the model and the archive's extra files, and writes the data if that is asked for."""
     recipe = recipe_for(arguments.model, pools=not arguments.hidden_states)
     recipe.network.eval()
-    if arguments.data:
-        data = recipe.read(arguments.data, arguments.samples, arguments.length)
+    # With a processor, the command reads images and sound itself, and their labels too.
+    if arguments.data and not (arguments.for_command and recipe.processor):
+        samples = min(arguments.samples, (arguments.max_tokens or sys.maxsize) // arguments.length)
+        data = recipe.read(arguments.data, max(samples, 1), arguments.length)
         save_file(data, arguments.output.with_suffix(".data.safetensors"))
     if not recipe.processor:
         return recipe, {}
@@ -243,11 +216,29 @@ def run_command(
     parser.add_argument("--samples", type=int, default=64, help="the most samples to save")
     parser.add_argument("--length", type=int, default=128, help="tokens in a sample of text")
     parser.add_argument("--metric-network", choices=KINDS, help="see docs/evaluation.md")
+    parser.add_argument("--max-tokens", type=int, help="the most tokens of text to save")
+    parser.add_argument("--for-command", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
+    if arguments.for_command:
+        transformers.logging.set_verbosity_error()
+        warnings.simplefilter("ignore")
     torch.manual_seed(0)
     try:
-        with torch.no_grad():
+        with torch.no_grad(), contextlib.redirect_stdout(sys.stderr):
             export(arguments)
-    except (AssertionError, ImportError, OSError, RuntimeError, TypeError, ValueError) as error:
+    except (
+        AssertionError,
+        ImportError,
+        OSError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+        wave.Error,
+    ) as error:
         cause = str(error).strip().partition("\n")[0]
-        raise SystemExit(f"cannot export {arguments.model}: {cause}") from None
+        # The command takes the cause from standard output, and reports it as its own error.
+        print(
+            f"cannot export {arguments.model}: {cause}",
+            file=sys.stdout if arguments.for_command else sys.stderr,
+        )
+        sys.exit(1)

@@ -1,0 +1,48 @@
+"""Shows the library's progress."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch.hub
+
+# True for a bar, False for silence, or a function of the stage, the work done and its total.
+Progress = bool | Callable[[str, int, int], None]
+
+
+class Reporter:
+    """The callback of the library. As a context, it removes a bar that an error left open."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._stage: str | None = None
+        self._bar: Any = None
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        if callable(self._progress):
+            self._progress(stage, done, total)
+        elif self._progress:
+            if stage != self._stage:
+                self.__exit__()
+                # This is tqdm if that is installed, and otherwise PyTorch's stand-in for it.
+                bar: Any = torch.hub.tqdm  # type: ignore[attr-defined]
+                self._stage, self._bar = (
+                    stage,
+                    bar(
+                        total=total or None,
+                        desc=stage,
+                        unit="",
+                        unit_scale=True,
+                        delay=1,
+                        leave=False,
+                    ),
+                )
+            self._bar.total = total or None
+            self._bar.update(done - self._bar.n)
+
+    def __enter__(self) -> "Reporter":
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        self._stage = self._bar = None

@@ -1,0 +1,120 @@
+"""Files of weights, and `.pt2` programs."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from . import _native
+from .batches import batch_for
+from .modules import (
+    Model,
+    depthwise_layers,
+    evaluating,
+    follow_widths,
+    is_from,
+    native_model,
+    tensors_in,
+)
+from .weights import is_packed, mark_weights, values_of
+
+Location = str | os.PathLike[str]
+
+
+@contextmanager
+def changing(model: Model) -> Iterator[None]:
+    """The library may pack, mask or resize the model's weights within this."""
+    depthwise = depthwise_layers(model) if isinstance(model, nn.Module) else []
+    try:
+        yield
+    finally:
+        follow_widths(depthwise)
+        if isinstance(model, nn.Module):
+            mark_weights(model)
+        _native.release_free_memory()
+
+
+def save(model: nn.Module, path: Location, attachments: Mapping[str, str] | None = None) -> None:
+    """Writes the state dict as one safetensors file, in which packed weights stay packed."""
+    native = native_model(model)
+    for name, text in (attachments or {}).items():
+        native.attach(name, text)
+    _native.save(native, path)
+
+
+def load(model: nn.Module, path: Location) -> dict[str, str]:
+    """Loads a file into the model, and returns its attachments. An error changes nothing."""
+    native = native_model(model)
+    with changing(model):
+        return _native.load(native, path)
+
+
+def unpack(model: nn.Module) -> None:
+    """Dequantizes every packed weight into an ordinary parameter."""
+    native = native_model(model)
+    with changing(model):
+        _native.unpack(native)
+
+
+def load_program(
+    path: Location, method: str = "", device: str | torch.device = "cpu"
+) -> _native.Program:
+    """Opens a `.pt2` file, which then runs on the library's executor."""
+    return _native.load_program(path, method, torch.device(device))
+
+
+@contextmanager
+def dequantized(model: nn.Module) -> Iterator[None]:
+    """Puts ordinary parameters in the place of the compressed ones, for PyTorch to trace."""
+    places = [
+        (module, name, weight)
+        for module in model.modules()
+        for name, weight in module.named_parameters(recurse=False, remove_duplicate=False)
+        if _native.is_virtual(weight)
+    ]
+    unique = {id(weight): weight for _, _, weight in places}
+    plain = {key: nn.Parameter(values_of(weight), False) for key, weight in unique.items()}
+    try:
+        for module, name, weight in places:
+            setattr(module, name, plain[id(weight)])
+        yield
+    finally:
+        for module, name, weight in places:
+            setattr(module, name, weight)
+
+
+def export(
+    model: nn.Module,
+    path: Location,
+    example_inputs: Any,
+    axes: Sequence[int] | None,
+    attachments: Mapping[str, str],
+) -> None:
+    from torchsmash_tools.tracing import Positional, exported
+
+    is_one = not isinstance(example_inputs, tuple | list)
+    with evaluating(model), torch.no_grad(), tempfile.TemporaryDirectory() as folder:
+        example = batch_for(model, example_inputs if is_one else (example_inputs, None))
+        network = model
+        if example.arguments.by_name or is_from("diffusers", model):
+            network = Positional(
+                model, list(example.arguments.names), lambda output, _: tensors_in(output)
+            )
+        inputs = tuple(example.inputs)
+        if axes is None:
+            axes = (0,) if inputs[0].is_floating_point() else (0, 1)
+        with dequantized(model):
+            torch.export.save(
+                exported(network, inputs, inputs, axes), floats := Path(folder, "floats.pt2")
+            )
+        weights = {
+            name: weight
+            for name, weight in network.named_parameters(remove_duplicate=False)
+            if is_packed(weight)
+        }
+        _native.save_program_with(floats, weights, dict(attachments), path)
