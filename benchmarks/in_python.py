@@ -178,7 +178,7 @@ def in_place(name: str, data: Path, calibrates: bool) -> None:
 
 
 @torch.no_grad()
-def against_torchao(name: str, data: Path) -> None:
+def against_torchao(name: str, data: Path, compiles: bool) -> None:
     from torchao import quantization as ao
 
     subject = SUBJECTS[name](name, data)
@@ -192,6 +192,12 @@ def against_torchao(name: str, data: Path) -> None:
     torchsmash.smash(models["torchsmash"], progress=False)
     for side in sides[2:]:
         ao.quantize_(models[side], getattr(ao, side)())
+    expected = outputs_of(subject.model, subject)
+    losses = {side: loss_of(outputs_of(models[side], subject), expected, subject) for side in sides}
+    for side in sides[2:] if compiles else ():
+        models[side].forward = torch.compile(models[side].forward, options={"freezing": True})
+        if subject.model.can_generate():
+            models[side].generation_config.cache_implementation = "static"
     use = subject.use if subject.model.can_generate() else lambda one: one(**subject.scored[0])
     times: dict[str, list[float]] = {side: [] for side in sides}
     for _ in range(6):  # The first round warms up.
@@ -199,14 +205,10 @@ def against_torchao(name: str, data: Path) -> None:
             start = time.perf_counter()
             use(model)
             times[side].append(time.perf_counter() - start)
-    expected = outputs_of(subject.model, subject)
-    for side, model in models.items():
-        ratios = [
-            theirs / ours for theirs, ours in zip(times[side], times["torchsmash"], strict=True)
-        ]
-        loss = loss_of(outputs_of(model, subject), expected, subject)
+    for side in sides:
+        ratios = [theirs / ours for theirs, ours in zip(times[side], times[sides[1]], strict=True)]
         milliseconds, ratio = 1000 * median(times[side][1:]), median(ratios[1:])
-        print_row(name, side, f"{milliseconds:.0f} ms", f"{ratio:.2f}×", loss)
+        print_row(name, side, f"{milliseconds:.0f} ms", f"{ratio:.2f}×", losses[side])
 
 
 def main() -> None:
@@ -214,6 +216,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="has wikitext-2/, photos/, and 24 WAVs in speech/")
     parser.add_argument("models", nargs="*", help="parts of the models' names; by default all")
     parser.add_argument("--torchao", action="store_true")
+    parser.add_argument("--compile", action="store_true", help="torchao's side, with Inductor")
     arguments = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -222,7 +225,7 @@ def main() -> None:
         if not any(part in name for part in arguments.models or [""]):
             continue
         if arguments.torchao:
-            against_torchao(name, arguments.data)
+            against_torchao(name, arguments.data, arguments.compile)
             continue
         for calibrates in (False, True):  # Each has a process of its own, for its memory's sake.
             job = multiprocessing.get_context("fork").Process(

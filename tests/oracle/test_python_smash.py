@@ -31,7 +31,11 @@ def test_a_config_is_a_dictionary_that_checks_each_change():
         config["gptq.bots"]
     with pytest.raises(torchsmash.BadInputError, match="gptq"):
         torchsmash.SmashConfig("gptk")
+    copy.copy(config)["gptq_bits"] = 8
     assert config["gptq.bits"] == 3
+    config["gptq"].update(bits=torch.tensor(5))
+    config["target_modules"]["exclude"] = ["head"]
+    assert (config["gptq.bits"], config["target_modules"]["exclude"]) == (5, ("head",))
 
 
 def test_layers_of_every_type_run_packed_without_data():
@@ -62,6 +66,7 @@ FORMS = {
     "dict": lambda x, y: {"input": x, "labels": y},
     "dataset": TensorDataset,
     "loader": lambda x, y: DataLoader(TensorDataset(x, y), 8),
+    "reused buffer": lambda x, y: map(torch.empty(8, 64).copy_, x.split(8)),
     "generator": lambda x, y: ({"input": part, "text": ["ignored"]} for part in x.split(8)),
 }
 
@@ -187,3 +192,24 @@ def test_what_is_no_model_is_refused():
     with pytest.raises(torchsmash.BudgetError):
         config = torchsmash.SmashConfig("mixed_precision:max_size=1kB")
         torchsmash.smash(mlp(), config.add_data(torch.randn(32, 64)))
+
+
+def test_keywords_reach_forward_and_max_samples_holds():
+    class Scaled(nn.Linear):
+        def forward(self, x, **more):
+            seen.update(more["scale"].flatten().tolist())
+            return super().forward(x) * more["scale"]
+
+    seen, data = set(), {"x": torch.randn(40, 64), "scale": torch.arange(1, 41.0)[:, None]}
+    torchsmash.smash(Scaled(64, 64), torchsmash.SmashConfig().add_data(data, max_samples=20))
+    assert seen == set(range(1, 21))
+
+
+def test_a_causal_models_labels_score_alike_in_every_form(tiny_model):
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny_model())
+    ids = torch.randint(256, (2, 12))
+    shifted = nn.functional.pad(ids[:, 1:], (0, 1), value=-100)
+    expected = float(model(ids, labels=ids).loss.exp())
+    for data in ({"input_ids": ids, "labels": ids}, (ids, ids), (ids, shifted)):
+        results = torchsmash.EvaluationAgent(torchsmash.Task("perplexity", data)).evaluate(model)
+        assert results["perplexity"].value == pytest.approx(expected, rel=1e-4)

@@ -3,12 +3,13 @@
 import copy
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 import torch
 import transformers
 from python_package import Classifier, mlp, torchsmash
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 pytestmark = pytest.mark.usefixtures("seeded_without_gradients")
@@ -38,8 +39,10 @@ def test_a_weight_and_its_views_print_and_convert(packed):
         assert view(weight).tolist() == view(weight).numpy().tolist() == view(values).tolist()
     with pytest.raises(RuntimeError, match="read-only"):
         weight.zero_()
-    with pytest.raises(RuntimeError, match="read-only"):
+    before = packed(X)
+    with pytest.raises(torchsmash.BadInputError, match="read-only"):
         packed.load_state_dict(mlp().state_dict())
+    assert packed(X).equal(before)
 
 
 def test_copies_and_conversions_stay_packed(packed, tmp_path):
@@ -155,3 +158,35 @@ def test_save_follows_later_changes_to_the_model(tmp_path):
     assert fresh(X).equal(smashed(X))
     with pytest.raises(torchsmash.BadInputError, match="does not name its architecture"):
         torchsmash.from_pretrained(tmp_path / "file")
+
+
+def test_a_file_has_the_latest_settings_and_the_tokenizer(tiny_model, tmp_path):
+    folder, file = tiny_model(), tmp_path / "file"
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    smashed = torchsmash.smash(model, torchsmash.SmashConfig().add_tokenizer(folder))
+    smashed.generation_config = transformers.GenerationConfig(max_new_tokens=3)
+    model.bfloat16()
+    smashed.save(file)
+    loaded = torchsmash.from_pretrained(file)
+    assert (loaded.dtype, loaded.generation_config.max_new_tokens) == (torch.bfloat16, 3)
+    assert (
+        torchsmash.EvaluationAgent(torchsmash.Task("perplexity", ["a text", ""]))
+        .evaluate(loaded)["perplexity"]
+        .value
+        > 1
+    )
+    torchsmash.save(loaded, file)
+    assert torchsmash.from_pretrained(file)(SENTENCE % 256).logits.equal(
+        loaded(SENTENCE % 256).logits
+    )
+
+
+def test_a_mapped_checkpoint_is_let_go(tmp_path):
+    save_file(mlp().state_dict(), file := tmp_path / "mapped.safetensors")
+    model = mlp()
+    model.load_state_dict(load_file(file), assign=True)
+    bias = model[0].bias.clone()
+    assert str(file) in Path("/proc/self/maps").read_text()
+    torchsmash.smash(model, "rtn")
+    assert str(file) not in Path("/proc/self/maps").read_text()
+    assert model[0].bias.equal(bias)

@@ -22,7 +22,7 @@ bool shares_storage(const Layer& layer) {
   const auto is_on_it = [&](const at::Tensor& holder) {
     return holder.has_storage() && holder.storage().is_alias_of(storage);
   };
-  return std::cmp_greater(storage.use_count(), std::ranges::count_if(layer.holders, is_on_it));
+  return std::cmp_greater(tensors_on(storage), std::ranges::count_if(layer.holders, is_on_it));
 }
 
 WeightRows rows_of(const Layer& layer) {

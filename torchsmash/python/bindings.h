@@ -80,8 +80,13 @@ struct pybind11::detail::type_caster<nlohmann::json> {
   PYBIND11_TYPE_CASTER(nlohmann::json, const_name("object"));
 
   bool load(handle source, bool /*converts*/) {
-    const object text = module_::import("json").attr("dumps")(
-        source, arg("default") = module_::import("os").attr("fspath"), arg("allow_nan") = false);
+    const cpp_function plain([](const object& other) -> object {
+      if (hasattr(other, "tolist")) return other.attr("tolist")();
+      if (hasattr(other, "items")) return dict(other);
+      return module_::import("os").attr("fspath")(other);
+    });
+    const object text = module_::import("json").attr("dumps")(source, arg("default") = plain,
+                                                              arg("allow_nan") = false);
     value = torchsmash::parse_json(text.cast<std::string>(), "the value");
     return true;
   }

@@ -89,6 +89,11 @@ std::vector<ModuleTensor> tensors_of(const torch::nn::Module& root) {
   return found;
 }
 
+size_t tensors_on(const c10::Storage& storage) {
+  const bool is_wrapped = storage.unsafeGetStorageImpl()->pyobj_slot()->load_pyobj() != nullptr;
+  return storage.use_count() - (is_wrapped ? 1 : 0);
+}
+
 int64_t resident_bytes(const at::Tensor& tensor) {
   if (is_packed(tensor)) return source_of(tensor)->packed->resident_bytes();
   return tensor.numel() * tensor.element_size();

@@ -36,6 +36,9 @@ using TensorIdentity = std::tuple<const void*, const void*, int64_t, std::vector
                                   std::vector<int64_t>, at::ScalarType>;
 TensorIdentity identity_of(const at::Tensor& tensor);
 
+/// Counts the tensors that share a storage. Python's wrapper of it, which it keeps, is not one.
+size_t tensors_on(const c10::Storage& storage);
+
 /// The memory that the values of `tensor` take, packed or not.
 int64_t resident_bytes(const at::Tensor& tensor);
 int64_t resident_bytes(const std::vector<ModuleTensor>& tensors);

@@ -75,7 +75,7 @@ void check_no_view_is_left(const ModelFile& file, const std::vector<ModuleTensor
     if (!tensor.has_storage() ||
         (!file.is_compressed(stored[i]) && tensor.sizes() == file.shapes().at(stored[i])))
       continue;
-    if (tensor.storage().use_count() > holders.at(tensor.storage().unsafeGetStorageImpl()).size())
+    if (tensors_on(tensor.storage()) > holders.at(tensor.storage().unsafeGetStorageImpl()).size())
       fail(
           "a view or an autograd graph holds '{}', and would keep its old values; take views in "
           "forward, or after loading",

@@ -21,6 +21,18 @@ class Batch:
     inputs: list[torch.Tensor]
     labels: torch.Tensor | None
 
+    @property
+    def samples(self) -> int:
+        return len(self.inputs[0]) if self.inputs and self.inputs[0].dim() > 0 else 1
+
+    def copy_of_first(self, count: int) -> "Batch":
+        def copied(tensor: torch.Tensor) -> torch.Tensor:
+            is_cut = count < self.samples and tensor.shape[:1] == (self.samples,)
+            return (tensor[:count] if is_cut else tensor).clone()
+
+        labels = None if self.labels is None else copied(self.labels)
+        return Batch(self.arguments, list(map(copied, self.inputs)), labels)
+
 
 def generates(model: Any) -> bool:
     return hasattr(model, "can_generate") and bool(model.can_generate())
@@ -51,10 +63,11 @@ def without_labels(model: Model, items: tuple[Any, ...]) -> tuple[Any, Any]:
         return items[0], items[1]
     if len(items) <= max(required, 1):
         return items, None
+    last = as_tensor(items[-1], f"item {len(items) - 1}")
     may_be_mask = (
-        "attention_mask" in names[required:]
-        and getattr(items[1], "shape", None) == items[0].shape
-        and bool(((items[1] == 0) | (items[1] == 1)).all())
+        any("mask" in name for name in names[required:])
+        and last.dim() > 1
+        and bool(((last == 0) | (last == 1)).all())
     )
     if len(items) > max(required, 1) + 1 or may_be_mask:
         raise BadInputError(
@@ -92,17 +105,32 @@ def next_tokens(labels: torch.Tensor) -> torch.Tensor:
     return torch.nn.functional.pad(labels[:, 1:], (0, 1), value=IGNORED_LABEL)
 
 
+def takes_any_name(model: Model) -> bool:
+    """The models of transformers say so too, but only for settings."""
+    if isinstance(model, Program) or hasattr(model, "main_input_name"):
+        return False
+    every = inspect.signature(model.forward).parameters.values()
+    return any(one.kind == one.VAR_KEYWORD for one in every)
+
+
+def repeats(labels: torch.Tensor, ids: Any) -> bool:
+    is_alike = isinstance(ids, torch.Tensor) and ids.shape == labels.shape
+    return is_alike and bool(((labels == ids) | (labels == IGNORED_LABEL)).all())
+
+
 def named_batch(model: Model, items: Mapping[str, Any], labels: Any) -> Batch:
     names, required = parameters_of(model)
     key = next((key for key in LABEL_KEYS if key in items and key not in names[:required]), None)
     if key is not None:
         labels = as_tensor(items[key], repr(key))
-        labels = next_tokens(labels) if is_causal(model) else labels
+    if is_causal(model) and labels is not None and (key or repeats(labels, items.get("input_ids"))):
+        labels = next_tokens(labels)
+    # A dataset has other columns too, such as ids and the raw text.
+    takes_all = takes_any_name(model) or not set(names) & set(items)
     inputs = {
         name: as_tensor(value, repr(name))
         for name, value in items.items()
-        # A dataset has other columns too, such as ids and the raw text.
-        if name != key and value is not None and (name in names or not set(names) & set(items))
+        if name != key and value is not None and (name in names or takes_all)
     }
     if is_encoder_decoder(model) and "decoder_input_ids" not in inputs:
         inputs["decoder_input_ids"] = decoder_inputs(model, inputs, labels)
@@ -110,7 +138,7 @@ def named_batch(model: Model, items: Mapping[str, Any], labels: Any) -> Batch:
         raise BadInputError(
             f"a batch has {', '.join(items)}, but the program takes {', '.join(names)}"
         )
-    order = [name for name in names if name in inputs] or sorted(inputs)
+    order = [name for name in names if name in inputs] + sorted(set(inputs) - set(names))
     return Batch(Arguments(order, by_name=True), [inputs[name] for name in order], labels)
 
 

@@ -8,15 +8,16 @@ from typing import Any, TypeVar
 from torch import nn
 
 from . import _native
+from ._native import SmashedModel as NativeSmashedModel
 from ._native import SmashReport
 from .batches import batch_for
 from .config import SmashConfig
+from .description import description_of
 from .errors import BadInputError
 from .modules import Arguments, Model, evaluating, native_model
 from .preprocessing import files_of
-from .pretrained import description_of
 from .progress import Progress, Reporter
-from .serialization import changing, export, save
+from .serialization import changing, describe_for_saving, export, save
 
 Config = SmashConfig | Mapping[str, Any] | Iterable[str] | str
 Result = TypeVar("Result")
@@ -28,8 +29,11 @@ class SmashedModel:
     It is called as the model is, and passes other attributes, such as `generate`, on to it.
     """
 
-    def __init__(self, model: Model, native: _native.SmashedModel) -> None:
-        self.model, self._native = model, native
+    model: Any
+    _native: NativeSmashedModel
+
+    def __init__(self, model: Model, native: NativeSmashedModel) -> None:
+        vars(self).update(model=model, _native=native)
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         return self.model(*arguments, **named)
@@ -38,6 +42,12 @@ class SmashedModel:
         if name.startswith("_") or name == "model":
             raise AttributeError(name)
         return getattr(self.model, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.model, name, value)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a SmashedModel cannot be copied or pickled, but its .model can")
 
     def __repr__(self) -> str:
         return repr(self.report())
@@ -53,14 +63,11 @@ class SmashedModel:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the file that C++ loads: safetensors for a module, and a `.pt2` for a program."""
         if isinstance(self.model, nn.Module):
-            if os.fspath(path).endswith(".pt2"):
-                raise BadInputError("save writes a module as safetensors; export writes a .pt2")
+            describe_for_saving(self._native, self.model, path)
             then, now = self._native.tensors(), native_model(self.model).tensors()
             # `Module.to` replaces buffers, and anyone may assign a new layer.
             if list(map(id, then)) != list(map(id, now)):
-                return save(
-                    self.model, path, self._native.attachments() | description_of(self.model)
-                )
+                return save(self.model, path, self._native.attachments())
         self._native.save(path)
 
     def export(

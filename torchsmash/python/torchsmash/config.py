@@ -1,8 +1,9 @@
 """What `smash` does, and with what data."""
 
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from types import MappingProxyType
+from typing import Any, NoReturn, Self
 
 from . import _native
 from .data import DataModule, data_from
@@ -10,19 +11,39 @@ from .errors import BadInputError
 from .preprocessing import processor_from, tokenizer_from
 
 
-class Options(dict[str, Any]):
-    """An algorithm's options, through which `config["rtn"]["bits"] = 4` reaches the config."""
+def frozen(value: Any) -> Any:
+    """A change to a copy of a nested value would be lost, so it cannot be made."""
+    if isinstance(value, dict):
+        return MappingProxyType({key: frozen(item) for key, item in value.items()})
+    return tuple(map(frozen, value)) if isinstance(value, list) else value
 
-    def __init__(self, config: "SmashConfig", key: str, values: Mapping[str, Any]) -> None:
-        super().__init__(values)
+
+class Options(MutableMapping[str, Any]):
+    """A view of a config's key, through which `config["rtn"]["bits"] = 4` reaches the config."""
+
+    def __init__(self, config: _native.SmashConfig, key: str) -> None:
         self._config, self._key = config, key
 
-    def __setitem__(self, option: str, value: Any) -> None:
-        self._config[f"{self._key}.{option}"] = value
-        super().__setitem__(option, value)
+    def __getitem__(self, option: str) -> Any:
+        return frozen(self._config.get(self._key)[option])
 
-    def __reduce__(self) -> Any:
-        return dict, (dict(self),)
+    def __setitem__(self, option: str, value: Any) -> None:
+        if self._key == "target_modules":
+            self._config.set(self._key, self._config.get(self._key) | {option: value})
+        else:
+            self._config.set(f"{self._key}.{option}", value)
+
+    def __delitem__(self, option: str) -> None:
+        raise TypeError("an option cannot be removed; set it to its default")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._config.get(self._key))
+
+    def __len__(self) -> int:
+        return len(self._config.get(self._key))
+
+    def __repr__(self) -> str:
+        return repr(self._config.get(self._key))
 
 
 class SmashConfig:
@@ -36,6 +57,7 @@ class SmashConfig:
             dict(algorithms) if isinstance(algorithms, Mapping) else {}
         )
         self._data: DataModule | None = None
+        self._resume_folder = ""
         self.tokenizer: Any = None
         self.processor: Any = None
         if not isinstance(algorithms, Mapping):
@@ -76,6 +98,7 @@ class SmashConfig:
 
     def set_resume_folder(self, folder: str | os.PathLike[str]) -> Self:
         """Keeps each calibrated weight there, so that an interrupted run can go on."""
+        self._resume_folder = os.fspath(folder)
         self._native.set_resume_folder(folder)
         return self
 
@@ -94,13 +117,23 @@ class SmashConfig:
             value = self._native.get(key)
         except BadInputError as error:
             raise KeyError(str(error)) from None
-        return Options(self, key, value) if isinstance(value, dict) else value
+        return Options(self._native, key) if isinstance(value, dict) else frozen(value)
 
     def __setitem__(self, key: str, value: Any) -> None:
         self._native.set(key, value)
 
     def __contains__(self, key: str) -> bool:
         return self._native.contains(key)
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("a SmashConfig is not iterable; use to_dict, or copy.copy")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_native": self.to_dict()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _native=_native.SmashConfig(state["_native"]))
+        self._native.set_resume_folder(self._resume_folder)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, SmashConfig) and self.to_dict() == other.to_dict()

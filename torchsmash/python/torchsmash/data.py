@@ -1,7 +1,9 @@
 """Calibration and evaluation data, from Python's objects or from the library's readers."""
 
+import copy
 import itertools
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -30,7 +32,9 @@ class Replayed:
     """Lets an iterator be read again from its start."""
 
     def __init__(self, items: Iterator[Any]) -> None:
-        self._items = items
+        self._items: Iterator[Any] = map(
+            copy.deepcopy, items
+        )  # A generator may fill the same tensor again.
 
     def __iter__(self) -> Iterator[Any]:
         self._items, again = itertools.tee(self._items)
@@ -52,7 +56,9 @@ class DataModule:
     tokenizer: Any = None
     processor: Any = None
     batch_size: int | None = None  # For samples and files.
-    max_samples: int | None = None  # For a folder, a safetensors file or a dataset's name.
+    max_samples: int | None = (
+        None  # Evenly spread over a file or a folder, and otherwise the first.
+    )
     context: int | None = None  # The most tokens in a sample of text.
 
     def __post_init__(self) -> None:
@@ -70,10 +76,10 @@ class DataModule:
         """Returns the batches for this model: those to calibrate on, or else those to score."""
         if isinstance(self.source, str | os.PathLike):
             return self._read(model, calibrates, show)
-        batches = self._batches(model)
-        return collected(
-            model, itertools.islice(batches, CALIBRATION_BATCHES if calibrates else None)
+        batches = itertools.islice(
+            self._batches(model), CALIBRATION_BATCHES if calibrates else None
         )
+        return collected(model, batches, self.max_samples)
 
     def _batches(self, model: Model) -> Iterator[Any]:
         source, size = self.source, self.batch_size or BATCH_SIZE
@@ -86,10 +92,17 @@ class DataModule:
         elif isinstance(source, Sequence) and source and isinstance(source[0], str):
             yield from self._tokenized(model, source, size)
         else:
-            yield from (self._prepared(model, batch) for batch in source)
+            for batch in source:
+                texts = [batch] if isinstance(batch, str) else batch
+                if isinstance(texts, list | tuple) and all(isinstance(one, str) for one in texts):
+                    yield from self._tokenized(model, texts, size)
+                else:
+                    yield self._prepared(model, batch)
 
     def _prepared(self, model: Model, batch: Any) -> Any:
         """Passes a PIL image, or the first tensor of a raw batch, through the processor."""
+        if isinstance(batch, tuple) and len(batch) == 2 and is_from("PIL", batch[0]):
+            return self._prepared(model, batch[0])[0], torch.as_tensor(batch[1])[None]
         if is_from("PIL", batch):
             pixels = torch.frombuffer(bytearray(batch.convert("RGB").tobytes()), dtype=torch.uint8)
             batch = pixels.view(1, batch.height, batch.width, 3).permute(0, 3, 1, 2)
@@ -104,6 +117,7 @@ class DataModule:
 
     def _tokenized(self, model: Model, texts: Sequence[str], size: int) -> Iterator[Any]:
         tokenizer = self._tokenizer_for(model)
+        texts = [text for text in texts if text.strip()]
         pads = tokenizer.pad_token is not None
         size, length = size if pads else 1, self._context_for(model)
         for first in range(0, len(texts), size):
@@ -168,10 +182,9 @@ class DataModule:
             source, self.batch_size or 1, samples, encode, context, processes, names, show
         )
         chosen = data.for_calibration() if calibrates else data.test()
-        if calibrates and "window" in chosen.protocol():
-            data = chosen = chosen.spread(
-                samples if takes_lines and samples else max(2, CALIBRATION_TOKENS // context)
-            )
+        if "window" in chosen.protocol() and (calibrates or self.max_samples):
+            usual = CALIBRATION_SAMPLES if takes_lines else max(2, CALIBRATION_TOKENS // context)
+            data = chosen = chosen.spread(self.max_samples or usual)
         first = chosen.batch(0)[0]
         if lines:
             texts = [lines[int(chosen.batch(i)[0][0][0, 0])] for i in range(len(chosen))]
@@ -221,10 +234,14 @@ def in_type_of(model: Model, inputs: Any) -> Any:
     return tuple(map(convert, inputs))
 
 
-def collected(model: Model, given: Iterable[Any]) -> Resolved:
-    """Reads the batches once, as a shuffled or augmented source would differ in each pass."""
-    with torch.no_grad():
-        batches = [batch_for(model, one) for one in given]
+def collected(model: Model, given: Iterable[Any], max_samples: int | None = None) -> Resolved:
+    """Copies the batches, as a shuffled or augmented source would differ in each pass."""
+    batches, left = [], max_samples or sys.maxsize
+    for one in given:
+        with torch.no_grad():
+            batches.append(batch_for(model, one).copy_of_first(left))
+        if (left := left - batches[-1].samples) == 0:
+            break
     if not batches:
         raise BadInputError("the data has no batches")
     for i, batch in enumerate(batches):

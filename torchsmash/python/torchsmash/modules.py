@@ -89,6 +89,8 @@ def tensors_in(output: Any) -> Any:
 def native_model(model: Model, arguments: Arguments = UNNAMED) -> _native.Model:
     if isinstance(model, Program):
         return _native.Model(model)
+    if is_from("torchsmash", model) and hasattr(model, "model"):
+        raise TypeError("this takes the model itself, which is a SmashedModel's .model")
     if not isinstance(model, nn.Module):
         raise TypeError(
             f"the model must be a torch.nn.Module or a Program, not a {type(model).__name__}"

@@ -3,7 +3,7 @@
 import json
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ def tokenizer_from(source: Any) -> Any:
         return source
     from transformers import AutoTokenizer
 
-    return AutoTokenizer.from_pretrained(source)
+    return AutoTokenizer.from_pretrained(source, trust_remote_code=False)
 
 
 def processor_from(source: Any) -> Any:
@@ -28,17 +28,30 @@ def processor_from(source: Any) -> Any:
         return _native.load_processor(os.fspath(source))
     from transformers import AutoProcessor
 
-    return AutoProcessor.from_pretrained(source)
+    return AutoProcessor.from_pretrained(source, trust_remote_code=False)
 
 
 def reads_tokens(model: object) -> bool:
     return getattr(model, "main_input_name", None) == "input_ids"
 
 
+def published_with(model: Any, read: Callable[[Any], Any]) -> Any:
+    """`from_pretrained` names a model after its file, whose attachments stand for a folder."""
+    source = getattr(model, "name_or_path", "")
+    if not os.path.isfile(source):
+        return read(source) if source else None
+    files = _native.describe_file(source)[0]
+    if not any("tokenizer" in name or "processor" in name for name in files):
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in files.items():
+            Path(folder, Path(name).name).write_text(text, "utf-8")
+        return read(folder)
+
+
 def own_tokenizer(model: Any) -> Any:
     """Returns the tokenizer that a transformers model was published with, or None."""
-    source = getattr(model, "name_or_path", "")
-    return tokenizer_from(source) if source and reads_tokens(model) else None
+    return published_with(model, tokenizer_from) if reads_tokens(model) else None
 
 
 def own_processor(model: Any) -> Any:
@@ -50,8 +63,7 @@ def own_processor(model: Any) -> Any:
             file = Path(folder, "config.json")
             file.write_text(json.dumps(resolve_model_data_config(model)))
             return processor_from(file)
-    source = getattr(model, "name_or_path", "")
-    return processor_from(source) if source and not reads_tokens(model) else None
+    return None if reads_tokens(model) else published_with(model, processor_from)
 
 
 def processed(processor: Any, raw: list[torch.Tensor]) -> Any:

@@ -12,34 +12,9 @@ import torch
 from torch import nn
 
 from . import _native
+from .description import CONFIG, DIFFUSERS, GENERATION, TIMM, types_in
 from .errors import BadInputError
-from .modules import is_from
 from .serialization import load
-
-# The C++ library reads the first two, as a language model's.
-CONFIG, GENERATION = "config.json", "generation_config.json"
-DIFFUSERS, TIMM = "diffusers_config.json", "timm_config.json"
-
-
-def description_of(model: Any) -> dict[str, str]:
-    """Returns the attachments from which `from_pretrained` builds this model."""
-    name = type(model).__name__
-    if is_from("transformers", model) and hasattr(model, "name_or_path"):
-        config = json.loads(model.config.to_json_string())
-        config |= {"architectures": [name], "dtype": str(model.dtype).removeprefix("torch.")}
-        files = {CONFIG: json.dumps(config)}
-        if model.can_generate():
-            files[GENERATION] = model.generation_config.to_json_string()
-        return files
-    if is_from("diffusers", model) and hasattr(model, "to_json_string"):
-        config = json.loads(model.to_json_string())
-        config.pop("_name_or_path", None)
-        return {DIFFUSERS: json.dumps(config)}
-    if is_from("timm", model) and hasattr(model, "pretrained_cfg"):
-        config = {key: value for key, value in model.pretrained_cfg.items() if key != "file"}
-        settings = {"num_classes": model.num_classes, "pretrained_cfg": config}
-        return {TIMM: json.dumps(settings)}
-    return {}
 
 
 @contextmanager
@@ -64,20 +39,32 @@ def class_in(package: str, name: str, base: str) -> Any:
     return found
 
 
+def built_by_timm(saved: dict[str, Any], settings: dict[str, Any]) -> Any:
+    import timm
+
+    known = {
+        key: value
+        for key, value in saved["settings"].items()
+        if key in ("num_classes", "global_pool", "pretrained_cfg")
+    }
+    architecture = known["pretrained_cfg"]["architecture"]
+    if ":" in architecture or not timm.is_model(
+        architecture
+    ):  # Others would be fetched from a hub.
+        raise BadInputError(f"timm has no model {architecture!r}")
+    model = timm.create_model(architecture, **(known | settings))
+    for name, kind in types_in(model).items():
+        if saved["modules"].get(name, kind) != kind:
+            raise BadInputError(
+                f"{name!r} was a {saved['modules'][name]}, but timm builds a {kind}; pass the "
+                "arguments that create_model had, or build the model and call load"
+            )
+    return model
+
+
 def built(files: dict[str, str], settings: dict[str, Any]) -> Any:
     if TIMM in files:
-        import timm
-
-        given = json.loads(files[TIMM]) | settings
-        architecture = given["pretrained_cfg"]["architecture"]
-        if not timm.is_model(architecture):  # Other names would be fetched from a hub.
-            raise BadInputError(f"timm has no model {architecture!r}")
-        return timm.create_model(
-            architecture,
-            num_classes=given.pop("num_classes"),
-            pretrained_cfg=given["pretrained_cfg"],
-            **settings,
-        )
+        return built_by_timm(json.loads(files[TIMM]), settings)
     if DIFFUSERS in files:
         config = json.loads(files[DIFFUSERS])
         return class_in("diffusers", config["_class_name"], "ModelMixin").from_config(
@@ -121,4 +108,6 @@ def from_pretrained(path: str | os.PathLike[str], **settings: Any) -> Any:
             blanks.setdefault((id(weight), stored_names.get(name)), blank),
         )
     load(model, path)
+    if CONFIG in files:
+        model.name_or_path = os.path.abspath(path)  # Its own tokenizer or processor is in the file.
     return model.eval()

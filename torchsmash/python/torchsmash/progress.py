@@ -1,12 +1,12 @@
 """Shows the library's progress."""
 
+import importlib.util
 from collections.abc import Callable
 from typing import Any
 
-import torch.hub
-
 # True for a bar, False for silence, or a function of the stage, the work done and its total.
 Progress = bool | Callable[[str, int, int], None]
+HAS_TQDM = importlib.util.find_spec("tqdm") is not None
 
 
 class Reporter:
@@ -20,22 +20,13 @@ class Reporter:
     def __call__(self, stage: str, done: int, total: int) -> None:
         if callable(self._progress):
             self._progress(stage, done, total)
-        elif self._progress:
+        elif self._progress and HAS_TQDM:
             if stage != self._stage:
                 self.__exit__()
-                # This is tqdm if that is installed, and otherwise PyTorch's stand-in for it.
-                bar: Any = torch.hub.tqdm  # type: ignore[attr-defined]
-                self._stage, self._bar = (
-                    stage,
-                    bar(
-                        total=total or None,
-                        desc=stage,
-                        unit="",
-                        unit_scale=True,
-                        delay=1,
-                        leave=False,
-                    ),
-                )
+                from tqdm.auto import tqdm
+
+                self._stage = stage
+                self._bar = tqdm(desc=stage, unit="", unit_scale=True, delay=1, leave=False)
             self._bar.total = total or None
             self._bar.update(done - self._bar.n)
 

@@ -12,6 +12,8 @@ from torch import nn
 
 from . import _native
 from .batches import batch_for
+from .description import description_of
+from .errors import BadInputError
 from .modules import (
     Model,
     depthwise_layers,
@@ -26,17 +28,45 @@ from .weights import is_packed, mark_weights, values_of
 Location = str | os.PathLike[str]
 
 
+def borrows_memory(tensor: torch.Tensor) -> bool:
+    if _native.is_virtual(tensor) or tensor.layout != torch.strided or not tensor.is_cpu:
+        return False
+    return not tensor.untyped_storage().resizable() and not tensor.is_shared()
+
+
+def let_go_of_checkpoint(model: nn.Module) -> None:
+    """A mapped checkpoint stays in memory, whole, while a single bias or norm refers to it."""
+    copies: dict[Any, torch.Tensor] = {}
+    for tensor in filter(borrows_memory, [*model.parameters(), *model.buffers()]):
+        with torch.inference_mode(tensor.is_inference()):
+            key = tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+            tensor.data = copies.setdefault(key, tensor.detach().clone())
+
+
 @contextmanager
 def changing(model: Model) -> Iterator[None]:
     """The library may pack, mask or resize the model's weights within this."""
-    depthwise = depthwise_layers(model) if isinstance(model, nn.Module) else []
+    if not isinstance(model, nn.Module):
+        yield
+        return
+    depthwise, mapped = depthwise_layers(model), list(filter(borrows_memory, model.parameters()))
     try:
         yield
     finally:
         follow_widths(depthwise)
-        if isinstance(model, nn.Module):
-            mark_weights(model)
+        mark_weights(model)
+        if any(map(is_packed, mapped)):
+            let_go_of_checkpoint(model)
         _native.release_free_memory()
+
+
+def describe_for_saving(native: _native.Model, model: nn.Module, path: Location) -> None:
+    if os.fspath(path).endswith(".pt2"):
+        raise BadInputError(
+            "save writes a module as safetensors; SmashedModel.export writes a .pt2"
+        )
+    for name, text in description_of(model).items():
+        native.attach(name, text)
 
 
 def save(model: nn.Module, path: Location, attachments: Mapping[str, str] | None = None) -> None:
@@ -44,6 +74,7 @@ def save(model: nn.Module, path: Location, attachments: Mapping[str, str] | None
     native = native_model(model)
     for name, text in (attachments or {}).items():
         native.attach(name, text)
+    describe_for_saving(native, model, path)
     _native.save(native, path)
 
 

@@ -1,7 +1,10 @@
 """The data sparsifiers and their schedulers, as in torch.ao."""
 
+import copyreg
+import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +18,21 @@ from .serialization import changing
 from .weights import marked
 
 Data = torch.Tensor | nn.Embedding | nn.EmbeddingBag
+
+
+def state_from(stored: bytes) -> SparsifierState:
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "state")).write_bytes(stored)
+        return SparsifierState.load(file)
+
+
+def pickled_state(state: SparsifierState) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        state.save(file := Path(folder, "state"))
+        return state_from, (file.read_bytes(),)
+
+
+copyreg.pickle(SparsifierState, pickled_state)
 
 
 def weakly(method: Callable[..., Any]) -> Callable[..., Any]:

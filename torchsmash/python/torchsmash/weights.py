@@ -15,12 +15,14 @@ from torch import nn
 from torch._subclasses import UnsupportedFakeTensorException
 
 from . import _native
+from .errors import BadInputError
 from .modules import native_model
 
 # Each of these can return a tensor that is still packed, or a view of one.
 VIEWS = [
     "__getitem__", "bfloat16", "clone", "contiguous", "cpu", "detach", "double", "flatten", "float",
-    "half", "permute", "reshape", "squeeze", "t", "to", "transpose", "unsqueeze", "view",
+    "half", "narrow", "permute", "reshape", "squeeze", "t", "to", "transpose", "unsqueeze",
+    "view",
 ]  # fmt: skip
 
 
@@ -151,12 +153,31 @@ def dequantize_state(module: nn.Module, state: dict[str, Any], prefix: str, _met
         state[prefix + name] = values
 
 
+def refuse_to_load(
+    module: nn.Module, state: dict[str, Any], prefix: str, metadata: Any, *_: Any
+) -> None:
+    """PyTorch would fail at the first packed weight, after it has overwritten other tensors."""
+    for name, weight in module.named_parameters(remove_duplicate=False):
+        if (
+            is_packed(weight)
+            and prefix + name in state
+            and not metadata.get("assign_to_params_buffers")
+        ):
+            raise BadInputError(
+                f"{prefix + name!r} is packed and read-only; call torchsmash.unpack first, or use "
+                "torchsmash.load"
+            )
+
+
 def mark_weights(model: nn.Module) -> None:
     """Brings Python's side up to date, after the library has changed the model's weights."""
     for module in model.modules():
         weights = [marked(weight) for weight in module.parameters(recurse=False)]
-        hooks = module._state_dict_hooks
-        for key in [key for key, hook in hooks.items() if hook is dequantize_state]:
-            del hooks[key]
+        for hooks in (module._state_dict_hooks, module._load_state_dict_pre_hooks):
+            for key, hook in list(hooks.items()):
+                if getattr(hook, "hook", hook) in (dequantize_state, refuse_to_load):
+                    del hooks[key]
+        if any(map(is_packed, module.parameters())):
+            module.register_load_state_dict_pre_hook(refuse_to_load)
         if any(map(is_packed, weights)):
             module.register_state_dict_post_hook(dequantize_state)
