@@ -182,8 +182,8 @@ def test_a_file_has_the_latest_settings_and_the_tokenizer(tiny_model, tmp_path):
 
 
 def test_a_mapped_checkpoint_is_let_go(tmp_path):
-    save_file(mlp().state_dict(), file := tmp_path / "mapped.safetensors")
-    model = mlp()
+    model = mlp().append(nn.BatchNorm1d(64))
+    save_file(model.state_dict(), file := tmp_path / "mapped.safetensors")
     model.load_state_dict(load_file(file), assign=True)
     bias = model[0].bias.clone()
     assert str(file) in Path("/proc/self/maps").read_text()

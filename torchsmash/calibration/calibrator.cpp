@@ -1,12 +1,9 @@
 #include "torchsmash/calibration/calibrator.h"
 
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
-
 #include <thread>
 
 #include "torchsmash/base/fail.h"
+#include "torchsmash/calibration/free_memory.h"
 
 namespace torchsmash {
 namespace {
@@ -34,13 +31,6 @@ std::optional<LayerCall> call_of(const Layer& layer, const WeightUse& use) {
 
 double norm_of(const at::Tensor& input) {
   return input.to(at::kFloat).nan_to_num(0, 0, 0).norm().item<double>();
-}
-
-/// glibc would keep much of what the calls' threads have freed.
-void release_free_memory() {
-#ifdef __GLIBC__
-  ::malloc_trim(0);
-#endif
 }
 
 }  // namespace

@@ -1,9 +1,7 @@
 // Configs, compression and its reports.
 #include "torchsmash/smash/smash.h"
 
-#include <malloc.h>
-
-#include "torchsmash/config/recipe.h"
+#include "torchsmash/calibration/free_memory.h"
 #include "torchsmash/python/bindings.h"
 #include "torchsmash/smash/inspect.h"
 
@@ -66,8 +64,7 @@ void bind_smash(py::module_& module) {
   module.def("preview", compress<preview>);
   module.def("inspect", py::overload_cast<const Model&>(inspect), WithoutGil());
   module.def("inspect", py::overload_cast<const std::filesystem::path&>(inspect), WithoutGil());
-  // The floats that were freed lie between other blocks, so glibc would keep their pages.
-  module.def("release_free_memory", [] { ::malloc_trim(0); });
+  module.def("release_free_memory", release_free_memory);
 }
 
 }  // namespace torchsmash::python

@@ -6,6 +6,7 @@
 #include "torchsmash/base/counted_call.h"
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
+#include "torchsmash/calibration/free_memory.h"
 #include "torchsmash/config/recipe.h"
 #include "torchsmash/model/backend.h"
 #include "torchsmash/model/working_copy.h"
@@ -153,6 +154,7 @@ SmashedModel smash(const Model& model, const SmashConfig& config,
   const CountedCall counted("smash", {{kConfigAttachment, recipe.config.to_json().dump()}});
   const WorkingCopy working = working_copy_of(model, recipe);
   PendingModel pending = compress_and_check(model, working.model(), recipe, progress);
+  if (!config.data().empty()) release_idle_arenas();
   SmashedModel smashed(model, recipe.config, std::move(pending.report));
   pending.commit();
   working.commit();

@@ -94,7 +94,6 @@ def run(
     progress: Progress,
 ) -> Result:
     config = config if isinstance(config, SmashConfig) else SmashConfig(config)
-    native_model(model)  # Refuses what is no model, before its data is read.
     with Reporter(progress) as show, evaluating(model), changing(model):
         data, batches, example, arguments = config.data, None, None, Arguments()
         if data is not None:

@@ -34,6 +34,15 @@ def borrows_memory(tensor: torch.Tensor) -> bool:
     return not tensor.untyped_storage().resizable() and not tensor.is_shared()
 
 
+def detach_buffers(model: nn.Module) -> None:
+    """A buffer that was loaded as a view of a checkpoint would hold it even with other data."""
+    aliases: dict[torch.Tensor, torch.Tensor] = {}
+    for module in model.modules():
+        for name, buffer in list(module.named_buffers(recurse=False, remove_duplicate=False)):
+            if buffer._is_view() and borrows_memory(buffer):
+                setattr(module, name, aliases.setdefault(buffer, buffer.data))
+
+
 def let_go_of_checkpoint(model: nn.Module) -> None:
     """A mapped checkpoint stays in memory, whole, while a single bias or norm refers to it."""
     copies: dict[Any, torch.Tensor] = {}
@@ -46,10 +55,13 @@ def let_go_of_checkpoint(model: nn.Module) -> None:
 @contextmanager
 def changing(model: Model) -> Iterator[None]:
     """The library may pack, mask or resize the model's weights within this."""
+    native_model(model)  # Refuses what is no model.
     if not isinstance(model, nn.Module):
         yield
         return
     depthwise, mapped = depthwise_layers(model), list(filter(borrows_memory, model.parameters()))
+    if mapped:
+        detach_buffers(model)
     try:
         yield
     finally:
@@ -80,16 +92,14 @@ def save(model: nn.Module, path: Location, attachments: Mapping[str, str] | None
 
 def load(model: nn.Module, path: Location) -> dict[str, str]:
     """Loads a file into the model, and returns its attachments. An error changes nothing."""
-    native = native_model(model)
     with changing(model):
-        return _native.load(native, path)
+        return _native.load(native_model(model), path)
 
 
 def unpack(model: nn.Module) -> None:
     """Dequantizes every packed weight into an ordinary parameter."""
-    native = native_model(model)
     with changing(model):
-        _native.unpack(native)
+        _native.unpack(native_model(model))
 
 
 def load_program(
