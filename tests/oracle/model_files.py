@@ -1,6 +1,10 @@
 """What the tests of .pt2 and TorchScript files share."""
 
+import os
+import subprocess
+import sys
 import zipfile
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -11,6 +15,16 @@ EXACT = "rtn:bits=8,activations=float"
 SCRIPT_FORMS = ["traced", "scripted", "frozen"]
 PROGRAM_FORMS = ["exported", "decomposed"]
 FORMS = SCRIPT_FORMS + PROGRAM_FORMS
+
+
+def run_exporter(kind, *arguments):
+    """From the checkout, without the compiled package."""
+    root = Path(__file__).parents[2]
+    program, settings = [root / "examples" / "export_torchscript.py"], {}
+    if kind == "pt2":
+        program = ["-m", "torchsmash_tools.export"]
+        settings = {"PYTHONPATH": str(root / "torchsmash" / "python")}
+    subprocess.run([sys.executable, *program, *arguments], env=os.environ | settings, check=True)
 
 
 class Exported:

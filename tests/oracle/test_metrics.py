@@ -3,13 +3,13 @@
 import csv
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import transformers
+from model_files import run_exporter
 from safetensors.torch import save_file
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
@@ -183,13 +183,7 @@ def test_clip_score_through_the_export_script(evaluate, tmp_path, kind):
     clip.save_pretrained(tmp_path / "clip")
     settings = {"image_mean": [0.4] * 3, "image_std": [0.25] * 3}
     (tmp_path / "clip" / "preprocessor_config.json").write_text(json.dumps(settings))
-    script = [
-        sys.executable,
-        ROOT / "examples" / f"export_{kind}.py",
-        "--metric-network",
-        "clip",
-    ]
-    subprocess.run([*script, tmp_path / "clip", tmp_path / "clip.pt"], check=True)
+    run_exporter(kind, "--metric-network", "clip", tmp_path / "clip", tmp_path / "clip.pt")
 
     expected = {
         f"clip_score:network={tmp_path}/clip.pt": 100

@@ -1,12 +1,10 @@
 """Models that go through the program alike as .pt2 programs and as TorchScript."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
-from model_files import EXACT, FORMS, SCRIPT_FORMS, Tied, capture, load_stock
+from model_files import EXACT, FORMS, SCRIPT_FORMS, Tied, capture, load_stock, run_exporter
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -144,13 +142,8 @@ def test_compile_folds_norms_and_keeps_names(smash, check_output, tmp_path, form
 def test_the_export_scripts(cli, check_output, hub_folder, tiny_model, tmp_path, kind, source):
     root = Path(__file__).parents[2]
     folder = tiny_model(source) if source == "llama" else hub_folder(source, generates=False)
-    script = [
-        sys.executable,
-        root / "examples" / f"export_{kind}.py",
-        *["--freeze"] * (kind != "pt2"),
-    ]
     options = ["--data", root / "LICENSE", "--samples", "4", "--length", "32"]
-    subprocess.run([*script, folder, tmp_path / "in.pt", *options], check=True)
+    run_exporter(kind, *["--freeze"] * (kind != "pt2"), folder, tmp_path / "in.pt", *options)
     report = cli.json("smash", tmp_path / "in.pt", "-o", tmp_path / "out.pt", "-a", EXACT)
     assert report["bytes"] < 0.28 * report["original_bytes"]
 

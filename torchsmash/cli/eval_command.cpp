@@ -11,7 +11,6 @@
 #include "torchsmash/model/inference.h"
 #include "torchsmash/model/logits.h"
 #include "torchsmash/report/summary.h"
-#include "torchsmash/torchscript/torch_archive.h"
 
 namespace torchsmash::cli {
 namespace {
@@ -194,9 +193,7 @@ std::optional<Task> task_of(Metrics metrics, const DataModule& data, const Proce
 /// Beside a program, a language model is exported too if it is to read text, for which the program
 /// has no tokenizer.
 void export_if_needed(Exporter& exporter, EvalArguments& arguments, Common& common) {
-  const bool has_program = std::ranges::any_of(arguments.models, [](const std::string& source) {
-    return !is_published(source) && code_in(source) == CodeKind::kProgram;
-  });
+  const bool has_program = std::ranges::any_of(arguments.models, is_pt2_file);
   const bool needs_tensors = has_program && is_published(arguments.models[0]) &&
                              arguments.data.path && !hub::is_tensor_file(*arguments.data.path);
   for (const std::string& source : arguments.models) {

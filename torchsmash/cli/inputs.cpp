@@ -102,6 +102,10 @@ std::optional<Model> open_program(const std::string& source, const std::string& 
   return model;
 }
 
+bool is_pt2_file(const std::string& source) {
+  return hub::is_file(source) && code_in(source) == CodeKind::kProgram;
+}
+
 bool is_language_model_file(const std::string& path) {
   return !code_in(path) && ModelFile(open_tensors(path)).attachments().contains("config.json");
 }

@@ -33,6 +33,8 @@ std::string file_for(const std::string& source, const Common& common);
 std::optional<Model> open_program(const std::string& source, const std::string& method,
                                   const Common& common);
 
+bool is_pt2_file(const std::string& source);
+
 /// Returns whether the file is a language model that `smash` wrote.
 bool is_language_model_file(const std::string& path);
 
