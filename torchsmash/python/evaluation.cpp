@@ -71,8 +71,8 @@ EvaluationAgent make_agent(const std::vector<Request>& requests,
 }
 
 template <typename Kind, typename... Arguments>
-std::shared_ptr<Metric> metric_of(Arguments... arguments) {
-  return std::make_shared<Kind>(std::move(arguments)...);
+std::shared_ptr<Metric> metric_of(const Arguments&... arguments) {
+  return std::make_shared<Kind>(arguments...);
 }
 
 }  // namespace

@@ -35,7 +35,7 @@ py::object to_python(const c10::IValue& value) {
   if (value.isDouble()) return py::cast(value.toDouble());
   if (value.isString()) return py::cast(value.toStringRef());
   if (value.isGenericDict()) {
-    const py::dict items;
+    py::dict items;
     for (const auto& item : value.toGenericDict())
       items[to_python(item.key())] = to_python(item.value());
     return items;
