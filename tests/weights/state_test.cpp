@@ -110,6 +110,20 @@ TEST_F(State, ConvolutionsRunUnderAutocast) {
   EXPECT_LT(relative_error(output.to(at::kFloat), expected), 0.03);
 }
 
+TEST_F(State, LinearLayersRunPackedUnderAutocast) {
+  const at::NoGradGuard no_grad;
+  nn::Sequential net(nn::Linear(64, 64), nn::Linear(64, 64), nn::Linear(64, 64));
+  const SmashedModel smashed = smash(net, SmashConfig().set_target_modules({.exclude = {"1"}}));
+  const Tensor x = at::randn({2, 64});
+  const Tensor expected = net->forward(x);
+  at::autocast::set_autocast_enabled(at::kCPU, true);
+  const auto restore =
+      c10::make_scope_exit([] { at::autocast::set_autocast_enabled(at::kCPU, false); });
+  EXPECT_EQ(net[0]->as<nn::Linear>()->forward(x).scalar_type(), at::kBFloat16);
+  EXPECT_LT(relative_error(net->forward(x).to(at::kFloat), expected), 0.03);
+  EXPECT_EQ(smashed.report().dense_fallbacks(), 0);
+}
+
 TEST_F(State, ABatcherServesAForkedProcess) {
   const Batcher batcher([](const std::vector<Tensor>& x) { return c10::IValue(2 * x[0]); });
   const auto doubles = [&] {

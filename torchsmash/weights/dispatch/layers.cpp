@@ -50,12 +50,31 @@ bool is_row_bias(const Tensor& bias, int64_t rows, const Tensor& x) {
          (bias.dim() == 1 && bias.size(0) == rows && bias.options().type_equal(x.options()));
 }
 
+/// A layer comes here before autocast could cast its operands. So the work is done in the weight's
+/// type, and the result gets the type that autocast promises, which this returns.
+std::optional<at::ScalarType> promised_type(const Tensor& w) {
+  const at::DeviceType device = w.device().type();
+  if ((!w.is_cpu() && !w.is_cuda()) || !at::autocast::is_autocast_enabled(device) ||
+      w.scalar_type() == at::kDouble)
+    return std::nullopt;
+  return at::autocast::get_autocast_dtype(device);
+}
+
+Tensor in_type_of(const Tensor& w, const Tensor& operand) {
+  return operand.defined() && operand.is_floating_point() ? operand.to(w.scalar_type()) : operand;
+}
+
 /// `x` times the matrix `w`, whose outputs run along `w_output_axis`, plus `bias`.
 /// Undefined if no kernel takes it.
 Tensor try_linear(std::string_view op, const Tensor& x, const Tensor& w, int64_t w_output_axis,
                   const Tensor& bias) {
   const std::optional<MatrixView> view = as_matrix_view(w);
   if (!view || x.dim() == 0) return {};
+  if (const auto promised = promised_type(w)) {
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+    const Tensor y = try_linear(op, in_type_of(w, x), w, w_output_axis, in_type_of(w, bias));
+    return y.defined() ? y.to(*promised) : y;
+  }
   const int64_t output_axis = view->transposed ? 1 - w_output_axis : w_output_axis;
   const Range rows = view->ranges.at(output_axis);
   const int64_t columns = view->weight.size(1 - output_axis);
@@ -103,6 +122,7 @@ Tensor mm(const Tensor& a, const Tensor& b) {
 
 Tensor mv(const Tensor& a, const Tensor& b) {
   TORCH_CHECK(a.dim() == 2 && b.dim() == 1, "mv takes a matrix and a vector");
+  const c10::impl::ExcludeDispatchKeyGuard as_in_libtorch(c10::DispatchKey::AutocastCPU);
   return torchsmash::matmul(a, b);
 }
 
@@ -118,7 +138,8 @@ Tensor addmm(const Tensor& self, const Tensor& left, const Tensor& right, const 
   Tensor y = try_matmul(kOp, a, b, fuses_bias ? bias : Tensor());
   if (y.defined()) {
     if (fuses_bias) return y;
-    return beta.equal(0) ? y * alpha : at::add(y * alpha, bias.expand_as(y), beta);
+    if (beta.equal(0)) return y * alpha;
+    return at::add(y * alpha, (promised_type(y) ? in_type_of(y, bias) : bias).expand_as(y), beta);
   }
   const BelowVirtualWeights below;
   return at::addmm(bias, a, b, beta, alpha);
@@ -188,25 +209,18 @@ void convolution(const c10::OperatorHandle& op, Stack* stack) {
   call_dense(op, stack);
 }
 
-/// A convolution comes here before autocast could cast its operands. So the work is done in the
-/// weight's type, and the result gets the type that autocast promises.
 template <void (*kConvolve)(const c10::OperatorHandle&, Stack*)>
 void with_autocast(const c10::OperatorHandle& op, Stack* stack) {
   const auto arguments = arguments_of(op, stack);
   const Tensor w = arguments[1].toTensor();
-  const at::DeviceType device = w.device().type();
-  if ((!w.is_cpu() && !w.is_cuda()) || !at::autocast::is_autocast_enabled(device) ||
-      w.scalar_type() == at::kDouble)
-    return kConvolve(op, stack);
-  const at::ScalarType promised = at::autocast::get_autocast_dtype(device);
+  const auto promised = promised_type(w);
+  if (!promised) return kConvolve(op, stack);
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   for (c10::IValue* operand : {&arguments[0], &arguments[2]}) {
-    if (operand->isTensor() && operand->toTensor().defined() &&
-        operand->toTensor().is_floating_point())
-      *operand = operand->toTensor().to(w.scalar_type());
+    if (operand->isTensor()) *operand = in_type_of(w, operand->toTensor());
   }
   kConvolve(op, stack);
-  stack->back() = stack->back().toTensor().to(promised);
+  stack->back() = stack->back().toTensor().to(*promised);
 }
 
 /// Returns the packed embedding in the first argument, or else null after making that argument
