@@ -90,6 +90,16 @@ std::string address(const char* name, const char* otherwise) {
   return url;
 }
 
+/// A libcurl that ships with the program would look for certificates where it was built.
+std::string ca_bundle() {
+  std::string bundle = variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"});
+  for (const char* system :
+       {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/cert.pem", "/etc/ssl/ca-bundle.pem"}) {
+    if (std::error_code absent; bundle.empty() && fs::exists(system, absent)) bundle = system;
+  }
+  return bundle;
+}
+
 }  // namespace
 
 Environment read_environment() {
@@ -97,7 +107,7 @@ Environment read_environment() {
   return {
       .endpoint = address("HF_ENDPOINT", "https://huggingface.co"),
       .token = access_token(home),
-      .ca_bundle = variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}),
+      .ca_bundle = ca_bundle(),
       .cache = cache_folder(home),
       .offline = is_true(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})),
       .metadata_timeout = timeout("HF_HUB_ETAG_TIMEOUT"),
