@@ -133,7 +133,7 @@ format: $(CHECK_ENV)/.ready
 	$(CHECK_ENV)/bin/ruff format
 
 clean:
-	rm -rf dist build build-oldest build-latest build-sanitized
+	rm -rf dist build build-package build-oldest build-latest build-sanitized
 
 $(BUILD_DIR)/build.ninja: $(BUILD_ENV)/.ready
 	$(CONFIGURE) -B $(BUILD_DIR) $(OPTIONS)

@@ -1,21 +1,27 @@
 """The build backend of the Python package: scikit-build-core, with two steps around it.
 
 Before it, the compiler and the C++ libraries are installed from conda-forge, as `make` does. After
-it, auditwheel copies those libraries into the wheel, under names that clash with no others.
+it, auditwheel copies those libraries into the wheel, under names that clash with no others,
+and their licenses are added.
 """
 
 import importlib.metadata
+import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
+from auditwheel.wheeltools import InWheel
 from scikit_build_core import build
 
 ROOT = Path(__file__).resolve().parents[1]
 DEFAULT_TORCH = "2.16.0"
+# The Boost license of utfcpp asks for no notice in compiled code.
+HEADER_ONLY = ("cli11", "indicators", "nlohmann_json")
 Settings = dict[str, Any] | None
 
 build_sdist = build.build_sdist
@@ -36,6 +42,22 @@ def dynamic_metadata(_settings: Any, _project: Any) -> dict[str, list[str]]:
     return {"dependencies": [f"torch=={torch}"]}
 
 
+def add_licenses(wheel: Path, tools: Path) -> None:
+    """Copies the license texts of each conda package whose code is in the unpacked wheel."""
+    carried = {file.name.rpartition("-")[0] for file in wheel.glob("*.libs/*")}
+    (licenses,) = wheel.glob("*.dist-info/licenses")
+    for record in tools.glob("conda-meta/*.json"):
+        package = json.loads(record.read_bytes())
+        libraries = {
+            file.removeprefix("lib/").partition(".")[0]
+            for file in package["files"]
+            if ".so." in file
+        }
+        if libraries & carried or package["name"] in HEADER_ONLY:
+            texts = Path(package["extracted_package_dir"], "info", "licenses")
+            shutil.copytree(texts, licenses / f"{package['name']}-{package['version']}")
+
+
 def build_wheel(
     wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
 ) -> str:
@@ -53,15 +75,9 @@ def build_wheel(
             build.build_wheel(folder, settings | (config_settings or {}), metadata_directory),
         )
         repair = [sys.executable, "-m", "auditwheel", "repair", "--strip", str(plain)]
-        repair += [
-            "--exclude",
-            "libtorch[._]*",
-            "--exclude",
-            "libc10.so",
-            "-w",
-            f"{folder}/whole",
-        ]
+        repair += ["--exclude=libtorch[._]*", "--exclude=libc10.so", f"--wheel-dir={folder}/whole"]
         subprocess.run(repair, check=True)
         (whole,) = Path(folder, "whole").iterdir()
-        Path(wheel_directory, whole.name).write_bytes(whole.read_bytes())
+        with InWheel(whole, Path(wheel_directory, whole.name).resolve()) as unpacked:
+            add_licenses(unpacked, tools)
     return whole.name
