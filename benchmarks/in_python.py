@@ -38,18 +38,12 @@ class Subject:
     output: str = "logits"
 
 
-def loaded(name: str) -> Any:
-    architecture = (transformers.AutoConfig.from_pretrained(name).architectures or [""])[0]
-    return getattr(transformers, architecture).from_pretrained(name, dtype=torch.float32)
-
-
 def lines_of(file: Path, count: int) -> list[str]:
     lines = [line.strip() for line in file.read_text("utf-8").splitlines() if 300 < len(line) < 600]
     return lines[:: len(lines) // count][:count]
 
 
-def text_subject(name: str, data: Path) -> Subject:
-    model = loaded(name)
+def text_subject(name: str, model: Any, data: Path) -> Subject:
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
     lines = lines_of(data / "wikitext-2" / "wiki.test.raw", SCORED)
     scored = [dict(tokenizer(line, return_tensors="pt")) for line in lines]
@@ -75,8 +69,8 @@ def text_subject(name: str, data: Path) -> Subject:
     return Subject(model, write, lines_of(text, 4 * CALIBRATED), scored)
 
 
-def speech_subject(name: str, data: Path) -> Subject:
-    model, processor = loaded(name), transformers.AutoProcessor.from_pretrained(name)
+def speech_subject(name: str, model: Any, data: Path) -> Subject:
+    processor = transformers.AutoProcessor.from_pretrained(name)
     sounds = [read_sound(file, 16000) for file in sorted((data / "speech").glob("*.wav"))]
     features = [dict(processor(one, sampling_rate=16000, return_tensors="pt")) for one in sounds]
     scored = [
@@ -90,8 +84,8 @@ def speech_subject(name: str, data: Path) -> Subject:
     return Subject(model, transcribe, features[SCORED : SCORED + 16], scored)
 
 
-def vision_subject(name: str, data: Path) -> Subject:
-    model, processor = loaded(name), transformers.AutoImageProcessor.from_pretrained(name)
+def vision_subject(name: str, model: Any, data: Path) -> Subject:
+    processor = transformers.AutoImageProcessor.from_pretrained(name)
     files = sorted((data / "photos").glob("*.jpg"))[::12]
     images = [Image.open(file).convert("RGB") for file in files]
     scored = [dict(processor(image, return_tensors="pt")) for image in images[:SCORED]]
@@ -106,7 +100,7 @@ def vision_subject(name: str, data: Path) -> Subject:
     return Subject(model, look, images[SCORED : SCORED + 12], scored)
 
 
-def diffusion_subject(name: str, _data: Path) -> Subject:
+def diffusion_subject(name: str) -> Subject:
     import diffusers
 
     pipeline = diffusers.DDIMPipeline.from_pretrained(name)
@@ -128,15 +122,28 @@ def diffusion_subject(name: str, _data: Path) -> Subject:
     return Subject(pipeline.unet, draw, calibration, calls[::5], "sample")
 
 
-SUBJECTS = {
-    "google/flan-t5-small": text_subject,
-    "openai/whisper-tiny": speech_subject,
-    "HuggingFaceTB/SmolLM2-135M": text_subject,
-    "dslim/bert-base-NER": text_subject,
-    "facebook/detr-resnet-50": vision_subject,
-    "google/ddpm-cifar10-32": diffusion_subject,
-    "google/vit-base-patch16-224": vision_subject,
-}
+MODELS = [
+    "google/flan-t5-small",
+    "openai/whisper-tiny",
+    "HuggingFaceTB/SmolLM2-135M",
+    "dslim/bert-base-NER",
+    "facebook/detr-resnet-50",
+    "google/ddpm-cifar10-32",
+    "google/vit-base-patch16-224",
+]
+
+
+def subject_for(name: str, data: Path) -> Subject:
+    if "ddpm" in name:
+        return diffusion_subject(name)
+    architecture = (transformers.AutoConfig.from_pretrained(name).architectures or [""])[0]
+    kind = getattr(transformers, architecture)
+    makers = {
+        "input_ids": text_subject,
+        "input_features": speech_subject,
+        "pixel_values": vision_subject,
+    }
+    return makers[kind.main_input_name](name, kind.from_pretrained(name, dtype=torch.float32), data)
 
 
 def outputs_of(model: Any, subject: Subject) -> torch.Tensor:
@@ -159,7 +166,7 @@ def resident_bytes() -> int:
 
 @torch.no_grad()
 def in_place(name: str, data: Path, calibrates: bool) -> None:
-    subject = SUBJECTS[name](name, data)
+    subject = subject_for(name, data)
     model = subject.model
     floats = sum(weight.nbytes for weight in model.parameters())
     for weight in model.parameters():
@@ -181,7 +188,7 @@ def in_place(name: str, data: Path, calibrates: bool) -> None:
 def against_torchao(name: str, data: Path, compiles: bool) -> None:
     from torchao import quantization as ao
 
-    subject = SUBJECTS[name](name, data)
+    subject = subject_for(name, data)
     sides = [
         "float32",
         "torchsmash",
@@ -214,16 +221,14 @@ def against_torchao(name: str, data: Path, compiles: bool) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path, help="has wikitext-2/, photos/, and 24 WAVs in speech/")
-    parser.add_argument("models", nargs="*", help="parts of the models' names; by default all")
+    parser.add_argument("models", nargs="*", default=MODELS, help="Hugging Face ids")
     parser.add_argument("--torchao", action="store_true")
     parser.add_argument("--compile", action="store_true", help="torchao's side, with Inductor")
     arguments = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     warnings.simplefilter("ignore")
-    for name in SUBJECTS:
-        if not any(part in name for part in arguments.models or [""]):
-            continue
+    for name in arguments.models:
         if arguments.torchao:
             against_torchao(name, arguments.data, arguments.compile)
             continue

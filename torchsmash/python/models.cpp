@@ -131,10 +131,7 @@ void bind_models(py::module_& module) {
       .def("select_output", &Model::select_output)
       .def("set_class_axis", &Model::set_class_axis)
       .def("set_example_inputs", &Model::set_example_inputs)
-      .def("set_name", &Model::set_name)
-      .def("tensors", [](const Model& model) {
-        return c10::fmap(tensors_of(model), [](const ModuleTensor& one) { return one.tensor(); });
-      });
+      .def("set_name", &Model::set_name);
   module.def(
       "save",
       [](const Model& model, const std::filesystem::path& path) {

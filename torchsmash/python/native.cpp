@@ -50,6 +50,10 @@ py::object to_python(const c10::IValue& value) {
 
 namespace {
 
+py::object in_python_terms(const char* message) {
+  return py::str(valid_utf8(message)).attr("replace")("torchsmash::", "torchsmash.");
+}
+
 void raise_in_python(std::exception_ptr thrown) {
   try {
     std::rethrow_exception(std::move(thrown));
@@ -60,9 +64,9 @@ void raise_in_python(std::exception_ptr thrown) {
                              : error.kind() == Error::Kind::kBudget ? "BudgetError"
                                                                     : "SystemFailureError";
     py::set_error(py::module_::import("torchsmash.errors").attr(type),
-                  valid_utf8(error.what()).c_str());
+                  in_python_terms(error.what()));
   } catch (const c10::Error& error) {
-    py::set_error(PyExc_RuntimeError, valid_utf8(error.what_without_backtrace()).c_str());
+    py::set_error(PyExc_RuntimeError, in_python_terms(error.what_without_backtrace()));
   }
 }
 

@@ -58,7 +58,11 @@ void bind_smash(py::module_& module) {
       .def("report", &SmashedModel::report)
       .def(
           "save",
-          [](const SmashedModel& model, const std::filesystem::path& path) { model.save(path); },
+          // Python's module may have other tensors by now: `to` replaces its buffers, for one.
+          [](SmashedModel model, const Model& current, const std::filesystem::path& path) {
+            static_cast<Model&>(model) = current;
+            model.save(path);
+          },
           WithoutGil());
   module.def("smash", compress<smash>);
   module.def("preview", compress<preview>);

@@ -12,7 +12,8 @@ from .data import DataModule
 from .errors import BadInputError, BudgetError, Error, SystemFailureError
 from .evaluation import BaseMetric, EvaluationAgent, MeanMetric, StatefulMetric, Task
 from .pretrained import from_pretrained
-from .serialization import load, load_program, save, unpack
+from .programs import load_program
+from .serialization import load, save, unpack
 from .sparsity import (
     BaseDataScheduler,
     BaseDataSparsifier,

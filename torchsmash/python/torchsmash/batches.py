@@ -159,3 +159,8 @@ def batch_for(model: Model, given: Any) -> Batch:
         return named_batch(model, inputs, labels)
     tensors = [as_tensor(value, f"item {i}") for i, value in enumerate(inputs)]
     return Batch(Arguments(parameters_of(model)[0][: len(tensors)]), tensors, labels)
+
+
+def example_for(model: Model, inputs: Any) -> Batch:
+    """Example inputs are a batch in which no item is the labels."""
+    return batch_for(model, (inputs, None) if isinstance(inputs, tuple | list) else inputs)

@@ -10,14 +10,16 @@ from torch import nn
 from . import _native
 from ._native import SmashedModel as NativeSmashedModel
 from ._native import SmashReport
-from .batches import batch_for
+from .batches import example_for
+from .changes import changing
 from .config import SmashConfig
 from .description import description_of
 from .errors import BadInputError
 from .modules import Arguments, Model, evaluating, native_model
 from .preprocessing import files_of
+from .programs import export
 from .progress import Progress, Reporter
-from .serialization import changing, describe_for_saving, export, save
+from .serialization import described
 
 Config = SmashConfig | Mapping[str, Any] | Iterable[str] | str
 Result = TypeVar("Result")
@@ -62,13 +64,7 @@ class SmashedModel:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the file that C++ loads: safetensors for a module, and a `.pt2` for a program."""
-        if isinstance(self.model, nn.Module):
-            describe_for_saving(self._native, self.model, path)
-            then, now = self._native.tensors(), native_model(self.model).tensors()
-            # `Module.to` replaces buffers, and anyone may assign a new layer.
-            if list(map(id, then)) != list(map(id, now)):
-                return save(self.model, path, self._native.attachments())
-        self._native.save(path)
+        self._native.save(described(self.model, path, self._native.attachments()), path)
 
     def export(
         self,
@@ -99,8 +95,7 @@ def run(
         if data is not None:
             batches, arguments = data.resolve(model, True, show)
         elif example_inputs is not None:
-            is_one = not isinstance(example_inputs, tuple | list)
-            example = batch_for(model, example_inputs if is_one else (example_inputs, None))
+            example = example_for(model, example_inputs)
             arguments = example.arguments
         native = native_model(model, arguments)
         if example is not None:

@@ -32,9 +32,8 @@ class Replayed:
     """Lets an iterator be read again from its start."""
 
     def __init__(self, items: Iterator[Any]) -> None:
-        self._items: Iterator[Any] = map(
-            copy.deepcopy, items
-        )  # A generator may fill the same tensor again.
+        # A generator may fill the same tensor again.
+        self._items: Iterator[Any] = map(copy.deepcopy, items)
 
     def __iter__(self) -> Iterator[Any]:
         self._items, again = itertools.tee(self._items)
@@ -56,9 +55,7 @@ class DataModule:
     tokenizer: Any = None
     processor: Any = None
     batch_size: int | None = None  # For samples and files.
-    max_samples: int | None = (
-        None  # Evenly spread over a file or a folder, and otherwise the first.
-    )
+    max_samples: int | None = None  # Evenly spread over a file or a folder, or else the first.
     context: int | None = None  # The most tokens in a sample of text.
 
     def __post_init__(self) -> None:
@@ -112,6 +109,10 @@ class DataModule:
         if self.processor is None or isinstance(batch, Mapping):
             return batch
         raw, *labels = batch if isinstance(batch, tuple | list) else (batch,)
+        if len(labels) > 1:
+            raise BadInputError(
+                f"a batch for a processor has its input and the labels, not {len(batch)} items"
+            )
         inputs = in_type_of(model, processed(self.processor, [torch.as_tensor(raw)]))
         return inputs, labels[0] if labels else None
 
@@ -146,26 +147,15 @@ class DataModule:
 
     def _read(self, model: Model, calibrates: bool, show: Reporter) -> Resolved:
         source = os.fspath(self.source)
-        is_raw = not _native.is_tensor_file(source)
+        is_raw, names = not _native.is_tensor_file(source), parameters_of(model)[0]
         if is_raw and self.processor is None:
             self.processor = own_processor(model)
-        # A model that reads whole sentences gets lines. Each passes for a window of two tokens.
-        takes_lines = (
-            is_from("transformers", model)
-            and not is_causal(model)
-            or len(parameters_of(model)[0]) > 1
-            and isinstance(model, _native.Program)
-        )
-        lines: list[str] = []
+        lines = Lines() if reads_sentences(model) else None
         keys: list[str] = []
 
         def encode(text: str) -> list[int]:
-            if not takes_lines:
-                tokens = self._tokenizer_for(model)(text, add_special_tokens=False, verbose=False)
-                return list(tokens["input_ids"])
-            first = len(lines)
-            lines.extend(line for line in text.splitlines() if line.strip())
-            return [i for i in range(first, len(lines)) for _ in range(2)]
+            tokens = self._tokenizer_for(model)(text, add_special_tokens=False, verbose=False)
+            return list(tokens["input_ids"])
 
         def process(raw: list[torch.Tensor]) -> list[torch.Tensor]:
             inputs = in_type_of(model, processed(self.processor, raw))
@@ -174,21 +164,25 @@ class DataModule:
             keys[:] = inputs
             return list(inputs.values())
 
-        samples = self.max_samples or (CALIBRATION_SAMPLES if calibrates and is_raw else None)
-        context = 2 if takes_lines else self._context_for(model)
-        names = parameters_of(model)[0]
-        processes = process if is_raw and self.processor is not None else None
+        context = lines.WINDOW if lines else self._context_for(model)
         data = _native.load_data(
-            source, self.batch_size or 1, samples, encode, context, processes, names, show
+            source,
+            self.batch_size or 1,
+            self.max_samples or (CALIBRATION_SAMPLES if calibrates and is_raw else None),
+            lines.encode if lines else encode,
+            context,
+            process if is_raw and self.processor is not None else None,
+            names,
+            show,
         )
         chosen = data.for_calibration() if calibrates else data.test()
         if "window" in chosen.protocol() and (calibrates or self.max_samples):
-            usual = CALIBRATION_SAMPLES if takes_lines else max(2, CALIBRATION_TOKENS // context)
+            usual = CALIBRATION_SAMPLES if lines else max(2, CALIBRATION_TOKENS // context)
             data = chosen = chosen.spread(self.max_samples or usual)
         first = chosen.batch(0)[0]
-        if lines:
-            texts = [lines[int(chosen.batch(i)[0][0][0, 0])] for i in range(len(chosen))]
-            return collected(model, self._tokenized(model, texts, self.batch_size or BATCH_SIZE))
+        if lines and lines.texts:
+            size = self.batch_size or BATCH_SIZE
+            return collected(model, self._tokenized(model, lines.texts_in(chosen), size))
         if isinstance(model, _native.Program) or not (keys or is_from("transformers", model)):
             return data, Arguments(names[: len(first)])
         keys = keys or names[: len(first)]
@@ -200,6 +194,30 @@ class DataModule:
         return collected(
             model, ((dict(zip(keys, x, strict=True)), None if is_raw else y) for x, y in batches)
         )
+
+
+class Lines:
+    """Lets the library's reader of text choose lines: each passes for a window of its number."""
+
+    WINDOW = 2
+
+    def __init__(self) -> None:
+        self.texts: list[str] = []
+
+    def encode(self, text: str) -> list[int]:
+        first = len(self.texts)
+        self.texts.extend(line for line in text.splitlines() if line.strip())
+        return [i for i in range(first, len(self.texts)) for _ in range(self.WINDOW)]
+
+    def texts_in(self, data: _native.DataModule) -> list[str]:
+        windows = torch.cat([data.batch(i)[0][0] for i in range(len(data))])
+        return [self.texts[number] for number in windows[:, 0].tolist()]
+
+
+def reads_sentences(model: Model) -> bool:
+    if isinstance(model, _native.Program):
+        return len(model.input_names()) > 1
+    return is_from("transformers", model) and not is_causal(model)
 
 
 def split(samples: Mapping[str, Any] | tuple[Any, ...], size: int) -> list[Any]:

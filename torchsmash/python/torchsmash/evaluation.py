@@ -10,7 +10,7 @@ from . import _native
 from .compression import SmashedModel
 from .data import DataModule, data_from
 from .errors import BadInputError
-from .modules import Arguments, Model, evaluating, native_model
+from .modules import Arguments, Model, check_model, evaluating, native_model
 from .progress import Progress, Reporter
 
 
@@ -104,7 +104,7 @@ class EvaluationAgent:
     ) -> _native.Evaluation:
         """`output` is the key or index of what to score: by default "logits", or the first."""
         model = model.model if isinstance(model, SmashedModel) else model
-        native_model(model)  # Refuses what is no model, before its data is read.
+        check_model(model)
         with self._show, evaluating(model):
             self._native = self._native or self._start(model)
             native = native_model(model, self._arguments)

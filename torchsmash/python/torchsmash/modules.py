@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torchsmash_tools.outputs import task_outputs
 
 from . import _native
 from ._native import LayerKind, Program
@@ -78,24 +79,22 @@ def tensors_in(output: Any) -> Any:
         return tuple(map(tensors_in, output))
     if not isinstance(output, Mapping):
         return None
-    keys = list(output)
     if is_from("transformers", output):
-        # A task's outputs come with hidden states, which its users do not read.
-        keys = [key for key in keys if "logits" in key or key.startswith("pred")] or keys
-    members = {str(key): tensors_in(output[key]) for key in keys}
+        output = task_outputs(output) or output
+    members = {str(key): tensors_in(member) for key, member in output.items()}
     return {key: member for key, member in members.items() if member is not None}
 
 
-def native_model(model: Model, arguments: Arguments = UNNAMED) -> _native.Model:
+def check_model(model: Model) -> None:
     if isinstance(model, Program):
-        return _native.Model(model)
+        return
     if is_from("torchsmash", model) and hasattr(model, "model"):
         raise TypeError("this takes the model itself, which is a SmashedModel's .model")
     if not isinstance(model, nn.Module):
         raise TypeError(
             f"the model must be a torch.nn.Module or a Program, not a {type(model).__name__}"
         )
-    if is_from("torch", model) and type(model).__module__.startswith("torch.jit"):
+    if type(model).__module__.startswith("torch.jit"):
         raise BadInputError(
             "save a TorchScript module, and give that file to the torchsmash command"
         )
@@ -104,6 +103,12 @@ def native_model(model: Model, arguments: Arguments = UNNAMED) -> _native.Model:
             raise BadInputError(
                 f"{name!r} has no values: it is lazy, offloaded or on the meta device"
             )
+
+
+def native_model(model: Model, arguments: Arguments = UNNAMED) -> _native.Model:
+    check_model(model)
+    if isinstance(model, Program):
+        return _native.Model(model)
     takes_cache = "use_cache" in inspect.signature(model.forward).parameters
     settings = {"use_cache": False} if takes_cache and is_from("transformers", model) else {}
     depthwise = depthwise_layers(model)
@@ -111,7 +116,8 @@ def native_model(model: Model, arguments: Arguments = UNNAMED) -> _native.Model:
     def call(tensors: list[torch.Tensor | None]) -> Any:
         follow_widths(depthwise)
         if arguments.by_name:
-            return tensors_in(model(**dict(zip(arguments.names, tensors, strict=True)), **settings))
+            pairs = zip(arguments.names, tensors, strict=True)
+            return tensors_in(model(**{name: x for name, x in pairs if x is not None}, **settings))
         return tensors_in(model(*tensors, **settings))
 
     return _native.Model(model, layer_type, call, list(arguments.names))

@@ -1,10 +1,8 @@
 """The data sparsifiers and their schedulers, as in torch.ao."""
 
 import copyreg
-import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,27 +10,20 @@ from torch import nn
 
 from . import _native
 from ._native import SparsifierState
+from .changes import changing
 from .errors import BadInputError
 from .modules import native_model
-from .serialization import changing
+from .pickling import bytes_from, read_with
 from .weights import marked
 
 Data = torch.Tensor | nn.Embedding | nn.EmbeddingBag
 
 
 def state_from(stored: bytes) -> SparsifierState:
-    with tempfile.TemporaryDirectory() as folder:
-        (file := Path(folder, "state")).write_bytes(stored)
-        return SparsifierState.load(file)
+    return read_with(SparsifierState.load, stored)
 
 
-def pickled_state(state: SparsifierState) -> Any:
-    with tempfile.TemporaryDirectory() as folder:
-        state.save(file := Path(folder, "state"))
-        return state_from, (file.read_bytes(),)
-
-
-copyreg.pickle(SparsifierState, pickled_state)
+copyreg.pickle(SparsifierState, lambda state: (state_from, (bytes_from(state.save),)))
 
 
 def weakly(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -4,10 +4,8 @@ Operators reach such a weight through the dispatcher. What reads a tensor's memo
 not: printing, NumPy, pickling and the writers of state dicts.
 """
 
-import tempfile
 import weakref
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,6 +15,7 @@ from torch._subclasses import UnsupportedFakeTensorException
 from . import _native
 from .errors import BadInputError
 from .modules import native_model
+from .pickling import bytes_from, read_with
 
 # Each of these can return a tensor that is still packed, or a view of one.
 VIEWS = [
@@ -92,9 +91,8 @@ class CompressedTensor(torch.Tensor):
             values = values_of(self)
             plain = nn.Parameter(values, self.requires_grad) if is_parameter else values
             return plain.__reduce_ex__(protocol)
-        with tempfile.TemporaryDirectory() as folder:
-            _native.save(holder_of(self), file := Path(folder, "weight"))
-            return unpickled, (file.read_bytes(), self.shape, self.dtype, is_parameter)
+        stored = bytes_from(lambda file: _native.save(holder_of(self), file))
+        return unpickled, (stored, self.shape, self.dtype, is_parameter)
 
 
 class CompressedParameter(CompressedTensor, nn.Parameter):
@@ -130,9 +128,7 @@ def unpickled(stored: bytes, shape: torch.Size, dtype: torch.dtype, is_parameter
     weight = torch.empty(shape, dtype=dtype, device="cpu")
     if is_parameter:
         weight = nn.Parameter(weight)
-    with tempfile.TemporaryDirectory() as folder:
-        (file := Path(folder, "weight")).write_bytes(stored)
-        _native.load(holder_of(weight), file)
+    read_with(lambda file: _native.load(holder_of(weight), file), stored)
     return marked(weight)
 
 

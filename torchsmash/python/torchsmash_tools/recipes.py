@@ -59,11 +59,17 @@ def sentence_pooling(name: str) -> Pick | None:
     return embed
 
 
+def spread(samples: Any, count: int) -> list[Any]:
+    """Returns at most `count` samples, evenly spaced."""
+    count = min(count, len(samples))
+    return [samples[i * len(samples) // count] for i in range(count)]
+
+
 def files_in(folder: Path, suffixes: set[str], count: int) -> list[Path]:
     files = sorted(path for path in folder.rglob("*") if path.suffix.lower() in suffixes)
     if not files:
         raise ValueError(f"{folder} has no {' or '.join(sorted(suffixes))} file")
-    return files[:count]
+    return spread(files, count)
 
 
 def image_recipe(
@@ -99,7 +105,7 @@ def text_recipe(name: str, model: Any, pools: bool) -> Recipe:
     def read(file: Path, count: int, length: int) -> Tensors:
         text = file.read_text(encoding="utf-8-sig")
         if not is_causal:
-            lines = [line for line in text.splitlines() if line.strip()][:count]
+            lines = spread([line for line in text.splitlines() if line.strip()], count)
             texts = [tuple(line.split("\t", 1)) if "\t" in line else line for line in lines]
             batch = tokenizer(
                 texts,
@@ -117,7 +123,7 @@ def text_recipe(name: str, model: Any, pools: bool) -> Recipe:
         ids = torch.tensor(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
         if len(ids) < length:
             raise ValueError(f"{file} has {len(ids)} tokens, fewer than --length")
-        windows = ids.unfold(0, length, length)[:count].clone()
+        windows = torch.stack(spread(ids.unfold(0, length, length), count))
         labels = torch.nn.functional.pad(windows[:, 1:], (0, 1), value=-100)
         return {"input": windows, "label": labels}
 

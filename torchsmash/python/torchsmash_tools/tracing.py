@@ -9,6 +9,8 @@ import torch
 import torch.fx.experimental._config as shape_config
 from torch.export import ExportedProgram
 
+from .outputs import task_outputs
+
 Tensors = dict[str, torch.Tensor]
 Pick = Callable[[Any, Tensors], Any]  # From a model's outputs and its inputs.
 CAUSAL = ("ForCausalLM", "LMHeadModel")
@@ -36,7 +38,7 @@ def first_output(outputs: Any, _inputs: Tensors) -> Any:
 
 
 def head_outputs(outputs: Any, _inputs: Tensors) -> Tensors:
-    return {key: outputs[key] for key in outputs if "logits" in key or key.startswith("pred")}
+    return task_outputs(outputs)
 
 
 def pick_for(model: Any) -> Pick:
