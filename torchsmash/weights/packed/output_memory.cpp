@@ -13,7 +13,7 @@ namespace {
 
 constexpr size_t kMinBytes = size_t{256} << 10U;
 constexpr size_t kMaxBytes = size_t{4} << 20U;
-constexpr size_t kSpareBytes = size_t{16} << 20U;
+constexpr size_t kSpareBytes = size_t{8} << 20U;
 
 class Recycler final : public c10::Allocator {
  public:

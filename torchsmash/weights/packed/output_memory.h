@@ -10,7 +10,7 @@
 namespace torchsmash {
 
 /// Returns an uninitialized tensor, from the thread's `Workspace` if it has one. Otherwise up to
-/// 16 MiB of freed results are kept for the next ones of the same size.
+/// 8 MiB of freed results are kept for the next ones of the same size.
 at::Tensor empty_output(at::IntArrayRef sizes, at::ScalarType type = at::kFloat);
 
 /// Frees the blocks that are kept outside any workspace.
