@@ -66,7 +66,8 @@ class GgmlLayers {
 
  private:
   static ggml_type type_named(std::string_view name) {
-    for (const ggml_type type : {GGML_TYPE_Q2_K, GGML_TYPE_Q3_K, GGML_TYPE_Q4_0, GGML_TYPE_Q8_0}) {
+    for (const ggml_type type : {GGML_TYPE_Q2_K, GGML_TYPE_Q3_K, GGML_TYPE_Q4_0, GGML_TYPE_Q4_K,
+                                 GGML_TYPE_Q5_0, GGML_TYPE_Q5_K, GGML_TYPE_Q8_0}) {
       if (name == ggml_type_name(type)) return type;
     }
     fail("no ggml type '{}' is measured", name);

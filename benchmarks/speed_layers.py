@@ -16,6 +16,12 @@ Q4_0 = ["rtn:format=q4_0"]
 Q8_0 = ["rtn:format=q8_0"]
 PEERS_AT_4 = ("ggml q4_0", "ONNX Runtime 4-bit")
 PEERS_AT_8 = ("ggml q8_0", "ONNX Runtime 8-bit")
+GGML_TYPES = {
+    2: ("ggml q2_K",),
+    3: ("ggml q3_K",),
+    4: ("ggml q4_0", "ggml q4_K"),
+    5: ("ggml q5_0", "ggml q5_K"),
+}
 TWO_OF_FOUR = "magnitude:pattern=2:4"
 
 
@@ -30,12 +36,23 @@ class Work:
     skips_half: bool = False
 
 
+def trellis_works(bits: int) -> list[Work]:
+    plain = f"rtn:bits={bits},group_size=row"
+    trellis, rows = [f"{plain},codebook=trellis"], (1, 16, 256)
+    name = f"trellis of {bits} bits"
+    return [
+        Work(name, trellis, (DENSE,), dict.fromkeys(rows, 0.8), dense=[plain]),
+        Work(f"{name} against ggml", trellis, GGML_TYPES[bits], dict.fromkeys(rows, 1.3)),
+    ]
+
+
 WORKS = [
     Work("4-bit", Q4_0, PEERS_AT_4, {1: 1.5, 16: 2, 256: 2}, {1: BANDWIDTH}),
     Work("8-bit", Q8_0, (*PEERS_AT_8, "FBGEMM"), {1: 1.1}),
     Work("8-bit", Q8_0, PEERS_AT_8, {16: 1.4, 256: 1.4}, {16: "FBGEMM", 256: "FBGEMM"}),
     Work("2-bit", ["rtn:bits=2,group_size=32"], ("ggml q2_K",), {1: 1.2}),
     Work("3-bit", ["rtn:bits=3,group_size=32"], ("ggml q3_K",), {1: 1.2}),
+    *(work for bits in GGML_TYPES for work in trellis_works(bits)),
     Work("2:4 with 4 bits", [TWO_OF_FOUR, "rtn:group_size=32"], (DENSE,), {1: 1.15}, dense=Q4_0),
     Work("2:4 in f16", [TWO_OF_FOUR, "half"], ("float32",), {1: 3}),
     Work("90% sparse float32", ["magnitude:sparsity=0.9"], ("float32",), {1: 4}),

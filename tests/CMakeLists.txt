@@ -9,7 +9,7 @@ function(torchsmash_test name)
 endfunction()
 
 torchsmash_test(kernel_tests SOURCES kernels/matmul_test.cpp kernels/static_test.cpp
-  kernels/steps_test.cpp
+  kernels/steps_test.cpp kernels/trellis_search_test.cpp
   LIBRARIES torchsmash_kernels)
 
 add_subdirectory(cuda)
@@ -24,8 +24,10 @@ torchsmash_test(library_tests
     algorithms/low_rank_test.cpp
     algorithms/pruning_test.cpp
     algorithms/quantizers_test.cpp
+    algorithms/trellis_test.cpp
     base/text_test.cpp
     calibration/calibration_test.cpp
+    calibration/importance_test.cpp
     config/config_test.cpp
     data/data_module_test.cpp
     distributed/processes_test.cpp

@@ -44,11 +44,15 @@ class BlockBatch {
           if constexpr (Bits == 8) {
             const Values pairs = hn::BitCast(kFloat, largest(pair_sums));
             return hn::Max(peak, size(hn::Mul(pairs, hn::Set(kFloat, 127.0F / 126))));
+          } else if constexpr (Bits == 7) {
+            const auto half = [&](int first) HWY_ATTR {
+              return size(hn::Mul(twice_larger_side<kVectors / 2>(x + first),
+                                  hn::Set(kFloat, 127.0F / (2 * 254))));
+            };
+            return hn::Max(peak, hn::Max(half(0), half(kVectors / 2)));
           } else if constexpr (Bits == 5 || Bits == 6) {
-            // Half of this is the sum of the positive values, or else that of the negative ones.
-            const Values twice = hn::Add(lane_sums<true>(x), hn::Abs(lane_sums<false>(x)));
-            return hn::Max(peak,
-                           size(hn::Mul(twice, hn::Set(kFloat, 127.0F / (1 << (16 - Bits))))));
+            return hn::Max(peak, size(hn::Mul(twice_larger_side<kVectors>(x),
+                                              hn::Set(kFloat, 127.0F / (1 << (16 - Bits))))));
           } else {
             return peak;
           }
@@ -113,13 +117,13 @@ class BlockBatch {
 
   HWY_INLINE static Values pair_sums(Values x) { return hn::Add(x, hn::Reverse2(kFloat, x)); }
 
-  /// Gives each lane the sum of every other pair of a long block. The block is folded in half again
+  /// Gives each lane the sum of every other pair of `Count` vectors. They are folded in half again
   /// and again, so that vectors of every width add in the same order.
-  template <bool Magnitudes>
+  template <int Count, bool Magnitudes>
   HWY_INLINE static Values lane_sums(const Values* x) {
-    Values parts[kVectors];
-    HWY_UNROLL(8) for (int i = 0; i < kVectors; ++i) parts[i] = Magnitudes ? hn::Abs(x[i]) : x[i];
-    HWY_UNROLL(3) for (int half = kVectors / 2; half > 0; half /= 2) {
+    Values parts[Count];
+    HWY_UNROLL(8) for (int i = 0; i < Count; ++i) parts[i] = Magnitudes ? hn::Abs(x[i]) : x[i];
+    HWY_UNROLL(3) for (int half = Count / 2; half > 0; half /= 2) {
       HWY_UNROLL(4) for (int i = 0; i < half; ++i) parts[i] = hn::Add(parts[i], parts[i + half]);
     }
     Values sums = parts[0];
@@ -130,6 +134,12 @@ class BlockBatch {
     sums = hn::Add(sums, hn::SwapAdjacentBlocks(sums));
 #endif
     return pair_sums(sums);
+  }
+
+  /// Half of this is the sum of those values that are positive, or else of the negative ones.
+  template <int Count>
+  HWY_INLINE static Values twice_larger_side(const Values* x) {
+    return hn::Add(lane_sums<Count, true>(x), hn::Abs(lane_sums<Count, false>(x)));
   }
 
   /// Combines the lanes of `of(block)` for each of `Count` blocks, which get equal shares of the
@@ -195,10 +205,11 @@ void convert_row(const PanelLayout& layout, const float* x, float step, int shif
 
 inline void round_activations(const PanelLayout& layout, const float* x, float step, int shift,
                               std::byte* rounded) {
-  const int bits = level_bits(layout);
+  const int bits = layout.level_bits();
   auto* convert = bits == 8 ? convert_row<kShortBlock, 8> : convert_row<kShortBlock, 4>;
   if (layout.block() == kLongBlock) {
     convert = bits == 8   ? convert_row<kLongBlock, 8>
+              : bits == 7 ? convert_row<kLongBlock, 7>
               : bits == 6 ? convert_row<kLongBlock, 6>
               : bits == 5 ? convert_row<kLongBlock, 5>
                           : convert_row<kLongBlock, 4>;

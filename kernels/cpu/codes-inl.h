@@ -7,24 +7,10 @@
 #endif
 
 #include "kernels/cpu/dot-inl.h"
+#include "kernels/cpu/quads-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace torchsmash::kernels::HWY_NAMESPACE {
-
-/// Quad `quad` of the streams of bits that start at `words`. It must be known when compiling.
-template <int Bits>
-HWY_INLINE Bytes load_quad(const std::byte* words, int quad) {
-  const std::byte* const word = words + quad * Bits / 8 * kWordBytes;
-  if constexpr (Bits == 8) return load_bytes(word);
-  const auto low_bits = [](int bits) HWY_ATTR { return hn::Set(kU8, (1U << bits) - 1); };
-  const int room = 8 - quad * Bits % 8;
-  Bytes codes = hn::BitCast(kU8, hn::ShiftRightSame(hn::BitCast(kI32, load_bytes(word)), 8 - room));
-  if (room < Bits) {
-    const Ints rest = hn::ShiftLeftSame(hn::BitCast(kI32, load_bytes(word + kWordBytes)), room);
-    codes = hn::BitwiseIfThenElse(low_bits(room), codes, hn::BitCast(kU8, rest));
-  }
-  return hn::And(codes, low_bits(Bits));
-}
 
 /// The same value in the four bytes of each lane.
 HWY_INLINE Bytes repeat_byte(Bytes quads, int byte) {
@@ -80,12 +66,16 @@ class TileReader {
   explicit TileReader(const Panels& weight)
       : weight_(weight),
         groups_(weight),
+        trellis_(weight.layout),
         panel_bytes_(weight.layout.panel_bytes()),
         step_(weight.layout.is_by_column() ? weight.layout.block() * weight.layout.column_bytes()
                                            : weight.layout.block_bytes()) {
     const Order order = weight.layout.order;
     with_code_type(weight.layout, [&]<int Bits, int Block>() HWY_ATTR {
       read_ = &TileReader::read_as<Bits, Block, Order::kDense>;
+      if constexpr (Bits <= 5 && Block == kLongBlock) {
+        if (weight.layout.levels == Levels::kTrellis) read_ = &TileReader::read_trellis<Bits>;
+      }
       if constexpr (Bits % 4 == 0) {
         if (order == Order::kByColumn) read_ = &TileReader::read_as<Bits, Block, Order::kByColumn>;
         if constexpr (Block == kLongBlock) {
@@ -97,9 +87,10 @@ class TileReader {
   }
 
   void start(int64_t panel) {
+    panel_ = panel;
     groups_.start(panel);
     const int64_t bit = panel * kPanelRows / kLineLanes * weight_.layout.bits;
-    cells_ = weight_.data +
+    cells_ = weight_.data + weight_.layout.lead_bytes() +
              (weight_.layout.is_by_column() ? bit / 32 * kLineBytes : panel * panel_bytes_);
     first_bit_ = static_cast<int>(bit % 32);
   }
@@ -140,6 +131,29 @@ class TileReader {
   }
 
   template <int Bits>
+  HWY_FLATTEN void read_trellis(int64_t blocks, CodeTile& HWY_RESTRICT tile) {
+    GroupReader groups = groups_;
+    const std::byte* cells = cells_;
+    for (int64_t block = 0; block < blocks; ++block, cells += step_, groups.next_block()) {
+      groups.prefetch(0, CodeTile::kBlocks);
+      const std::byte* const above = trellis_.block_above(cells, panel_);
+      HWY_UNROLL(8) for (int lane = 0; lane < kPanelRows; lane += kLanes) {
+        hn::Store(groups.scale(lane), kF32, tile.scales[block].data() + lane);
+        Bytes levels[kLongBlock / 4];
+        HWY_UNROLL(8)
+        for (int quad = 0; quad < kLongBlock / 4; ++quad)
+          levels[quad] = trellis_.levels<Bits>(cells, above, lane, quad);
+        HWY_UNROLL(8) for (int quad = 0; quad < kLongBlock / 4; ++quad) {
+          std::byte* const word = tile.quads[block * kLongBlock / 4 + quad];
+          hn::Store(levels[quad], kU8, reinterpret_cast<uint8_t*>(word) + 4 * lane);
+        }
+      }
+    }
+    groups_ = groups;
+    cells_ = cells;
+  }
+
+  template <int Bits>
   HWY_INLINE static Bytes quad_of_pair(const std::byte* words, int run, Ints zero) {
     const Bytes own_places = hn::And(hn::Iota(kU8, 0), hn::Set(kU8, 3));
     Bytes codes = repeat_byte(hn::BitCast(kU8, zero), 0);
@@ -171,6 +185,8 @@ class TileReader {
 
   const Panels& weight_;
   GroupReader groups_;
+  TrellisDecoder trellis_;
+  int64_t panel_ = 0;
   int64_t panel_bytes_;
   int64_t step_;  ///< From one block's cells to the next one's.
   void (TileReader::*read_)(int64_t, CodeTile&) = nullptr;

@@ -41,12 +41,14 @@ HWY_INLINE Ints widened(Shorts sums, int16_t factor = 1) {
 /// Returns the width of code for which `Dot` is compiled, to serve `bits`. Activations that have
 /// the headroom of `RoundedBlock` let wider codes take a faster `Dot`.
 constexpr int dot_bits(int bits, bool has_headroom) {
-  return bits <= (has_headroom ? 6 : 4) ? 4 : bits < 8 || has_headroom ? 7 : 8;
+  if (has_headroom) return bits <= 6 ? 4 : bits == 7 ? 5 : 7;
+  return bits <= 4 ? 4 : bits == 5 ? 5 : bits < 8 ? 7 : 8;
 }
 
 /// For x86 without VNNI, whose byte multiply gives 16-bit sums of pairs. Those of 4-bit codes last
-/// a whole block, as 8 quads x 2 x 15 x 128 < 32767, and those of 7-bit codes are widened at once.
-/// A full byte would saturate them, so it goes in as two nibbles.
+/// a whole block, as 8 quads x 2 x 15 x 128 < 32767, and those of 5-bit codes half of one. Those
+/// of 7-bit codes are widened at once. A full byte would saturate them, so it goes in as two
+/// nibbles.
 template <int Bits>
 class Dot {
  public:
@@ -67,7 +69,9 @@ class Dot {
       wide_ = hn::Add(wide_, widened(pairs));
       return pin(wide_);
     }
-    low_ = quad == 0 ? pairs : hn::Add(low_, pairs);
+    const bool starts_again = Bits == 5 && quad == 4;
+    if (starts_again) wide_ = widened(low_);
+    low_ = quad == 0 || starts_again ? pairs : hn::Add(low_, pairs);
     pin(low_);
     if constexpr (Bits == 8) {
       const auto upper = pair_products(hn::ShiftRight<4>(codes), x);
@@ -79,6 +83,7 @@ class Dot {
   HWY_INLINE Ints total() const {
     if constexpr (Bits == 7) return wide_;
     const Ints sum = hn::Add(widened(low_), hn::Set(kI32, *start_));
+    if constexpr (Bits == 5) return hn::Add(sum, wide_);
     return Bits == 8 ? hn::Add(sum, widened(high_, 16)) : sum;
   }
 
@@ -124,15 +129,10 @@ class Dot {
 
 #endif
 
-/// The width of what a layout's codes give to `Dot`.
-constexpr int level_bits(const PanelLayout& layout) {
-  return layout.levels == Levels::kTable ? 8 : layout.bits;
-}
-
 /// What each product must be lessened by, in activations, beside any zero point or offset.
 constexpr int center_for_dot(const PanelLayout& layout) {
   const int center = layout.levels == Levels::kTable ? kTableCenter : layout.center;
-  return center - (level_bits(layout) == 8 ? Dot<8>::kBias : 0);
+  return center - (layout.level_bits() == 8 ? Dot<8>::kBias : 0);
 }
 
 /// The four activations from `codes` on, in every lane.

@@ -187,8 +187,9 @@ inline void multiply_many(const Panels& weight, const RoundedInputs& inputs, con
       return multiply_tiles<Bits, kLongBlock, true>(weight, inputs, out);
     multiply_tiles<Bits, kLongBlock, false>(weight, inputs, out);
   };
-  const int bits = dot_bits(level_bits(layout), !inputs.is_static);
+  const int bits = dot_bits(layout.level_bits(), !inputs.is_static);
   if (bits == dot_bits(4, false)) return multiply.operator()<dot_bits(4, false)>();
+  if (bits == dot_bits(5, false)) return multiply.operator()<dot_bits(5, false)>();
   if (bits == dot_bits(7, false)) return multiply.operator()<dot_bits(7, false)>();
   multiply.operator()<dot_bits(8, false)>();
 }

@@ -26,6 +26,7 @@
 #include "kernels/cpu/matmul_int8-inl.h"
 #include "kernels/cpu/transformer-inl.h"
 #include "kernels/cpu/transpose-inl.h"
+#include "kernels/cpu/trellis_search-inl.h"
 #include "kernels/cpu/windows-inl.h"
 
 namespace torchsmash::kernels::HWY_NAMESPACE {
@@ -49,6 +50,7 @@ constexpr KernelSet kKernels = {
     .sum_rows = sum_rows,
     .hadamard = hadamard,
     .decode_rows = decode_rows,
+    .search_trellis = search_trellis,
     .transpose = transpose,
     .rms_norm = rms_norm,
     .layer_norm = layer_norm,

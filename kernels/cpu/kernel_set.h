@@ -154,6 +154,11 @@ struct KernelSet {
   /// Writes the values of the given rows one after the other, exactly as `dequantize_row` does.
   void (*decode_rows)(const Panels& weight, std::span<const int64_t> rows, float* values);
 
+  /// Writes the codes whose levels have the least squared error from `x`, weighted by `costs`. `x`
+  /// is finite, and is one column of a run. `scratch` has `trellis_scratch_floats(bits)`.
+  void (*search_trellis)(const Trellis& trellis, int bits, std::span<const float> x,
+                         const float* costs, float* scratch, uint8_t* codes);
+
   /// Copies the given rows and columns of `from`, whose rows are `from_stride` apart, transposed.
   void (*transpose)(const float* from, int64_t from_stride, int64_t rows, int64_t columns,
                     float* to, int64_t to_stride);

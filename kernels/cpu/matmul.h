@@ -24,6 +24,7 @@ inline constexpr int64_t kInputsPerPass = 128;
 ///   before rounding.
 /// - For 5 or 6 bits, a 16-bit sum takes every other pair of the block. The positive codes among
 ///   those add up to at most 2^(15 - bits) before rounding, and so do the negative ones.
+/// - For 7 bits, the same holds within each half of the block, with a limit of 254.
 ///
 /// Integer sums start from the bits of 1.5 * 2^23. Read as a float, the result is that number plus
 /// the sum, and one fused multiply-add both converts and scales it. For that to be exact, `scale`

@@ -85,10 +85,61 @@ void stream_codes(const Panels& weight, const RoundedBlock<Block>* x, const Outp
       });
 }
 
+/// Decoding keeps a core busier than the memory does, so this reads one panel at a time, and holds
+/// its totals in registers.
+template <int Bits>
+HWY_NOINLINE HWY_FLATTEN void stream_trellis(const Panels& weight,
+                                             const RoundedBlock<kLongBlock>* x, const Output& out) {
+  constexpr int64_t kBlockBytes = Bits * kWordBytes;
+  constexpr int64_t kAheadBytes = 2048;
+  constexpr int kLevelBits = PanelLayout{.bits = Bits, .levels = Levels::kTrellis}.level_bits();
+  const TrellisDecoder trellis(weight.layout);
+  const int64_t blocks = weight.layout.blocks();
+  const int64_t group_blocks = weight.layout.padded_group() / kLongBlock;
+  GroupReader groups(weight);
+  for (auto [panel, end] = panels_of(out); panel < end; ++panel) {
+    const std::byte* cells =
+        weight.data + weight.layout.lead_bytes() + panel * blocks * kBlockBytes;
+    HWY_ALIGN PanelColumn totals = {};
+    for (int64_t first = 0; first < blocks; first += group_blocks) {
+      groups.start(panel, first);
+      groups.prefetch(0, 4);
+      Floats partial[kPanelVectors];
+      HWY_UNROLL(8) for (Floats& one : partial) one = hn::Zero(kF32);
+      for (int64_t block = first; block < std::min(first + group_blocks, blocks);
+           ++block, cells += kBlockBytes) {
+        const RoundedBlock<kLongBlock>& input = x[block];
+        prefetch_near(cells + kAheadBytes, kBlockBytes);
+        const std::byte* const above = trellis.block_above(cells, panel);
+        HWY_UNROLL(8) for (int v = 0; v < kPanelVectors; ++v) {
+          Dot<dot_bits(kLevelBits, true)> sums;
+          sums.start(&input.start);
+          HWY_UNROLL(8) for (int quad = 0; quad < kLongBlock / 4; ++quad) {
+            sums.add(quad, trellis.levels<Bits>(cells, above, v * kLanes, quad),
+                     broadcast_quad(&input.codes[4 * quad]));
+          }
+          partial[v] =
+              hn::Add(partial[v], scaled_sums(sums.total(), all(input.scale), all(input.undo)));
+        }
+      }
+      HWY_UNROLL(8) for (int v = 0; v < kPanelVectors; ++v) {
+        float* const own = &totals[v * kLanes];
+        hn::Store(hn::MulAdd(partial[v], groups.scale(v * kLanes), hn::Load(kF32, own)), kF32, own);
+      }
+    }
+    PanelOutput(out, panel).store(0, 1, &totals);
+  }
+}
+
 inline void multiply_one(const Panels& weight, const RoundedInputs& input, const Output& out) {
   const PanelLayout& layout = weight.layout;
   with_code_type(layout, [&]<int Bits, int Block>() HWY_ATTR {
     const auto* const x = reinterpret_cast<const RoundedBlock<Block>*>(input.x);
+    if constexpr (Bits <= 5 && Block == kLongBlock) {
+      if (layout.levels == Levels::kTrellis)
+        return input.is_static ? multiply_many(weight, input, out)
+                               : stream_trellis<Bits>(weight, x, out);
+    }
     if constexpr (Bits == 4) {
       if (layout.levels == Levels::kTable)
         return stream_codes<Bits, Block, true, false, dot_bits(8, false)>(weight, x, out);

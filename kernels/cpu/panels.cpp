@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <cstring>
+#include <optional>
 #include <span>
 
 #include "kernels/cpu/streams.h"
@@ -151,7 +152,8 @@ class RowCodes {
       stride_ = layout_.block_bytes() / kPanelRows;
       word_stride_ = 1;
     } else {
-      first_ = panels.data + row / kPanelRows * layout_.panel_bytes() + row % kPanelRows * 4;
+      first_ = panels.data + layout_.lead_bytes() + row / kPanelRows * layout_.panel_bytes() +
+               row % kPanelRows * 4;
       stride_ = layout_.block_bytes();
     }
   }
@@ -240,6 +242,27 @@ class RowCodes {
   int64_t stride_ = 0;  ///< From column to column, or from block to block.
 };
 
+void dequantize_trellis_row(const Panels& panels, int64_t row, float* values) {
+  const PanelLayout& layout = panels.layout;
+  const auto above = [&](int lag) {
+    return row % kTrellisRows < lag ? std::nullopt : std::optional(RowCodes(panels, row - lag));
+  };
+  const RowCodes own(panels, row);
+  const std::optional<RowCodes> previous = above(1);
+  const std::optional<RowCodes> earlier = above(trellis_lag(layout.bits));
+  const std::byte* const scales = panels.scales();
+  for_each_block(layout, [&](const Block& block) {
+    const float scale = load_group(layout, scales, own.scale_index(block));
+    const BlockCodes codes = own.load(block);
+    const BlockCodes previous_codes = previous ? previous->load(block) : BlockCodes();
+    const BlockCodes earlier_codes = earlier ? earlier->load(block) : BlockCodes();
+    for (int64_t i = 0; i < block.count; ++i) {
+      const int level = layout.trellis.level(codes[i] ^ earlier_codes[i], previous_codes[i]);
+      values[block.column + i] = scale * static_cast<float>(level);
+    }
+  });
+}
+
 }  // namespace
 
 void pack_mask(const Panels& panels, int64_t row, const uint8_t* kept) {
@@ -324,6 +347,7 @@ void dequantize_row(const Panels& panels, int64_t row, float* values) {
     });
     return;
   }
+  if (layout.levels == Levels::kTrellis) return dequantize_trellis_row(panels, row, values);
   const RowCodes stored(panels, row);
   const std::byte* const scales = panels.scales();
   for_each_block(layout, [&](const Block& block) {

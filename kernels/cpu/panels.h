@@ -16,6 +16,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/cpu/trellis.h"
+
 namespace torchsmash::kernels {
 
 inline constexpr int64_t kPanelRows = 32;
@@ -62,6 +64,7 @@ enum class Levels {
   kZeroPoint,  ///< scale * (code - shift)
   kOffset,     ///< scale * code + shift
   kTable,      ///< scale * table[code]; 4 bits only
+  kTrellis,    ///< scale * the level that trellis.h defines; 2 to 5 bits in `Order::kDense` only
 };
 
 struct Range {
@@ -80,7 +83,8 @@ struct PanelLayout {
   bool float32_scales = false;  ///< Scales and shifts are f16 otherwise.
   int center = 0;
   std::array<float, 16> table = {};
-  int64_t kept = 0;  ///< If squeezed, at least the number of kept cells.
+  int64_t kept = 0;      ///< If squeezed, at least the number of kept cells.
+  Trellis trellis = {};  ///< With it, `center` is `trellis_center(bits)`.
 
   constexpr bool has_codes() const { return cell == Cell::kCode; }
   constexpr bool is_masked() const { return order == Order::kMasked; }
@@ -92,6 +96,11 @@ struct PanelLayout {
   constexpr bool has_shifts() const {
     return levels == Levels::kZeroPoint || levels == Levels::kOffset;
   }
+  /// The width of the unsigned levels that the int8 kernels multiply.
+  constexpr int level_bits() const {
+    if (levels == Levels::kTrellis) return bits == 5 ? 7 : 6;
+    return levels == Levels::kTable ? 8 : bits;
+  }
   constexpr int64_t panels() const { return divide_up(rows, kPanelRows); }
   constexpr int64_t padded_rows() const {
     return round_up(rows, is_by_column() ? 2 * kLineBytes : kPanelRows);
@@ -101,6 +110,7 @@ struct PanelLayout {
   /// Columns that share an activation scale. Each group is padded to whole blocks, so the long
   /// block, which is faster, is used only where it adds at most a quarter.
   constexpr int block() const {
+    if (levels == Levels::kTrellis) return kLongBlock;
     const bool fits = 4 * round_up(group_size, kLongBlock) <= 5 * group_size;
     return fits && (has_codes() || order == Order::kTwoOfFour) ? kLongBlock : kShortBlock;
   }
@@ -129,13 +139,16 @@ struct PanelLayout {
                     4);
   }
 
+  /// Room before the first cell, since a trellis's load of the rows above it starts there.
+  constexpr int64_t lead_bytes() const { return levels == Levels::kTrellis ? kLineBytes : 0; }
+
   /// Where the scales start, and from there to the shifts.
   constexpr int64_t cell_bytes() const {
     if (is_by_row()) return panel_bytes() / kPanelRows;
     if (is_by_column()) return padded_columns() * column_bytes();
     // A vector that starts at the last squeezed cell must still lie within the memory.
     return is_squeezed() ? round_up(kept * float_bytes(), kLineBytes) + kLineBytes
-                         : panels() * panel_bytes();
+                         : lead_bytes() + panels() * panel_bytes();
   }
   constexpr int64_t scale_bytes() const {
     return (is_by_row() ? 1 : padded_rows()) * groups() * scale_size();

@@ -118,7 +118,7 @@ void decode_code_rows(const Panels& weight, std::span<const int64_t> rows, float
 
 inline void decode_rows(const Panels& weight, std::span<const int64_t> rows, float* values) {
   const PanelLayout& layout = weight.layout;
-  if (layout.order != Order::kDense && !layout.is_by_row()) {
+  if ((layout.order != Order::kDense && !layout.is_by_row()) || layout.levels == Levels::kTrellis) {
     for (size_t i = 0; i < rows.size(); ++i)
       dequantize_row(weight, rows[i], values + i * layout.columns);
   } else if (layout.has_codes()) {

@@ -30,6 +30,7 @@ struct StoredWeight {
   const uint8_t* positions = nullptr;
   int kept = 0;
   int run = 0;
+  bool is_trellis = false;  ///< Its two tables are then in `codebook`.
 };
 
 struct TiledWeight {

@@ -1,6 +1,7 @@
 // Reads a weight in its stored form.
 #pragma once
 
+#include "kernels/cpu/trellis.h"
 #include "kernels/cuda/floats-inl.h"
 
 namespace torchsmash::kernels::cuda {
@@ -79,12 +80,26 @@ class StoredRow {
     if (slot < 0) return 0;
     if (w_.bits > 8) return load_float({values_, w_.values.type}, slot);
     const int group = column / w_.group_size;
+    if (w_.is_trellis) return trellis_level(slot) * scale(group);
     const float level = w_.codebook != nullptr ? ptx::load<float>(w_.codebook + cell(slot))
                                                : static_cast<float>(cell(slot) - zero_code(group));
     return level * scale(group) + offset(group);
   }
 
  private:
+  TORCHSMASH_DEVICE float trellis_level(int column) const {
+    const int mixed = cell(column) ^ cell_above(column, trellis_lag(w_.bits));
+    const float sum =
+        ptx::load<float>(w_.codebook + mixed % 16) +
+        ptx::load<float>(w_.codebook + trellis_entries(w_.bits) + cell_above(column, 1) % 16);
+    return mixed < 16 ? sum : -1 - sum;
+  }
+
+  TORCHSMASH_DEVICE int cell_above(int column, int lag) const {
+    if (row_ % kTrellisRows < lag) return 0;
+    return load_bits(values_ - lag * bytes_for(slots_, w_.bits), column, w_.bits);
+  }
+
   const StoredWeight& w_;
   int64_t row_;
   int groups_;

@@ -113,7 +113,9 @@ TEST_F(OnGpu, ProductsMatchTheCpuInEveryFormatAndType) {
       {encode(rounded(values), kept, two_of_four), "cuda/mma_w4_sparse"},
       {encode(float_weight(values.to(at::kHalf)), kept, two_of_four), "cuda/mma_w16_sparse"},
       {encode(rounded(values, {Grid::kNf4}), to_bitmask(values.gt(0)), {Encoding::Kind::kBitmask}),
-       "cuda/dequantize"}};
+       "cuda/dequantize"},
+      {quantize_rtn(values, {Grid::kTrellis, 3, 268}), "cuda/dequantize"},
+      {quantize_rtn(values, {Grid::kTrellis, 5, 64}), "cuda/dequantize"}};
   for (const auto& [compressed, kernel] : weights) {
     const Tensor exact = compressed.dequantize().to(at::kDouble);
     for (const auto& [type, bound] : {std::pair(at::kHalf, 3e-3),

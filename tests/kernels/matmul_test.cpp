@@ -13,24 +13,28 @@ namespace {
 
 /// Returns the `peak` that `RoundedBlock` describes, for a block that is padded with zeros.
 float peak_of(const PanelLayout& layout, std::array<float, kLongBlock> x) {
-  const int bits = layout.levels == Levels::kTable ? 8 : layout.bits;
+  const int bits = layout.level_bits();
   float peak = 0;
   for (int i = 0; i < kLongBlock; ++i) {
     peak = std::max(
         {peak, std::abs(x[i]), bits == 8 ? std::abs(x[i] + x[i ^ 1]) * (127.0F / 126) : 0});
   }
-  if (bits != 5 && bits != 6) return peak;
+  if (bits < 5 || bits == 8) return peak;
   std::array<float, kLongBlock> sizes = {};
   std::ranges::transform(x, sizes.begin(), [](float value) { return std::abs(value); });
-  for (int half = kLongBlock / 2; half >= 4; half /= 2) {
-    for (int i = 0; i < half; ++i) {
-      x[i] += x[i + half];
-      sizes[i] += sizes[i + half];
+  const int length = bits == 7 ? kLongBlock / 2 : kLongBlock;
+  const float limit = bits == 7 ? 254 : std::ldexp(1.0F, 15 - bits);
+  for (int first = 0; first < kLongBlock; first += length) {
+    for (int half = length / 2; half >= 4; half /= 2) {
+      for (int i = first; i < first + half; ++i) {
+        x[i] += x[i + half];
+        sizes[i] += sizes[i + half];
+      }
     }
-  }
-  for (const int i : {0, 2}) {
-    const float twice = sizes[i] + sizes[i + 1] + std::abs(x[i] + x[i + 1]);
-    peak = std::max(peak, twice * std::ldexp(127.0F, bits - 16));
+    for (const int i : {first, first + 2}) {
+      const float twice = sizes[i] + sizes[i + 1] + std::abs(x[i] + x[i + 1]);
+      peak = std::max(peak, twice * (127 / (2 * limit)));
+    }
   }
   return peak;
 }
@@ -152,6 +156,10 @@ constexpr Format kFormats[] = {
      {.levels = Levels::kTable,
       .table = {-1, -.7F, -.5F, -.4F, -.3F, -.2F, -.1F, 0, .08F, .16F, .25F, .3F, .4F, .6F, .7F,
                 1}}},
+    {"Trellis2", trellis_layout(2)},
+    {"Trellis3", trellis_layout(3)},
+    {"Trellis4", trellis_layout(4)},
+    {"Trellis5", trellis_layout(5)},
     {"Float16", {.cell = Cell::kFloat16}},
     {"BFloat16", {.cell = Cell::kBFloat16}},
     {"Float32", {.cell = Cell::kFloat32}},

@@ -17,6 +17,28 @@ struct alignas(64) Line {
   std::array<std::byte, 64> bytes = {};
 };
 
+/// Its tables reach both ends of the levels' range. A column of the highest code gives the top.
+constexpr PanelLayout trellis_layout(int bits) {
+  PanelLayout layout = {.bits = bits, .levels = Levels::kTrellis, .center = trellis_center(bits)};
+  const int last = trellis_entries(bits) - 1;
+  for (int i = 0; i <= last; ++i) {
+    layout.trellis.mixed[i] = static_cast<int8_t>(i == 0 ? layout.center - 21 : i * 7 % 11);
+    layout.trellis.previous[i] = static_cast<int8_t>(i == last ? 20 : i * 5 % 13);
+  }
+  if (bits < 5) layout.trellis.mixed[1] = static_cast<int8_t>(-layout.center);
+  return layout;
+}
+
+/// The level of `row` in a column of codes, by the definition in docs/file-format.md.
+template <typename CodeOf>
+int trellis_level(const PanelLayout& layout, int64_t row, const CodeOf& code_of) {
+  constexpr std::array kLags = {4, 3, 2, 2};
+  const auto above = [&](int lag) -> unsigned { return row % 256 < lag ? 0 : code_of(row - lag); };
+  const unsigned mixed = above(0) ^ above(kLags.at(layout.bits - 2));
+  const int sum = layout.trellis.mixed.at(mixed & 15U) + layout.trellis.previous.at(above(1) & 15U);
+  return (mixed & 16U) == 0 ? sum : -1 - sum;
+}
+
 /// A random matrix, packed, with its values worked out here in double precision.
 class Matrix {
  public:
@@ -85,7 +107,12 @@ class Matrix {
       const double scale = scales[c / layout.group_size];
       const double shift = shifts[c / layout.group_size];
       const bool is_table = layout.levels == Levels::kTable;
-      const double level = is_table ? double{layout.table.at(code)} : code;
+      double level = is_table ? double{layout.table.at(code)} : code;
+      codes_.push_back(code);
+      if (layout.levels == Levels::kTrellis) {
+        const auto code_of = [&](int64_t r) { return codes_[r * layout.columns + c]; };
+        level = layout.center + trellis_level(layout, row, code_of);
+      }
       const double offset = layout.levels == Levels::kOffset      ? shift
                             : layout.levels == Levels::kZeroPoint ? -scale * shift
                                                                   : -scale * layout.center;
@@ -124,6 +151,7 @@ class Matrix {
   }
 
   std::vector<Line> memory_;
+  std::vector<uint8_t> codes_;
 
  public:
   Panels panels;

@@ -50,6 +50,16 @@ def folded(matrix, entry, parts):
     return matrix.astype(np.float32)
 
 
+def trellis_levels(codes, bits, tables):
+    def above(lag):
+        rows = np.arange(len(codes))
+        return np.where(rows[:, None] % 256 >= lag, np.roll(codes, lag, axis=0), 0)
+
+    mixed = codes ^ above({2: 4, 3: 3, 4: 2, 5: 2}[bits])
+    sums = tables[0][mixed % 16] + tables[1][above(1) % 16]
+    return np.where(mixed < 16, sums, -1 - sums)
+
+
 def matrices(path):
     """Yields each compressed weight's name, axes and float32 matrix."""
     with safe_open(path, "np") as file:
@@ -59,7 +69,9 @@ def matrices(path):
             columns = np.prod(entry["shape"]) // len(scales)
             group = np.arange(columns) // entry["group_size"]
             codes, stored = spread(entry, parts, len(scales), columns)
-            if "codebook" in parts:
+            if entry.get("codec") == "trellis":
+                levels = trellis_levels(codes, bits, parts["codebook"])
+            elif "codebook" in parts:
                 levels = parts["codebook"][codes]
             elif "zero_points" in parts:
                 zeros = unpack(parts["zero_points"], bits, scales.shape[1])
@@ -114,6 +126,10 @@ def test_ties_zeros_and_tiny_blocks_equal_gguf(cli, tiny_model, tmp_path, name):
         ("bits=7,group_size=row", None),
         ("codebook=nf4", None),
         ("bits=2", None),
+        ("codebook=trellis,bits=2", None),
+        ("codebook=trellis,bits=3,group_size=20", "hadamard"),
+        ("codebook=trellis,bits=4", None),
+        ("codebook=trellis,bits=5", "hadamard"),
         ("bits=5,symmetric=false", "magnitude:sparsity=0.7"),
         ("codebook=iq4_nl", "magnitude:pattern=2:4"),
         ("bits=3", "random:pattern=2:8"),

@@ -174,6 +174,7 @@ def test_a_fixed_batch_size_is_fitted(cli, smash, tmp_path, batch):
     [
         "rtn:bits=3,symmetric=false,group_size=20",
         "rtn:codebook=nf4",
+        "hadamard rtn:codebook=trellis,bits=5",
         "hqq",
         "half",
         "magnitude:pattern=2:4 rtn:bits=5",

@@ -16,6 +16,7 @@ TEST_F(Distillation, LowersTheErrorOnUnseenDataInEveryWay) {
       {{"rtn:bits=3"}, "scales"},
       {{"hadamard", "hqq:bits=2,group_size=16"}, "auto"},
       {{"rtn:bits=3"}, "adapters"},
+      {{"rtn:bits=2,codebook=trellis"}, "adapters"},
       {{"rtn:bits=2,symmetric=false"}, "weights"},
       {{"magnitude", "rtn:codebook=iq4_nl"}, "weights"},
       {{"magnitude:pattern=2:4"}, "auto"},

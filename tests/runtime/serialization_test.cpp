@@ -16,9 +16,9 @@ class Serialization : public Seeded {
 
 TEST_F(Serialization, EveryFormatComesBackExactlyFromAPathOrFromMemory) {
   const Tensor x = at::randn({3, 40});
-  for (const char* algorithm :
-       {"half", "half:dtype=bf16", "rtn:format=q8_0", "rtn:codebook=nf4", "rtn:codebook=iq4_nl",
-        "rtn:bits=5,symmetric=false,group_size=12", "rtn:bits=3,activations=float"}) {
+  for (const char* algorithm : {"half", "half:dtype=bf16", "rtn:format=q8_0", "rtn:codebook=nf4",
+                                "rtn:codebook=iq4_nl", "rtn:bits=5,symmetric=false,group_size=12",
+                                "rtn:bits=3,activations=float", "rtn:codebook=trellis"}) {
     const auto net = std::make_shared<Net>();
     net->norm->running_mean.normal_();
     const SmashedModel smashed = smash(net, SmashConfig().add(algorithm));
@@ -154,8 +154,8 @@ TEST_F(Serialization, AnUninitializedModuleTouchesNoMemoryAndNoGenerator) {
 }
 
 /// Checks the output that the file records. A fixture must never be written again.
-Net open_fixture(const char* path) {
-  Net net;
+Net open_fixture(const char* path, int64_t width = 64) {
+  Net net(width);
   const Attachments attachments = load(net, path);
   const auto expected =
       nlohmann::json::parse(attachments.at("output.json")).get<std::vector<float>>();
@@ -180,6 +180,14 @@ TEST_F(Serialization, OpensSparseWeightsOfFormatVersion1) {
   EXPECT_EQ(report["rest.0.weight"].format, "iq4_nl-g32+bitmask");
   EXPECT_EQ(report["rest.2.weight"].format, "f32+bitmask");
   EXPECT_FALSE(is_packed(net.named_parameters()["rest.2.weight"]));
+}
+
+TEST_F(Serialization, OpensTrellisCodesOfFormatVersion1) {
+  open_fixture(FIXTURES "/format-v1-trellis.safetensors", 264);
+  const SmashReport report = inspect(FIXTURES "/format-v1-trellis.safetensors");
+  EXPECT_EQ(report["first.weight"].format, "trellis2-g40+h8");
+  EXPECT_EQ(report["rest.0.weight"].format, "trellis5-g128+h8");
+  EXPECT_EQ(report["rest.2.weight"].format, "trellis3-g48+h16");
 }
 
 TEST_F(Serialization, OpensInputTransformsOfFormatVersion1) {

@@ -25,6 +25,7 @@ TEST_F(Checkpoint, StreamingGivesWhatSmashGivesInMemory) {
            {"magnitude:pattern=2:4", "rtn:codebook=iq4_nl"},
            {"random:block=3x5", "rtn:bits=3,symmetric=false"},
            {"hadamard", "hqq:bits=3"},
+           {"hadamard", "rtn:codebook=trellis,bits=2"},
            {"magnitude:exclude=small", "half:include=conv"}}) {
     SCOPED_TRACE(earlier);
     const SmashConfig config = SmashConfig().add(earlier).add(quantizer);

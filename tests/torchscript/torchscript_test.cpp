@@ -106,7 +106,8 @@ TEST_F(TorchScript, StockOpsDecodeEveryFormatExactly) {
                              "random:pattern=1:8", "magnitude:sparsity=1"}) {
     for (const char* quantizer :
          {"", "half:dtype=bf16", "rtn:bits=8", "rtn:group_size=7", "rtn:bits=3,symmetric=false",
-          "rtn:bits=2,group_size=row", "rtn:codebook=iq4_nl"}) {
+          "rtn:bits=2,group_size=row", "rtn:codebook=iq4_nl", "rtn:codebook=trellis,bits=3",
+          "rtn:codebook=trellis,bits=5,group_size=20"}) {
       SmashConfig config;
       for (const std::string_view algorithm : {pruner, quantizer}) {
         if (!algorithm.empty()) config.add(algorithm);

@@ -33,6 +33,8 @@ Tensor rounded_inputs(const Tensor& x, int bits = 8) {
   if (bits == 5 || bits == 6)
     sizes = at::cat(
         {sizes, (lane_sums(sizes) + lane_sums(blocks).abs()) * std::ldexp(127, bits - 16)}, -1);
+  for (const Tensor& half : bits == 7 ? blocks.chunk(2, -1) : std::vector<Tensor>())
+    sizes = at::cat({sizes, (lane_sums(half.abs()) + lane_sums(half).abs()) * 0.25}, -1);
   const Tensor peaks = sizes.amax(-1, /*keepdim=*/true).clamp_min(1e-30);
   return ((blocks * at::div(at::full_like(peaks, 127), peaks)).round() * (peaks / 127)).flatten(-2);
 }

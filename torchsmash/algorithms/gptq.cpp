@@ -7,6 +7,11 @@
 namespace torchsmash {
 namespace {
 
+void imply_gptq(nlohmann::json& options) {
+  imply_quantization(options);
+  imply_feedback(options);
+}
+
 void apply_gptq(WeightWork& work, const Gptq& options) {
   constexpr std::string_view kFallback = "it got plain rounding";
   const auto inverse = invert_hessian(work, *options.damping, options.act_order, kFallback);
@@ -31,8 +36,9 @@ Algorithm gptq_algorithm() {
               "Quantizes column by column, and compensates each error through the inverse Hessian.",
           .stage = Stage::kQuantize,
           .options = options_of<Gptq>(),
-          .imply = imply_quantization,
+          .imply = imply_gptq,
           .needs = feedback_needs<Gptq>,
+          .is_loss_aware = is_loss_aware<Gptq>,
           .quantization = quantization_of<Gptq>,
           .apply = apply_gptq};
 }

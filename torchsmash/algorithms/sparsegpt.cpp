@@ -6,6 +6,11 @@
 namespace torchsmash {
 namespace {
 
+void imply_sparsegpt(nlohmann::json& options) {
+  imply_pruning(options);
+  imply_feedback(options);
+}
+
 void apply_sparsegpt(WeightWork& work, const SparseGpt& options) {
   constexpr std::string_view kFallback = "it was pruned by magnitude";
   const PruningRule rule{*options.sparsity, options.pattern};
@@ -29,8 +34,9 @@ Algorithm sparsegpt_algorithm() {
               "quantizer, does both at once.",
           .stage = Stage::kPrune,
           .options = options_of<SparseGpt>(),
-          .imply = imply_pruning,
+          .imply = imply_sparsegpt,
           .needs = feedback_needs<SparseGpt>,
+          .is_loss_aware = is_loss_aware<SparseGpt>,
           .takes_inner_layers_only = true,
           .apply = apply_sparsegpt};
 }

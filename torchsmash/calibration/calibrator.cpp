@@ -16,8 +16,13 @@ constexpr int64_t kProbeBatches = 2;
 /// The most bytes of inputs that one pass may record, unless a single layer has more.
 constexpr int64_t kRecordedBytes = int64_t{1} << 30U;
 
+struct RunningBatch {
+  int64_t index;
+  Padding padding;
+};
+
 // NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables)
-thread_local const Padding* padding_of_this_thread = nullptr;
+thread_local const RunningBatch* batch_of_this_thread = nullptr;
 
 /// Returns nothing unless the use multiplies the layer's whole rows.
 std::optional<LayerCall> call_of(const Layer& layer, const WeightUse& use) {
@@ -44,6 +49,7 @@ Calibrator::Calibrator(const Model& model, const std::vector<Layer>& layers, con
       share_(settings_.collectives.share_of(data_.size())),
       as_float32_(model, data.batch(0).inputs, ScopedFloat32::When::kOnUse),
       scope_(model),
+      importance_(layers.size()),
       input_bytes_(layers.size()),
       is_repeated_(layers.size()),
       is_unsuited_(layers.size()) {
@@ -53,6 +59,7 @@ Calibrator::Calibrator(const Model& model, const std::vector<Layer>& layers, con
                     "more of the data",
                     kMaxBatches, data.size()));
   }
+  weigh_data();
   for (size_t i = 0; i < layers.size(); ++i) {
     if (!settings_.is_wanted[i] && settings_.stand_ins[i] == nullptr) continue;
     for (const at::Tensor& holder : layers[i].holders)
@@ -70,6 +77,28 @@ Calibrator::Calibrator(const Model& model, const std::vector<Layer>& layers, con
     if (settings_.is_wanted[i] && (!obstacle.empty() || settings_.collectives.any(is_repeated_[i])))
       to_record_.push_back(i);
   }
+}
+
+void Calibrator::weigh_data() {
+  if (std::ranges::count(settings_.is_loss_aware, true) == 0) return;
+  Importance found = find_importance(model_, scope_, layers_, settings_.is_loss_aware, data_,
+                                     settings_.collectives, settings_.progress);
+  importance_ = std::move(found.layers);
+  release_free_memory();
+  if (found.obstacle.empty()) return;
+  warnings_.push_back(
+      fmt::format("the calibration is not loss-aware, as the model cannot be differentiated: {}",
+                  found.obstacle));
+}
+
+void Calibrator::add_weights(size_t layer, int64_t batch, size_t number, LayerCall& call) const {
+  const at::Tensor weights = importance_[layer].of_call(batch, number);
+  if (!weights.defined() || weights.numel() == 0) return;
+  // With gradients, a model may take another path, or route its tokens differently.
+  const auto positions = [&](const at::Tensor& x) {
+    return x.sizes().slice(0, call.geometry ? 1 : x.dim() - 1);
+  };
+  if (positions(weights) == positions(call.input)) call.weights = weights;
 }
 
 // First come the layers whose inputs must be recorded, then those at which the calls can stop in
@@ -102,7 +131,7 @@ Calibrator::Ready Calibrator::ready(size_t layer, const std::vector<LayerCall>& 
   std::vector<InputIdentity> identities;
   bool is_known = true;
   for (const LayerCall& call : calls) {
-    for (const at::Tensor& x : {call.input, call.reference}) {
+    for (const at::Tensor& x : {call.input, call.reference, call.weights}) {
       if (!x.defined()) continue;
       is_known = is_known && !call.geometry && !x.is_inference();
       identities.emplace_back(x.getIntrusivePtr(), x.is_inference() ? 0 : x._version());
@@ -110,6 +139,7 @@ Calibrator::Ready Calibrator::ready(size_t layer, const std::vector<LayerCall>& 
   }
   if (settings_.collectives.any(!inputs_ || !is_known || identities != identities_))
     inputs_.emplace(calls, layers_[layer].tensor().sizes().slice(2).vec(), settings_.collectives);
+  inputs_->set_row_importance(importance_[layer].rows);
   identities_ = std::move(identities);
   release_free_memory();  // The previous layer's inputs were freed just now.
   settings_.is_wanted[layer] = false;
@@ -120,12 +150,13 @@ void Calibrator::observe(size_t index, const WeightUse& use) {
   const std::optional<Lockstep::Side> side = Lockstep::side_of_this_thread();
   if (std::optional<LayerCall> call =
           settings_.is_wanted[index] ? call_of(layers_[index], use) : std::nullopt) {
-    const Padding& padding = side ? *padding_of_this_thread : recorded_padding_;
+    const Padding& padding = side ? batch_of_this_thread->padding : recorded_padding_;
     const at::IntArrayRef sizes = call->input.sizes();
     call->is_real = !call->geometry     ? padding.flags_for(sizes.slice(0, sizes.size() - 1))
                     : sizes.size() == 3 ? padding.flags_for({sizes[0], sizes[2]})
                                         : at::Tensor();
     if (side) {
+      add_weights(index, batch_of_this_thread->index, 0, *call);
       Lockstep::stop_at(index, *std::move(call));
     } else if (recorder_) {
       const std::scoped_lock lock(mutex_);
@@ -139,8 +170,8 @@ void Calibrator::observe(size_t index, const WeightUse& use) {
 
 void Calibrator::call_model(int64_t index) const {
   const Batch batch = data_.batch(index % data_.size());
-  const Padding padding(model_, batch);
-  padding_of_this_thread = &padding;
+  const RunningBatch running{index, Padding(model_, batch)};
+  batch_of_this_thread = &running;
   scope_.run(batch.inputs);
 }
 
@@ -193,10 +224,12 @@ void Calibrator::record_some_layers() {
     recorded_[to_record_.front()];
   }
   for (int64_t batch = 0; batch < share_.count; ++batch) {
+    std::vector<size_t> calls(layers_.size());
     record(share_.first + batch, [&](size_t i, const LayerCall& call) {
-      if (recorded_.contains(i))
-        recorded_[i].push_back(
-            {.input = call.input.clone(), .geometry = call.geometry, .is_real = call.is_real});
+      if (!recorded_.contains(i)) return;
+      recorded_[i].push_back(
+          {.input = call.input.clone(), .geometry = call.geometry, .is_real = call.is_real});
+      add_weights(i, share_.first + batch, calls[i]++, recorded_[i].back());
     });
   }
 }

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "torchsmash/calibration/importance.h"
 #include "torchsmash/calibration/layer_inputs.h"
 #include "torchsmash/calibration/lockstep.h"
 #include "torchsmash/model/inference.h"
@@ -38,6 +39,10 @@ struct Calibration {
 
   /// Each process runs its share of the batches, and all reach the layers in the same order.
   Collectives collectives = {};
+
+  /// The wanted layers whose inputs are weighted by their importance. It may be empty.
+  std::vector<bool> is_loss_aware = {};
+  ProgressCallback progress = {};
 };
 
 /// Runs the model, and yields the wanted layers one by one with their inputs. The destructor
@@ -69,6 +74,11 @@ class Calibrator {
       std::pair<c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>, int64_t>;
   using Recorder = std::function<void(size_t, const LayerCall&)>;
 
+  void weigh_data();
+
+  /// Adds its weights to a layer's call of that number within a batch.
+  void add_weights(size_t layer, int64_t batch, size_t number, LayerCall& call) const;
+
   Ready ready(size_t layer, const std::vector<LayerCall>& calls);
   void observe(size_t index, const WeightUse& use);
 
@@ -95,6 +105,7 @@ class Calibrator {
   ScopedFloat32 as_float32_;
   InferenceScope scope_;
   std::vector<std::string> warnings_;
+  std::vector<LayerImportance> importance_;
   std::vector<int64_t> input_bytes_;  ///< Each layer's inputs over all batches, going by the probe.
   std::vector<bool> is_repeated_;
   std::vector<std::atomic<bool>> is_unsuited_;  ///< It has a convolution that `call_of` refuses.

@@ -12,7 +12,8 @@ template <typename Change>
 LayerCall changed(const LayerCall& call, const Change& change) {
   return {.input = change(call.input),
           .reference = call.reference.defined() ? change(call.reference) : at::Tensor(),
-          .geometry = call.geometry};
+          .geometry = call.geometry,
+          .weights = call.weights.defined() ? change(call.weights) : at::Tensor()};
 }
 
 /// Adds each sample from its first unpadded step to its last, unless that is less than one patch.
@@ -57,6 +58,7 @@ std::vector<LayerCall> without_padding(const std::vector<LayerCall>& calls,
         return call.is_real.defined() ? rows.index({call.is_real.flatten()}) : rows;
       }));
     } else if (call.is_real.defined()) {
+      call.weights.reset();  // Trimming moves the output positions.
       add_trimmed_samples(call, (kernel[0] - 1) * call.geometry->dilation[0] + 1, result);
     } else {
       result.push_back(changed(call, [](const at::Tensor& x) { return x.movedim(1, -1); }));
@@ -104,7 +106,8 @@ bool can_join(const LayerCall& first, const LayerCall& second) {
   constexpr int64_t kFewRows = 256;
   return !first.geometry && !second.geometry &&
          first.input.size(0) + second.input.size(0) <= kFewRows &&
-         first.reference.defined() == second.reference.defined();
+         first.reference.defined() == second.reference.defined() &&
+         first.weights.defined() == second.weights.defined();
 }
 
 /// Returns the im2col patches of one sample [positions..., channels], in chunks of lines.
@@ -155,9 +158,13 @@ LayerInputs::LayerInputs(const std::vector<LayerCall>& calls, std::vector<int64_
     LayerCall& last = calls_.back();
     last.input = at::cat({last.input, call.input});
     if (last.reference.defined()) last.reference = at::cat({last.reference, call.reference});
+    if (last.weights.defined()) last.weights = at::cat({last.weights, call.weights});
   }
-  for (const LayerCall& call : calls_) {
-    patches_ += count_patches(call, kernel_);
+  for (LayerCall& call : calls_) {
+    const int64_t count = count_patches(call, kernel_);
+    if (call.weights.defined() && call.weights.numel() != count) call.weights.reset();
+    has_references_ = has_references_ || call.reference.defined();
+    patches_ += count;
     groups_ = call.geometry ? call.geometry->groups : 1;
     columns_ = call.input.size(-1) / groups_ * c10::multiply_integers(kernel_);
   }
@@ -166,6 +173,7 @@ LayerInputs::LayerInputs(const std::vector<LayerCall>& calls, std::vector<int64_
   groups_ = collectives_.max(groups_);
   columns_ = collectives_.max(columns_);
   has_dropped_samples_ = collectives_.any(has_dropped_samples_);
+  has_references_ = collectives_.any(has_references_);
 }
 
 LayerInputs LayerInputs::through(const InputTransform& transform) const {
@@ -193,7 +201,7 @@ void LayerInputs::for_each_patch(bool with_reference, const Visit& visit) const 
     const at::Tensor reference =
         !with_reference ? x : as_floats(call.reference.defined() ? call.reference : call.input);
     if (!call.geometry) {
-      visit(x.unsqueeze(0), reference.unsqueeze(0));
+      visit({x.unsqueeze(0), reference.unsqueeze(0), call.weights});
       continue;
     }
     const auto grouped = [&](const at::Tensor& lines) {
@@ -203,8 +211,13 @@ void LayerInputs::for_each_patch(bool with_reference, const Visit& visit) const 
       const std::vector<at::Tensor> lines = lines_of(x[sample], kernel_, *call.geometry);
       const auto others =
           with_reference ? lines_of(reference[sample], kernel_, *call.geometry) : lines;
-      for (size_t i = 0; i < lines.size(); ++i)
-        visit(grouped(lines[i]), with_reference ? grouped(others[i]) : at::Tensor());
+      for (int64_t i = 0, first = 0; i < std::ssize(lines); ++i) {
+        Patches patches{grouped(lines[i]), with_reference ? grouped(others[i]) : at::Tensor()};
+        if (call.weights.defined())
+          patches.weights = call.weights[sample].narrow(0, first, patches.x.size(1)).unsqueeze(1);
+        first += patches.x.size(1);
+        visit(patches);
+      }
     }
   }
 }
@@ -214,7 +227,8 @@ const LayerInputs::Moments& LayerInputs::moments() const {
   at::Tensor sums = at::zeros({3, groups_, columns_}, at::kDouble);
   at::Tensor peak = at::zeros({groups_, columns_}, at::kFloat);
 
-  for_each_patch(/*with_reference=*/true, [&](const at::Tensor& x, const at::Tensor& reference) {
+  for_each_patch(/*with_reference=*/true, [&](const Patches& patches) {
+    const auto& [x, reference, weights] = patches;
     sums =
         sums + at::stack({x.sum(1), x.square().sum(1), reference.sum(1)}).to(at::kCPU, at::kDouble);
     peak = at::maximum(peak, at::maximum(x.amax(1), -x.amin(1)).cpu());
@@ -228,12 +242,13 @@ const at::Tensor& LayerInputs::hessian() const {
   if (cache_->hessian.defined()) return cache_->hessian;
   at::Tensor sum = zero_matrices();
 
-  for_each_patch(/*with_reference=*/false, [&](const at::Tensor& x, const at::Tensor&) {
+  for_each_patch(/*with_reference=*/false, [&](const Patches& patches) {
+    const at::Tensor weighted = patches.weighted();
     // It is symmetric, so only the bands from the diagonal on are summed.
     constexpr int64_t kBand = 192;
     for (int64_t first = 0; first < columns_; first += kBand) {
       add_products(sum.slice(1, first, first + kBand).slice(2, first),
-                   x.slice(2, first, first + kBand).mT(), x.slice(2, first));
+                   weighted.slice(2, first, first + kBand).mT(), patches.x.slice(2, first));
     }
   });
 
@@ -245,8 +260,8 @@ const at::Tensor& LayerInputs::drift() const {
   if (cache_->drift.defined()) return cache_->drift;
   at::Tensor sum = zero_matrices();
 
-  for_each_patch(/*with_reference=*/true, [&](const at::Tensor& x, const at::Tensor& reference) {
-    add_products(sum, (reference - x).mT(), x);
+  for_each_patch(/*with_reference=*/true, [&](const Patches& patches) {
+    add_products(sum, (patches.reference - patches.x).mT(), patches.weighted());
   });
   sum = collectives_.sum(sum);
   return cache_->drift = sum.div_(patches()).cpu();

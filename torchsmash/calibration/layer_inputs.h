@@ -20,6 +20,9 @@ struct LayerCall {
   std::optional<ConvolutionGeometry> geometry;
   /// True for each [sample, position] that is not padding; may be undefined.
   at::Tensor is_real = {};
+  /// How much each patch counts, if not all count one. A matmul's are shaped like its input with a
+  /// last axis of one, and a convolution's are [samples, output positions].
+  at::Tensor weights = {};
 };
 
 /// A layer's inputs on the calibration data, and their statistics, each computed once.
@@ -49,6 +52,11 @@ class LayerInputs {
   bool empty() const { return patches_ == 0; }
   int64_t patches() const { return patches_; }
   bool has_dropped_samples() const { return has_dropped_samples_; }
+  bool has_references() const { return has_references_; }
+
+  /// Returns `LayerImportance::rows`, which is undefined unless the calibration is loss-aware.
+  const at::Tensor& row_importance() const { return row_importance_; }
+  void set_row_importance(at::Tensor importance) { row_importance_ = std::move(importance); }
 
   const Collectives& collectives() const { return collectives_; }
   /// Visits this process's inputs, as float32 [count, input channels].
@@ -56,16 +64,22 @@ class LayerInputs {
 
   const Moments& moments() const;
 
-  /// The mean of `x^T x` over the patches, as float32 [groups, columns, columns].
+  /// The weighted mean of `x^T x` over the patches, as float32 [groups, columns, columns].
   const at::Tensor& hessian() const;
 
-  /// The mean of `(reference - x)^T x` over the patches, in the same shape as `hessian`.
+  /// The weighted mean of `(reference - x)^T x` over the patches, shaped like `hessian`.
   const at::Tensor& drift() const;
 
  private:
-  using Visit = std::function<void(const at::Tensor& patches, const at::Tensor& reference)>;
+  struct Patches {
+    at::Tensor x;  ///< [groups, count, columns].
+    at::Tensor reference;
+    at::Tensor weights;  ///< [count, 1]; may be undefined.
 
-  /// Visits [groups, count, columns].
+    at::Tensor weighted() const { return weights.defined() ? x.mul(weights) : x; }
+  };
+  using Visit = std::function<void(const Patches&)>;
+
   void for_each_patch(bool with_reference, const Visit& visit) const;
   at::Tensor transformed(const at::Tensor& input) const;
   at::Device device() const { return calls_.empty() ? at::kCPU : calls_[0].input.device(); }
@@ -85,6 +99,8 @@ class LayerInputs {
   int64_t columns_ = 0;
   InputTransform transform_;
   bool has_dropped_samples_ = false;
+  bool has_references_ = false;
+  at::Tensor row_importance_;
   std::shared_ptr<Statistics> cache_ = std::make_shared<Statistics>();  ///< Copies share it.
 };
 

@@ -12,7 +12,7 @@ namespace {
 using nlohmann::json;
 
 constexpr int kVersion = 1;
-constexpr std::array kCodebooks = {"none", "nf4", "iq4_nl"};
+constexpr std::array kCodebooks = {"none", "nf4", "iq4_nl", "trellis"};  // As in `Rtn::Codebook`.
 
 /// Returns a validated, normalized value for every key.
 json read_keys(const json& given) {
@@ -46,7 +46,7 @@ json choice_json(const LayerChoice& choice) {
     result["group_size"] =
         choice.group_size == Rtn::kWholeRow ? json("row") : json(choice.group_size);
   if (choice.codebook != Rtn::Codebook::kNone)
-    result["codebook"] = choice.codebook == Rtn::Codebook::kNf4 ? "nf4" : "iq4_nl";
+    result["codebook"] = kCodebooks.at(static_cast<size_t>(choice.codebook));
   if (choice.sparsity != 0) result["sparsity"] = choice.sparsity;
   if (choice.pattern != NmPattern{})
     result["pattern"] = fmt::format("{}:{}", choice.pattern.kept, choice.pattern.run);
@@ -63,8 +63,8 @@ LayerChoice parse_choice(const nlohmann::json& json) {
                      .group_size = number("group_size", Rtn::kWholeRow),
                      .sparsity = values["sparsity"].get<double>(),
                      .activation_bits = static_cast<int>(number("activation_bits", 0))};
-  if (values["codebook"] != "none")
-    choice.codebook = values["codebook"] == "nf4" ? Rtn::Codebook::kNf4 : Rtn::Codebook::kIq4Nl;
+  choice.codebook = static_cast<Rtn::Codebook>(
+      std::ranges::find(kCodebooks, values["codebook"].get<std::string>()) - kCodebooks.begin());
   if (values["pattern"] != "none") {
     const auto [kept, run] = split_pair(values["pattern"]);
     if (kept >= run)
@@ -72,8 +72,11 @@ LayerChoice parse_choice(const nlohmann::json& json) {
     if (choice.sparsity != 0) fail("it has both a sparsity and a pattern");
     choice.pattern = {static_cast<int>(kept), static_cast<int>(run)};
   }
-  if (choice.codebook != Rtn::Codebook::kNone && choice.bits != 4)
+  if (choice.codebook == Rtn::Codebook::kTrellis) {
+    if (choice.bits > 5) fail("a trellis has 2 to 5 bits, not {}", choice.bits);
+  } else if (choice.codebook != Rtn::Codebook::kNone && choice.bits != 4) {
     fail("a codebook means 4 bits, not {}", choice.bits);
+  }
   if (choice.bits == 16) choice.group_size = LayerChoice().group_size;
   return choice;
 }

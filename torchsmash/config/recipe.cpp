@@ -26,7 +26,7 @@ Recipe::Recipe(SmashConfig given) : config(std::move(given)), is_default(config.
     if (algorithm->pass->resolve != nullptr) algorithm->pass->resolve(config);
   }
   if (is_default && !config.data().empty()) {
-    config.add("hadamard").add("gptq:bits=5,group_size=row,head_bits=5,drift=true");
+    config.add("hadamard").add("gptq:bits=5,group_size=row,head_bits=5,drift=true,loss_aware=true");
   } else if (is_default || (has_algorithm(config, serves_quantizer) && !has_quantizer(config))) {
     // With one scale a row, the sums over static inputs can stay in int32.
     config.add(has_stage(config, Stage::kRange) ? "rtn:bits=8,group_size=row" : "rtn:bits=8");

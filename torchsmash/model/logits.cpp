@@ -19,15 +19,6 @@ bool is_near_one(const at::Tensor& totals, const at::Tensor& values) {
   return (totals - 1).abs().max().item<double>() < (values.element_size() < 4 ? 1e-2 : 1e-4);
 }
 
-/// Whether the values are probabilities or log-probabilities along `axis`.
-bool are_probabilities(const at::Tensor& values, int64_t axis) {
-  if (values.size(axis) < 2) return false;
-  if (values.min().item<double>() >= 0)
-    return is_near_one(values.sum(axis, false, at::kDouble), values);
-  return values.max().item<double>() <= 0 &&
-         is_near_one(values.exp().sum(axis, false, at::kDouble), values);
-}
-
 /// Whether the output has a vector for each token of the first input.
 bool follows_tokens(const Batch& batch, const at::Tensor& values) {
   const at::Tensor& first = batch.inputs.at(0);
@@ -63,6 +54,14 @@ bool has_regression_targets(const Batch& batch) {
 }
 
 }  // namespace
+
+bool are_probabilities(const at::Tensor& values, int64_t axis) {
+  if (values.size(axis) < 2) return false;
+  if (values.min().item<double>() >= 0)
+    return is_near_one(values.sum(axis, false, at::kDouble), values);
+  return values.max().item<double>() <= 0 &&
+         is_near_one(values.exp().sum(axis, false, at::kDouble), values);
+}
 
 Output selected_output(const Model& model, const c10::IValue& returned) {
   Output output{select_output(model, returned)};

@@ -18,6 +18,9 @@ struct Output {
   bool is_selected = true;  ///< Labels and `Model::class_axis` apply only to that output.
 };
 
+/// Whether the values are probabilities or log-probabilities along `axis`.
+bool are_probabilities(const at::Tensor& values, int64_t axis);
+
 /// The output that `Model::selected_output` names.
 Output selected_output(const Model& model, const c10::IValue& returned);
 

@@ -59,16 +59,19 @@ Journal journal_for(const Model& model, const std::vector<Layer>& layers, const 
 }
 
 void compress_with_data(const Model& model, const SmashConfig& config, const DataModule& data,
-                        Pipeline& pipeline, PendingModel& pending, Purpose purpose) {
+                        Pipeline& pipeline, PendingModel& pending, Purpose purpose,
+                        const ProgressCallback& progress) {
   const auto result_of = [&](size_t i) {
     return purpose == Purpose::kResult && pipeline.slots()[i].is_compressed ? pending.packed[i]
                                                                             : nullptr;
   };
-  Calibration calibration{.collectives = Collectives(config.processes())};
+  Calibration calibration{.collectives = Collectives(config.processes()), .progress = progress};
   for (const WeightSlot& slot : pipeline.slots()) {
     calibration.is_wanted.push_back(slot.needs() != Needs::kNothing);
     calibration.stand_ins.push_back(result_of(slot.index));
-    calibration.with_reference = calibration.with_reference || slot.needs() == Needs::kReference;
+    calibration.is_loss_aware.push_back(slot.is_loss_aware());
+    if (slot.needs() == Needs::kReference && purpose == Purpose::kResult)
+      calibration.with_reference = true;
   }
   if (std::ranges::count(calibration.is_wanted, true) == 0) return;
   Journal journal = journal_for(model, pending.layers, config, data, purpose);
@@ -108,7 +111,7 @@ PendingModel compress_weights(const Model& model, PendingModel pending, const Sm
   Pipeline pipeline(config, layers, weights_of(pending), pending.report, pack_whole, progress);
   for (const WeightSlot& slot : pipeline.slots()) check_layer(slot.layer, !slot.jobs.empty());
   pipeline.compress_without_data();
-  compress_with_data(model, config, data, pipeline, pending, purpose);
+  compress_with_data(model, config, data, pipeline, pending, purpose, progress);
   pipeline.finish();
   if (purpose == Purpose::kResult) pipeline.check_any_compressed();
   const bool is_rewritten = has_phase(config, Phase::kRewrite);

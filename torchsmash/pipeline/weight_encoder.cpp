@@ -53,12 +53,16 @@ void choose_quantization(const WeightSlot& slot, WeightWork& work) {
   if (layer.usage.head == Head::kNo || (!is_named && !is_default)) return;
   QuantScheme& format = quantization.format;
   format.bits = asked.head_bits;
-  if (format.bits != asked.format.bits && format.grid != Grid::kZeroPoint &&
-      format.grid != Grid::kOffset)
-    format.grid = Grid::kSymmetric;
+  const bool grid_has_the_bits = format.grid == Grid::kZeroPoint || format.grid == Grid::kOffset ||
+                                 (format.grid == Grid::kTrellis && format.bits <= 5);
+  if (format.bits != asked.format.bits && !grid_has_the_bits) format.grid = Grid::kSymmetric;
   quantization.activations = Activations::kFloat;
   if (!is_named && quantization != asked)
     append(work.advice, "kept finer, as the output layer; `include` overrides that");
+}
+
+bool has_trellis(const WeightWork& work) {
+  return work.quantization && work.quantization->format.grid == Grid::kTrellis;
 }
 
 }  // namespace
@@ -102,6 +106,10 @@ WeightWork WeightEncoder::start(const at::Tensor& values, int64_t first, bool qu
   }
   if (!quantizes) return work;
   choose_quantization(slot_, work);
+  if (work.will_be_pruned && has_trellis(work)) {
+    work.quantization->format.grid = Grid::kSymmetric;
+    append(work.remark, "it has plain codes, as a trellis would fill in its zeros");
+  }
   const Safeguard& safeguard = slot_.layer.safeguard;
   if (safeguard.channel_scales.defined()) work.scale_inputs(safeguard.channel_scales);
   if (work.quantization && safeguard.precision == Precision::kFloatActivations)
@@ -134,13 +142,16 @@ Attempt WeightEncoder::encode_rows(bool quantizes, const WeightSink& sink) const
   Attempt attempt{.report = slot_.report};
   const bool takes_all_rows = std::ranges::any_of(
       slot_.jobs, [](const Job* job) { return job->algorithm->takes_all_rows; });
+  WeightWork asked;
+  choose_quantization(slot_, asked);
+  const int64_t multiple = has_trellis(asked) ? kernels::kTrellisRows : 1;
   at::Tensor kept = kept_;
   Encoding encoding;
   int64_t bytes = 0;
   int64_t resident_bytes = 0;
   RelativeError error;
   rows_.for_each_row_block(
-      takes_all_rows ? rows_.rows() : 1, [&](int64_t first, const at::Tensor& values) {
+      takes_all_rows ? rows_.rows() : multiple, [&](int64_t first, const at::Tensor& values) {
         if (attempt.failed) return;
         WeightWork work = start(values, first, quantizes);
         apply_jobs(work, quantizes);

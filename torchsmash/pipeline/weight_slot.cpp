@@ -143,6 +143,12 @@ Needs WeightSlot::needs() const {
   return layer.usage.is_embedding() ? Needs::kNothing : most;
 }
 
+bool WeightSlot::is_loss_aware() const {
+  return needs() != Needs::kNothing && std::ranges::any_of(jobs, [](const Job* job) {
+           return job->algorithm->is_loss_aware && job->algorithm->is_loss_aware(job->options);
+         });
+}
+
 std::vector<WeightSlot> assign(const SmashConfig& config, const std::vector<Layer>& layers,
                                std::vector<WeightRows> rows, const SmashReport& report,
                                std::deque<Job>& jobs) {

@@ -38,6 +38,7 @@ struct WeightSlot {
 
   /// The most that any of its algorithms needs of the data.
   Needs needs() const;
+  bool is_loss_aware() const;
 
   /// Returns the job at that stage, or null if there is none.
   Job* at(Stage stage) const;

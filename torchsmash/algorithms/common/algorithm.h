@@ -97,6 +97,9 @@ struct Algorithm {
   /// Tells which calibration data the algorithm needs. Null means none.
   std::function<Needs(OptionValues)> needs = {};
 
+  /// Tells whether its calibration inputs are to be weighted by gradients. Null means no.
+  std::function<bool(OptionValues)> is_loss_aware = {};
+
   /// Is set by algorithms that write integer codes, and fills `WeightWork::quantization`. At a
   /// stage before `kQuantize`, it applies to the weights that have no other quantizer.
   std::function<Quantization(OptionValues)> quantization = {};

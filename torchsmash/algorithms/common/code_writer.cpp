@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "kernels/cpu/panels.h"
+#include "torchsmash/algorithms/common/trellis_writer.h"
 #include "torchsmash/algorithms/common/weight_work.h"
 #include "torchsmash/base/fail.h"
 #include "torchsmash/weights/format/bitmask.h"
@@ -229,6 +230,7 @@ CompressedWeight quantize_by_groups(const at::Tensor& matrix, const QuantScheme&
 
 CompressedWeight quantize_with_clipping(const at::Tensor& matrix, const QuantScheme& format,
                                         const at::Tensor& importance) {
+  if (format.grid == Grid::kTrellis) return quantize_with_trellis(matrix, format);
   const at::Tensor weights =
       importance.defined() ? importance.contiguous() : at::ones({matrix.size(1)}, at::kFloat);
   return quantize_by_groups(
@@ -245,6 +247,10 @@ CompressedWeight quantize_rtn(const at::Tensor& matrix, const QuantScheme& forma
   if (format.bits < 2 || format.bits > 8 || format.group_size < 1)
     fail("quantize_rtn takes 2 to 8 bits in groups of 1 or more, not {} in groups of {}",
          format.bits, format.group_size);
+  if (format.grid == Grid::kTrellis) {
+    if (format.bits > 5) fail("trellis codes have 2 to 5 bits, not {}", format.bits);
+    return quantize_with_trellis(matrix, format);
+  }
   if (format.grid != Grid::kOffset) return quantize_to_nearest(matrix, {0, 1}, format);
   return quantize_by_groups(matrix, format, [](const CodeWriter& writer, auto values, int64_t) {
     return writer.spanning(values);

@@ -20,8 +20,9 @@ struct GroupLevels {
   float offset = 0;
 };
 
-/// Builds a `CompressedWeight` of any grid one element at a time, for algorithms that choose the
-/// quantization parameters and the values themselves. Threads may write different rows.
+/// Builds a `CompressedWeight` of any grid but a trellis, one element at a time, for algorithms
+/// that choose the quantization parameters and the values themselves. Threads may write different
+/// rows.
 class CodeWriter {
  public:
   /// `matrix` gives the shape, and shows whether f16 can hold the scales.

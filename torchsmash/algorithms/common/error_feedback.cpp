@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/panels.h"
 #include "torchsmash/algorithms/common/code_writer.h"
+#include "torchsmash/algorithms/common/trellis_writer.h"
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/sparsity/cutoff.h"
@@ -25,7 +26,8 @@ class Sweep {
         rows_(work.original.size(0)),
         columns_(work.original.size(1)),
         kept_(work.kept.defined() ? in_order(work.kept, order_)
-                                  : at::ones({rows_, columns_}, at::kBool)) {
+                                  : at::ones({rows_, columns_}, at::kBool)),
+        importance_(work.inputs->row_importance()) {
     const at::Tensor diagonal = inverse.upper.diagonal(0, 1, 2);
     shares_ = at::empty(inverse.upper.sizes(), at::kFloat);
     for (int64_t first = 0; first < columns_; first += kBlock) {  // Saves a copy in float64.
@@ -33,7 +35,9 @@ class Sweep {
       rows(shares_).copy_(rows(inverse.upper) / rows(diagonal).unsqueeze(2));
     }
     costs_ = (diagonal.amin(1, /*keepdim=*/true) / diagonal).square().to(at::kFloat).contiguous();
-    if (work.quantization) prepare_groups(work.quantization->format);
+    if (!work.quantization) return;
+    const QuantScheme& format = work.quantization->format;
+    format.grid == Grid::kTrellis ? prepare_trellis(format) : prepare_groups(format);
   }
 
   /// Returns whether all values stayed finite.
@@ -44,10 +48,14 @@ class Sweep {
       if (!std::isfinite(values_.slice(2, first, last).sum().item<float>())) return false;
       if (rule_.sparsity > 0 && rule_.pattern.run == 0) prune_block(first, last);
       const at::Tensor errors = at::empty({rows_, last - first}, at::kFloat);
-      for_rows(rows_, (last - first) * 16, [&](int64_t row, int64_t end) {
-        for (std::vector<float> scratch; row < end; ++row)
-          settle(row, first, last, row_of<float>(errors, row), scratch);
-      });
+      if (trellis_) {
+        trellis_->for_each_run([&](kernels::Range run) { settle_run(run, first, last, errors); });
+      } else {
+        for_rows(rows_, (last - first) * 16, [&](int64_t row, int64_t end) {
+          for (std::vector<float> scratch; row < end; ++row)
+            settle(row, first, last, row_of<float>(errors, row), scratch);
+        });
+      }
       add_products(values_.slice(2, last), errors.unflatten(0, {values_.size(0), -1}),
                    shares_.slice(1, first, last).slice(2, last), -1);
     }
@@ -58,8 +66,8 @@ class Sweep {
 
   void store_in(WeightWork& work) const {
     if (work.kept.defined() || rule_.sparsity > 0) work.kept = in_order(kept_, places_);
-    if (writer_) {
-      work.weight = writer_->finish();
+    if (writer_ || trellis_) {
+      work.weight = writer_ ? writer_->finish() : trellis_->finish();
     } else {
       work.repaired = work.transform.fold(in_order(values_.flatten(0, 1), places_));
     }
@@ -78,6 +86,13 @@ class Sweep {
     }
   }
 
+  void prepare_trellis(const QuantScheme& format) {
+    const at::Tensor matrix = values_.flatten(0, 1);
+    const double feedback = shares_.norm(2, {2}).square().mean().item<double>() - 1;
+    trellis_.emplace(format.group_size < columns_ ? in_order(matrix, places_) : matrix, format,
+                     importance_, feedback);
+  }
+
   /// Prunes the fraction of a block that costs least, ranked over all rows.
   void prune_block(int64_t first, int64_t last) {
     const at::Tensor kept = kept_.slice(1, first, last);
@@ -85,8 +100,14 @@ class Sweep {
         (values_.slice(2, first, last).abs() * costs_.slice(1, first, last).sqrt().unsqueeze(1))
             .flatten(0, 1) *
         kept;
+    if (importance_.defined()) scores.mul_(row_factors());
     Cutoff cutoff(rule_.sparsity, [&](const Cutoff::Visit& visit) { visit(scores); });
     kept.logical_and_(cutoff.keep(scores));
+  }
+
+  /// The data's importance is trusted only in part, so that no row is pruned away altogether.
+  at::Tensor row_factors() const {
+    return (importance_ / importance_.mean()).nan_to_num(1).clamp_min(0.01).pow(0.25).unsqueeze(1);
   }
 
   /// Keeps the N of a row's next M elements that would cost most to prune.
@@ -141,6 +162,29 @@ class Sweep {
     }
   }
 
+  /// A trellis rounds all rows of a run together.
+  void settle_run(kernels::Range run, int64_t first, int64_t last, const at::Tensor& errors) {
+    auto* const all = values_.data_ptr<float>();
+    auto* const all_errors = errors.data_ptr<float>();
+    const float* const all_shares = shares_.data_ptr<float>();
+    const int64_t rows_for_each_hessian = values_.size(1);
+    std::vector<float> settled(run.end - run.begin);
+    for (int64_t place = first; place < last; ++place) {
+      for (int64_t row = run.begin; row < run.end; ++row)
+        settled[row - run.begin] = all[row * columns_ + place];
+      trellis_->put(run, order_.data_ptr<int64_t>()[place], settled);
+      for (int64_t row = run.begin; row < run.end; ++row) {
+        float* __restrict const values = all + row * columns_;
+        const float* __restrict const shares =
+            all_shares + (row / rows_for_each_hessian * columns_ + place) * columns_;
+        const float error = values[place] - settled[row - run.begin];
+        all_errors[row * (last - first) + place - first] = error;
+        for (int64_t later = place + 1; later < last; ++later)
+          values[later] -= error * shares[later];
+      }
+    }
+  }
+
   PruningRule rule_;
   at::Tensor order_;   ///< The column at each place of the sweep.
   at::Tensor places_;  ///< The inverse permutation of `order_`.
@@ -148,14 +192,21 @@ class Sweep {
   int64_t rows_;
   int64_t columns_;
   at::Tensor kept_;
-  at::Tensor shares_;  ///< The fraction of one column's error that each later column absorbs.
-  at::Tensor costs_;   ///< The cost of a squared error in each column, after compensation.
+  at::Tensor importance_;  ///< Of each row; may be undefined.
+  at::Tensor shares_;      ///< The fraction of one column's error that each later column absorbs.
+  at::Tensor costs_;       ///< The cost of a squared error in each column, after compensation.
   at::Tensor costs_by_column_;
   std::vector<bool> opens_group_;
   std::optional<CodeWriter> writer_;
+  std::optional<TrellisWriter> trellis_;
 };
 
 }  // namespace
+
+// Weights make the data count like fewer samples, which a low damping would overfit.
+void imply_feedback(nlohmann::json& options) {
+  if (options.value("loss_aware", false)) options.emplace("damping", 0.2);
+}
 
 at::Tensor starting_point(const WeightWork& work, const InverseHessian& inverse) {
   constexpr double kShareOfFit = 0.75;
@@ -168,7 +219,7 @@ at::Tensor starting_point(const WeightWork& work, const InverseHessian& inverse)
     const at::Tensor part = start.slice(1, row, row + kRowsAtOnce);
     part.copy_(in_order(work.transform.unfold(plain), inverse.order));
     // An embedding's rows must keep their values.
-    if (!work.corrects_drift || work.is_looked_up) continue;
+    if (!work.corrects_drift || work.is_looked_up || !work.inputs->has_references()) continue;
     const at::Tensor pull = work.transform.mix(plain.bmm(work.inputs->drift()).to(at::kDouble));
     part.add_(in_order(pull, inverse.order).bmm(inverse.upper.mT()).bmm(inverse.upper),
               kShareOfFit);

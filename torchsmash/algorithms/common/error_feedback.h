@@ -37,6 +37,16 @@ void declare_feedback(OptionList& list, Options& options) {
            "added to the Hessian's diagonal, as a share of its typical value", {0, 10});
   list.add("drift", options.drift,
            "also corrects the errors of earlier layers; takes twice as long");
+  list.add("loss_aware", options.loss_aware,
+           "weighs tokens and outputs by their effect on the model's output; means damping=0.2");
+}
+
+/// `Algorithm::imply` for the options of `declare_feedback`.
+void imply_feedback(nlohmann::json& options);
+
+template <typename Options>
+bool is_loss_aware(const Options& options) {
+  return options.loss_aware;
 }
 
 /// `Algorithm::needs` for an algorithm that uses `declare_feedback`.

@@ -70,15 +70,16 @@ struct Random {
 struct Rtn {
   static constexpr const char* kName = "rtn";
   static constexpr int64_t kWholeRow = std::numeric_limits<int64_t>::max();
-  enum class Codebook { kNone, kNf4, kIq4Nl };
+  enum class Codebook { kNone, kNf4, kIq4Nl, kTrellis };
   enum class Format { kNone, kQ4_0, kQ8_0 };
 
-  std::optional<int> bits = {};            ///< 2 to 8; by default 4.
-  std::optional<int64_t> group_size = {};  ///< Weights that share a scale; by default 32.
-  bool symmetric = true;                   ///< False adds a zero point to each group.
-  bool offset = false;                     ///< True adds a float offset instead.
-  Codebook codebook = Codebook::kNone;     ///< Non-uniform levels for 4 bits.
-  Format format = Format::kNone;           ///< A ggml format, which determines all of the above.
+  std::optional<int> bits = {};  ///< 2 to 8; by default 4.
+  std::optional<int64_t> group_size =
+      {};                 ///< Weights that share a scale; by default 32, and for a trellis a row.
+  bool symmetric = true;  ///< False adds a zero point to each group.
+  bool offset = false;    ///< True adds a float offset instead.
+  Codebook codebook = Codebook::kNone;  ///< Non-uniform levels for 4 bits, or a trellis for 2 to 5.
+  Format format = Format::kNone;        ///< A ggml format, which determines all of the above.
   Activations activations = Activations::kInt8;
   std::optional<int> head_bits = {};  ///< For a language model's output layer; by default 8.
   bool clip = false;                  ///< Searches for each group's best clipping range.
@@ -115,9 +116,10 @@ struct Gptq {
   Activations activations = Activations::kInt8;
   std::optional<int> head_bits = {};
   bool act_order = true;               ///< Quantizes the columns with the largest inputs first.
-  std::optional<double> damping = {};  ///< By default 0.01.
+  std::optional<double> damping = {};  ///< By default 0.01, and with `loss_aware` 0.2.
   bool drift = false;                  ///< Also corrects the errors of earlier layers.
   TargetModules target_modules = {};
+  bool loss_aware = false;  ///< Weighs tokens and outputs by their effect on the model's output.
 
   void declare(OptionList& list);
 };
@@ -204,9 +206,10 @@ struct SparseGpt {
 
   std::optional<double> sparsity = {};
   NmPattern pattern = {};
-  std::optional<double> damping = {};  ///< This and `drift` are as in `Gptq`.
+  std::optional<double> damping = {};  ///< This, `drift` and `loss_aware` are as in `Gptq`.
   bool drift = false;
   TargetModules target_modules = {};
+  bool loss_aware = false;
 
   void declare(OptionList& list);
 };
@@ -308,6 +311,8 @@ struct MixedPrecision {
   std::optional<double> max_latency = {};  ///< In milliseconds.
   std::vector<int> bits = {};              ///< The candidate bit widths.
   TargetModules target_modules = {};
+  /// The option `for`: with "gguf" or "vllm", only what that export holds is chosen.
+  std::string export_target = {};
 
   void declare(OptionList& list);
 };

@@ -20,6 +20,11 @@ void imply_quantization(nlohmann::json& options) {
                       {"symmetric", true},
                       {"offset", false},
                       {"codebook", "none"}});
+  } else if (options.value("codebook", "none") == "trellis") {
+    settle("codebook", {{"symmetric", true}, {"offset", false}});
+    options.emplace("group_size", "row");
+    if (options.value("bits", 4) > 5)
+      fail("codebook=trellis takes 2 to 5 bits, not {}", options["bits"].dump());
   } else if (options.value("codebook", "none") != "none") {
     settle("codebook", {{"bits", 4}, {"symmetric", true}, {"offset", false}});
   } else if (options.value("offset", false)) {

@@ -3,11 +3,13 @@
 #include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
 
+#include "torchsmash/base/fail.h"
 #include "torchsmash/weights/dispatch/virtual_weight.h"
 #include "torchsmash/weights/format/bitmask.h"
 #include "torchsmash/weights/format/codec.h"
 #include "torchsmash/weights/format/matrix.h"
 #include "torchsmash/weights/format/stored_rows.h"
+#include "torchsmash/weights/format/trellis.h"
 
 namespace torchsmash {
 namespace {
@@ -150,7 +152,13 @@ class CompressedParametrization final : public Parametrization {
       return part.to(device_, at::kFloat).unsqueeze(2);
     };
     codes_.scales = by_group(weight_.scales);
-    if (const at::Tensor table = level_table(weight_); table.defined()) {
+    if (weight_.codec == kTrellisCodec) {
+      if (train == Train::kWeights)
+        fail("distill cannot change one code of a trellis alone; leave out train=weights");
+      const at::Tensor levels = elements.to(at::kCPU, at::kFloat).contiguous();
+      to_trellis_levels(weight_, levels);
+      codes_.levels = grouped(levels.to(device_));
+    } else if (const at::Tensor table = level_table(weight_); table.defined()) {
       codes_.codebook = table.to(device_);
       codes_.levels = grouped(codes_.codebook.take(elements.to(at::kLong)));
     } else {

@@ -81,8 +81,9 @@ Tensor try_linear(std::string_view op, const Tensor& x, const Tensor& w, int64_t
   const bool fusable = w.size(1 - w_output_axis) == columns && x.size(-1) == columns &&
                        x.scalar_type() == w.scalar_type() && x.layout() == at::kStrided &&
                        is_row_bias(bias, rows.end - rows.begin, x);
-  const auto packed = claim(
-      view->weight, {Kind::kMatmul, op, x, output_axis, fusable, nullptr, rows.end - rows.begin});
+  const WeightUse use{Kind::kMatmul, op, x, output_axis, fusable, nullptr, rows.end - rows.begin};
+  const auto packed = claim(view->weight, use);
+  if (use.product) return bias.defined() ? use.product(rows) + bias : use.product(rows);
   return packed == nullptr ? Tensor() : fused_linear(packed, rows, x, bias);
 }
 
@@ -207,6 +208,7 @@ void convolution(const c10::OperatorHandle& op, Stack* stack) {
       use.stand_in == nullptr ? read_dense(w) : use.stand_in->dequantize(w.scalar_type());
   arguments[2] = bias;
   call_dense(op, stack);
+  if (use.finish) stack->back() = use.finish(stack->back().toTensor());
 }
 
 template <void (*kConvolve)(const c10::OperatorHandle&, Stack*)>

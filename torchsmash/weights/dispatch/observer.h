@@ -25,6 +25,12 @@ struct WeightUse {
 
   /// An observer may set this, so that a matmul, convolution or lookup runs on it instead.
   mutable std::shared_ptr<const PackedWeight> stand_in = nullptr;
+
+  /// Or it may set this, to compute a fusable matmul itself, for those rows and with no bias.
+  mutable std::function<at::Tensor(Range rows)> product = nullptr;
+
+  /// Or this, to replace the result of a convolution with a weight that is not packed.
+  mutable std::function<at::Tensor(const at::Tensor& result)> finish = nullptr;
 };
 
 using Observer = std::function<void(const WeightUse&)>;

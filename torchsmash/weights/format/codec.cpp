@@ -8,7 +8,7 @@
 #include "torchsmash/base/fail.h"
 
 // The built-in codecs, each made by its function `NAME_codec`.
-#define TORCHSMASH_FOR_EACH_CODEC(X) X(symmetric) X(zero_point) X(offset) X(codebook)
+#define TORCHSMASH_FOR_EACH_CODEC(X) X(symmetric) X(zero_point) X(offset) X(codebook) X(trellis)
 
 namespace torchsmash {
 

@@ -16,8 +16,8 @@ struct Codec {
   /// The one part that it has besides `values` and `scales`; null for none.
   at::Tensor CompressedWeight::* part = nullptr;
 
-  /// The kernels' layout for it. `kZeroPoint` reads `zero_points`, `kOffset` reads `offsets`, and
-  /// `kTable` reads `table`.
+  /// The kernels' layout for it. `kZeroPoint` reads `zero_points`, `kOffset` reads `offsets`,
+  /// `kTable` reads `table`, and `kTrellis` reads `codebook`.
   kernels::Levels levels;
 
   /// For `kTable`, the float32 level of each of the 16 codes.
@@ -29,7 +29,8 @@ struct Codec {
   /// The start of `CompressedWeight::format`, such as "int4-g32-zp", in which `group` is "-g32".
   std::string (*format)(const CompressedWeight&, const std::string& group);
 
-  /// Dequantizes float32 `codes` [rows, columns] in place. `rows` has the parts of those rows.
+  /// Dequantizes float32 `codes` [rows, columns] in place. `rows` has the parts of those rows,
+  /// which start at a multiple of `kernels::kTrellisRows`.
   void (*decode)(const CompressedWeight& rows, const at::Tensor& codes);
 
   /// Emits the dequantization as stock TorchScript, for codes [rows, groups, group size] in `w`.

@@ -89,7 +89,8 @@ void check_factors(const CompressedWeight& weight) {
 
 at::Tensor decode(const CompressedWeight& weight, const at::Tensor& codes) {
   // Scales for every element of a large embedding would double the memory that this takes.
-  const int64_t rows_at_once = kernels::divide_up(1 << 20, weight.columns());
+  const int64_t rows_at_once =
+      kernels::round_up(kernels::divide_up(1 << 20, weight.columns()), kernels::kTrellisRows);
   at::Tensor matrix = codes.to(at::kFloat);
   for (int64_t first = 0; first < weight.rows(); first += rows_at_once) {
     CompressedWeight rows = weight;

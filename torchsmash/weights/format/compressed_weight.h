@@ -68,7 +68,7 @@ struct CompressedWeight {
   at::Tensor scales;       ///< f16 or f32 [rows, groups].
   at::Tensor zero_points;  ///< uint8 [rows, ceil(groups * bits / 8)].
   at::Tensor offsets;      ///< Like `scales`.
-  at::Tensor codebook;     ///< f32 [16], for 4 bits.
+  at::Tensor codebook;     ///< f32 [16], for 4 bits; or the two tables of a trellis.
 
   Activations activations = Activations::kInt8;
 
@@ -93,8 +93,8 @@ struct CompressedWeight {
   at::Tensor low_rank_up;    ///< f16 [rows, rank].
   at::Tensor low_rank_down;  ///< f16 [rank, columns].
 
-  /// The name of the codec that dequantizes the codes. It is empty for the four built-in ones
-  /// above.
+  /// The name of the codec that dequantizes the codes. It is empty for the four above. With
+  /// "trellis", a code's level also depends on the rows before it; see kernels/cpu/trellis.h.
   std::string codec = {};
 
   int64_t rows() const;

@@ -60,15 +60,6 @@ float fit_scale(Values group, const QuantScheme& format) {
              : tight;
 }
 
-/// f16 overflows above 65504, and below 2^-19 keeps fewer than 5 bits of a scale. That matters when
-/// it hits a whole row, which a norm may amplify. ggml's formats accept the loss, so here they do
-/// too.
-at::ScalarType scale_type(const at::Tensor& scales, Grid grid) {
-  const at::Tensor largest = scales.abs().amax(1);
-  const bool too_small = !is_ggml(grid) && (largest.gt(0) & largest.lt(0x1p-19)).any().item<bool>();
-  return largest.max().item<float>() > 65504 || too_small ? at::kFloat : at::kHalf;
-}
-
 /// Writes a group's codes, and returns the code of zero.
 uint8_t quantize_group(Values group, float scale, const QuantScheme& format, uint8_t* codes) {
   const auto top = static_cast<float>((1 << format.bits) - 1);
@@ -105,9 +96,18 @@ const CodebookLevels* levels_of(Grid grid) {
   return grid == Grid::kNf4 ? &kNf4Levels : grid == Grid::kIq4Nl ? &kIq4NlLevels : nullptr;
 }
 
+// f16 overflows above 65504, and below 2^-19 keeps fewer than 5 bits of a scale. That matters when
+// it hits a whole row, which a norm may amplify. ggml's formats accept the loss, so here they do
+// too.
+at::ScalarType scale_type(const at::Tensor& scales, Grid grid) {
+  const at::Tensor largest = scales.abs().amax(1);
+  const bool too_small = !is_ggml(grid) && (largest.gt(0) & largest.lt(0x1p-19)).any().item<bool>();
+  return largest.max().item<float>() > 65504 || too_small ? at::kFloat : at::kHalf;
+}
+
 CompressedWeight quantize_to_nearest(const at::Tensor& weight, std::vector<int64_t> axes,
                                      const QuantScheme& format) {
-  TORCH_INTERNAL_ASSERT(format.grid != Grid::kOffset);
+  TORCH_INTERNAL_ASSERT(format.grid != Grid::kOffset && format.grid != Grid::kTrellis);
   const at::Tensor matrix = to_matrix(weight, axes).to(at::kFloat);
   const int64_t rows = matrix.size(0);
   const int64_t columns = matrix.size(1);

@@ -10,8 +10,8 @@
 
 namespace torchsmash {
 
-/// How a group's quantization levels are fitted to its values. All grids but `kIq4Nl` and `kOffset`
-/// keep zeros exact.
+/// How a group's quantization levels are fitted to its values. All grids but `kIq4Nl`, `kOffset`
+/// and `kTrellis` keep zeros exact.
 enum class Grid {
   kSymmetric,  ///< The value of largest magnitude, with its sign, lands on the lowest code,
                ///< or at 8 bits near it, where the group's error is least.
@@ -19,8 +19,9 @@ enum class Grid {
   kOffset,     ///< Asymmetric, with a float offset. The codes span the exact range.
   kNf4,
   kIq4Nl,
-  kGgmlQ4,  ///< Q4_0 with ggml's own arithmetic, so that ties fall the same way.
-  kGgmlQ8,  ///< Q8_0 with ggml's own arithmetic.
+  kGgmlQ4,   ///< Q4_0 with ggml's own arithmetic, so that ties fall the same way.
+  kGgmlQ8,   ///< Q8_0 with ggml's own arithmetic.
+  kTrellis,  ///< Each column is coded as a whole; see `TrellisWriter`.
 };
 
 struct QuantScheme {
@@ -36,8 +37,11 @@ inline bool is_ggml(Grid grid) { return grid == Grid::kGgmlQ4 || grid == Grid::k
 /// Returns the grid's codebook, or null for uniform levels.
 const CodebookLevels* levels_of(Grid grid);
 
+/// Returns f16 if that can hold the scales [rows, groups], and otherwise f32.
+at::ScalarType scale_type(const at::Tensor& scales, Grid grid);
+
 /// Applies group-wise round-to-nearest (RTN) quantization to a finite weight. Scales are f16, or
-/// f32 where f16 cannot hold them. For `kOffset`, see `CodeWriter`.
+/// f32 where f16 cannot hold them. For `kOffset` and `kTrellis`, see `quantize_rtn`.
 CompressedWeight quantize_to_nearest(const at::Tensor& weight, std::vector<int64_t> axes,
                                      const QuantScheme& format);
 

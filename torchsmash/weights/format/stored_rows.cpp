@@ -18,7 +18,7 @@ namespace torchsmash {
 bool has_zero_level(const CompressedWeight& weight) {
   if (const at::Tensor table = level_table(weight); table.defined())
     return table.eq(0).any().item<bool>();
-  return !weight.offsets.defined();
+  return !weight.offsets.defined() && !weight.codebook.defined();
 }
 
 int64_t places_in_row(NmPattern pattern, int64_t columns) {

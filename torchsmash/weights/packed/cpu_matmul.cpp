@@ -100,7 +100,7 @@ bool CpuMatmul::prepares_like(const CpuMatmul& other) const {
   const auto traits = [](const CpuMatmul& one) {
     const PanelLayout& layout = one.panels_.layout;
     return std::tuple(one.quantizes_inputs_, one.range_, layout.columns, layout.group_size,
-                      layout.block(), layout.bits, layout.levels, layout.center);
+                      layout.block(), layout.level_bits(), layout.levels, layout.center);
   };
   return traits(*this) == traits(other);
 }

@@ -6,6 +6,7 @@
 #include "torchsmash/device/cuda_launch.h"
 #include "torchsmash/weights/format/codec.h"
 #include "torchsmash/weights/format/stored_rows.h"
+#include "torchsmash/weights/format/trellis.h"
 
 namespace torchsmash {
 namespace {
@@ -34,6 +35,7 @@ CudaWeight::CudaWeight(const CompressedWeight& weight, at::Device device)
   };
   const at::Tensor starts =
       weight.bitmask.defined() ? at::tensor(StoredRows(weight).starts()) : at::Tensor();
+  const bool is_trellis = weight.codec == kTrellisCodec;
   stored_ = {.rows = as_int(weight.rows()),
              .columns = as_int(columns_),
              .bits = weight.bits,
@@ -42,12 +44,14 @@ CudaWeight::CudaWeight(const CompressedWeight& weight, at::Device device)
              .scales = upload(weight.scales),
              .offsets = upload(weight.offsets),
              .zero_points = bytes_of(weight.zero_points),
-             .codebook = static_cast<const float*>(upload(level_table(weight)).data),
+             .codebook = static_cast<const float*>(
+                 upload(is_trellis ? weight.codebook : level_table(weight)).data),
              .bitmask = bytes_of(weight.bitmask),
              .row_starts = static_cast<const int64_t*>(upload(starts).data),
              .positions = bytes_of(weight.positions),
              .kept = weight.pattern.kept,
-             .run = weight.pattern.run};
+             .run = weight.pattern.run,
+             .is_trellis = is_trellis};
   const std::optional<gpu::TileLayout> layout = gpu::tile_layout_for(stored_);
   if (!layout) return;
   const at::Tensor tiles = at::empty({layout->bytes()}, at::device(device).dtype(at::kByte));

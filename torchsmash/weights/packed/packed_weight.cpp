@@ -81,7 +81,9 @@ std::string kernel_for(const CompressedWeight& weight) {
   if (CpuMatmul::is_static(layout, weight.activations, weight.input_range)) inputs = "static8";
   return fmt::format("{}/{}_{}{}{}", active_kernels().name, inputs,
                      kCellNames.at(static_cast<size_t>(layout.cell)), layout.cell_bits(),
-                     kOrderNames.at(static_cast<size_t>(layout.order)));
+                     layout.levels == kernels::Levels::kTrellis
+                         ? "_trellis"
+                         : kOrderNames.at(static_cast<size_t>(layout.order)));
 }
 
 bool is_only_pruned(const CompressedWeight& weight) {

@@ -6,6 +6,7 @@
 #include "torchsmash/weights/format/codes.h"
 #include "torchsmash/weights/format/matrix.h"
 #include "torchsmash/weights/format/stored_rows.h"
+#include "torchsmash/weights/format/trellis.h"
 
 namespace torchsmash {
 namespace {
@@ -49,6 +50,7 @@ void allocate_parts(const PanelLayout& layout, CompressedWeight& weight) {
   if (layout.levels == Levels::kOffset) weight.offsets = at::empty_like(weight.scales);
   if (layout.levels == Levels::kTable && (weight.codec.empty() || codec_of(weight).part != nullptr))
     weight.codebook = at::tensor(at::ArrayRef(layout.table));
+  if (layout.levels == Levels::kTrellis) weight.codebook = codebook_of(layout.trellis, weight.bits);
   if (layout.levels == Levels::kZeroPoint) {
     weight.zero_points =
         at::empty({layout.rows, packed_bytes(layout.groups(), weight.bits)}, at::kByte);
@@ -124,6 +126,13 @@ PanelLayout layout_of(const CompressedWeight& weight) {
   layout.float32_scales = weight.scales.scalar_type() == at::kFloat;
 
   layout.levels = codec_of(weight).levels;
+  if (layout.levels == Levels::kTrellis) {
+    layout.bits = weight.bits;
+    layout.order = Order::kDense;
+    layout.center = kernels::trellis_center(weight.bits);
+    layout.trellis = trellis_of(weight.codebook);
+    return layout;
+  }
   if (layout.levels == Levels::kCentered) layout.center = 1 << (weight.bits - 1);
   if (layout.levels == Levels::kTable)
     std::copy_n(level_table(weight).contiguous().data_ptr<float>(), 16, layout.table.begin());
@@ -188,9 +197,9 @@ CompressedWeight from_panels(const kernels::Panels& panels, CompressedWeight wei
       pack_bits(row.zeros, weight.bits, row_of<uint8_t>(weight.zero_points, index));
     }
   });
-  const at::ScalarType scale_type = layout.float32_scales ? at::kFloat : at::kHalf;
-  weight.scales = contiguous_or_undefined(weight.scales, scale_type);
-  weight.offsets = contiguous_or_undefined(weight.offsets, scale_type);
+  const at::ScalarType type = layout.float32_scales ? at::kFloat : at::kHalf;
+  weight.scales = contiguous_or_undefined(weight.scales, type);
+  weight.offsets = contiguous_or_undefined(weight.offsets, type);
   return encode(std::move(weight), kept, encoding);
 }
 

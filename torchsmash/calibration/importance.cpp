@@ -1,0 +1,93 @@
+#include "torchsmash/calibration/importance.h"
+
+#include <ATen/ATen.h>
+
+#include "torchsmash/calibration/backpropagation.h"
+#include "torchsmash/model/logits.h"
+
+namespace torchsmash {
+namespace {
+
+/// Returns all float outputs. The default's bounds rate a relative squared error of 0.01 like a KL
+/// divergence of 0.05.
+std::vector<Backpropagation::Target> all_outputs(const Model& model, const Batch& batch,
+                                                 const c10::IValue& returned,
+                                                 const std::vector<Layer>& layers) {
+  std::vector<Backpropagation::Target> targets;
+  for (auto [path, values] : tensors_in(returned)) {
+    const bool is_selected = values.is_same(select_output(model, returned));
+    if (values.is_complex()) values = at::view_as_real(values.resolve_conj());
+    if (!values.is_floating_point() || values.layout() != at::kStrided) continue;
+    const auto axis = known_class_axis(model, batch, {values.detach(), path, is_selected}, layers);
+    targets.push_back({values, axis, axis ? 1.0 : 5.0});
+  }
+  return targets;
+}
+
+/// Turns squared gradients into weights. A few tokens would otherwise outweigh all others, and a
+/// token with no gradient would count for nothing.
+void normalize(LayerImportance& layer, const Collectives& collectives) {
+  constexpr double kPower = 0.75;
+  constexpr double kFloor = 0.05;
+  const at::Tensor own = at::zeros({2}, at::kDouble);
+  for (const std::vector<at::Tensor>& batch : layer.calls) {
+    for (const at::Tensor& squares : batch) {
+      own[0] += squares.pow_(kPower).sum(at::kDouble).item<double>();
+      own[1] += squares.numel();
+    }
+  }
+  const at::Tensor totals = collectives.sum(own);
+  const auto mean = (totals[0] / totals[1]).item<double>();
+  layer.rows = collectives.sum(layer.rows).cpu();
+  if (!std::isnormal(static_cast<float>(mean))) layer = {};
+  for (const std::vector<at::Tensor>& batch : layer.calls) {
+    for (const at::Tensor& weights : batch) weights.mul_((1 - kFloor) / mean).add_(kFloor);
+  }
+}
+
+}  // namespace
+
+Importance find_importance(const Model& model, const InferenceScope& scope,
+                           const std::vector<Layer>& layers, const std::vector<bool>& is_wanted,
+                           const DataModule& data, const Collectives& collectives,
+                           const ProgressCallback& progress) {
+  const c10::InferenceMode for_any_caller(false);
+  const at::NoGradGuard no_grad;
+  Importance result{.layers = std::vector<LayerImportance>(layers.size())};
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (!is_wanted[i]) continue;
+    result.layers[i].rows = at::zeros({layers[i].tensor().size(layers[i].axes()[0])}, at::kFloat);
+    result.layers[i].calls.resize(data.size());
+  }
+  Backpropagation pass(model, scope, layers, is_wanted,
+                       [&](const Batch& batch, const c10::IValue& returned) {
+                         return all_outputs(model, batch, returned, layers);
+                       });
+  const auto run = [&](int64_t batch) {
+    const auto watch = [&](size_t i, const WeightUse& use, Range rows) -> Backpropagation::Take {
+      LayerImportance& layer = result.layers[i];
+      if (use.output_axis != layers[i].usage.output_axis || rows.end > layer.rows.size(0))
+        return nullptr;
+      const bool convolves = use.geometry != nullptr;
+      const size_t call = layer.calls[batch].size();
+      layer.calls[batch].push_back(at::zeros({0}, at::kFloat));
+      return [&layer, batch, call, rows, convolves](const at::Tensor& gradient) {
+        const at::Tensor squares = gradient.square().nan_to_num_(0, 0, 0);
+        layer.rows.slice(0, rows.begin, rows.end) +=
+            squares.reshape({-1, squares.size(-1)}).sum(0).cpu();
+        const at::Tensor sums = squares.sum(-1, /*keepdim=*/true);
+        layer.calls[batch][call] = convolves ? sums.flatten(1) : sums;
+      };
+    };
+    if (result.obstacle.empty()) result.obstacle = pass.run(data.batch(batch), batch, watch);
+  };
+  collectives.for_own_batches(data.size(), run, "Weighing the data", progress);
+  result.obstacle = std::ranges::max(collectives.gather(result.obstacle));
+  for (LayerImportance& layer : result.layers) {
+    if (!result.obstacle.empty()) layer = {};
+    if (layer.rows.defined()) normalize(layer, collectives);
+  }
+  return result;
+}
+
+}  // namespace torchsmash
