@@ -103,6 +103,17 @@ def test_gguf_holds_exactly_our_values(cli, folders, smash, model, algorithms, k
     assert not stored
 
 
+@pytest.mark.parametrize(("target", "to"), [("gguf", "gguf"), ("vllm", "compressed-tensors")])
+def test_a_search_for_a_target_mixes_formats_that_it_holds(cli, folders, smash, target, to):
+    plain = smash(folders["qwen2"], "rtn:bits=7")
+    size = plain.stat().st_size + (15000 if target == "vllm" else 0)  # Its embedding stays f16.
+    plain.unlink()
+    small = smash(folders["qwen2"], f"mixed_precision:max_size={size},for={target}")
+    formats = {w["format"] for w in cli.json("inspect", small)["weights"] if "proj.w" in w["name"]}
+    assert len(formats) > 1
+    cli.json("export", small, "-o", small.with_name("exported"), "--to", to)
+
+
 def test_gguf_has_the_tokenizer(cli, hub_folder, tmp_path):
     folder = hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct")
     cli.json("smash", folder, "-o", tmp_path / "small", "-a", "rtn:format=q4_0")
@@ -121,6 +132,7 @@ def test_gguf_has_the_tokenizer(cli, hub_folder, tmp_path):
     [
         ("llama", "hadamard:include=*.1.mlp.up_proj rtn", "gguf", "rotates"),
         ("llama", "rtn:codebook=nf4,include=*.1.mlp.up_proj", "gguf", "codebook"),
+        ("llama", "rtn:codebook=trellis,include=*.1.mlp.up_proj", "gguf", "trellis"),
         ("llama", "rtn:group_size=16,include=*.1.mlp.up_proj", "gguf", "multiples of 32"),
         ("llama", "structured:include=*.1.mlp.*", "float", "one width"),
         ("llama", "rtn static_activations:include=*.1.mlp.up_proj", "float", "fixed input range"),

@@ -46,6 +46,7 @@ struct SmashArguments {
   TargetModules targets;
   std::optional<std::string> max_size;
   std::optional<std::string> max_drop;
+  std::optional<std::string> export_target;
   std::optional<std::string> save_plan;
   std::optional<std::string> resume_folder;
   std::optional<std::string> flavor;

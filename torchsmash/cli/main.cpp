@@ -87,6 +87,10 @@ void add_smash(CLI::App& app, const Common& common) {
       ->add_option("--max-drop", a->max_drop,
                    "Such as accuracy=1%: finds the smallest model that loses no more")
       ->check(not_empty);
+  command
+      ->add_option("--for", a->export_target,
+                   "gguf or vllm: the search chooses only what that export can hold")
+      ->check(not_empty);
   command->add_option("--save-plan", a->save_plan,
                       "Write the search's plan as JSON, for mixed_precision:plan=FILE");
   command

@@ -28,8 +28,10 @@ SmashConfig config_of(const SmashArguments& arguments) {
   if (arguments.strict) config.set_strict(true);
   if (arguments.max_size) config.set("mixed_precision.max_size", *arguments.max_size);
   if (arguments.max_drop) config.set("mixed_precision.max_drop", *arguments.max_drop);
-  if (arguments.save_plan && !config.contains(MixedPrecision::kName))
-    fail("--save-plan is for --max-size, --max-drop or mixed_precision");
+  if ((arguments.save_plan || arguments.export_target) && !config.contains(MixedPrecision::kName))
+    fail("{} is for --max-size, --max-drop or mixed_precision",
+         arguments.save_plan ? "--save-plan" : "--for");
+  if (arguments.export_target) config.set("mixed_precision.for", *arguments.export_target);
   return config;
 }
 

@@ -68,10 +68,8 @@ Build BudgetSolver::forecast(const Choice& choice, const Build* base) const {
                      ? *base
                      : Build{.pending = analysis_.sketch(inputs_.blank, analysis_.plan_of(choice)),
                              .unseen_bytes = size_margin_};
-  std::vector<size_t> changed;
-  for (size_t i = 0; i < choice.size(); ++i) {
-    if (base == nullptr || base->choice[i] != choice[i]) changed.push_back(i);
-  }
+  const std::vector<size_t> changed =
+      analysis_.differences(choice, base == nullptr ? Choice() : base->choice);
   if (base != nullptr) analysis_.sketch_into(result.pending, choice, changed);
   analysis_.borrow_notes(result.pending, choice, changed);
   result.choice = choice;

@@ -22,8 +22,17 @@ Items or_else(const json& option, const Items& usual) {
   return items_of(option).empty() ? usual : items_of(option);
 }
 
+/// Returns those of the codebooks that have this width, or else plain codes.
+Items suiting(Items codebooks, int bits, bool takes_trellis) {
+  std::erase_if(codebooks, [&](const std::string& name) {
+    return name == "trellis" ? bits > 5 || !takes_trellis : name != "none" && bits != 4;
+  });
+  return codebooks.empty() ? Items{"none"} : codebooks;
+}
+
 /// Where a list is "auto", what the user gave the quantizer or the pruner settles it.
-std::vector<LayerChoice> formats_of(const json& options, const Job& quantizer, const Job* pruner) {
+std::vector<LayerChoice> formats_of(const json& options, const Job& quantizer, const Job* pruner,
+                                    bool rotates) {
   const json& given = quantizer.given;
   if (quantizer.algorithm->quantization == nullptr)
     fail("mixed_precision chooses bits, which {} does not have", quantizer.algorithm->name);
@@ -37,9 +46,16 @@ std::vector<LayerChoice> formats_of(const json& options, const Job& quantizer, c
   const Items groups = or_else(options["group_size"], given.contains("group_size")
                                                           ? Items{text_of(given["group_size"])}
                                                           : Items{"32", "128", "row"});
+  const bool has_usual_groups =
+      items_of(options["group_size"]).empty() && !given.contains("group_size");
   Items codebooks = {"none"};
-  if (quantizer.options.contains("codebook"))
-    codebooks.push_back(given.value("codebook", "iq4_nl"));
+  if (given.contains("codebook")) {
+    codebooks.push_back(given["codebook"]);
+  } else if (quantizer.options.contains("codebook")) {
+    codebooks.emplace_back("iq4_nl");
+    if (rotates) codebooks.emplace_back("trellis");  // Its levels are for rotated weights.
+  }
+  codebooks = or_else(options["codebook"], codebooks);
   Items sparsities = {"none"};
   if (pruner != nullptr)
     sparsities.push_back(
@@ -48,8 +64,9 @@ std::vector<LayerChoice> formats_of(const json& options, const Job& quantizer, c
   for (const std::string& bits : or_else(options["bits"], {"2", "3", "4", "5", "6", "8", "16"})) {
     for (const std::string& sparsity : or_else(options["sparsity"], sparsities)) {
       for (const std::string& group : groups) {
-        for (const std::string& codebook :
-             bits == "4" ? or_else(options["codebook"], codebooks) : Items{"none"}) {
+        // A trellis gains little from small groups, and cannot keep zeros.
+        const bool takes_trellis = sparsity == "none" && (group == "row" || !has_usual_groups);
+        for (const std::string& codebook : suiting(codebooks, std::stoi(bits), takes_trellis)) {
           json keys = sparsity_keys(sparsity);
           keys.update({{"bits", bits}, {"group_size", group}, {"codebook", codebook}});
           if (std::ranges::count(formats, parse_choice(keys)) == 0)
@@ -64,10 +81,13 @@ std::vector<LayerChoice> formats_of(const json& options, const Job& quantizer, c
 
 }  // namespace
 
-Candidates::Candidates(const PendingModel& blank, const SmashConfig& config,
-                       const Request& request) {
-  const json options = config.get(MixedPrecision::kName);
-
+Candidates::Candidates(const PendingModel& blank, const SmashConfig& config, const Request& request)
+    : blank_(blank), target_(export_target_of(config.get(MixedPrecision::kName))) {
+  json options = config.get(MixedPrecision::kName);
+  for (const char* key : {"bits", "group_size", "codebook", "activation_bits"}) {
+    if (target_ != nullptr && items_of(options[key]).empty())
+      options[key] = target_->lists.value(key, "none");
+  }
   std::deque<Job> jobs;
   const std::vector<WeightSlot> slots =
       assign(config, blank.layers, weights_of(blank), blank.report, jobs);
@@ -86,7 +106,8 @@ Candidates::Candidates(const PendingModel& blank, const SmashConfig& config,
     layers_.push_back({blank.layers[i].name(), chosen[i] && slots[i].quantizer() != nullptr,
                        may(Stage::kPrune), may(Stage::kRange)});
     if (layers_.back().is_searched && formats_.empty())
-      formats_ = formats_of(options, *slots[i].quantizer(), job_at(Stage::kPrune));
+      formats_ = formats_of(options, *slots[i].quantizer(), job_at(Stage::kPrune),
+                            job_at(Stage::kRotate) != nullptr);
   }
   if (formats_.empty()) fail("mixed_precision is given no weight that a quantizer takes");
   const Limits& limits = request.limits;
@@ -101,7 +122,15 @@ Candidates::Candidates(const PendingModel& blank, const SmashConfig& config,
         parse_choice({{"bits", 8}, {"activation_bits", bits}}).activation_bits);
 }
 
+size_t Candidates::leader_of(size_t layer) const {
+  if (target_ == nullptr || !layers_[layer].is_searched) return layer;
+  const auto leader =
+      std::ranges::find(layers_, target_->leader_of(layers_[layer].name), &LayerRules::name);
+  return leader != layers_.end() && leader->is_searched ? leader - layers_.begin() : layer;
+}
+
 LayerChoice Candidates::nearest_allowed(size_t layer, LayerChoice choice) const {
+  if (target_ != nullptr) choice = target_->nearest_for(blank_.layers[layer], choice);
   if (!layers_[layer].may_quantize_inputs) choice.activation_bits = 0;
   if (!layers_[layer].may_be_pruned)
     std::tie(choice.sparsity, choice.pattern) = std::pair(0.0, NmPattern{});

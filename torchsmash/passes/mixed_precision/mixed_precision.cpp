@@ -10,6 +10,7 @@
 #include "torchsmash/model/backend.h"
 #include "torchsmash/model/scoped_float32.h"
 #include "torchsmash/passes/mixed_precision/budget_solver.h"
+#include "torchsmash/passes/mixed_precision/export_target.h"
 #include "torchsmash/passes/mixed_precision/request.h"
 #include "torchsmash/passes/mixed_precision/solver.h"
 #include "torchsmash/passes/pass.h"
@@ -175,8 +176,9 @@ void imply_search(json& options) {
   }
   const std::vector<std::string> bits = items_of(all["bits"]);
   if (!bits.empty() && std::ranges::count(bits, "4") == 0 &&
-      std::ranges::any_of(items_of(all["codebook"]),
-                          [](const std::string& item) { return item != "none"; }))
+      std::ranges::any_of(items_of(all["codebook"]), [](const std::string& item) {
+        return item != "none" && item != "trellis";
+      }))
     fail("a codebook means 4 bits, which are not among the bits");
 }
 
@@ -200,9 +202,12 @@ void resolve_search(SmashConfig& config) {
     config.set_plan(Plan::from_file(path));
   if (request.has_budget() == config.plan().has_value())
     fail("mixed_precision needs either a plan or a budget, such as max_size=80MB");
+  const ExportTarget* target = export_target_of(options);
+  if (target != nullptr) target->check(config);
   if (has_quantizer(config)) return;
-  if (!config.data().empty() && !config.contains(Hadamard::kName)) config.add(Hadamard::kName);
-  config.add(config.data().empty() ? Rtn::kName : Gptq::kName);
+  if (target == nullptr && !config.data().empty() && !config.contains(Hadamard::kName))
+    config.add(Hadamard::kName);
+  config.add(config.data().empty() ? Rtn::kName : "gptq:drift=true,loss_aware=true");
 }
 
 void run_search(const PassContext& context, OptionValues options) {
@@ -255,7 +260,7 @@ void MixedPrecision::declare(OptionList& list) {
          "of a call on the first batch, on this machine");
   text("bits", "auto", "such as 2/4/8/16", "the candidates' bit widths", bits);
   text("group_size", "auto", "such as 32/128/row", "their group sizes");
-  text("codebook", "auto", "such as none/nf4/iq4_nl", "their codebooks at 4 bits");
+  text("codebook", "auto", "such as none/iq4_nl/trellis", "their codebooks");
   text("sparsity", "auto", "such as none/2:4/0.7", "their pruning");
   text("activation_bits", "auto", "such as none/8/4", "their static activation quantization");
   list.add(
@@ -265,6 +270,8 @@ void MixedPrecision::declare(OptionList& list) {
             "portable",
             "of the TorchScript file that max_size is for",
             {"portable", "runtime"}});
+  list.add({"for", "none", "an export that must hold the result", {"none", "gguf", "vllm"}},
+           export_target.empty() ? json() : json(export_target));
   list.add({"plan", "", "replays this instead of a search"});
 }
 

@@ -1,5 +1,7 @@
 #include "torchsmash/passes/mixed_precision/sensitivity_analysis.h"
 
+#include <numeric>
+
 #include "torchsmash/base/fail.h"
 #include "torchsmash/config/choice_json.h"
 #include "torchsmash/data/hold_out.h"
@@ -11,6 +13,7 @@
 #include "torchsmash/model/inference.h"
 #include "torchsmash/model/logits.h"
 #include "torchsmash/model/scoped_float32.h"
+#include "torchsmash/passes/mixed_precision/predicted_losses.h"
 #include "torchsmash/pipeline/compress_weights.h"
 #include "torchsmash/weights/dispatch/virtual_weight.h"
 
@@ -20,6 +23,9 @@ namespace {
 // Effort is counted and not timed, so that a search gives the same plan on every run.
 constexpr double kMacsToMeasureAll = 2e11;
 constexpr double kMaxMacs = 7e12;  // About three minutes on two cores.
+constexpr double kMacsOfAnchor = 6e11;
+constexpr double kMacsOfPrediction = 3e11;
+constexpr int64_t kMinAnchorBatches = 8;
 constexpr int64_t kMaxSamples = 64;
 constexpr int64_t kMaxBytesToSize = 64 << 20;  // A larger model has only some rows sketched.
 
@@ -89,7 +95,10 @@ SensitivityAnalysis::SensitivityAnalysis(const SearchInputs& inputs)
       candidates_(inputs.blank, inputs.config, inputs.request),
       sketch_config_(without_calibration(inputs.config)),
       trace_(trace_of(inputs)),
-      options_(inputs.blank.layers.size()) {}
+      options_(inputs.blank.layers.size()),
+      leaders_(options_.size()) {
+  std::iota(leaders_.begin(), leaders_.end(), 0);
+}
 
 bool SensitivityAnalysis::is_sketch_exact() const {
   return sketch_config_.steps() == inputs_.config.steps() &&
@@ -101,6 +110,15 @@ PendingModel SensitivityAnalysis::sketch(PendingModel blank, Plan plan) const {
   return compress_weights(inputs_.model, std::move(blank),
                           SmashConfig(sketch_config_).set_plan(std::move(plan)), {},
                           Purpose::kTrial, {});
+}
+
+std::vector<size_t> SensitivityAnalysis::differences(const Choice& choice,
+                                                     const Choice& other) const {
+  std::vector<size_t> layers;
+  for (size_t i = 0; i < choice.size(); ++i) {
+    if (other.empty() || choice[leaders_[i]] != other[leaders_[i]]) layers.push_back(i);
+  }
+  return layers;
 }
 
 void SensitivityAnalysis::sketch_into(PendingModel& pending, const Choice& choice,
@@ -122,16 +140,18 @@ void SensitivityAnalysis::sketch_into(PendingModel& pending, const Choice& choic
 void SensitivityAnalysis::borrow_notes(PendingModel& pending, const Choice& choice,
                                        const std::vector<size_t>& layers) const {
   for (const size_t i : layers) {
-    if (is_sketch_exact() || options_[i].empty() || !options_[i][choice[i]].notes) continue;
+    const size_t own = leaders_[i];
+    if (is_sketch_exact() || options_[own].empty() || !options_[own][choice[own]].notes) continue;
     WeightReport& weight = pending.report.weights[i];
-    std::tie(weight.algorithm, weight.remark) = *options_[i][choice[i]].notes;
+    std::tie(weight.algorithm, weight.remark) = *options_[own][choice[own]].notes;
   }
 }
 
 Plan SensitivityAnalysis::plan_of(const Choice& choice) const {
   Plan plan;
   for (size_t i = 0; i < options_.size(); ++i) {
-    if (!options_[i].empty()) plan.layers[problem_.names[i]] = options_[i][choice[i]].choice;
+    const size_t own = leaders_[i];
+    if (!options_[own].empty()) plan.layers[problem_.names[i]] = options_[own][choice[own]].choice;
   }
   return plan;
 }
@@ -243,15 +263,29 @@ std::vector<LayerChoice> SensitivityAnalysis::anchors(bool all) const {
   return chosen;
 }
 
-// The real algorithms compress every layer to the anchor, and the model runs with one at a time.
+// The real algorithms compress every layer to the anchor. Where gradients do not predict a layer's
+// loss, the model runs with that layer alone.
 void SensitivityAnalysis::measure(const LayerChoice& anchor, bool stands_for_others,
-                                  const DataModule& calibration, const std::vector<Batch>& batches,
+                                  const DataModule& calibration, const DataModule& held_out,
                                   std::optional<int64_t> class_axis) {
   const Plan plan = candidates_.uniform(anchor);
   const SmashConfig config = SmashConfig(inputs_.config).set_strict(false).set_plan(plan);
   const PendingModel pending =
       compress_weights(inputs_.model, inputs_.blank, config, calibration, Purpose::kTrial,
                        stands_for_others ? inputs_.progress : nullptr);
+  const double macs = std::max(1.0, trace_.all_macs);
+  double samples = kMaxSamples;
+  std::vector<std::optional<double>> predicted(options_.size());
+  if (stands_for_others && anchor.activation_bits == 0 && !inputs_.config.distance()) {
+    samples = std::max(2.0, kMacsOfPrediction / macs);
+    predicted = predict_losses(inputs_.model, pending, some_of(held_out, samples, inputs_.model),
+                               class_axis);
+  }
+  double runs = 0;
+  for (size_t i = 0; i < options_.size(); ++i) runs += options_[i].empty() || predicted[i] ? 0 : 1;
+  runs *= static_cast<double>(anchors(!stands_for_others).size());
+  const std::vector<Batch> batches =
+      some_of(held_out, std::min(samples, kMaxMacs / (macs * std::max(1.0, runs))), inputs_.model);
   const ScopedFloat32 as_float32(inputs_.model, batches[0].inputs);
   const OutputDivergence divergence(inputs_.model, batches, class_axis, inputs_.config.distance());
   for (size_t i = 0; i < options_.size(); ++i) {
@@ -264,7 +298,9 @@ void SensitivityAnalysis::measure(const LayerChoice& anchor, bool stands_for_oth
       continue;
     measured_[i].push_back(own);
     const ScopedWeights scoped_weights(pending, i);
-    const double loss = pending.packed[i] == nullptr ? 0 : divergence.loss();
+    const double loss = pending.packed[i] == nullptr ? 0
+                        : predicted[i]               ? *predicted[i]
+                                                     : divergence.loss();
     const auto same = std::ranges::find_if(
         options_[i], [&](const OptionInfo& k) { return without_activations(k.choice) == own; });
     for (size_t option = 0; option < options_[i].size(); ++option) {
@@ -334,6 +370,25 @@ void SensitivityAnalysis::guess_unseen(std::vector<std::string>& warnings) {
   }
 }
 
+void SensitivityAnalysis::merge_followers() {
+  for (size_t i = 0; i < options_.size(); ++i) {
+    const size_t leader = leaders_[i] = candidates_.leader_of(i);
+    if (leader == i) continue;
+    for (size_t option = 0; option < options_[leader].size(); ++option) {
+      const auto same =
+          std::ranges::find(options_[i], options_[leader][option].choice, &OptionInfo::choice);
+      if (same == options_[i].end())
+        fail("'{}' lacks a candidate of '{}', whose format it must have", problem_.names[i],
+             problem_.names[leader]);
+      for (double Cost::* part : {&Cost::loss, &Cost::bytes, &Cost::bops, &Cost::milliseconds})
+        problem_.layers[leader][option].*part +=
+            problem_.layers[i][same - options_[i].begin()].*part;
+    }
+    options_[i].clear();
+    problem_.layers[i] = {Cost()};
+  }
+}
+
 std::vector<std::string> SensitivityAnalysis::complete(SearchReport& report) {
   while (priced_ < candidates_.formats().size()) price(candidates_.formats()[priced_]);
   const nlohmann::json options = inputs_.config.get(MixedPrecision::kName);
@@ -356,16 +411,20 @@ std::vector<std::string> SensitivityAnalysis::complete(SearchReport& report) {
   }
 
   const std::vector<LayerChoice> all = anchors(measures_all);
-  const std::vector<Batch> batches = some_of(
-      held_out, kMaxMacs / (macs * layers * static_cast<double>(all.size())), inputs_.model);
+  // An estimate needs only the layers' losses relative to each other, which less data shows.
+  const double batch_macs = macs * samples / static_cast<double>(inputs_.data.size());
+  const int64_t batches =
+      measures_all ? calibration.size()
+                   : std::max(kMinAnchorBatches, static_cast<int64_t>(kMacsOfAnchor / batch_macs));
   measured_.assign(options_.size(), {});
   for (size_t i = 0; i < all.size(); ++i) {
-    measure(all[i], !measures_all, calibration, batches, class_axis);
+    measure(all[i], !measures_all, calibration.spread(batches), held_out, class_axis);
     if (inputs_.progress && measures_all)
       inputs_.progress({"Measuring candidates", static_cast<int64_t>(i + 1), std::ssize(all)});
   }
   std::vector<std::string> warnings = drop_unscored();
   guess_unseen(warnings);
+  merge_followers();
   return warnings;
 }
 

@@ -44,6 +44,9 @@ class SensitivityAnalysis {
   /// Compresses `blank` by the plan, with algorithms that need no data.
   PendingModel sketch(PendingModel blank, Plan plan) const;
 
+  /// Returns the layers whose formats differ between two choices, or all if `other` is empty.
+  std::vector<size_t> differences(const Choice& choice, const Choice& other) const;
+
   /// Replaces some of the layers of `pending` by their sketches.
   void sketch_into(PendingModel& pending, const Choice& choice,
                    const std::vector<size_t>& layers) const;
@@ -70,9 +73,12 @@ class SensitivityAnalysis {
   void add_option(size_t layer, const OptionInfo& info, const Cost& cost);
   std::vector<LayerChoice> anchors(bool all) const;
   void measure(const LayerChoice& anchor, bool stands_for_others, const DataModule& calibration,
-               const std::vector<Batch>& batches, std::optional<int64_t> class_axis);
+               const DataModule& held_out, std::optional<int64_t> class_axis);
   std::vector<std::string> drop_unscored();
   void guess_unseen(std::vector<std::string>& warnings);
+
+  /// Moves the costs of each layer that must follow another to that leader's options.
+  void merge_followers();
 
   const SearchInputs& inputs_;
   bool times_layers_;
@@ -85,6 +91,7 @@ class SensitivityAnalysis {
   std::vector<std::vector<OptionInfo>>
       options_;  ///< Parallels `Problem::layers`, but is empty for a layer that is not searched.
   std::vector<std::vector<LayerChoice>> measured_;
+  std::vector<size_t> leaders_;  ///< For each layer, the one whose option it takes.
 };
 
 }  // namespace torchsmash

@@ -1,0 +1,63 @@
+#include "torchsmash/passes/mixed_precision/export_target.h"
+
+#include "torchsmash/base/fail.h"
+#include "torchsmash/config/registry.h"
+#include "torchsmash/passes/mixed_precision/request.h"
+
+namespace torchsmash {
+
+const ExportTarget* export_target_of(const nlohmann::json& options) {
+  static const std::array<ExportTarget, 2> targets = {{
+      {.name = "gguf",
+       .lists = {{"bits", "4/5/8/16"}, {"group_size", "32"}, {"codebook", "none/iq4_nl"}}},
+      {.name = "vllm",
+       .lists = {{"bits", "4/8/16"}, {"group_size", "32/64/128/row"}, {"codebook", "none"}},
+       .packs_embeddings = false,
+       .fused = {{"k_proj.weight", "q_proj.weight"},
+                 {"v_proj.weight", "q_proj.weight"},
+                 {"up_proj.weight", "gate_proj.weight"}}},
+  }};
+  const auto found =
+      std::ranges::find(targets, options.at("for").get<std::string>(), &ExportTarget::name);
+  return found == targets.end() ? nullptr : &*found;
+}
+
+void ExportTarget::check(const SmashConfig& config) const {
+  for (const SmashConfig::Step& step : config.steps()) {
+    const Algorithm& algorithm = find_algorithm(step.algorithm);
+    if (algorithm.pass) continue;
+    const nlohmann::json all = complete_options(algorithm, step.options);
+    if (algorithm.stage != Stage::kQuantize || algorithm.quantization == nullptr ||
+        algorithm.quantization(all).format.grid != Grid::kSymmetric)
+      fail("a search for {} takes only a quantizer of plain symmetric codes, which this {} is not",
+           name, algorithm.name);
+    if (step.options.contains("group_size"))
+      fail("a search for {} chooses the groups, so {} takes no group_size", name, algorithm.name);
+  }
+  const nlohmann::json options = config.get(MixedPrecision::kName);
+  for (const char* key : {"bits", "group_size", "codebook", "sparsity", "activation_bits"}) {
+    const std::vector<std::string> held = items_of(lists.value(key, "none"));
+    for (const std::string& item : items_of(options[key])) {
+      if (std::ranges::count(held, item) == 0)
+        fail("{} cannot hold {}={}; it takes {}", name, key, item, fmt::join(held, "/"));
+    }
+  }
+}
+
+LayerChoice ExportTarget::nearest_for(const Layer& layer, LayerChoice choice) const {
+  const LayerChoice floats = {.bits = 16};
+  if (layer.usage.role == Role::kEmbedding && !packs_embeddings) return floats;
+  const int64_t columns = layer.tensor().numel() / layer.tensor().size(layer.axes()[0]);
+  if (choice.bits == 16 || columns % choice.group_size == 0) return choice;
+  choice.group_size = Rtn::kWholeRow;
+  return std::ranges::count(items_of(lists["group_size"]), "row") > 0 ? choice : floats;
+}
+
+std::string ExportTarget::leader_of(const std::string& layer) const {
+  for (const auto& [own, sibling] : fused) {
+    if (layer.ends_with(own)) return layer.substr(0, layer.size() - own.size()) + sibling;
+  }
+  return layer;
+}
+
+}  // namespace torchsmash
