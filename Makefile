@@ -40,7 +40,7 @@ all: build/build.ninja
 
 demo: all
 	$(BUILD) --target demo
-	@echo "== Downloading, compressing and measuring a small model: about a minute"
+	@echo "== Downloading, compressing and measuring a small model: about two minutes"
 	build/bin/demo build/demo.safetensors
 
 package: all

@@ -60,9 +60,10 @@ void run(const std::string& output, const Loaded& before) {
     // A second copy, in the checkpoint's own type, leaves the first to compare with.
     const auto model = hub::load_language_model(before.model.name(), {.dtype = std::nullopt});
     torchsmash::SmashConfig config;
-    config.add(torchsmash::Rtn{.bits = 4, .symmetric = false});
-    // By default the output layer stays at 8 bits, which GPT-2 cannot do without.
-    if (model.network().name() != "Gpt2") config.set_target_modules({.include = {"*"}});
+    config.add("hadamard").add("gptq:codebook=trellis,bits=4,head_bits=5,loss_aware=true");
+    // The model writes its own calibration text, which is not the text that it is scored on.
+    config.add_data(
+        hub::sample_text(before.model, {.sequences = 24, .seed = 1, .progress = show_progress}));
     torchsmash::smash(model, config, show_progress).save(output);
   }
   const Loaded after(output);

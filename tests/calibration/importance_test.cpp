@@ -73,6 +73,22 @@ TEST_F(LossAware, WithoutAGradientItGoesOnAndSaysSo) {
   EXPECT_EQ(report["linear.weight"].algorithm, "gptq");
 }
 
+TEST_F(LossAware, ABufferThatTheModelWritesKeepsNoGraph) {
+  nn::Sequential net(nn::Linear(32, 32), nn::Linear(32, 32));
+  const Tensor cache = net[0]->register_buffer("cache", at::zeros({8, 32}));
+  const Model model(net, [&](const std::vector<Tensor>& x) {
+    const Tensor kept =
+        cache.slice(0, 0, x[0].size(0)).copy_(net[0]->as<nn::Linear>()->forward(x[0]));
+    return net[1]->as<nn::Linear>()->forward(kept);
+  });
+  const DataModule data = DataModule::from_tensors(at::randn({128, 32}), {}, 8);
+  const SmashReport report =
+      smash(model, SmashConfig().add("gptq:loss_aware=true").add_data(data)).report();
+  EXPECT_THAT(other_warnings(report), ::testing::IsEmpty());
+  EXPECT_FALSE(cache.requires_grad());
+  EXPECT_TRUE(net->named_parameters()["0.bias"].requires_grad());
+}
+
 TEST_F(LossAware, ItWorksUnderInferenceMode) {
   const auto net = std::make_shared<Gated>();
   const c10::InferenceMode inference;

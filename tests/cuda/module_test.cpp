@@ -106,6 +106,12 @@ TEST_F(OnGpu, ProductsMatchTheCpuInEveryFormatAndType) {
   const Tensor values = at::randn({37, 268});
   const Tensor kept = to_bitmask(prune_2of4(values.to(gpu)).kept);
   const Encoding two_of_four = {Encoding::Kind::kNm, {2, 4}};
+  const auto as_trellis = [&](int bits, int64_t group_size) {
+    CompressedWeight weight = rounded(values, {Grid::kSymmetric, bits, group_size});
+    weight.codec = "trellis";
+    weight.codebook = at::randint(-15, 15, {2, bits == 3 ? 8 : 16}, at::kFloat);
+    return weight;
+  };
   const std::vector<std::pair<CompressedWeight, std::string>> weights = {
       {rounded(values, {Grid::kZeroPoint, 3, 64}), "cuda/mma_w4"},
       {rounded(values, {Grid::kSymmetric, 5, 268}), "cuda/mma_w5"},
@@ -114,8 +120,8 @@ TEST_F(OnGpu, ProductsMatchTheCpuInEveryFormatAndType) {
       {encode(float_weight(values.to(at::kHalf)), kept, two_of_four), "cuda/mma_w16_sparse"},
       {encode(rounded(values, {Grid::kNf4}), to_bitmask(values.gt(0)), {Encoding::Kind::kBitmask}),
        "cuda/dequantize"},
-      {quantize_rtn(values, {Grid::kTrellis, 3, 268}), "cuda/dequantize"},
-      {quantize_rtn(values, {Grid::kTrellis, 5, 64}), "cuda/dequantize"}};
+      {as_trellis(3, 268), "cuda/dequantize"},
+      {as_trellis(5, 64), "cuda/dequantize"}};
   for (const auto& [compressed, kernel] : weights) {
     const Tensor exact = compressed.dequantize().to(at::kDouble);
     for (const auto& [type, bound] : {std::pair(at::kHalf, 3e-3),

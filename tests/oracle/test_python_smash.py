@@ -213,3 +213,12 @@ def test_a_causal_models_labels_score_alike_in_every_form(tiny_model):
     for data in ({"input_ids": ids, "labels": ids}, (ids, ids), (ids, shifted)):
         results = torchsmash.EvaluationAgent(torchsmash.Task("perplexity", data)).evaluate(model)
         assert results["perplexity"].value == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_cache_that_calibration_writes_keeps_no_graph():
+    model = mlp()
+    model.cache = torch.zeros(())
+    model[0].register_forward_hook(lambda _, __, y: y + 0 * model.cache.copy_(y.sum()))
+    inputs = torch.randn(256, model[0].in_features)
+    torchsmash.smash(model, torchsmash.SmashConfig().add_data(inputs))
+    assert copy.deepcopy(model).cache.grad_fn is None

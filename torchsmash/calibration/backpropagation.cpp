@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
 
@@ -24,6 +25,8 @@ struct WatchedStep : torch::autograd::Function<WatchedStep> {
     TensorMap forward;
     TensorMap backward;
     Backpropagation::Take take;
+    std::weak_ptr<void>
+        run;  ///< The functions above must not outlive it, but a model may keep a graph.
   };
 
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x,
@@ -35,6 +38,7 @@ struct WatchedStep : torch::autograd::Function<WatchedStep> {
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
     const auto capsule = context->saved_data["work"].toCapsule();
     const auto& work = static_cast<const Work&>(*capsule);
+    if (work.run.expired()) return variable_list(3);
     if (work.take) work.take(gradients[0].to(at::kFloat));
     return {context->needs_input_grad(0) ? work.backward(gradients[0]) : at::Tensor(), {}, {}};
   }
@@ -83,6 +87,25 @@ at::Tensor random_gradient(const Backpropagation::Target& target, const Padding&
   sample = padding.cleared(sample.view(values.sizes()));
   sample.mul_(divisor > 0 ? std::sqrt(target.weight / divisor) : 0);
   return sample.movedim(-1, axis).reshape(target.values.sizes()).to(target.values.scalar_type());
+}
+
+/// Keeps the parameters out of the graph. Returns what undoes that, and also takes out the buffers
+/// that the model has written to.
+std::function<void()> freeze(const Model& model) {
+  std::vector<std::pair<at::Tensor, bool>> leaves;
+  for (const ModuleTensor& entry : tensors_of(model)) {
+    for (const at::Tensor& holder : entry.holders) {
+      if (!holder.is_leaf() || holder.is_inference()) continue;
+      leaves.emplace_back(holder, holder.requires_grad());
+      if (holder.requires_grad()) holder.set_requires_grad(false);
+    }
+  }
+  return [leaves] {
+    for (const auto& [holder, was_trained] : leaves) {
+      if (!holder.is_leaf()) at::Tensor(holder.is_view() ? holder._base() : holder).detach_();
+      if (was_trained && !holder.requires_grad()) holder.set_requires_grad(true);
+    }
+  };
 }
 
 }  // namespace
@@ -160,14 +183,28 @@ Backpropagation::Backpropagation(const Model& model, const InferenceScope& scope
 Backpropagation::~Backpropagation() = default;
 
 void Backpropagation::observe(size_t layer, const WeightUse& use) {
-  const auto step = [this, layer, &use](const at::Tensor& x, Range rows, TensorMap forward,
-                                        TensorMap backward) {
+  constexpr int64_t kMaxKeptBytes = int64_t{6} << 30U;
+  const std::shared_ptr<Run> run = run_.lock();
+  if (run == nullptr || !use.input.defined()) return;
+  if (is_watched_[layer] || use.input.requires_grad()) {
+    // The ops between two layers keep about the first one's outputs and the second one's inputs.
+    const std::scoped_lock lock(mutex_);
+    const int64_t inputs = use.input.numel();
+    const int64_t outputs =
+        use.outputs == 0 || inputs == 0 ? inputs : inputs / use.input.size(-1) * use.outputs;
+    run->kept_bytes += (inputs + outputs) * static_cast<int64_t>(use.input.element_size());
+    if (run->kept_bytes > kMaxKeptBytes)
+      fail("a backward pass would hold over 6 GB of activations; give smaller batches");
+  }
+  const auto step = [this, run, layer, &use](const at::Tensor& x, Range rows, TensorMap forward,
+                                             TensorMap backward) {
     const auto work = c10::make_intrusive<WatchedStep::Work>();
     work->forward = std::move(forward);
     work->backward = std::move(backward);
+    work->run = run;
     const std::scoped_lock lock(mutex_);
-    if (is_watched_[layer]) work->take = watch_(layer, use, rows);
-    return WatchedStep::apply(x, work->take ? anchor_ : anchor_.detach(), work);
+    if (is_watched_[layer]) work->take = run->watch(layer, use, rows);
+    return WatchedStep::apply(x, work->take ? run->anchor : run->anchor.detach(), work);
   };
   if (use.kind == WeightUse::Kind::kMatmul && use.fusable) {
     use.product = [step, &matrix = matrices_[layer], &use](Range rows) {
@@ -185,10 +222,12 @@ void Backpropagation::observe(size_t layer, const WeightUse& use) {
   }
 }
 
-std::string Backpropagation::try_to_run(const Batch& batch, uint64_t seed) {
+std::string Backpropagation::try_to_run(const Batch& batch, uint64_t seed, const Watch& watch) {
   const c10::InferenceMode for_any_caller(false);
   const at::AutoGradMode recording(true);
-  anchor_ = at::zeros({}, at::kFloat).requires_grad_();
+  const auto run = std::make_shared<Run>(Run{at::zeros({}, at::kFloat).requires_grad_(), watch});
+  run_ = run;
+  const auto restore = c10::make_scope_exit(freeze(model_));
   // Autograd cannot keep a tensor that was made in inference mode.
   const c10::IValue returned = scope_.run(
       c10::fmap(batch.inputs, [](const at::Tensor& x) { return x.defined() ? x.clone() : x; }));
@@ -201,21 +240,20 @@ std::string Backpropagation::try_to_run(const Batch& batch, uint64_t seed) {
     outputs.push_back(target.values);
     gradients.push_back(random_gradient(target, padding, generator));
   }
-  if (outputs.empty()) return "none of its outputs has a gradient";
-  torch::autograd::grad(outputs, {anchor_}, gradients, /*retain_graph=*/false,
+  if (outputs.empty()) return "no output of the model has a gradient";
+  torch::autograd::grad(outputs, {run->anchor}, gradients, /*retain_graph=*/false,
                         /*create_graph=*/false, /*allow_unused=*/true);
   return "";
 }
 
 std::string Backpropagation::run(const Batch& batch, uint64_t seed, const Watch& watch) {
-  watch_ = watch;
   try {
-    return try_to_run(batch, seed);
+    return try_to_run(batch, seed, watch);
   } catch (const std::exception& error) {
     // A failure that does not recur has some other cause, such as a signal.
-    watch_ = [](size_t, const WeightUse&, Range) { return [](const at::Tensor&) {}; };
     try {
-      try_to_run(batch, seed);
+      try_to_run(batch, seed,
+                 [](size_t, const WeightUse&, Range) { return [](const at::Tensor&) {}; });
     } catch (const std::exception&) {
       return std::string(first_line(error));
     }

@@ -7,6 +7,7 @@
 
 #include <deque>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -49,16 +50,23 @@ class Backpropagation {
  private:
   class Matrix;
 
+  /// What lives for one batch.
+  struct Run {
+    /// Each watched use depends on it, so its gradient passes through them all.
+    at::Tensor anchor;
+    Watch watch;
+    int64_t kept_bytes = 0;  ///< An estimate of what autograd holds.
+  };
+
   void observe(size_t layer, const WeightUse& use);
-  std::string try_to_run(const Batch& batch, uint64_t seed);
+  std::string try_to_run(const Batch& batch, uint64_t seed, const Watch& watch);
 
   const Model& model_;
   const InferenceScope& scope_;
   std::vector<bool> is_watched_;
   FindTargets find_targets_;
   std::vector<Matrix> matrices_;
-  at::Tensor anchor_;  ///< Each watched use depends on it, so its gradient passes through them all.
-  Watch watch_;
+  std::weak_ptr<Run> run_;
   std::mutex mutex_;
   std::deque<ScopedObserver> observers_;
 };

@@ -86,9 +86,7 @@ void Calibrator::weigh_data() {
   importance_ = std::move(found.layers);
   release_free_memory();
   if (found.obstacle.empty()) return;
-  warnings_.push_back(
-      fmt::format("the calibration is not loss-aware, as the model cannot be differentiated: {}",
-                  found.obstacle));
+  warnings_.push_back(fmt::format("the calibration is not loss-aware: {}", found.obstacle));
 }
 
 void Calibrator::add_weights(size_t layer, int64_t batch, size_t number, LayerCall& call) const {

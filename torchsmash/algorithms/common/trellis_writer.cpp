@@ -57,7 +57,7 @@ float trellis_scale(std::span<const float> values, const TrainedTrellis& trained
   double scale = std::sqrt(growth * squares / count) / trained.deviation;
   for (double error = error_at(scale);; scale *= kStep) {
     const double next = error_at(scale * kStep);
-    if (next >= error) return static_cast<float>(scale);
+    if (!std::isless(next, error)) return static_cast<float>(scale);
     error = next;
   }
 }

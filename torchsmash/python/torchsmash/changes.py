@@ -36,6 +36,14 @@ def let_go_of_checkpoint(model: nn.Module) -> None:
             tensor.data = copies.setdefault(key, tensor.detach().clone())
 
 
+def attached_tensors(model: nn.Module) -> list[torch.Tensor]:
+    """Returns the plain attributes and buffers that are part of an autograd graph."""
+    members = (
+        one for module in model.modules() for one in (vars(module) | module._buffers).values()
+    )
+    return [one for one in members if isinstance(one, torch.Tensor) and not one.is_leaf]
+
+
 @contextmanager
 def changing(model: Model) -> Iterator[None]:
     """The library may pack, mask or resize the model's weights within this."""
@@ -46,9 +54,13 @@ def changing(model: Model) -> Iterator[None]:
     depthwise, mapped = depthwise_layers(model), list(filter(borrows_memory, model.parameters()))
     if mapped:
         detach_buffers(model)
+    attached = set(attached_tensors(model))
     try:
         yield
     finally:
+        # Loss-aware calibration records a graph, which a cache that the model writes to would keep.
+        for tensor in set(attached_tensors(model)) - attached:
+            (tensor if tensor._base is None else tensor._base).detach_()
         follow_widths(depthwise)
         mark_weights(model)
         if any(map(is_packed, mapped)):
