@@ -84,7 +84,7 @@ TEST_F(LossAware, ABufferThatTheModelWritesKeepsNoGraph) {
   const DataModule data = DataModule::from_tensors(at::randn({128, 32}), {}, 8);
   const SmashReport report =
       smash(model, SmashConfig().add("gptq:loss_aware=true").add_data(data)).report();
-  EXPECT_THAT(other_warnings(report), ::testing::IsEmpty());
+  EXPECT_THAT(other_warnings(report), ::testing::ElementsAre(HasSubstr("keeps state")));
   EXPECT_FALSE(cache.requires_grad());
   EXPECT_TRUE(net->named_parameters()["0.bias"].requires_grad());
 }

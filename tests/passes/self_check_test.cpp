@@ -162,5 +162,12 @@ TEST_F(SelfCheck, AStackOfExpertsInAModuleTreeShrinks) {
   EXPECT_GT(sqnr(net.forward(x), before), 35);
 }
 
+TEST_F(SelfCheck, APatchEmbeddingKeepsFloatActivationsButAStemDoesNot) {
+  for (const int64_t side : {7, 16}) {
+    const nn::Conv2d layer(nn::Conv2dOptions(3, 32, side).stride(side));
+    EXPECT_THAT(smash(layer).report()["weight"].kernel, HasSubstr(side == 7 ? "int8_" : "f32_"));
+  }
+}
+
 }  // namespace
 }  // namespace torchsmash::testing

@@ -29,6 +29,14 @@ bool reads_pixels(const WeightRows& weight) {
   return weight.shape.size() >= 4 && weight.channels() <= 3;
 }
 
+/// A vision transformer's first layer responds to slight differences within a large patch, which
+/// rounded pixels lose. It takes little of the model's time, unlike the stem of a CNN.
+bool embeds_patches(const WeightRows& weight, const Usage& usage) {
+  constexpr int64_t kMinColumns = 192;
+  return reads_pixels(weight) && weight.columns() >= kMinColumns &&
+         (weight.channels() == 3 || usage.reads_raw_input);
+}
+
 /// Returns scales for the input channels if their weights differ in magnitude by more than
 /// `spread`, as they do after a scaler was folded in. A channel's magnitude is its maximum over the
 /// rows, relative to each row's largest weight, so one outlier cannot squeeze its column in other
@@ -104,6 +112,9 @@ void add_safeguards(std::vector<Layer>& layers, const std::vector<WeightRows>& w
       if (!calibrates && usage.reads_raw_input && !reads_pixels(weight)) {
         safeguard.precision = Precision::kFloatActivations;
         append(safeguard.reason, "float activations, as it reads raw inputs or a spectrum");
+      } else if (!calibrates && embeds_patches(weight, usage)) {
+        safeguard.precision = Precision::kFloatActivations;
+        append(safeguard.reason, "float activations, as it embeds patches of pixels");
       }
     } else if (!is_large_embedding(weight.elements(), usage)) {
       safeguard = {.precision = Precision::kExact, .reason = kFixedNumbers};
