@@ -18,14 +18,12 @@ HWY_BEFORE_NAMESPACE();
 namespace torchsmash::kernels::HWY_NAMESPACE {
 
 /// One input's sums with one vector of rows of a dense block.
-template <int Bits, int Block, bool Table, int DotBits>
-HWY_INLINE Ints dense_sums(const std::byte* words, const RoundedBlock<Block>& x, Bytes table) {
+template <int DotBits, int Block, typename Read>
+HWY_INLINE Ints dense_sums(const RoundedBlock<Block>& x, const Read& levels_of_quad) {
   Dot<DotBits> sums;
   sums.start(&x.start);
   HWY_UNROLL(8) for (int quad = 0; quad < Block / 4; ++quad) {
-    const Bytes codes = load_quad<Bits>(words, quad);
-    sums.add(quad, Table ? hn::TableLookupBytes(table, codes) : codes,
-             broadcast_quad(&x.codes[4 * quad]));
+    sums.add(quad, levels_of_quad(quad), broadcast_quad(&x.codes[4 * quad]));
   }
   return sums.total();
 }
@@ -72,7 +70,10 @@ void stream_codes(const Panels& weight, const RoundedBlock<Block>* x, const Outp
               if constexpr (Pairs) {
                 sums = pair_sums<Bits>(cells + 4 * lane, input, groups.code_of_zero(row));
               } else {
-                sums = dense_sums<Bits, Block, Table, DotBits>(cells + 4 * lane, input, table);
+                sums = dense_sums<DotBits>(input, [&](int quad) HWY_ATTR {
+                  const Bytes codes = load_quad<Bits>(cells + 4 * lane, quad);
+                  return Table ? hn::TableLookupBytes(table, codes) : codes;
+                });
               }
               Floats total =
                   add_scaled(sums, input, groups.scale(row), hn::Load(kF32, &totals[stream][lane]));
@@ -112,14 +113,10 @@ HWY_NOINLINE HWY_FLATTEN void stream_trellis(const Panels& weight,
         prefetch_near(cells + kAheadBytes, kBlockBytes);
         const std::byte* const above = trellis.block_above(cells, panel);
         HWY_UNROLL(8) for (int v = 0; v < kPanelVectors; ++v) {
-          Dot<dot_bits(kLevelBits, true)> sums;
-          sums.start(&input.start);
-          HWY_UNROLL(8) for (int quad = 0; quad < kLongBlock / 4; ++quad) {
-            sums.add(quad, trellis.levels<Bits>(cells, above, v * kLanes, quad),
-                     broadcast_quad(&input.codes[4 * quad]));
-          }
-          partial[v] =
-              hn::Add(partial[v], scaled_sums(sums.total(), all(input.scale), all(input.undo)));
+          const Ints sums = dense_sums<dot_bits(kLevelBits, true)>(input, [&](int quad) HWY_ATTR {
+            return trellis.levels<Bits>(cells, above, v * kLanes, quad);
+          });
+          partial[v] = hn::Add(partial[v], scaled_sums(sums, all(input.scale), all(input.undo)));
         }
       }
       HWY_UNROLL(8) for (int v = 0; v < kPanelVectors; ++v) {

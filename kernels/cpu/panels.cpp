@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-#include "kernels/cpu/streams.h"
+#include "kernels/cpu/trellis_words.h"
 
 namespace torchsmash::kernels {
 namespace {
@@ -162,6 +162,8 @@ class RowCodes {
     BlockCodes codes = {};
     std::copy_n(from, block.count, codes.begin());
     if (layout_.order == Order::kTwoOfFour) return store_pairs(block, codes);
+    if (layout_.levels == Levels::kTrellis)
+      return store_trellis_words(codes, layout_.bits, words(block));
     if (!layout_.is_by_column())
       return store_streams(codes, size_ / 4, layout_.bits, words(block), word_stride_);
     for (int64_t i = 0; i < block.count; ++i) cell(block, i) |= codes[i] << first_bit_;
@@ -169,6 +171,7 @@ class RowCodes {
 
   BlockCodes load(const Block& block) const {
     if (layout_.order == Order::kTwoOfFour) return load_pairs(block);
+    if (layout_.levels == Levels::kTrellis) return load_trellis_words(layout_.bits, words(block));
     if (!layout_.is_by_column())
       return load_streams(size_ / 4, layout_.bits, words(block), word_stride_);
     BlockCodes codes = {};
