@@ -1,6 +1,7 @@
 #include "torchsmash/calibration/importance.h"
 
 #include "tests/support/calibrated.h"
+#include "torchsmash/calibration/layer_inputs.h"
 #include "torchsmash/evaluation/output_divergence.h"
 #include "torchsmash/passes/mixed_precision/predicted_losses.h"
 
@@ -62,6 +63,17 @@ TEST_F(LossAware, RowsWeighWhatTheNextLayerMakesOfThem) {
                   .item<double>(),
               1, 1e-4);
   for (const Tensor& parameter : net->parameters()) EXPECT_FALSE(parameter.grad().defined());
+}
+
+TEST_F(LossAware, TheWeightsCountInTheDrift) {
+  const Tensor x = at::randn({300, 24});
+  const Tensor changes = 0.1 * x.roll(1, 1);
+  const Tensor weights = at::rand({300, 1});
+  const LayerInputs inputs({{.input = x, .reference = x + changes, .weights = weights}}, {}, {});
+  const Tensor drift = at::einsum("ni,nj,nk->kij", {changes, x, weights}) / 300;
+  const Tensor rows = at::randn({1, 5, 24});
+  EXPECT_TRUE(inputs.drift().allclose(drift, 1e-4, 1e-6));
+  EXPECT_TRUE(inputs.drift_of(rows).allclose(rows.bmm(drift), 1e-4, 1e-6));
 }
 
 TEST_F(LossAware, WithoutAGradientItGoesOnAndSaysSo) {

@@ -3,7 +3,6 @@
 #include <thread>
 
 #include "torchsmash/base/fail.h"
-#include "torchsmash/calibration/free_memory.h"
 
 namespace torchsmash {
 namespace {
@@ -139,7 +138,7 @@ Calibrator::Ready Calibrator::ready(size_t layer, const std::vector<LayerCall>& 
     inputs_.emplace(calls, layers_[layer].tensor().sizes().slice(2).vec(), settings_.collectives);
   inputs_->set_row_importance(importance_[layer].rows);
   identities_ = std::move(identities);
-  release_free_memory();  // The previous layer's inputs were freed just now.
+  free_memory_limit_.after_step();  // The previous layer's inputs were freed just now.
   settings_.is_wanted[layer] = false;
   return {layer, *inputs_};
 }

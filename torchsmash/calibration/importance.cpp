@@ -24,6 +24,21 @@ std::vector<Backpropagation::Target> all_outputs(const Model& model, const Batch
   return targets;
 }
 
+/// Adds each channel's squares to `channels`, and returns their sum at each position.
+at::Tensor add_squares(const at::Tensor& gradient, const at::Tensor& channels) {
+  constexpr int64_t kElementsInCache = 1 << 17;
+  const at::Tensor rows = gradient.reshape({-1, gradient.size(-1)});
+  const at::Tensor total = at::zeros({rows.size(1)}, rows.options());
+  std::vector<at::Tensor> sums;
+  for (const at::Tensor& some : rows.split(kElementsInCache / rows.size(1) + 1)) {
+    const at::Tensor squares = some.square().nan_to_num_(0, 0, 0);
+    total.add_(squares.sum(0));
+    sums.push_back(squares.sum(1));
+  }
+  channels.add_(total.cpu());
+  return at::cat(sums).view(gradient.select(-1, 0).sizes()).unsqueeze(-1);
+}
+
 /// Turns squared gradients into weights. A few tokens would otherwise outweigh all others, and a
 /// token with no gradient would count for nothing.
 void normalize(LayerImportance& layer, const Collectives& collectives) {
@@ -72,10 +87,7 @@ Importance find_importance(const Model& model, const InferenceScope& scope,
       const size_t call = layer.calls[batch].size();
       layer.calls[batch].push_back(at::zeros({0}, at::kFloat));
       return [&layer, batch, call, rows, convolves](const at::Tensor& gradient) {
-        const at::Tensor squares = gradient.square().nan_to_num_(0, 0, 0);
-        layer.rows.slice(0, rows.begin, rows.end) +=
-            squares.reshape({-1, squares.size(-1)}).sum(0).cpu();
-        const at::Tensor sums = squares.sum(-1, /*keepdim=*/true);
+        const at::Tensor sums = add_squares(gradient, layer.rows.slice(0, rows.begin, rows.end));
         layer.calls[batch][call] = convolves ? sums.flatten(1) : sums;
       };
     };

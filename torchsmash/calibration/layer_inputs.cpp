@@ -267,4 +267,16 @@ const at::Tensor& LayerInputs::drift() const {
   return cache_->drift = sum.div_(patches()).cpu();
 }
 
+at::Tensor LayerInputs::drift_of(const at::Tensor& rows) const {
+  const at::Tensor own = rows.to(device());
+  at::Tensor sum = at::zeros(own.sizes(), own.options());
+  for_each_patch(/*with_reference=*/true, [&](const Patches& patches) {
+    const at::Tensor changes = own.new_zeros({groups_, patches.x.size(1), own.size(1)});
+    add_products(changes, patches.reference - patches.x, own.mT());
+    if (patches.weights.defined()) changes.mul_(patches.weights);
+    add_products(sum, changes.mT(), patches.x);
+  });
+  return collectives_.sum(sum).div_(patches()).cpu();
+}
+
 }  // namespace torchsmash

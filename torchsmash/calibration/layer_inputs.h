@@ -70,6 +70,10 @@ class LayerInputs {
   /// The weighted mean of `(reference - x)^T x` over the patches, shaped like `hessian`.
   const at::Tensor& drift() const;
 
+  /// Returns `rows.bmm(drift())`. That takes less work without `drift` for fewer than half as many
+  /// rows as columns.
+  at::Tensor drift_of(const at::Tensor& rows) const;
+
  private:
   struct Patches {
     at::Tensor x;  ///< [groups, count, columns].

@@ -44,6 +44,8 @@ Status checked_status() {
 
 int64_t peak_resident_bytes() { return checked_status().peak; }
 
+int64_t anonymous_resident_bytes() { return read_status().anonymous; }
+
 int64_t resident_growth(const std::function<void()>& work) {
   release_spare_outputs();
 #ifdef __GLIBC__

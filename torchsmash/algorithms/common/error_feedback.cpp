@@ -16,6 +16,12 @@ namespace {
 /// The number of columns whose errors are propagated to the later ones in one GEMM.
 constexpr int64_t kBlock = 128;
 
+/// Lets the `later` values of a row absorb their shares of an error.
+void pass_on(float error, float* __restrict values, const float* __restrict shares,
+             kernels::Range later) {
+  for (int64_t i = later.begin; i < later.end; ++i) values[i] -= error * shares[i];
+}
+
 class Sweep {
  public:
   Sweep(const WeightWork& work, const InverseHessian& inverse, const PruningRule& rule)
@@ -138,12 +144,11 @@ class Sweep {
   void settle(int64_t row, int64_t first, int64_t last, float* errors,
               std::vector<float>& scratch) {
     const int64_t own_hessian = row / values_.size(1);
-    float* __restrict const values = values_.data_ptr<float>() + row * columns_;
+    float* const values = values_.data_ptr<float>() + row * columns_;
     bool* const kept = row_of<bool>(kept_, row);
     const int64_t* const order = order_.data_ptr<int64_t>();
     const float* const costs = row_of<float>(costs_, own_hessian);
-    const float* __restrict shares =
-        shares_.data_ptr<float>() + (own_hessian * columns_ + first) * columns_;
+    const float* shares = shares_.data_ptr<float>() + (own_hessian * columns_ + first) * columns_;
     for (int64_t place = first; place < last; ++place, shares += columns_) {
       if (const int run = rule_.pattern.run; run > 0 && place % run == 0)
         prune_run({values + place, values + std::min(place + run, last)}, costs + place,
@@ -158,7 +163,7 @@ class Sweep {
       const float error = values[place] - settled;
       values[place] = settled;
       errors[place - first] = error;
-      for (int64_t later = place + 1; later < last; ++later) values[later] -= error * shares[later];
+      pass_on(error, values, shares, {place + 1, last});
     }
   }
 
@@ -174,13 +179,12 @@ class Sweep {
         settled[row - run.begin] = all[row * columns_ + place];
       trellis_->put(run, order_.data_ptr<int64_t>()[place], settled);
       for (int64_t row = run.begin; row < run.end; ++row) {
-        float* __restrict const values = all + row * columns_;
-        const float* __restrict const shares =
+        float* const values = all + row * columns_;
+        const float* const shares =
             all_shares + (row / rows_for_each_hessian * columns_ + place) * columns_;
         const float error = values[place] - settled[row - run.begin];
         all_errors[row * (last - first) + place - first] = error;
-        for (int64_t later = place + 1; later < last; ++later)
-          values[later] -= error * shares[later];
+        pass_on(error, values, shares, {place + 1, last});
       }
     }
   }
@@ -220,7 +224,12 @@ at::Tensor starting_point(const WeightWork& work, const InverseHessian& inverse)
     part.copy_(in_order(work.transform.unfold(plain), inverse.order));
     // An embedding's rows must keep their values.
     if (!work.corrects_drift || work.is_looked_up || !work.inputs->has_references()) continue;
-    const at::Tensor pull = work.transform.mix(plain.bmm(work.inputs->drift()).to(at::kDouble));
+    // Layers with the same inputs share `drift`, unless each weighs them in its own way.
+    const bool is_wide = 2 * start.size(1) < start.size(2);
+    const at::Tensor drift = is_wide && work.inputs->row_importance().defined()
+                                 ? work.inputs->drift_of(plain)
+                                 : plain.bmm(work.inputs->drift());
+    const at::Tensor pull = work.transform.mix(drift.to(at::kDouble));
     part.add_(in_order(pull, inverse.order).bmm(inverse.upper.mT()).bmm(inverse.upper),
               kShareOfFit);
   }
