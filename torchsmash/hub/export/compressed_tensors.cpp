@@ -5,6 +5,7 @@
 #include <array>
 #include "torchsmash/base/fail.h"
 #include "torchsmash/hub/export/saved_model.h"
+#include "torchsmash/model/fused_projections.h"
 #include "torchsmash/weights/format/bitmask.h"
 #include "torchsmash/weights/format/stored_rows.h"
 
@@ -21,21 +22,16 @@ at::Tensor to_words(const at::Tensor& codes, int bits) {
   return at::constant_pad_nd(bytes, {0, (4 - bytes.size(1) % 4) % 4}).view(at::kInt);
 }
 
-/// vLLM fuses these layers into one GEMM, so they must share a quantization scheme or have none.
+/// Layers in one GEMM must share a quantization scheme or have none.
 void check_fused_layers(const SavedModel& model, const std::map<std::string, json>& schemes) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 3> kPartners = {
-      {{"k_proj", "q_proj"}, {"v_proj", "q_proj"}, {"up_proj", "gate_proj"}}};
+  const std::string suffix = ".weight";
   for (const auto& [module, scheme] : schemes) {
-    for (const auto& [own, partner] : kPartners) {
-      if (!module.ends_with(own)) continue;
-      const auto other =
-          schemes.find(module.substr(0, module.size() - own.size()) + std::string(partner));
-      if (other != schemes.end() && other->second != scheme)
-        model.refuse(
-            module + ".weight",
-            fmt::format("vLLM fuses it with '{}', so the two need the same bits and groups",
-                        other->first));
-    }
+    const std::string first = first_fused_weight(module + suffix);
+    const auto other = schemes.find(first.substr(0, first.size() - suffix.size()));
+    if (other != schemes.end() && other->second != scheme)
+      model.refuse(module + suffix,
+                   fmt::format("vLLM fuses it with '{}', so the two need the same bits and groups",
+                               other->first));
   }
 }
 

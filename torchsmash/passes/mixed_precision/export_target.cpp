@@ -2,6 +2,7 @@
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/config/registry.h"
+#include "torchsmash/model/fused_projections.h"
 #include "torchsmash/passes/mixed_precision/request.h"
 
 namespace torchsmash {
@@ -13,9 +14,7 @@ const ExportTarget* export_target_of(const nlohmann::json& options) {
       {.name = "vllm",
        .lists = {{"bits", "4/8/16"}, {"group_size", "32/64/128/row"}, {"codebook", "none"}},
        .packs_embeddings = false,
-       .fused = {{"k_proj.weight", "q_proj.weight"},
-                 {"v_proj.weight", "q_proj.weight"},
-                 {"up_proj.weight", "gate_proj.weight"}}},
+       .fuses_projections = true},
   }};
   const auto found =
       std::ranges::find(targets, options.at("for").get<std::string>(), &ExportTarget::name);
@@ -54,10 +53,7 @@ LayerChoice ExportTarget::nearest_for(const Layer& layer, LayerChoice choice) co
 }
 
 std::string ExportTarget::leader_of(const std::string& layer) const {
-  for (const auto& [own, sibling] : fused) {
-    if (layer.ends_with(own)) return layer.substr(0, layer.size() - own.size()) + sibling;
-  }
-  return layer;
+  return fuses_projections ? first_fused_weight(layer) : layer;
 }
 
 }  // namespace torchsmash

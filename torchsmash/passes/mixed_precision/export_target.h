@@ -14,8 +14,7 @@ struct ExportTarget {
   /// The values that it holds for each of the search's lists, by the option's name.
   nlohmann::json lists;
   bool packs_embeddings = true;
-  /// The ends of the names of layers that need the same format as a sibling, and that sibling's.
-  std::vector<std::pair<std::string, std::string>> fused = {};
+  bool fuses_projections = false;
 
   /// Throws if an algorithm or a list in the config gives weights that the target cannot hold.
   void check(const SmashConfig& config) const;
