@@ -5,6 +5,7 @@
 #include "torchsmash/base/options.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/config/choice_json.h"
+#include "torchsmash/weights/format/trellis.h"
 
 namespace torchsmash {
 namespace {
@@ -73,7 +74,7 @@ LayerChoice parse_choice(const nlohmann::json& json) {
     choice.pattern = {static_cast<int>(kept), static_cast<int>(run)};
   }
   if (choice.codebook == Rtn::Codebook::kTrellis) {
-    if (choice.bits > 5) fail("a trellis has 2 to 5 bits, not {}", choice.bits);
+    check_trellis_bits(choice.bits);
   } else if (choice.codebook != Rtn::Codebook::kNone && choice.bits != 4) {
     fail("a codebook means 4 bits, not {}", choice.bits);
   }

@@ -108,7 +108,9 @@ PendingModel compress_weights(const Model& model, PendingModel pending, const Sm
     pending.packed[slot.index] =
         PackedWeight::on(std::make_shared<PackedWeight>(whole), slot.layer.tensor().device());
   };
-  Pipeline pipeline(config, layers, weights_of(pending), pending.report, pack_whole, progress);
+  std::vector<WeightRows> weights = weights_of(pending);
+  for (WeightRows& rows : weights) rows.is_only_sized = purpose == Purpose::kSizes;
+  Pipeline pipeline(config, layers, std::move(weights), pending.report, pack_whole, progress);
   for (const WeightSlot& slot : pipeline.slots()) check_layer(slot.layer, !slot.jobs.empty());
   pipeline.compress_without_data();
   compress_with_data(model, config, data, pipeline, pending, purpose, progress);

@@ -12,6 +12,8 @@ enum class Purpose {
   /// Each layer is calibrated on the float model's inputs, and it is no error if none is
   /// compressed.
   kTrial,
+  /// A trial whose codes mean nothing, as only their size is wanted.
+  kSizes,
 };
 
 /// Takes the weights of `pending` through the config's algorithms, calibrating on `data`.

@@ -1,6 +1,7 @@
 #include "torchsmash/pipeline/weight_encoder.h"
 
 #include "torchsmash/algorithms/common/code_writer.h"
+#include "torchsmash/algorithms/common/trellis_writer.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/pipeline/relative_error.h"
 #include "torchsmash/pipeline/weight_report.h"
@@ -9,6 +10,7 @@
 #include "torchsmash/weights/format/matrix.h"
 #include "torchsmash/weights/format/sparse_encoding.h"
 #include "torchsmash/weights/format/stored_rows.h"
+#include "torchsmash/weights/format/trellis.h"
 
 namespace torchsmash {
 namespace {
@@ -54,7 +56,7 @@ void choose_quantization(const WeightSlot& slot, WeightWork& work) {
   QuantScheme& format = quantization.format;
   format.bits = asked.head_bits;
   const bool grid_has_the_bits = format.grid == Grid::kZeroPoint || format.grid == Grid::kOffset ||
-                                 (format.grid == Grid::kTrellis && format.bits <= 5);
+                                 (format.grid == Grid::kTrellis && format.bits <= kMaxTrellisBits);
   if (format.bits != asked.format.bits && !grid_has_the_bits) format.grid = Grid::kSymmetric;
   quantization.activations = Activations::kFloat;
   if (!is_named && quantization != asked)
@@ -63,6 +65,13 @@ void choose_quantization(const WeightSlot& slot, WeightWork& work) {
 
 bool has_trellis(const WeightWork& work) {
   return work.quantization && work.quantization->format.grid == Grid::kTrellis;
+}
+
+CompressedWeight any_codes(const WeightWork& work) {
+  const QuantScheme& format = work.quantization->format;
+  const at::Tensor matrix = work.matrix();
+  return has_trellis(work) ? TrellisWriter(matrix.to(at::kFloat).contiguous(), format).finish()
+                           : quantize_rtn(matrix, format);
 }
 
 }  // namespace
@@ -121,6 +130,8 @@ void WeightEncoder::apply_jobs(WeightWork& work, bool quantizes) const {
   for (const Job* job : slot_.jobs) {
     const Stage stage = job->algorithm->stage;
     if (job->algorithm->apply == nullptr || (!quantizes && stage > Stage::kPrune)) continue;
+    if (stage == Stage::kQuantize && work.quantization && rows_.is_only_sized)
+      work.weight = any_codes(work);
     // A pruner with error feedback has already quantized in its sweep.
     if (stage == Stage::kQuantize && work.weight) continue;
     const bool corrects = stage == Stage::kFactor && (work.quantization || work.kept.defined());

@@ -247,10 +247,7 @@ CompressedWeight quantize_rtn(const at::Tensor& matrix, const QuantScheme& forma
   if (format.bits < 2 || format.bits > 8 || format.group_size < 1)
     fail("quantize_rtn takes 2 to 8 bits in groups of 1 or more, not {} in groups of {}",
          format.bits, format.group_size);
-  if (format.grid == Grid::kTrellis) {
-    if (format.bits > 5) fail("trellis codes have 2 to 5 bits, not {}", format.bits);
-    return quantize_with_trellis(matrix, format);
-  }
+  if (format.grid == Grid::kTrellis) return quantize_with_trellis(matrix, format);
   if (format.grid != Grid::kOffset) return quantize_to_nearest(matrix, {0, 1}, format);
   return quantize_by_groups(matrix, format, [](const CodeWriter& writer, auto values, int64_t) {
     return writer.spanning(values);

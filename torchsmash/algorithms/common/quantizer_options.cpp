@@ -1,6 +1,7 @@
 #include "torchsmash/algorithms/common/quantizer_options.h"
 
 #include "torchsmash/base/fail.h"
+#include "torchsmash/weights/format/trellis.h"
 
 namespace torchsmash {
 
@@ -23,8 +24,7 @@ void imply_quantization(nlohmann::json& options) {
   } else if (options.value("codebook", "none") == "trellis") {
     settle("codebook", {{"symmetric", true}, {"offset", false}});
     options.emplace("group_size", "row");
-    if (options.value("bits", 4) > 5)
-      fail("codebook=trellis takes 2 to 5 bits, not {}", options["bits"].dump());
+    check_trellis_bits(options.value("bits", 4));
   } else if (options.value("codebook", "none") != "none") {
     settle("codebook", {{"bits", 4}, {"symmetric", true}, {"offset", false}});
   } else if (options.value("offset", false)) {

@@ -105,7 +105,8 @@ TrellisWriter::TrellisWriter(const at::Tensor& matrix, const QuantScheme& format
                .bits = format.bits,
                .group_size = std::min(format.group_size, matrix.size(1)),
                .codec = kTrellisCodec},
-      codes_(at::empty({matrix.size(1), matrix.size(0)}, at::kByte)) {
+      codes_(at::zeros({matrix.size(1), matrix.size(0)}, at::kByte)) {
+  check_trellis_bits(format.bits);
   constexpr double kMaxGrowth = 1.5;
   const TrainedTrellis& trained = kTrained.at(format.bits - 2);
   trellis_ = trained.trellis;

@@ -18,6 +18,7 @@ struct WeightRows {
   bool is_pruned = false;  ///< Its zeros must stay exact.
   /// It is a float weight with input thresholds, which `read` would lose.
   bool has_thresholds = false;
+  bool is_only_sized = false;  ///< Any codes will do, so no time is spent on choosing them.
 
   /// Reads the rows from `begin` to `end` in the weight's own type. It is null if no algorithm may
   /// take the weight.

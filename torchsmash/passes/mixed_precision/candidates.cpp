@@ -7,6 +7,7 @@
 #include "torchsmash/model/selection.h"
 #include "torchsmash/pipeline/compress_weights.h"
 #include "torchsmash/pipeline/weight_slot.h"
+#include "torchsmash/weights/format/trellis.h"
 
 namespace torchsmash {
 namespace {
@@ -25,7 +26,8 @@ Items or_else(const json& option, const Items& usual) {
 /// Returns those of the codebooks that have this width, or else plain codes.
 Items suiting(Items codebooks, int bits, bool takes_trellis) {
   std::erase_if(codebooks, [&](const std::string& name) {
-    return name == "trellis" ? bits > 5 || !takes_trellis : name != "none" && bits != 4;
+    return name == "trellis" ? bits > kMaxTrellisBits || !takes_trellis
+                             : name != "none" && bits != 4;
   });
   return codebooks.empty() ? Items{"none"} : codebooks;
 }

@@ -14,7 +14,6 @@
 #include "torchsmash/model/logits.h"
 #include "torchsmash/model/scoped_float32.h"
 #include "torchsmash/passes/mixed_precision/predicted_losses.h"
-#include "torchsmash/pipeline/compress_weights.h"
 #include "torchsmash/weights/dispatch/virtual_weight.h"
 
 namespace torchsmash {
@@ -28,6 +27,7 @@ constexpr double kMacsOfPrediction = 3e11;
 constexpr int64_t kMinAnchorBatches = 8;
 constexpr int64_t kMaxSamples = 64;
 constexpr int64_t kMaxBytesToSize = 64 << 20;  // A larger model has only some rows sketched.
+constexpr int64_t kSampledRows = 32;
 
 LayerChoice without_activations(LayerChoice choice) {
   choice.activation_bits = 0;
@@ -38,17 +38,15 @@ bool is_pruned_alike(const LayerChoice& a, const LayerChoice& b) {
   return a.sparsity == b.sparsity && a.pattern == b.pattern;
 }
 
-/// Keeps one of every `stride` rows of each weight that an algorithm can take.
-PendingModel with_sampled_rows(PendingModel blank, int64_t stride) {
+/// Keeps at least `count` evenly spread rows of each weight that an algorithm can take.
+PendingModel with_sampled_rows(PendingModel blank, int64_t count) {
   for (size_t i = 0; i < blank.layers.size(); ++i) {
     Layer& layer = blank.layers[i];
     if (!blank.is_open(i)) continue;
     const int64_t axis = layer.axes()[0];
     const int64_t rows = layer.tensor().size(axis);
-    // At least two rows stay, since an embedding's axes are told apart by their lengths.
-    layer.holders = {dense(layer.tensor())
-                         .detach()
-                         .slice(axis, 0, rows, std::clamp<int64_t>(rows / 2, 1, stride))};
+    layer.holders = {
+        dense(layer.tensor()).detach().slice(axis, 0, rows, std::max<int64_t>(rows / count, 1))};
     WeightReport& weight = blank.report.weights[i];
     weight.shape = layer.tensor().sizes().vec();
     weight.bytes = weight.bytes * layer.tensor().size(axis) / rows;
@@ -105,11 +103,16 @@ bool SensitivityAnalysis::is_sketch_exact() const {
          candidates_.activation_bits() == std::vector{0};
 }
 
-PendingModel SensitivityAnalysis::sketch(PendingModel blank, Plan plan) const {
+PendingModel SensitivityAnalysis::without_data(PendingModel blank, Plan plan,
+                                               Purpose purpose) const {
   for (auto& [name, choice] : plan.layers) choice.activation_bits = 0;
   return compress_weights(inputs_.model, std::move(blank),
-                          SmashConfig(sketch_config_).set_plan(std::move(plan)), {},
-                          Purpose::kTrial, {});
+                          SmashConfig(sketch_config_).set_plan(std::move(plan)), {}, purpose, {});
+}
+
+PendingModel SensitivityAnalysis::sketch(PendingModel blank, Plan plan) const {
+  return without_data(std::move(blank), std::move(plan),
+                      is_sketch_exact() ? Purpose::kTrial : Purpose::kSizes);
 }
 
 std::vector<size_t> SensitivityAnalysis::differences(const Choice& choice,
@@ -124,8 +127,9 @@ std::vector<size_t> SensitivityAnalysis::differences(const Choice& choice,
 void SensitivityAnalysis::sketch_into(PendingModel& pending, const Choice& choice,
                                       const std::vector<size_t>& layers) const {
   if (layers.empty()) return;
-  // The others stay, as the config may name them, but with few rows.
-  PendingModel blank = with_sampled_rows(inputs_.blank, INT32_MAX);
+  // The others stay, as the config may name them, but with few rows. An embedding's axes are told
+  // apart by their lengths, so one is too few.
+  PendingModel blank = with_sampled_rows(inputs_.blank, 2);
   for (const size_t i : layers) {
     blank.layers[i] = inputs_.blank.layers[i];
     blank.report.weights[i] = inputs_.blank.report.weights[i];
@@ -141,9 +145,11 @@ void SensitivityAnalysis::borrow_notes(PendingModel& pending, const Choice& choi
                                        const std::vector<size_t>& layers) const {
   for (const size_t i : layers) {
     const size_t own = leaders_[i];
-    if (is_sketch_exact() || options_[own].empty() || !options_[own][choice[own]].notes) continue;
+    if (is_sketch_exact() || options_[own].empty()) continue;
+    const OptionInfo& info = options_[own][choice[own]];
     WeightReport& weight = pending.report.weights[i];
-    std::tie(weight.algorithm, weight.remark) = *options_[own][choice[own]].notes;
+    if (weight.error) weight.error = info.error;
+    if (info.notes) std::tie(weight.algorithm, weight.remark) = *info.notes;
   }
 }
 
@@ -191,11 +197,13 @@ void SensitivityAnalysis::price(const LayerChoice& format) {
   if (inputs_.progress)
     inputs_.progress({"Sizing candidates", static_cast<int64_t>(priced_), count});
   const Plan plan = candidates_.uniform(format);
-  const bool is_thin =
-      !problem_.layers.empty() && !times_layers_ && inputs_.blank.report.bytes() > kMaxBytesToSize;
+  const bool is_thin = !times_layers_ && inputs_.blank.report.bytes() > kMaxBytesToSize;
   const PendingModel pending =
-      sketch(is_thin ? with_sampled_rows(inputs_.blank, 8) : inputs_.blank, plan);
-  if (problem_.layers.empty()) problem_ = problem_of(pending, trace_);
+      without_data(is_thin ? with_sampled_rows(inputs_.blank, kSampledRows) : inputs_.blank, plan,
+                   Purpose::kTrial);
+  if (problem_.layers.empty())
+    problem_ =
+        problem_of(is_thin ? without_data(inputs_.blank, plan, Purpose::kSizes) : pending, trace_);
   std::optional<ScopedFloat32> as_float32;
   if (times_layers_) as_float32.emplace(inputs_.model, inputs_.data.batch(0).inputs);
   double layers_milliseconds = 0;
@@ -225,7 +233,7 @@ void SensitivityAnalysis::price(const LayerChoice& format) {
       }
       const double error =
           pending.packed[i] == nullptr ? 0 : pending.report.weights[i].error.value_or(0);
-      add_option(i, {choice, error * error}, own);
+      add_option(i, {choice, error}, own);
     }
   }
   if (times_layers_ && priced_ == 0)
@@ -314,9 +322,8 @@ void SensitivityAnalysis::measure(const LayerChoice& anchor, bool stands_for_oth
         if (info.choice.activation_bits == own.activation_bits) sum += loss;
       } else if (without_activations(info.choice) == own) {
         sum += loss;
-      } else if (stands_for_others && is_pruned_alike(info.choice, own) &&
-                 same->squared_error > 0) {
-        sum += loss * info.squared_error / same->squared_error;
+      } else if (stands_for_others && is_pruned_alike(info.choice, own) && same->error > 0) {
+        sum += loss * std::pow(info.error / same->error, 2);
       }
     }
   }
@@ -355,14 +362,14 @@ void SensitivityAnalysis::guess_unseen(std::vector<std::string>& warnings) {
     double error = 0;
     for (size_t option = 0; option < options_[i].size(); ++option) {
       loss += problem_.layers[i][option].loss;
-      error += options_[i][option].squared_error;
+      error += std::pow(options_[i][option].error, 2);
     }
     if (error > 0) loss > 0 ? rates.push_back(loss / error) : unseen.push_back(i);
   }
   const double rate = rates.empty() ? 1 : quantile(rates, 0.5);
   for (const size_t i : unseen) {
     for (size_t option = 0; option < options_[i].size(); ++option)
-      problem_.layers[i][option].loss = rate * options_[i][option].squared_error;
+      problem_.layers[i][option].loss = rate * std::pow(options_[i][option].error, 2);
     warnings.push_back(fmt::format(
         "'{}' has no effect on the output for this data, so it counts as a typical layer",
         problem_.names[i]));

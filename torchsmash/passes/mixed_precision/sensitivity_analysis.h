@@ -4,6 +4,7 @@
 #include "torchsmash/base/progress.h"
 #include "torchsmash/passes/mixed_precision/candidates.h"
 #include "torchsmash/passes/mixed_precision/costs.h"
+#include "torchsmash/pipeline/compress_weights.h"
 
 namespace torchsmash {
 
@@ -41,7 +42,7 @@ class SensitivityAnalysis {
   /// Returns nothing if the plan has an option that is not, or no longer, a candidate.
   std::optional<Choice> choice_of(const Plan& plan) const;
 
-  /// Compresses `blank` by the plan, with algorithms that need no data.
+  /// Gives the weights of `blank` the sizes that they have under the plan.
   PendingModel sketch(PendingModel blank, Plan plan) const;
 
   /// Returns the layers whose formats differ between two choices, or all if `other` is empty.
@@ -51,7 +52,7 @@ class SensitivityAnalysis {
   void sketch_into(PendingModel& pending, const Choice& choice,
                    const std::vector<size_t>& layers) const;
 
-  /// Gives sketched layers the notes that the real algorithms leave, as a file holds them too.
+  /// Gives sketched layers the errors and notes of the real algorithms, as a file holds them too.
   void borrow_notes(PendingModel& pending, const Choice& choice,
                     const std::vector<size_t>& layers) const;
 
@@ -62,12 +63,15 @@ class SensitivityAnalysis {
   double milliseconds(const PendingModel& pending) const;
 
  private:
-  /// What is info of one layer's option, besides its cost.
+  /// What is known of one layer's option, besides its cost.
   struct OptionInfo {
     LayerChoice choice;
-    double squared_error = 0;  ///< The sketch's squared relative error.
+    double error = 0;  ///< The relative error without calibration.
     std::optional<std::pair<std::string, std::string>> notes = {};  ///< Its algorithms and remark.
   };
+
+  /// Compresses `blank` by the plan, with algorithms that need no data.
+  PendingModel without_data(PendingModel blank, Plan plan, Purpose purpose) const;
 
   void price(const LayerChoice& format);
   void add_option(size_t layer, const OptionInfo& info, const Cost& cost);

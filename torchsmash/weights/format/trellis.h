@@ -7,6 +7,10 @@
 namespace torchsmash {
 
 inline constexpr const char* kTrellisCodec = "trellis";
+inline constexpr int kMaxTrellisBits = 5;
+
+/// Throws unless trellis codes can have that width.
+void check_trellis_bits(int64_t bits);
 
 /// Converts a valid weight's `codebook`, which is f32 [2, entries].
 kernels::Trellis trellis_of(const at::Tensor& codebook);

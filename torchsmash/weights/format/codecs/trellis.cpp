@@ -14,7 +14,7 @@ namespace {
 using kernels::kTrellisRows;
 
 void validate_trellis(const CompressedWeight& weight) {
-  if (weight.bits > 5) fail("trellis codes have 2 to 5 bits, not {}", weight.bits);
+  check_trellis_bits(weight.bits);
   if (is_sparse(weight)) fail("trellis codes cannot be sparse");
   const at::Tensor& tables = weight.codebook;
   check_part("codebook's levels", tables, {2, kernels::trellis_entries(weight.bits)}, at::kFloat);
@@ -53,6 +53,11 @@ void emit_trellis(const CompressedWeight& weight, DecoderSource& source) {
 }
 
 }  // namespace
+
+void check_trellis_bits(int64_t bits) {
+  if (bits > kMaxTrellisBits)
+    fail("trellis codes have 2 to {} bits, not {}", kMaxTrellisBits, bits);
+}
 
 kernels::Trellis trellis_of(const at::Tensor& codebook) {
   const at::Tensor tables = codebook.to(at::kChar).contiguous();
