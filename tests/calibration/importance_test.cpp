@@ -65,6 +65,25 @@ TEST_F(LossAware, RowsWeighWhatTheNextLayerMakesOfThem) {
   for (const Tensor& parameter : net->parameters()) EXPECT_FALSE(parameter.grad().defined());
 }
 
+TEST_F(LossAware, LayersThatReadOneTensorShareTheirWeights) {
+  nn::Sequential net(nn::Linear(32, 32), nn::Linear(32, 32), nn::Linear(32, 32));
+  const Model model(net, [&](const std::vector<Tensor>& x) {
+    const auto layer = [&](size_t i, const Tensor& y) {
+      return net[i]->as<nn::Linear>()->forward(y);
+    };
+    const Tensor gate = layer(0, x[0]);
+    return layer(2, gate * layer(1, x[0]));
+  });
+  const DataModule data = DataModule::from_tensors(at::randn({128, 32}), {}, 64);
+  const std::vector<Layer> layers = find_layers(model, data);
+  const Importance found = find_importance(model, InferenceScope(model), layers,
+                                           {true, false, true, false, true, false}, data, {}, {});
+  const auto weights = [&](size_t i) { return found.layers[i].of_call(1, 0); };
+  EXPECT_GT(weights(0).std().item<double>(), 0.1);
+  EXPECT_TRUE(weights(0).is_same(weights(2)));
+  EXPECT_FALSE(weights(0).allclose(weights(4)));
+}
+
 TEST_F(LossAware, TheWeightsCountInTheDrift) {
   const Tensor x = at::randn({300, 24});
   const Tensor changes = 0.1 * x.roll(1, 1);

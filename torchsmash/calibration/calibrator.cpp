@@ -134,8 +134,11 @@ Calibrator::Ready Calibrator::ready(size_t layer, const std::vector<LayerCall>& 
       identities.emplace_back(x.getIntrusivePtr(), x.is_inference() ? 0 : x._version());
     }
   }
-  if (settings_.collectives.any(!inputs_ || !is_known || identities != identities_))
+  if (settings_.collectives.any(!inputs_ || !is_known || identities != identities_)) {
     inputs_.emplace(calls, layers_[layer].tensor().sizes().slice(2).vec(), settings_.collectives);
+  } else {
+    inputs_->mark_reused();
+  }
   inputs_->set_row_importance(importance_[layer].rows);
   identities_ = std::move(identities);
   free_memory_limit_.after_step();  // The previous layer's inputs were freed just now.

@@ -60,6 +60,22 @@ void normalize(LayerImportance& layer, const Collectives& collectives) {
   }
 }
 
+/// Layers whose first calls in a batch read the same tensor, as a query, a key and a value do.
+using Siblings = std::vector<size_t>;
+
+/// Gives siblings the mean of their weights, so that they share one Hessian. That costs no
+/// measurable quality.
+void share_weights(const Siblings& siblings, int64_t batch, std::vector<LayerImportance>& layers) {
+  std::vector<at::Tensor> all;
+  for (const size_t i : siblings) {
+    const at::Tensor own = layers[i].of_call(batch, 0);
+    if (!own.defined() || own.numel() == 0) return;
+    all.push_back(own);
+  }
+  const at::Tensor mean = at::stack(all).mean(0);
+  for (const size_t i : siblings) layers[i].calls[batch][0] = mean;
+}
+
 }  // namespace
 
 Importance find_importance(const Model& model, const InferenceScope& scope,
@@ -78,13 +94,20 @@ Importance find_importance(const Model& model, const InferenceScope& scope,
                        [&](const Batch& batch, const c10::IValue& returned) {
                          return all_outputs(model, batch, returned, layers);
                        });
+  std::vector<std::vector<Siblings>> siblings(data.size());
   const auto run = [&](int64_t batch) {
+    at::Tensor last_input;
     const auto watch = [&](size_t i, const WeightUse& use, Range rows) -> Backpropagation::Take {
       LayerImportance& layer = result.layers[i];
       if (use.output_axis != layers[i].usage.output_axis || rows.end > layer.rows.size(0))
         return nullptr;
       const bool convolves = use.geometry != nullptr;
       const size_t call = layer.calls[batch].size();
+      if (call == 0 && !convolves) {
+        if (!use.input.is_same(std::exchange(last_input, use.input)))
+          siblings[batch].emplace_back();
+        siblings[batch].back().push_back(i);
+      }
       layer.calls[batch].push_back(at::zeros({0}, at::kFloat));
       return [&layer, batch, call, rows, convolves](const at::Tensor& gradient) {
         const at::Tensor sums = add_squares(gradient, layer.rows.slice(0, rows.begin, rows.end));
@@ -98,6 +121,9 @@ Importance find_importance(const Model& model, const InferenceScope& scope,
   for (LayerImportance& layer : result.layers) {
     if (!result.obstacle.empty()) layer = {};
     if (layer.rows.defined()) normalize(layer, collectives);
+  }
+  for (int64_t batch = 0; batch < data.size(); ++batch) {
+    for (const Siblings& some : siblings[batch]) share_weights(some, batch, result.layers);
   }
   return result;
 }

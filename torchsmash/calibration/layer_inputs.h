@@ -58,6 +58,10 @@ class LayerInputs {
   const at::Tensor& row_importance() const { return row_importance_; }
   void set_row_importance(at::Tensor importance) { row_importance_ = std::move(importance); }
 
+  /// Whether an earlier layer had these inputs, so that their statistics may cost nothing.
+  bool is_reused() const { return is_reused_; }
+  void mark_reused() { is_reused_ = true; }
+
   const Collectives& collectives() const { return collectives_; }
   /// Visits this process's inputs, as float32 [count, input channels].
   void for_each_vector(const std::function<void(const at::Tensor&)>& visit) const;
@@ -104,6 +108,7 @@ class LayerInputs {
   InputTransform transform_;
   bool has_dropped_samples_ = false;
   bool has_references_ = false;
+  bool is_reused_ = false;
   at::Tensor row_importance_;
   std::shared_ptr<Statistics> cache_ = std::make_shared<Statistics>();  ///< Copies share it.
 };

@@ -224,11 +224,9 @@ at::Tensor starting_point(const WeightWork& work, const InverseHessian& inverse)
     part.copy_(in_order(work.transform.unfold(plain), inverse.order));
     // An embedding's rows must keep their values.
     if (!work.corrects_drift || work.is_looked_up || !work.inputs->has_references()) continue;
-    // Layers with the same inputs share `drift`, unless each weighs them in its own way.
     const bool is_wide = 2 * start.size(1) < start.size(2);
-    const at::Tensor drift = is_wide && work.inputs->row_importance().defined()
-                                 ? work.inputs->drift_of(plain)
-                                 : plain.bmm(work.inputs->drift());
+    const at::Tensor drift = is_wide && !work.inputs->is_reused() ? work.inputs->drift_of(plain)
+                                                                  : plain.bmm(work.inputs->drift());
     const at::Tensor pull = work.transform.mix(drift.to(at::kDouble));
     part.add_(in_order(pull, inverse.order).bmm(inverse.upper.mT()).bmm(inverse.upper),
               kShareOfFit);
