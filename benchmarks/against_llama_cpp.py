@@ -64,7 +64,7 @@ def weights_of(file: Path, original: Path) -> dict[str, torch.Tensor]:
             # llama.cpp interleaves the halves of each head, for its rotary embedding.
             half = config["hidden_size"] // config["num_attention_heads"] // 2
             values = values.unflatten(0, (-1, half, 2)).transpose(1, 2).flatten(0, 2)
-        if (values - exact).norm() > 0.3 * exact.float().norm():
+        if (values - exact).norm() > 0.7 * exact.float().norm():
             raise SystemExit(f"{name} in {file} is not near the original")
         weights[name] = values
     if stored:

@@ -13,7 +13,7 @@ from program import PROGRAM, call, folder_of, print_row, run, smash, text_parser
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-RECIPE = "gptq:drift=true,activations=float"
+RECIPE = "gptq:drift=true,loss_aware=true,activations=float"
 
 
 def perplexity_of(file: Path, text: Path) -> str:
