@@ -11,7 +11,6 @@
 #include <string>
 #include <vector>
 
-#include "torchsmash/calibration/free_memory.h"
 #include "torchsmash/calibration/importance.h"
 #include "torchsmash/calibration/layer_inputs.h"
 #include "torchsmash/calibration/lockstep.h"
@@ -114,7 +113,6 @@ class Calibrator {
   /// as the query, key and value projections do.
   std::optional<LayerInputs> inputs_;
   std::vector<InputIdentity> identities_;
-  FreeMemoryLimit free_memory_limit_;
   std::deque<size_t> to_record_;
   std::map<size_t, std::vector<LayerCall>> recorded_;
   Recorder recorder_;

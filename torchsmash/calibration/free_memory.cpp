@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "torchsmash/calibration/pausable_call.h"
-#include "torchsmash/evaluation/resident_memory.h"
 
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -22,13 +21,6 @@ void release_free_memory() {
 #ifdef __GLIBC__
   ::malloc_trim(0);
 #endif
-}
-
-void FreeMemoryLimit::after_step() {
-  const int64_t resident = anonymous_resident_bytes();
-  if (has_just_released_) needed_ = std::max(needed_, resident);
-  has_just_released_ = resident >= needed_ + needed_ / 10;
-  if (has_just_released_) release_free_memory();
 }
 
 // No function does that. So new threads take over the arenas, allocate their free space, and drop

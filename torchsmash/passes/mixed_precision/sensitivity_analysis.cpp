@@ -45,8 +45,9 @@ PendingModel with_sampled_rows(PendingModel blank, int64_t count) {
     if (!blank.is_open(i)) continue;
     const int64_t axis = layer.axes()[0];
     const int64_t rows = layer.tensor().size(axis);
-    layer.holders = {
-        dense(layer.tensor()).detach().slice(axis, 0, rows, std::max<int64_t>(rows / count, 1))};
+    const int64_t stride = std::max<int64_t>(rows / count, 1);
+    // An embedding's first row is often zero, for padding, and would make so few rows look pruned.
+    layer.holders = {dense(layer.tensor()).detach().slice(axis, stride / 2, rows, stride)};
     WeightReport& weight = blank.report.weights[i];
     weight.shape = layer.tensor().sizes().vec();
     weight.bytes = weight.bytes * layer.tensor().size(axis) / rows;
