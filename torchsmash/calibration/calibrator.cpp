@@ -4,7 +4,6 @@
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/calibration/free_memory.h"
-#include "torchsmash/evaluation/resident_memory.h"
 
 namespace torchsmash {
 namespace {
@@ -33,13 +32,6 @@ std::optional<LayerCall> call_of(const Layer& layer, const WeightUse& use) {
   if (use.geometry == nullptr || (use.geometry->transposed && use.geometry->groups > 1))
     return std::nullopt;
   return LayerCall{.input = use.input, .geometry = *use.geometry};
-}
-
-/// An estimate of what compressing a layer holds: three float32 weights and two float64 Hessians.
-int64_t solver_bytes(const Layer& layer) {
-  const int64_t elements = layer.tensor().numel();
-  const int64_t columns = elements / layer.tensor().size(layer.axes()[0]);
-  return 12 * elements + 16 * columns * columns;
 }
 
 double norm_of(const at::Tensor& input) {
@@ -150,9 +142,7 @@ Calibrator::Ready Calibrator::ready(size_t layer, const std::vector<LayerCall>& 
   }
   inputs_->set_row_importance(importance_[layer].rows);
   identities_ = std::move(identities);
-  // The previous layer's inputs were freed just now. Faulting their pages in again takes a tenth
-  // of the time, which pays only if keeping them could raise the peak.
-  if (!is_far_below_peak(solver_bytes(layers_[layer]))) release_free_memory();
+  release_free_memory();  // The previous layer's inputs were freed just now.
   settings_.is_wanted[layer] = false;
   return {layer, *inputs_};
 }

@@ -44,11 +44,6 @@ Status checked_status() {
 
 int64_t peak_resident_bytes() { return checked_status().peak; }
 
-bool is_far_below_peak(int64_t bytes) {
-  const Status status = read_status();
-  return status.resident + status.resident / 4 + bytes < status.peak;
-}
-
 int64_t resident_growth(const std::function<void()>& work) {
   release_spare_outputs();
 #ifdef __GLIBC__
