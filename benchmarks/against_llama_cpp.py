@@ -48,8 +48,11 @@ def quantize(original: Path, text: Path, work: Path, kinds: list[str]) -> dict[s
     return files
 
 
-def weights_of(file: Path, original: Path) -> dict[str, torch.Tensor]:
-    """The values in a GGUF file, under the checkpoint's names and in its order of elements."""
+def weights_of(file: Path, original: Path, max_error: float = 0.3) -> dict[str, torch.Tensor]:
+    """The values in a GGUF file, under the checkpoint's names and in its order of elements.
+
+    A relative error above `max_error` means that a tensor was misread. The default suits 4 bits.
+    """
     config = json.loads((original / "config.json").read_text())
     is_gpt2 = config["model_type"] == "gpt2"
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH["GPT2" if is_gpt2 else "LLAMA"], 1000)
@@ -64,7 +67,7 @@ def weights_of(file: Path, original: Path) -> dict[str, torch.Tensor]:
             # llama.cpp interleaves the halves of each head, for its rotary embedding.
             half = config["hidden_size"] // config["num_attention_heads"] // 2
             values = values.unflatten(0, (-1, half, 2)).transpose(1, 2).flatten(0, 2)
-        if (values - exact).norm() > 0.7 * exact.float().norm():
+        if (values - exact).norm() > max_error * exact.float().norm():
             raise SystemExit(f"{name} in {file} is not near the original")
         weights[name] = values
     if stored:

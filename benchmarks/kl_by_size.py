@@ -31,7 +31,7 @@ def points_of(original: Path, files: dict[str, Path], test: Path) -> Points:
         models = [Path(folder) / f.stem if f.suffix == ".gguf" else f for f in unscored]
         for file, model in zip(unscored, models, strict=True):
             if model != file:
-                save_like(original, weights_of(file, original), model)
+                save_like(original, weights_of(file, original, max_error=0.7), model)
         settings = ["--data", test, "--max-tokens", 8192]
         scores = score([original, *models], "kl_divergence", *settings)[1:] if models else []
     for file, result in zip(unscored, scores, strict=True):

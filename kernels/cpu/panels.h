@@ -8,7 +8,8 @@
 // Byte i of a row, through the block's words, is one stream of bits: the codes of the columns i,
 // 4 + i, 8 + i and so on, from the lowest bit. So shifts and masks give a "quad": the codes of four
 // neighbouring columns in each 32-bit lane. Floats are [column][32 rows]. Scales and shifts lie
-// apart, as [panel][group][32 rows], which keeps the cells aligned. `Order` lists the variants.
+// apart, as [panel][group][32 rows], which keeps the cells aligned. `Order` lists the variants,
+// and trellis_words.h gives the words of a trellis.
 #pragma once
 
 #include <algorithm>

@@ -8,6 +8,7 @@
 namespace torchsmash::kernels {
 
 using BlockCodes = std::array<uint8_t, kLongBlock>;
+using BlockQuads = std::array<uint32_t, kLongBlock / 4>;
 
 constexpr uint32_t low_bits_of_bytes(int bits) { return ((1U << bits) - 1) * 0x01010101U; }
 
@@ -15,7 +16,7 @@ constexpr uint32_t low_bits_of_bytes(int bits) { return ((1U << bits) - 1) * 0x0
 /// and `stride` leads to that of the next.
 inline void store_streams(const BlockCodes& codes, int quads, int bits, uint32_t* words,
                           int64_t stride = kPanelRows) {
-  const auto values = std::bit_cast<std::array<uint32_t, kLongBlock / 4>>(codes);
+  const auto values = std::bit_cast<BlockQuads>(codes);
   for (int quad = 0; quad < quads; ++quad) {
     uint32_t* const word = words + quad * bits / 8 * stride;
     const int room = 8 - quad * bits % 8;
@@ -26,7 +27,7 @@ inline void store_streams(const BlockCodes& codes, int quads, int bits, uint32_t
 
 inline BlockCodes load_streams(int quads, int bits, const uint32_t* words,
                                int64_t stride = kPanelRows) {
-  std::array<uint32_t, kLongBlock / 4> values = {};
+  BlockQuads values = {};
   for (int quad = 0; quad < quads; ++quad) {
     const uint32_t* const word = words + quad * bits / 8 * stride;
     const int room = 8 - quad * bits % 8;

@@ -14,8 +14,6 @@
 
 namespace torchsmash::kernels {
 
-using BlockQuads = std::array<uint32_t, kLongBlock / 4>;
-
 /// `words` is a row's lane of the block's first word, and all of them are zero.
 inline void store_trellis_words(const BlockCodes& codes, int bits, uint32_t* words) {
   constexpr uint32_t kLowest = low_bits_of_bytes(1);

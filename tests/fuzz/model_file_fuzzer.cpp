@@ -6,6 +6,7 @@
 #include "torchsmash/base/text.h"
 #include "torchsmash/io/model_file.h"
 #include "torchsmash/weights/format/stored_rows.h"
+#include "torchsmash/weights/format/trellis.h"
 #include "torchsmash/weights/packed/packed_weight.h"
 
 namespace torchsmash::fuzz {
@@ -85,19 +86,27 @@ void add_codes(Bytes& bytes, CompressedWeight& weight) {
   weight.group_size = std::min<int64_t>(weight.columns(), 1 + bytes.below(256));
   const int64_t groups = kernels::divide_up(weight.columns(), weight.group_size);
   const at::ScalarType type = bytes.below(2) == 0 ? at::kHalf : at::kFloat;
-  const int grid = bytes.below(4);
+  const int grid = bytes.below(5);
   weight.scales = bytes.tensor({weight.rows(), groups}, type);
   if (grid == 1)
     weight.zero_points = bytes.tensor({weight.rows(), (groups * weight.bits + 7) / 8}, at::kByte);
   if (grid == 2) weight.offsets = bytes.tensor({weight.rows(), groups}, type);
   if (grid == 3) weight.codebook = bytes.tensor({16}, at::kFloat);
+  if (grid == 4) {
+    // The sums of two entries reach both ends of the levels' range.
+    const int half = kernels::trellis_center(weight.bits) / 2;
+    const at::Tensor raw = bytes.tensor({2, kernels::trellis_entries(weight.bits)}, at::kByte);
+    weight.codebook = raw.to(at::kFloat).remainder(2 * half) - half;
+    weight.codebook[1].add_(raw[1].eq(UINT8_MAX));
+    weight.codec = kTrellisCodec;
+  }
 }
 
 /// The bytes choose a format and fill its parts, whose shapes always fit.
 void built_weight(const std::string& input) {
   if (input.empty()) return;
   Bytes bytes(input);
-  const int64_t rows = 1 + bytes.below(70);
+  const int64_t rows = 1 + bytes.below(256) * 5 / 4;  // Beyond one run of a trellis.
   const int64_t columns = 1 + bytes.below(256);
   constexpr int kBits[] = {2, 3, 4, 5, 6, 7, 8, 16, 32};
   CompressedWeight weight{.shape = {rows, columns}, .axes = {0, 1}, .bits = kBits[bytes.below(9)]};

@@ -66,6 +66,7 @@ using Siblings = std::vector<size_t>;
 /// Gives siblings the mean of their weights, so that they share one Hessian. That costs no
 /// measurable quality.
 void share_weights(const Siblings& siblings, int64_t batch, std::vector<LayerImportance>& layers) {
+  if (siblings.size() < 2) return;
   std::vector<at::Tensor> all;
   for (const size_t i : siblings) {
     const at::Tensor own = layers[i].of_call(batch, 0);

@@ -109,12 +109,11 @@ void add_safeguards(std::vector<Layer>& layers, const std::vector<WeightRows>& w
       if (safeguard.channel_scales.defined()) safeguard.reason = kEvenedOut;
       if (is_calibrated_cnn && convolves_images(layers[i]))
         add_cnn_recipe(safeguard, usage, weight);
-      if (!calibrates && usage.reads_raw_input && !reads_pixels(weight)) {
+      const bool is_raw = usage.reads_raw_input && !reads_pixels(weight);
+      if (!calibrates && (is_raw || embeds_patches(weight, usage))) {
         safeguard.precision = Precision::kFloatActivations;
-        append(safeguard.reason, "float activations, as it reads raw inputs or a spectrum");
-      } else if (!calibrates && embeds_patches(weight, usage)) {
-        safeguard.precision = Precision::kFloatActivations;
-        append(safeguard.reason, "float activations, as it embeds patches of pixels");
+        append(safeguard.reason, is_raw ? "float activations, as it reads raw inputs or a spectrum"
+                                        : "float activations, as it embeds patches of pixels");
       }
     } else if (!is_large_embedding(weight.elements(), usage)) {
       safeguard = {.precision = Precision::kExact, .reason = kFixedNumbers};

@@ -2,7 +2,6 @@
 // as torchsmash does, with each row packed into 32-bit words.
 #include <ATen/ATen.h>
 
-#include <array>
 #include "torchsmash/base/fail.h"
 #include "torchsmash/hub/export/saved_model.h"
 #include "torchsmash/model/fused_projections.h"
@@ -24,12 +23,10 @@ at::Tensor to_words(const at::Tensor& codes, int bits) {
 
 /// Layers in one GEMM must share a quantization scheme or have none.
 void check_fused_layers(const SavedModel& model, const std::map<std::string, json>& schemes) {
-  const std::string suffix = ".weight";
-  for (const auto& [module, scheme] : schemes) {
-    const std::string first = first_fused_weight(module + suffix);
-    const auto other = schemes.find(first.substr(0, first.size() - suffix.size()));
+  for (const auto& [name, scheme] : schemes) {
+    const auto other = schemes.find(first_fused_weight(name));
     if (other != schemes.end() && other->second != scheme)
-      model.refuse(module + suffix,
+      model.refuse(name,
                    fmt::format("vLLM fuses it with '{}', so the two need the same bits and groups",
                                other->first));
   }
@@ -82,7 +79,7 @@ Parts parts_of(const SavedModel& model, const std::string& name) {
 
 json quantization_config(SavedModel& model) {
   std::map<json, std::vector<std::string>> schemes;
-  std::map<std::string, json> of_modules;
+  std::map<std::string, json> of_weights;
   std::vector<std::string> ignored;
   if (model.file().aliases().contains("lm_head.weight")) ignored.emplace_back("lm_head");
   for (const auto& [name, shape] : model.file().shapes()) {
@@ -93,18 +90,18 @@ json quantization_config(SavedModel& model) {
             ? std::optional(
                   model.plain_weight(name, {"symmetric", "zero_point", "offset", "codebook"}))
             : std::nullopt;
-    of_modules[module] = nullptr;
+    of_weights[name] = nullptr;
     if (!weight || !has_codes(*weight)) {
       if (!model.is_embedding(name)) ignored.push_back(module);
     } else if (model.is_embedding(name)) {
       model.warn(
           name, "a table is written as 16-bit floats, since transformers cannot load a packed one");
     } else {
-      schemes[of_modules[module] = scheme_of(model, name, *weight)].push_back(module);
+      schemes[of_weights[name] = scheme_of(model, name, *weight)].push_back(module);
     }
   }
   if (schemes.empty()) fail("{} has no quantized layer; use --to float", model.file().name());
-  check_fused_layers(model, of_modules);
+  check_fused_layers(model, of_weights);
   json groups = json::object();
   for (const auto& [scheme, modules] : schemes) {
     const std::string key = fmt::format("group_{}", groups.size());
