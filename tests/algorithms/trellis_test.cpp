@@ -39,6 +39,24 @@ TEST_F(Trellis, AnOutlierWidensItsRowsScale) {
   EXPECT_GT(decibels(quantize_rtn(values, {Grid::kTrellis, 5, 512}).dequantize(), values), 15);
 }
 
+TEST_F(Trellis, AColumnOfOutliersGetsARemarkUnlessItIsRotated) {
+  const Tensor values = at::randn({256, 512});
+  values.select(1, 3).mul_(80);
+  const auto remark = [&](SmashConfig config) {
+    config.add("rtn:codebook=trellis,bits=3");
+    return smash(linear_of(values), config).report()["weight"].remark;
+  };
+  EXPECT_THAT(remark({}), HasSubstr("do not suit a trellis"));
+  EXPECT_THAT(remark(SmashConfig().add("hadamard")), ::testing::Not(HasSubstr("trellis")));
+}
+
+TEST_F(Trellis, FewRowsGetPlainCodes) {
+  const Tensor values = at::randn({2, 4096});
+  const nn::Linear layer = linear_of(values);
+  smash(layer, SmashConfig().add("rtn:codebook=trellis"));
+  EXPECT_GT(decibels(dense(layer->weight), values), 18.8);  // A trellis has 18 dB.
+}
+
 TEST_F(Trellis, ErrorMovesToTheRowsThatMatterLess) {
   const Tensor values = at::randn({256, 200});
   const Tensor importance = at::tensor({10.0F, 1.0F}).repeat({128});

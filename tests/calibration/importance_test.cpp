@@ -104,6 +104,14 @@ TEST_F(LossAware, WithoutAGradientItGoesOnAndSaysSo) {
   EXPECT_EQ(report["linear.weight"].algorithm, "gptq");
 }
 
+TEST_F(LossAware, ZeroGradientsCountAsNone) {
+  const nn::Linear layer(32, 32);
+  const Model model(layer, [&](const Tensor& x) { return at::linear(x, layer->weight).sign(); });
+  const SmashReport report =
+      smash(model, config_of({"gptq:loss_aware=true"}, at::randn({128, 32}))).report();
+  EXPECT_THAT(report.warnings, ::testing::Contains(HasSubstr("is not loss-aware")));
+}
+
 TEST_F(LossAware, ABufferThatTheModelWritesKeepsNoGraph) {
   nn::Sequential net(nn::Linear(32, 32), nn::Linear(32, 32));
   const Tensor cache = net[0]->register_buffer("cache", at::zeros({8, 32}));

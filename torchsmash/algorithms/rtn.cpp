@@ -8,8 +8,10 @@ namespace {
 
 void apply_rtn(WeightWork& work, const Rtn& options) {
   const QuantScheme& format = work.quantization->format;
-  work.weight = options.clip ? quantize_with_clipping(work.matrix(), format, work.importance)
-                             : quantize_rtn(work.matrix(), format);
+  // A trellis always searches for its scales, and so do the plain codes that stand in for one.
+  const bool clips = options.clip || options.codebook == Rtn::Codebook::kTrellis;
+  work.weight = clips ? quantize_with_clipping(work.matrix(), format, work.importance)
+                      : quantize_rtn(work.matrix(), format);
 }
 
 }  // namespace

@@ -123,6 +123,9 @@ Importance find_importance(const Model& model, const InferenceScope& scope,
     if (!result.obstacle.empty()) layer = {};
     if (layer.rows.defined()) normalize(layer, collectives);
   }
+  const auto has_weights = [](const LayerImportance& layer) { return layer.rows.defined(); };
+  if (result.obstacle.empty() && std::ranges::none_of(result.layers, has_weights))
+    result.obstacle = "the gradients of all layers are zero";
   for (int64_t batch = 0; batch < data.size(); ++batch) {
     for (const Siblings& some : siblings[batch]) share_weights(some, batch, result.layers);
   }

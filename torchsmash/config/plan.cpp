@@ -85,7 +85,9 @@ LayerChoice parse_choice(const nlohmann::json& json) {
 json Plan::to_json() const {
   json all = json::object();
   for (const auto& [name, choice] : layers) all[name] = choice_json(choice);
-  return {{"version", kVersion}, {"layers", all}};
+  json result = {{"version", kVersion}, {"layers", all}};
+  if (!export_target.empty()) result["for"] = export_target;
+  return result;
 }
 
 // A line for each layer is easy to edit.
@@ -94,8 +96,10 @@ void Plan::save(const std::filesystem::path& path) const {
   lines.reserve(layers.size());
   for (const auto& [name, choice] : layers)
     lines.push_back(fmt::format("    {}: {}", json(name).dump(), choice_json(choice).dump()));
-  write_whole_file(path, fmt::format("{{\n  \"version\": {},\n  \"layers\": {{\n{}\n  }}\n}}\n",
-                                     kVersion, fmt::join(lines, ",\n")));
+  const std::string target =
+      export_target.empty() ? "" : fmt::format("  \"for\": {},\n", json(export_target).dump());
+  write_whole_file(path, fmt::format("{{\n  \"version\": {},\n{}  \"layers\": {{\n{}\n  }}\n}}\n",
+                                     kVersion, target, fmt::join(lines, ",\n")));
 }
 
 Plan Plan::from_json(const nlohmann::json& json) {
@@ -107,7 +111,12 @@ Plan Plan::from_json(const nlohmann::json& json) {
         fail("the plan has version {}, and this release reads version {}", shown(value), kVersion);
       continue;
     }
-    if (normalized(key) != "layers") fail_unknown("plan key", key, {"version", "layers"});
+    if (normalized(key) == "for") {
+      if (!value.is_string()) fail("a plan's \"for\" must name an export, not {}", shown(value));
+      plan.export_target = normalized(value.get<std::string>());
+      continue;
+    }
+    if (normalized(key) != "layers") fail_unknown("plan key", key, {"version", "for", "layers"});
     if (!plan.layers.empty()) fail("the key {:?} is given twice", key);
     if (!value.is_object()) fail("a plan's layers must be an object, by the names of weights");
     for (const auto& [name, choice] : value.items()) {

@@ -26,6 +26,8 @@ struct LayerChoice {
 struct Plan {
   /// The choices by weight name. Any other weight goes through the config as if there were no plan.
   std::map<std::string, LayerChoice> layers;
+  /// The `for` of the search that made it, if any. A replay keeps to that export too.
+  std::string export_target = {};
 
   nlohmann::json to_json() const;
   void save(const std::filesystem::path& path) const;

@@ -119,6 +119,11 @@ WeightWork WeightEncoder::start(const at::Tensor& values, int64_t first, bool qu
     work.quantization->format.grid = Grid::kSymmetric;
     append(work.remark, "it has plain codes, as a trellis would fill in its zeros");
   }
+  constexpr int64_t kMinTrellisRows = 8;  // The first rows of a run have few levels to choose from.
+  if (rows_.rows() < kMinTrellisRows && has_trellis(work)) {
+    work.quantization->format.grid = Grid::kSymmetric;
+    append(work.advice, "it has plain codes, which are better for so few rows");
+  }
   const Safeguard& safeguard = slot_.layer.safeguard;
   if (safeguard.channel_scales.defined()) work.scale_inputs(safeguard.channel_scales);
   if (work.quantization && safeguard.precision == Precision::kFloatActivations)
@@ -161,6 +166,7 @@ Attempt WeightEncoder::encode_rows(bool quantizes, const WeightSink& sink) const
   int64_t bytes = 0;
   int64_t resident_bytes = 0;
   RelativeError error;
+  bool is_unrotated_trellis = false;
   rows_.for_each_row_block(
       takes_all_rows ? rows_.rows() : multiple, [&](int64_t first, const at::Tensor& values) {
         if (attempt.failed) return;
@@ -192,10 +198,14 @@ Attempt WeightEncoder::encode_rows(bool quantizes, const WeightSink& sink) const
         attempt.is_sparse = is_sparse(piece);
         attempt.is_linear = work.transform.is_linear() && !work.output_bias.defined();
         attempt.bits = piece.bits;
+        is_unrotated_trellis = has_trellis(work) && piece.rotation == 0;
         if (sink) return sink(slot_, first, piece);
         attempt.weight = std::move(piece);
       });
   attempt.report.error = error.value();
+  // On normal values, the relative error is about 1.15 / 2^bits.
+  if (is_unrotated_trellis && !rows_.is_only_sized && error.value() > std::ldexp(3, -attempt.bits))
+    append(attempt.remark, "its outliers do not suit a trellis; use hadamard or plain codes");
   attempt.report.zeros.reset();
   if (kept.defined() &&
       (attempt.is_sparse || rows_.is_pruned || slot_.at(Stage::kPrune) != nullptr))

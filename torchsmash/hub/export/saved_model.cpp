@@ -80,6 +80,11 @@ CompressedWeight SavedModel::plain_weight(const std::string& name,
                                           std::initializer_list<std::string_view> codecs) {
   CompressedWeight weight = file_.read_weight(name);
   if (has_factors(weight)) refuse(name, "it has no low-rank factors; --to float folds them in");
+  if (has_codes(weight) && std::ranges::count(codecs, codec_of(weight).name) == 0)
+    refuse(name,
+           fmt::format("it has nothing for the codec {:?}; use --to float, or smash with -a gptq "
+                       "alone or with --for",
+                       codec_of(weight).name));
   const InputTransform transform = InputTransform::of(weight);
   if (!transform.is_linear() || weight.output_bias.defined())
     refuse(name, "it has no input thresholds or static input quantization");
@@ -89,8 +94,6 @@ CompressedWeight SavedModel::plain_weight(const std::string& name,
            "or smoothquant");
   if (is_sparse(weight)) warn(name, "pruned weights are stored as zeros, and save nothing");
   if (!has_codes(weight)) return weight;
-  if (const std::string& codec = codec_of(weight).name; std::ranges::count(codecs, codec) == 0)
-    refuse(name, fmt::format("it has nothing for the codec {:?}", codec));
   if (weight.axes[0] != (is_transposed(name) ? 1 : 0))
     refuse(name, "its groups run along the other axis");
   if (is_sparse(weight) && !has_zero_level(weight))

@@ -77,6 +77,10 @@ std::vector<LayerChoice> formats_of(const json& options, const Job& quantizer, c
       }
     }
   }
+  if (std::ranges::count(items_of(options["codebook"]), "trellis") > 0 &&
+      std::ranges::count(formats, Rtn::Codebook::kTrellis, &LayerChoice::codebook) == 0)
+    fail("a trellis has 2 to {} bits and no sparsity, as none of the candidates does",
+         kMaxTrellisBits);
   std::ranges::stable_sort(formats, {}, &LayerChoice::bits);
   return formats;
 }
@@ -107,11 +111,20 @@ Candidates::Candidates(const PendingModel& blank, const SmashConfig& config, con
     };
     layers_.push_back({blank.layers[i].name(), chosen[i] && slots[i].quantizer() != nullptr,
                        may(Stage::kPrune), may(Stage::kRange)});
+    if (target_ != nullptr && !chosen[i] && slots[i].quantizer() != nullptr)
+      fail("a search for {} chooses every format, so exclude '{}' from the quantizer too",
+           target_->name, layers_.back().name);
     if (layers_.back().is_searched && formats_.empty())
       formats_ = formats_of(options, *slots[i].quantizer(), job_at(Stage::kPrune),
                             job_at(Stage::kRotate) != nullptr);
   }
   if (formats_.empty()) fail("mixed_precision is given no weight that a quantizer takes");
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    const LayerRules& leader = layers_[leader_of(i)];
+    if (leader.is_searched != layers_[i].is_searched)
+      fail("{} fuses '{}' with '{}', so exclude both or neither", target_->name, layers_[i].name,
+           leader.name);
+  }
   const Limits& limits = request.limits;
   const bool gains = std::isfinite(
       std::min({limits.largest_activation, limits.peak_activations, limits.total, limits.bops}));
@@ -125,10 +138,10 @@ Candidates::Candidates(const PendingModel& blank, const SmashConfig& config, con
 }
 
 size_t Candidates::leader_of(size_t layer) const {
-  if (target_ == nullptr || !layers_[layer].is_searched) return layer;
+  if (target_ == nullptr) return layer;
   const auto leader =
       std::ranges::find(layers_, target_->leader_of(layers_[layer].name), &LayerRules::name);
-  return leader != layers_.end() && leader->is_searched ? leader - layers_.begin() : layer;
+  return leader != layers_.end() ? leader - layers_.begin() : layer;
 }
 
 LayerChoice Candidates::nearest_allowed(size_t layer, LayerChoice choice) const {

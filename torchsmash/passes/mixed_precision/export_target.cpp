@@ -1,9 +1,11 @@
 #include "torchsmash/passes/mixed_precision/export_target.h"
 
 #include "torchsmash/base/fail.h"
+#include "torchsmash/config/choice_json.h"
 #include "torchsmash/config/registry.h"
 #include "torchsmash/model/fused_projections.h"
 #include "torchsmash/passes/mixed_precision/request.h"
+#include "torchsmash/weights/dispatch/virtual_weight.h"
 
 namespace torchsmash {
 
@@ -14,6 +16,7 @@ const ExportTarget* export_target_of(const nlohmann::json& options) {
       {.name = "vllm",
        .lists = {{"bits", "4/8/16"}, {"group_size", "32/64/128/row"}, {"codebook", "none"}},
        .packs_embeddings = false,
+       .packs_transposed_layers = false,
        .fuses_projections = true},
   }};
   const auto found =
@@ -26,20 +29,44 @@ void ExportTarget::check(const SmashConfig& config) const {
     const Algorithm& algorithm = find_algorithm(step.algorithm);
     if (algorithm.pass) continue;
     const nlohmann::json all = complete_options(algorithm, step.options);
-    if (algorithm.stage != Stage::kQuantize || algorithm.quantization == nullptr ||
-        algorithm.quantization(all).format.grid != Grid::kSymmetric)
-      fail("a search for {} takes only a quantizer of plain symmetric codes, which this {} is not",
-           name, algorithm.name);
+    if (algorithm.stage != Stage::kQuantize || algorithm.quantization == nullptr)
+      fail("a search for {} takes no algorithm but a quantizer, so leave out {}", name,
+           algorithm.name);
+    if (algorithm.quantization(all).format.grid != Grid::kSymmetric)
+      fail(
+          "a search for {} chooses among symmetric formats, so {} can name no format, codebook, "
+          "zero point or offset",
+          name, algorithm.name);
     if (step.options.contains("group_size"))
       fail("a search for {} chooses the groups, so {} takes no group_size", name, algorithm.name);
   }
   const nlohmann::json options = config.get(MixedPrecision::kName);
-  for (const char* key : {"bits", "group_size", "codebook", "sparsity", "activation_bits"}) {
+  const auto check_item = [&](const std::string& key, const std::string& item) {
     const std::vector<std::string> held = items_of(lists.value(key, "none"));
-    for (const std::string& item : items_of(options[key])) {
-      if (std::ranges::count(held, item) == 0)
-        fail("{} cannot hold {}={}; it takes {}", name, key, item, fmt::join(held, "/"));
-    }
+    if (std::ranges::count(held, item) == 0)
+      fail("a search for {} takes {}={}, not {}", name, key, fmt::join(held, "/"), item);
+  };
+  for (const char* key : {"bits", "group_size", "codebook", "sparsity", "activation_bits"}) {
+    for (const std::string& item : items_of(options[key])) check_item(key, item);
+  }
+  if (!config.plan()) return;
+  for (const auto& [layer, choice] : config.plan()->layers) {
+    const nlohmann::json keys = choice_json(choice);
+    for (const auto& [key, value] : keys.items())
+      check_item(key, value.is_string() ? value.get<std::string>() : value.dump());
+  }
+}
+
+void ExportTarget::check(const Model& model, const PendingModel& blank) const {
+  if (!model.attachments().contains("config.json") ||
+      !model.attachments().contains("tokenizer.json"))
+    fail("only a language model from an id or a folder can be exported for {}", name);
+  for (const Layer& layer : blank.layers) {
+    if (is_packed(layer.tensor()))
+      fail("'{}' is compressed already; a search for {} starts from the original", layer.name(),
+           name);
+    if (!packs_transposed_layers && layer.usage.role == Role::kLinear && layer.axes()[0] != 0)
+      fail("{} quantizes no Conv1D layer, such as '{}'; GGUF does", name, layer.name());
   }
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "torchsmash/config/config.h"
-#include "torchsmash/model/layers.h"
+#include "torchsmash/pipeline/pending_model.h"
 
 namespace torchsmash {
 
@@ -14,10 +14,15 @@ struct ExportTarget {
   /// The values that it holds for each of the search's lists, by the option's name.
   nlohmann::json lists;
   bool packs_embeddings = true;
+  bool packs_transposed_layers = true;  ///< Such as GPT-2's Conv1D.
   bool fuses_projections = false;
 
-  /// Throws if an algorithm or a list in the config gives weights that the target cannot hold.
+  /// Throws if an algorithm, a list or the plan in the config gives weights that the target cannot
+  /// hold.
   void check(const SmashConfig& config) const;
+
+  /// Throws if the model cannot be exported, whatever is chosen for the layers of `blank`.
+  void check(const Model& model, const PendingModel& blank) const;
 
   /// Returns the nearest format that it holds for this layer.
   LayerChoice nearest_for(const Layer& layer, LayerChoice choice) const;

@@ -202,7 +202,9 @@ void resolve_search(SmashConfig& config) {
     config.set_plan(Plan::from_file(path));
   if (request.has_budget() == config.plan().has_value())
     fail("mixed_precision needs either a plan or a budget, such as max_size=80MB");
-  const ExportTarget* target = export_target_of(options);
+  if (config.plan() && !config.plan()->export_target.empty() && options.at("for") == "none")
+    config.set("mixed_precision.for", config.plan()->export_target);
+  const ExportTarget* target = export_target_of(config.get(MixedPrecision::kName));
   if (target != nullptr) target->check(config);
   if (has_quantizer(config)) return;
   if (target == nullptr && !config.data().empty() && !config.contains(Hadamard::kName))
@@ -233,7 +235,10 @@ void run_search(const PassContext& context, OptionValues options) {
     }
     metric_gate.emplace(inputs.model, *inputs.request.gate, held_out);
   }
+  const ExportTarget* target = export_target_of(options.json);
+  if (target != nullptr) target->check(context.model, context.pending);
   context.pending = Search(inputs).run(metric_gate);
+  if (target != nullptr) context.pending.report.plan->export_target = target->name;
 }
 
 }  // namespace

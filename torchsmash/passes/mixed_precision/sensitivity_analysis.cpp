@@ -365,7 +365,8 @@ void SensitivityAnalysis::guess_unseen(std::vector<std::string>& warnings) {
       loss += problem_.layers[i][option].loss;
       error += std::pow(options_[i][option].error, 2);
     }
-    if (error > 0) loss > 0 ? rates.push_back(loss / error) : unseen.push_back(i);
+    if (error > 0 && options_[i].size() > 1)
+      loss > 0 ? rates.push_back(loss / error) : unseen.push_back(i);
   }
   const double rate = rates.empty() ? 1 : quantile(rates, 0.5);
   for (const size_t i : unseen) {
@@ -381,7 +382,7 @@ void SensitivityAnalysis::guess_unseen(std::vector<std::string>& warnings) {
 void SensitivityAnalysis::merge_followers() {
   for (size_t i = 0; i < options_.size(); ++i) {
     const size_t leader = leaders_[i] = candidates_.leader_of(i);
-    if (leader == i) continue;
+    if (leader == i || options_[i].empty()) continue;
     for (size_t option = 0; option < options_[leader].size(); ++option) {
       const auto same =
           std::ranges::find(options_[i], options_[leader][option].choice, &OptionInfo::choice);
