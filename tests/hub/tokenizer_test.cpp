@@ -97,12 +97,13 @@ TEST(TokenizerTest, MatchesTheLongestAddedTokenAndStripsAroundIt) {
   EXPECT_THAT(tokenizer->encode("a <s>b  a"), ElementsAre(0, 3, 14, 0));
 }
 
-TEST(TokenizerTest, TakesThePrefixFromTheTemplate) {
+TEST(TokenizerTest, TakesThePrefixAndTheSuffixFromTheTemplate) {
   const auto tokenizer = patched(R"({"post_processor": {
       "type": "TemplateProcessing",
       "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {}}, {"SpecialToken": {"id": "c"}}],
       "special_tokens": {"<s>": {"ids": [13]}, "c": {"ids": [2]}}}})");
   EXPECT_THAT(tokenizer->prefix(), ElementsAre(13));
+  EXPECT_THAT(tokenizer->suffix(), ElementsAre(2));
   EXPECT_THAT(tokenizer->encode("a"), ElementsAre(0));
   EXPECT_THAT(patched("{}")->prefix(), IsEmpty());
 }
@@ -142,16 +143,13 @@ TEST(TokenizerTest, IgnoresWhatTheLastCallTruncatedAndPadded) {
 
 TEST(TokenizerTest, RefusesSettingsByName) {
   const std::pair<const char*, const char*> cases[] = {
-      {R"({"model": {"type": "WordPiece"}})", "WordPiece"},
-      {R"({"model": {"type": "Unigram", "vocab": [["a", -1.5]]}})", "Unigram"},
-      {R"({"model": {"byte_fallback": true}})", "byte_fallback"},
+      {R"({"model": {"type": "WordLevel"}})", "WordLevel"},
       {R"({"model": {"dropout": 0.1}})", "dropout"},
       {R"({"model": {"end_of_word_suffix": "</w>"}})", "end_of_word_suffix"},
       {R"({"model": {"continuing_subword_prefix": "##"}})", "continuing_subword_prefix"},
       {R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFKC"}]}})", "NFKC"},
-      {R"({"pre_tokenizer": {"type": "Metaspace"}})", "Metaspace"},
-      {R"({"pre_tokenizer": null})", "no ByteLevel"},
-      {R"({"post_processor": {"type": "BertProcessing"}})", "BertProcessing"},
+      {R"({"pre_tokenizer": {"type": "UnicodeScripts"}})", "UnicodeScripts"},
+      {R"({"post_processor": {"type": "Custom"}})", "Custom"},
       {R"({"decoder": {"type": "CTC"}})", "CTC"},
       {R"({"added_tokens": [{"content": "x", "single_word": true}]})", "single_word"},
   };
@@ -174,6 +172,10 @@ TEST(TokenizerTest, RefusesMalformedFiles) {
   const std::pair<const char*, const char*> cases[] = {
       {R"({"model": null})", "no model"},
       {R"({"model": {"vocab": []}})", "lacks its vocab"},
+      {R"({"model": {"type": "Unigram"}})", "tokens with their scores"},
+      {R"({"model": {"type": "Unigram", "vocab": [["a"]]}})", "a token and its score"},
+      {R"({"model": {"type": "Unigram", "vocab": [["a", -1]], "unk_id": 1}})", "unk_id"},
+      {R"({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "/////w=="}})", "damaged"},
       {R"({"model": {"vocab": {"a": -1}}})", "\"a\" has no valid id"},
       {R"({"model": {"vocab": {"a": 4294967296}}})", "\"a\" has no valid id"},
       {R"({"model": {"merges": ["a"]}})", "pair of tokens"},

@@ -18,7 +18,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM
 
 ROOT = Path(__file__).parents[2]
-HUB_FILES = ["config.json", "tokenizer.json", "model.safetensors"]
+HUB_FILES = ["config.json", "tokenizer.json", "model.safetensors", "generation_config.json"]
 
 
 @pytest.fixture(scope="session")
@@ -35,8 +35,7 @@ def wikitext():
 
 @pytest.fixture(scope="session")
 def hub_folder():
-    def download(model_id, generates=True):
-        names = [*HUB_FILES, "generation_config.json"] if generates else HUB_FILES
+    def download(model_id, names=HUB_FILES):
         try:
             # By name, since a mirror may serve a model's files and not list them.
             paths = [hf_hub_download(model_id, name) for name in names]

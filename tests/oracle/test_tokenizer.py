@@ -1,5 +1,6 @@
 """The tokenizer must give exactly the ids of the `tokenizers` package."""
 
+import functools
 import json
 import random
 import subprocess
@@ -18,11 +19,17 @@ from tokenizers import (
     processors,
     trainers,
 )
-from tokenizers.pre_tokenizers import ByteLevel, Digits, Sequence, Split
+from tokenizers.pre_tokenizers import ByteLevel, Digits, Metaspace, Sequence, Split
 
 HUB_MODELS = {
     "gpt2": "openai-community/gpt2",
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "bert": "google-bert/bert-base-uncased",
+    "bert-cased": "google-bert/bert-base-cased",
+    "roberta": "FacebookAI/roberta-base",
+    "t5": "google-t5/t5-small",
+    "flan-t5": "google/flan-t5-small",
+    "xlm-roberta": "FacebookAI/xlm-roberta-base",
 }
 
 QWEN2_PATTERN = (
@@ -40,6 +47,11 @@ SPECIALS = [
     "<|im_start|>",
     "<|im_end|>",
     "<|begin_of_text|>",
+    "[MASK]",
+    "<mask>",
+    "<s>",
+    "</s>",
+    "<unk>",
     "<left>",
     "<right>",
     "<both>",
@@ -183,6 +195,57 @@ def unknown_bytes() -> Tokenizer:
     return tokenizer
 
 
+def with_byte_fallback(model: models.Model, trainer: type[trainers.Trainer]) -> Tokenizer:
+    """Knows some of the samples' characters, and spells the others in bytes."""
+    tokenizer = Tokenizer(model)
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    training = trainer(vocab_size=600, special_tokens=["<unk>", "<s>", "</s>"], show_progress=False)
+    tokenizer.train_from_iterator([SAMPLES["prose"], ACCENTS, "a  b   c"], training)
+    settings = json.loads(tokenizer.to_str())
+    vocabulary = settings["model"]["vocab"]
+    for token in (f"<0x{byte:02X}>" for byte in range(256)):
+        if isinstance(vocabulary, dict):
+            vocabulary[token] = len(vocabulary)
+        else:
+            vocabulary.append([token, 0])
+    settings["model"].update(byte_fallback=True, unk_id=0, unk_token="<unk>", fuse_unk=True)
+    tokenizer = Tokenizer.from_str(json.dumps(settings))
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1, 0)])
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    return tokenizer
+
+
+def llama2_style() -> Tokenizer:
+    tokenizer = with_byte_fallback(models.BPE(), trainers.BpeTrainer)
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), tokenizer.normalizer])
+    tokenizer.add_tokens([AddedToken("<left>", normalized=True)])
+    return tokenizer
+
+
+def mistral_style() -> Tokenizer:
+    tokenizer = with_byte_fallback(models.BPE(), trainers.BpeTrainer)
+    tokenizer.normalizer = None
+    tokenizer.pre_tokenizer = Metaspace(prepend_scheme="first", split=False)
+    return tokenizer
+
+
+def merging_splits() -> Tokenizer:
+    tokenizer = with_byte_fallback(models.BPE(), trainers.BpeTrainer)
+    tokenizer.pre_tokenizer = Sequence(
+        [Split("▁", "merged_with_previous"), Split(Regex("[aeiou]"), "merged_with_next")]
+    )
+    return tokenizer
+
+
+def unigram_with_bytes() -> Tokenizer:
+    tokenizer = with_byte_fallback(models.Unigram(), trainers.UnigramTrainer)
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Strip(), normalizers.Lowercase()])
+    tokenizer.pre_tokenizer = Metaspace(prepend_scheme="never")
+    tokenizer.post_processor = processors.BertProcessing(("</s>", 2), ("<s>", 1))
+    return tokenizer
+
+
 DERIVED = {
     make.__name__: make
     for make in (
@@ -191,6 +254,10 @@ DERIVED = {
         stripping_tokens,
         removing_splits,
         unknown_bytes,
+        llama2_style,
+        mistral_style,
+        merging_splits,
+        unigram_with_bytes,
     )
 }
 
@@ -212,8 +279,15 @@ def derived_file(tmp_path_factory: pytest.TempPathFactory) -> Callable[[str], Pa
 def tokenizer_file(request: pytest.FixtureRequest, derived_file: Callable[[str], Path]) -> Path:
     if request.param in DERIVED:
         return derived_file(request.param)
-    folder: Path = request.getfixturevalue("hub_folder")(HUB_MODELS[request.param])
+    folder: Path = request.getfixturevalue("hub_folder")(
+        HUB_MODELS[request.param], ["tokenizer.json"]
+    )
     return folder / "tokenizer.json"
+
+
+@functools.cache
+def oracle_of(tokenizer_file: Path) -> Tokenizer:
+    return Tokenizer.from_file(str(tokenizer_file))
 
 
 def assert_same(bin_dir: Path, tokenizer_file: Path, text_file: Path) -> None:
@@ -225,12 +299,12 @@ def assert_same(bin_dir: Path, tokenizer_file: Path, text_file: Path) -> None:
     )
     assert run.returncode == 0, run.stderr
     ours = json.loads(run.stdout)
-    oracle = Tokenizer.from_file(str(tokenizer_file))
+    oracle = oracle_of(tokenizer_file)
     ids = oracle.encode(text_file.read_bytes().decode(), add_special_tokens=False).ids
     assert ours["ids"] == ids
     # As lists, because pytest takes minutes to explain how two long strings differ.
     assert list(ours["decoded"]) == list(oracle.decode(ids, skip_special_tokens=False))
-    assert ours["prefix"] == oracle.encode("", add_special_tokens=True).ids
+    assert ours["prefix"] + ours["suffix"] == oracle.encode("", add_special_tokens=True).ids
 
 
 @pytest.mark.parametrize("sample", SAMPLES)

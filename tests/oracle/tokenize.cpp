@@ -17,8 +17,10 @@ int main(int argc, char** argv) {
   try {
     const auto tokenizer = torchsmash::hub::load_tokenizer(argv[1]);
     const auto ids = tokenizer->encode(torchsmash::read_file(argv[2]));
-    const nlohmann::json result = {
-        {"ids", ids}, {"prefix", tokenizer->prefix()}, {"decoded", tokenizer->decode(ids)}};
+    const nlohmann::json result = {{"ids", ids},
+                                   {"prefix", tokenizer->prefix()},
+                                   {"suffix", tokenizer->suffix()},
+                                   {"decoded", tokenizer->decode(ids)}};
     // A vocabulary that lacks some bytes leaves broken characters, which JSON cannot hold.
     std::cout << result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) << '\n';
   } catch (const torchsmash::Error& error) {

@@ -24,6 +24,9 @@ class Tokenizer {
   /// Returns the ids that the model expects before a prompt, such as a start token.
   virtual std::vector<int64_t> prefix() const { return {}; }
 
+  /// Returns the ids that the model expects after a whole text, such as BERT's separator.
+  virtual std::vector<int64_t> suffix() const { return {}; }
+
   /// Returns the files that a saved model needs to rebuild this tokenizer.
   virtual Attachments attachments() const { return {}; }
 };

@@ -2,6 +2,7 @@
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <array>
@@ -121,6 +122,11 @@ Pattern Pattern::regex(std::string_view source) {
 
 Pattern Pattern::literal(std::string_view text) { return {text, std::string(text), PCRE2_LITERAL}; }
 
+Pattern Pattern::from_json(const nlohmann::json& pattern) {
+  return pattern.contains("Regex") ? regex(pattern.at("Regex").get<std::string>())
+                                   : literal(pattern.at("String").get<std::string>());
+}
+
 void Pattern::split(std::string_view text, const Visitor& visit) const {
   const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
@@ -143,6 +149,15 @@ void Pattern::split(std::string_view text, const Visitor& visit) const {
     from = text.size() - rest.size();
   }
   if (visited < text.size()) visit(text.substr(visited), false);
+}
+
+std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (size_t at = text.find(from); at != kNone; at = text.find(from)) {
+    result.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
+  return result.append(text);
 }
 
 }  // namespace torchsmash::hub

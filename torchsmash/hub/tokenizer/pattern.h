@@ -1,5 +1,7 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -17,6 +19,8 @@ class Pattern {
   /// refused.
   static Pattern regex(std::string_view source);
   static Pattern literal(std::string_view text);
+  /// Reads `{"Regex": ...}` or `{"String": ...}`.
+  static Pattern from_json(const nlohmann::json& pattern);
 
   using Visitor = std::function<void(std::string_view piece, bool is_match)>;
 
@@ -29,5 +33,8 @@ class Pattern {
 
   std::shared_ptr<pcre2_real_code_8> code_;
 };
+
+/// Replaces each `from`, which is not empty, in any bytes.
+std::string replaced(std::string_view text, std::string_view from, std::string_view to);
 
 }  // namespace torchsmash::hub

@@ -10,55 +10,33 @@
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/files.h"
 #include "torchsmash/base/text.h"
-#include "torchsmash/hub/tokenizer/bpe.h"
+#include "torchsmash/hub/tokenizer/detokenizer.h"
+#include "torchsmash/hub/tokenizer/frame.h"
+#include "torchsmash/hub/tokenizer/normalizer.h"
 #include "torchsmash/hub/tokenizer/pre_tokenizer.h"
 #include "torchsmash/hub/tokenizer/tokenizer_file.h"
 #include "torchsmash/hub/tokenizer/unicode.h"
+#include "torchsmash/hub/tokenizer/vocabulary.h"
 
 namespace torchsmash::hub {
 namespace {
 
 using Json = nlohmann::json;
 
-/// Refuses any step of a stage but `supported`, and tells whether the stage has that one.
-bool has_only(const Json& settings, const char* stage, const char* list, const char* supported) {
-  const std::vector<Json> steps = steps_of(member(settings, stage), list);
-  for (const Json& step : steps) {
-    const std::string type = step.at("type");
-    if (type != supported) fail("tokenizer.json: the {} {:?} is not supported", stage, type);
-  }
-  return !steps.empty();
-}
-
-/// Returns the special tokens that a template puts ahead of a single text.
-std::vector<int64_t> template_prefix(const Json& processor) {
-  std::vector<int64_t> ids;
-  for (const Json& piece : processor.at("single")) {
-    if (piece.contains("Sequence")) break;
-    const std::string name = piece.at("SpecialToken").at("id");
-    for (const Json& id : processor.at("special_tokens").at(name).at("ids")) {
-      if (!id.is_number_unsigned()) fail("tokenizer.json: the token {:?} has no valid id", name);
-      constexpr size_t kLongest = 1024;
-      if (ids.size() == kLongest)
-        fail("tokenizer.json puts more than {} tokens ahead of a text", kLongest);
-      ids.push_back(id);
-    }
-  }
-  return ids;
-}
-
-std::vector<int64_t> read_prefix(const Json& post_processor) {
-  std::vector<int64_t> prefix;
-  for (const Json& step : steps_of(post_processor, "processors")) {
-    const std::string type = step.at("type");
-    if (type == "TemplateProcessing") {
-      const std::vector<int64_t> ids = template_prefix(step);
-      prefix.insert(prefix.begin(), ids.begin(), ids.end());
-    } else if (type != "ByteLevel") {  // That one only adjusts offsets.
-      fail("tokenizer.json: the post_processor {:?} is not supported", type);
-    }
-  }
-  return prefix;
+std::unique_ptr<SubwordModel> subword_model(const TokenizerFile& file,
+                                            const Vocabulary& vocabulary) {
+  const Json& model = member(file.settings, "model");
+  if (!model.is_object()) fail("tokenizer.json describes no model");
+  // Old files give no type.
+  const std::string type =
+      model.value("type", model.contains("merges")                      ? "BPE"
+                          : !file.scores.empty()                        ? "Unigram"
+                          : model.contains("continuing_subword_prefix") ? "WordPiece"
+                                                                        : "WordLevel");
+  if (type == "BPE") return bpe_model(file, vocabulary);
+  if (type == "Unigram") return unigram_model(file, vocabulary);
+  if (type == "WordPiece") return word_piece_model(file, vocabulary);
+  fail("tokenizer.json: the {:?} model is not supported, only BPE, Unigram and WordPiece", type);
 }
 
 struct AddedToken {
@@ -112,15 +90,25 @@ class AddedTokens {
   std::array<std::vector<AddedToken>, 256> by_first_byte_;
 };
 
-class BpeTokenizer final : public Tokenizer {
+/// The stages of a `tokenizer.json`, one after the other.
+class Pipeline final : public Tokenizer {
  public:
-  BpeTokenizer(TokenizerFile file, std::string text)
+  Pipeline(TokenizerFile file, std::string text)
       : text_(std::move(text)),
-        bpe_(file),
+        vocabulary_(std::move(file.tokens), file.ids),
+        model_(subword_model(file, vocabulary_)),
+        normalizer_(member(file.settings, "normalizer")),
         pre_tokenizer_(member(file.settings, "pre_tokenizer")),
-        composes_(has_only(file.settings, "normalizer", "normalizers", "NFC")),
-        prefix_(read_prefix(member(file.settings, "post_processor"))) {
-    has_only(file.settings, "decoder", "decoders", "ByteLevel");
+        detokenizer_(member(file.settings, "decoder"), pre_tokenizer_.is_byte_level()) {
+    std::vector<int64_t>* side = &prefix_;
+    for (const FramePiece& piece :
+         frame_of(member(file.settings, "post_processor"), /*is_pair=*/false)) {
+      if (piece.token) {
+        side->push_back(*piece.token);
+      } else {
+        side = &suffix_;
+      }
+    }
     read_added_tokens(member(file.settings, "added_tokens"));
   }
 
@@ -130,28 +118,29 @@ class BpeTokenizer final : public Tokenizer {
     }
     std::vector<int64_t> ids;
     const auto encode_words = [&](std::string_view plain) {
-      pre_tokenizer_.for_each_word(plain, [&](std::string_view word) { bpe_.encode(word, ids); });
+      pre_tokenizer_.for_each_word(plain, /*is_first=*/ids.empty(),
+                                   [&](std::string_view word) { model_->encode(word, ids); });
     };
     raw_tokens_.encode(text, ids, [&](std::string_view piece) {
-      const std::string composed = composes_ ? to_nfc(piece) : "";
-      normalized_tokens_.encode(composes_ ? composed : piece, ids, encode_words);
+      normalized_tokens_.encode(normalizer_.apply(piece), ids, encode_words);
     });
     return ids;
   }
 
   std::string decode(std::span<const int64_t> ids) const override {
-    std::string text;
+    Detokenizer::Tokens tokens;
     for (const int64_t id : ids) {
-      if (const auto bytes = bpe_.decode(id)) {
-        text += *bytes;
+      if (const auto token = vocabulary_.token_of(id)) {
+        tokens.emplace_back(*token);
       } else if (const auto added = added_contents_.find(id); added != added_contents_.end()) {
-        text += added->second;
+        tokens.push_back(added->second);
       }
     }
-    return text;
+    return detokenizer_.join(std::move(tokens));
   }
 
   std::vector<int64_t> prefix() const override { return prefix_; }
+  std::vector<int64_t> suffix() const override { return suffix_; }
 
   std::map<std::string, std::string> attachments() const override {
     return {{"tokenizer.json", text_}};
@@ -161,7 +150,7 @@ class BpeTokenizer final : public Tokenizer {
   /// `tokenizers` ignores the ids that this list gives. A token takes its id in the vocabulary, or
   /// else the next one after it.
   void read_added_tokens(const Json& entries) {
-    int32_t next_id = bpe_.size();
+    int32_t next_id = vocabulary_.size();
     std::unordered_map<std::string, int32_t> seen;
     for (const Json& entry : entries) {
       const std::string content = entry.at("content");
@@ -170,12 +159,14 @@ class BpeTokenizer final : public Tokenizer {
         fail("tokenizer.json: single_word on the added token {:?} is not supported", content);
       }
       const int32_t id =
-          seen.try_emplace(content, bpe_.find(content).value_or(next_id)).first->second;
+          seen.try_emplace(content, vocabulary_.find(content).value_or(next_id)).first->second;
       next_id = std::max(next_id, id + 1);
       added_contents_[id] = content;
       const bool normalized = entry.at("normalized");
       AddedTokens& tokens = normalized ? normalized_tokens_ : raw_tokens_;
-      tokens.add({.content = normalized && composes_ ? to_nfc(content) : content,
+      std::string matched = normalized ? normalizer_.apply(content) : content;
+      if (matched.empty()) continue;
+      tokens.add({.content = std::move(matched),
                   .id = id,
                   .strips_left = entry.value("lstrip", false),
                   .strips_right = entry.value("rstrip", false)});
@@ -183,10 +174,13 @@ class BpeTokenizer final : public Tokenizer {
   }
 
   std::string text_;
-  Bpe bpe_;
+  Vocabulary vocabulary_;
+  std::unique_ptr<SubwordModel> model_;
+  Normalizer normalizer_;
   PreTokenizer pre_tokenizer_;
-  bool composes_;
+  Detokenizer detokenizer_;
   std::vector<int64_t> prefix_;
+  std::vector<int64_t> suffix_;
   AddedTokens raw_tokens_;         ///< Matched before the text is normalized.
   AddedTokens normalized_tokens_;  ///< Matched after.
   std::unordered_map<int64_t, std::string> added_contents_;
@@ -222,7 +216,7 @@ std::shared_ptr<const Tokenizer> parse_tokenizer(std::string tokenizer_json,
       whole["added_tokens"] = file.settings["added_tokens"];
       tokenizer_json = whole.dump();
     }
-    return std::make_shared<BpeTokenizer>(std::move(file), std::move(tokenizer_json));
+    return std::make_shared<Pipeline>(std::move(file), std::move(tokenizer_json));
   } catch (const Json::exception& error) {
     std::string_view reason = first_line(error);
     reason.remove_prefix(reason.find(' ') + 1);  // Drops the tag, "[json.exception.KIND.NUMBER]".

@@ -8,8 +8,8 @@
 
 namespace torchsmash::hub {
 
-/// Builds the byte-level BPE tokenizer that the text of a `tokenizer.json` describes.
-/// Any other kind of tokenizer, or a setting that would change the ids, is refused by name.
+/// Builds the BPE, Unigram or WordPiece tokenizer that the text of a `tokenizer.json` describes. A
+/// setting that would change the ids, and that is not supported, is refused by name.
 std::shared_ptr<const Tokenizer> parse_tokenizer(std::string tokenizer_json,
                                                  std::string_view tokenizer_config_json = "{}");
 

@@ -18,14 +18,14 @@ class Reader final : public nlohmann::json_sax<Json> {
 
   bool null() override { return add(nullptr); }
   bool boolean(bool value) override { return add(value); }
-  bool number_integer(number_integer_t value) override { return add(value); }
-  bool number_float(number_float_t value, const string_t&) override { return add(value); }
+  bool number_integer(number_integer_t value) override { return add_number(value); }
+  bool number_float(number_float_t value, const string_t&) override { return add_number(value); }
   bool binary(binary_t& value) override { return add(value); }
 
   bool number_unsigned(number_unsigned_t value) override {
     // Added tokens take the ids after the vocabulary's, and need room.
     constexpr number_unsigned_t kLargestId = std::numeric_limits<int32_t>::max() / 2;
-    if (place_ != Place::kVocabulary || value > kLargestId) return add(value);
+    if (place_ != Place::kVocabulary || value > kLargestId) return add_number(value);
     file_.tokens.push_back(key_);
     file_.ids.push_back(static_cast<int32_t>(value));
     return true;
@@ -34,6 +34,9 @@ class Reader final : public nlohmann::json_sax<Json> {
   bool string(string_t& value) override {
     if (place_ == Place::kPair) {
       file_.merges.push_back(value);
+    } else if (place_ == Place::kScoredToken) {
+      file_.ids.push_back(static_cast<int32_t>(file_.tokens.size()));
+      file_.tokens.push_back(value);
     } else if (place_ != Place::kMerges) {
       add(value);
     } else if (!value.starts_with("#version")) {
@@ -54,13 +57,27 @@ class Reader final : public nlohmann::json_sax<Json> {
   bool end_object() override { return close(); }
 
   bool start_array(size_t) override {
-    if (place_ != Place::kMerges) return open(Json::array(), "merges", Place::kMerges);
+    if (place_ == Place::kScoredTokens) {
+      place_ = Place::kScoredToken;
+      pair_start_ = file_.tokens.size();
+      return true;
+    }
+    if (place_ != Place::kMerges) {
+      return key_ == "vocab" ? open(Json::array(), "vocab", Place::kScoredTokens)
+                             : open(Json::array(), "merges", Place::kMerges);
+    }
     place_ = Place::kPair;
     pair_start_ = file_.merges.size();
     return true;
   }
 
   bool end_array() override {
+    if (place_ == Place::kScoredToken) {
+      if (file_.tokens.size() != pair_start_ + 1 || file_.scores.size() != pair_start_ + 1)
+        refuse_entry();
+      place_ = Place::kScoredTokens;
+      return true;
+    }
     if (place_ != Place::kPair) return close();
     if (file_.merges.size() != pair_start_ + 2) refuse_entry();
     place_ = Place::kMerges;
@@ -72,7 +89,7 @@ class Reader final : public nlohmann::json_sax<Json> {
   }
 
  private:
-  enum class Place { kSettings, kVocabulary, kMerges, kPair };
+  enum class Place { kSettings, kVocabulary, kScoredTokens, kScoredToken, kMerges, kPair };
 
   Json& insert(Json value) {
     if (place_ != Place::kSettings) refuse_entry();
@@ -84,6 +101,13 @@ class Reader final : public nlohmann::json_sax<Json> {
 
   bool add(Json value) {
     insert(std::move(value));
+    return true;
+  }
+
+  template <typename Number>
+  bool add_number(Number value) {
+    if (place_ != Place::kScoredToken) return add(value);
+    file_.scores.push_back(static_cast<double>(value));
     return true;
   }
 
@@ -104,6 +128,8 @@ class Reader final : public nlohmann::json_sax<Json> {
 
   [[noreturn]] void refuse_entry() const {
     if (place_ == Place::kVocabulary) fail("tokenizer.json: the token {:?} has no valid id", key_);
+    if (place_ == Place::kScoredTokens || place_ == Place::kScoredToken)
+      fail("tokenizer.json: each entry of a Unigram vocab must be a token and its score");
     fail("tokenizer.json: each merge must be a pair of tokens");
   }
 

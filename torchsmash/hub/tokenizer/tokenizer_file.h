@@ -34,8 +34,9 @@ class StringList {
 struct TokenizerFile {
   nlohmann::json settings;  ///< Everything else; `model.vocab` and `model.merges` are left empty.
   StringList tokens;
-  std::vector<int32_t> ids;  ///< One for each token.
-  StringList merges;         ///< Left part, right part, left part and so on, by rank.
+  std::vector<int32_t> ids;    ///< One for each token.
+  std::vector<double> scores;  ///< One for each token of a Unigram model.
+  StringList merges;           ///< Left part, right part, left part and so on, by rank.
 };
 
 TokenizerFile parse_tokenizer_file(std::string_view text);
