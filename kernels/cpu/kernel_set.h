@@ -4,6 +4,7 @@
 #include <span>
 #include <string_view>
 
+#include "kernels/cpu/cache_rows.h"
 #include "kernels/cpu/matmul.h"
 
 namespace torchsmash::kernels {
@@ -180,6 +181,13 @@ struct KernelSet {
   /// scratch for `count * memory.length` floats.
   void (*attend)(const float* queries, int64_t count, const Memory& memory, float* scores,
                  float* y);
+
+  /// The same for a quantized cache. `scratch` has `memory.scratch_floats(count)`.
+  void (*attend_quantized)(const float* queries, int64_t count, const QuantizedMemory& memory,
+                           float* scratch, float* y);
+
+  /// Dequantizes `count` consecutive rows of such a cache.
+  void (*decode_cache_rows)(CacheRow row, const uint8_t* rows, int64_t count, float* y);
 
   AttentionKernels float_attention;
   AttentionKernels int16_attention;

@@ -114,31 +114,82 @@ HWY_INLINE void add_values(const float* values, const float* weights, int64_t co
 }
 
 /// A long KV cache comes from memory, so all queries take each piece of it while it is near.
-inline HWY_FLATTEN void attend(const float* queries, int64_t count, const Memory& memory,
-                               float* scores, float* y) {
-  const int64_t length = memory.length;
-  const int64_t size = memory.size;
-  const auto for_each_piece = [&](const float* rows, const auto& visit) HWY_ATTR {
+/// `floats_of(rows, count)` returns a piece's floats.
+template <typename Stored, typename Read>
+HWY_INLINE void attend_in_pieces(const float* queries, int64_t count, int64_t size, int64_t length,
+                                 Rows<const Stored> keys, Rows<const Stored> values,
+                                 const Read& floats_of, float* scores, float* y) {
+  const auto for_each_piece = [&](Rows<const Stored> rows, const auto& visit) HWY_ATTR {
     int64_t t = 0;
-    const int64_t share = round_up(divide_up(size * kLanes * 4, count), kLineBytes);
+    const int64_t piece_bytes = rows.stride * kLanes * static_cast<int64_t>(sizeof(Stored));
+    const int64_t share = round_up(divide_up(piece_bytes, count), kLineBytes);
     for (; t + kLanes <= length; t += kLanes) {
+      const float* const piece = floats_of(rows[t], kLanes);
       for (int64_t i = 0; i < count; ++i) {
-        prefetch_stream(reinterpret_cast<const std::byte*>(rows + t * size) + i * share, share);
-        visit(i, t, kLanes);
+        prefetch_stream(reinterpret_cast<const std::byte*>(rows[t]) + i * share, share);
+        visit(i, t, piece, kLanes);
       }
     }
-    for (int64_t i = 0; t < length && i < count; ++i) visit(i, t, length - t);
+    const float* const rest = floats_of(rows[t], length - t);
+    for (int64_t i = 0; t < length && i < count; ++i) visit(i, t, rest, length - t);
   };
-  for_each_piece(memory.keys, [&](int64_t i, int64_t t, int64_t some) HWY_ATTR {
-    hn::StoreN(key_products(queries + i * size, memory.keys + t * size, some, size), kF32,
-               scores + i * length + t, some);
+  for_each_piece(keys, [&](int64_t i, int64_t t, const float* piece, int64_t some) HWY_ATTR {
+    hn::StoreN(key_products(queries + i * size, piece, some, size), kF32, scores + i * length + t,
+               some);
   });
   for (int64_t i = 0; i < count; ++i)
     softmax(std::span(scores + i * length, length), 1 / std::sqrt(static_cast<float>(size)));
   std::fill_n(y, count * size, 0.0F);
-  for_each_piece(memory.values, [&](int64_t i, int64_t t, int64_t some) HWY_ATTR {
-    add_values(memory.values + t * size, scores + i * length + t, some, size, y + i * size);
+  for_each_piece(values, [&](int64_t i, int64_t t, const float* piece, int64_t some) HWY_ATTR {
+    add_values(piece, scores + i * length + t, some, size, y + i * size);
   });
+}
+
+inline HWY_FLATTEN void attend(const float* queries, int64_t count, const Memory& memory,
+                               float* scores, float* y) {
+  attend_in_pieces<float>(
+      queries, count, memory.size, memory.length, {memory.keys, memory.size},
+      {memory.values, memory.size}, [](const float* rows, int64_t) { return rows; }, scores, y);
+}
+
+inline void decode_cache_rows(CacheRow row, const uint8_t* rows, int64_t count, float* y) {
+  constexpr hn::Rebind<uint8_t, decltype(kF32)> kCodes;
+  const int64_t bytes = row.code_bytes();
+  const Floats center = all(row.center());
+  for (; count > 0; --count, rows += row.bytes(), y += row.size) {
+    float stored = 0;
+    std::memcpy(&stored, rows, 4);
+    const Floats scale = all(stored);
+    const Floats shift = hn::Mul(scale, center);
+    const auto value_of = [&](Ints codes) HWY_ATTR {
+      return hn::MulSub(hn::ConvertTo(kF32, codes), scale, shift);
+    };
+    const auto put = [&](auto packed, const auto& store) HWY_ATTR {
+      const Ints codes = hn::PromoteTo(kI32, packed);
+      if (row.bits == 8) return store(value_of(codes), y);
+      store(value_of(hn::And(codes, hn::Set(kI32, 15))), y);
+      store(value_of(hn::ShiftRight<4>(codes)), y + bytes);
+    };
+    int64_t i = 0;
+    for (; i + kLanes <= bytes; i += kLanes)
+      put(hn::LoadU(kCodes, rows + 4 + i),
+          [i](Floats x, float* to) HWY_ATTR { hn::StoreU(x, kF32, to + i); });
+    if (i == bytes) continue;
+    put(hn::LoadN(kCodes, rows + 4 + i, bytes - i),
+        [=](Floats x, float* to) HWY_ATTR { hn::StoreN(x, kF32, to + i, bytes - i); });
+  }
+}
+
+inline HWY_FLATTEN void attend_quantized(const float* queries, int64_t count,
+                                         const QuantizedMemory& memory, float* scratch, float* y) {
+  const CacheRow row = memory.row;
+  const auto floats_of = [&](const uint8_t* rows, int64_t some) HWY_ATTR {
+    decode_cache_rows(row, rows, some, scratch);
+    return scratch;
+  };
+  attend_in_pieces<uint8_t>(queries, count, row.size, memory.length, {memory.keys, row.bytes()},
+                            {memory.values, row.bytes()}, floats_of, scratch + kLanes * row.size,
+                            y);
 }
 
 }  // namespace torchsmash::kernels::HWY_NAMESPACE

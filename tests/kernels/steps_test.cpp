@@ -343,6 +343,38 @@ TEST_F(Steps, SiluProduct) {
   });
 }
 
+TEST_F(Steps, AQuantizedCacheIsWithinHalfAStepAndAttendsAsItsFloatsDo) {
+  for_each_case([&](const KernelSet& set, int64_t half) {
+    for (const auto& [bits, length] : {std::pair<int, int64_t>{8, 1}, {8, 45}, {4, 16}, {4, 45}}) {
+      constexpr int64_t kCount = 3;
+      const CacheRow row = {2 * half, bits};
+      std::vector<float> exact = normal(2 * length * row.size);
+      std::fill_n(exact.begin(), row.size, 0.0F);
+      std::vector<uint8_t> rows(2 * length * row.bytes());
+      for (int64_t t = 0; t < 2 * length; ++t)
+        row.encode(&exact[t * row.size], &rows[t * row.bytes()]);
+      std::vector<float> floats(exact.size(), NAN);
+      set.decode_cache_rows(row, rows.data(), 2 * length, floats.data());
+      for (int64_t first = 0; first < std::ssize(exact); first += row.size) {
+        const auto [least, most] = std::ranges::minmax(std::span(&exact[first], row.size));
+        const float half_step = std::max(-least, most) / static_cast<float>((1 << bits) - 1);
+        for (int64_t i = first; i < first + row.size; ++i)
+          ASSERT_NEAR(floats[i], exact[i], 1.001 * half_step);
+      }
+      const std::vector<float> queries = normal(kCount * row.size, 3);
+      const QuantizedMemory memory = {rows.data(), &rows[length * row.bytes()], length, row};
+      std::vector<float> scratch(memory.scratch_floats(kCount));
+      std::vector<float> y(queries.size(), NAN);
+      std::vector<float> expected(queries.size());
+      set.attend_quantized(queries.data(), kCount, memory, scratch.data(), y.data());
+      set.attend(queries.data(), kCount,
+                 {floats.data(), &floats[length * row.size], length, row.size}, scratch.data(),
+                 expected.data());
+      for (size_t i = 0; i < y.size(); ++i) ASSERT_NEAR(y[i], expected[i], 1e-5);
+    }
+  });
+}
+
 TEST_F(Steps, Attend) {
   for_each_case([&](const KernelSet& set, int64_t size) {
     for (const int64_t length : {1, 16, 45}) {
