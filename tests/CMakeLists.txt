@@ -81,7 +81,7 @@ if(TORCHSMASH_HUB)
   # The programs through which the Python tests in oracle/ reach the library.
   add_executable(tokenize oracle/tokenize.cpp)
   target_link_libraries(tokenize PRIVATE torchsmash_hub_files nlohmann_json::nlohmann_json)
-  foreach(name logits read_data)
+  foreach(name chat_prompts logits read_data)
     add_executable(${name} oracle/${name}.cpp)
     target_link_libraries(${name} PRIVATE torchsmash::hub)
     torchsmash_use_libtorch(${name})

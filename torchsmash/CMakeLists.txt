@@ -86,6 +86,7 @@ target_sources(torchsmash PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR
   graph/role.h
   model/autoregressive.h
   model/model.h
+  model/transcriber.h
   report/evaluation_report.h
   smash/checkpoint.h
   smash/inspect.h
@@ -125,7 +126,7 @@ torchsmash_guide_fuzzers(torchsmash_hub_files)
 
 add_library(torchsmash_hub STATIC)
 torchsmash_add_folders(torchsmash_hub
-  hub/models hub/data hub/export)
+  hub/models hub/data hub/speech hub/export)
 add_library(torchsmash::hub ALIAS torchsmash_hub)
 set_target_properties(torchsmash_hub PROPERTIES EXPORT_NAME hub)
 target_sources(torchsmash_hub PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR} FILES
@@ -133,8 +134,12 @@ target_sources(torchsmash_hub PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE
   hub/data/data.h
   hub/export/export.h
   hub/models/causal_lm.h
+  hub/models/chat.h
   hub/models/generate.h
+  hub/models/kv_cache.h
   hub/models/language_model.h
+  hub/models/load_options.h
+  hub/speech/speech_model.h
   hub/tokenizer/tokenizer.h)
 target_link_libraries(torchsmash_hub PUBLIC torchsmash::torchsmash
   PRIVATE torchsmash_hub_files PNG::PNG torchsmash_sndfile torchsmash_turbojpeg)

@@ -7,6 +7,7 @@
 #include "torchsmash/evaluation/agent.h"
 #include "torchsmash/model/autoregressive.h"
 #include "torchsmash/model/model.h"
+#include "torchsmash/model/transcriber.h"
 #include "torchsmash/report/evaluation_report.h"
 #include "torchsmash/runtime.h"
 #include "torchsmash/smash/checkpoint.h"

@@ -6,6 +6,8 @@
 #include "torchsmash/hub/data/data.h"
 #include "torchsmash/hub/download/repository.h"
 #include "torchsmash/hub/models/architecture.h"
+#include "torchsmash/hub/models/chat_format.h"
+#include "torchsmash/hub/speech/decoding.h"
 #include "torchsmash/hub/tokenizer/pattern.h"
 #include "torchsmash/hub/tokenizer/tokenizer.h"
 
@@ -43,7 +45,17 @@ void model_config(const std::string& text) {
   const json values = parse_json(text, "config.json");
   const hub::Settings config(values);
   config.tokens("eos_token_id");
-  if (!is_costly(values, 32, 0x1p26)) hub::build_network(config);
+  if (is_costly(values, 32, 0x1p26)) return;
+  if (!hub::is_whisper(config)) return static_cast<void>(hub::build_network(config));
+  hub::without_initialization(
+      [&] { hub::WhisperTokens(config, hub::Whisper(config).vocabulary_size()); });
+}
+
+/// A `tokenizer_config.json`, whose "format" names a chat format.
+void chat_settings(const std::string& text) {
+  const hub::Settings settings(parse_json(text, "tokenizer_config.json"));
+  const hub::ChatTemplate layout({{"tokenizer_config.json", text}}, settings.text("format"));
+  layout.render(settings.text("system"), {"a", settings.text("reply"), " "});
 }
 
 void processor_config(const std::string& text) {
@@ -84,6 +96,7 @@ void shard_index(const std::string& text) {
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace torchsmash::fuzz;
-  return run(data, size,
-             {tokenizer_file, split_pattern, model_config, processor_config, shard_index});
+  return run(
+      data, size,
+      {tokenizer_file, split_pattern, model_config, processor_config, shard_index, chat_settings});
 }

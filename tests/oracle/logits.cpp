@@ -1,6 +1,6 @@
 // Usage: logits MODEL OUTPUT IDS...
 // Saves the logits of a batch of two sequences, the ids and their reverse: from one pass, and
-// piece by piece through the KV cache.
+// piece by piece through the KV cache, which the variable KV_BITS can quantize.
 #include <iostream>
 
 #include "torchsmash/hub.h"
@@ -8,7 +8,9 @@
 
 int main(int argc, char** argv) try {
   if (argc < 4) return 2;
-  const auto model = torchsmash::hub::load_language_model(argv[1]);
+  torchsmash::hub::LoadOptions options;
+  if (const char* bits = std::getenv("KV_BITS")) options.kv_bits = std::stoi(bits);
+  const auto model = torchsmash::hub::load_language_model(argv[1], options);
   std::vector<int64_t> tokens;
   for (int i = 3; i < argc; ++i) tokens.push_back(std::stoll(argv[i]));
   const at::Tensor ids = at::stack({at::tensor(tokens), at::tensor(tokens).flip(0)});

@@ -1,12 +1,23 @@
 """Exported language models, as transformers and the gguf package read them."""
 
 import json
+import os
 import subprocess
 
 import gguf
 import pytest
 import torch
 from safetensors.torch import load_file
+from test_language_models import TINY
+from tokenizers import (
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 TEXT = "The lighthouse keeper counted 1,204 ships that winter, and wrote each name in a book. "
@@ -112,6 +123,98 @@ def test_a_search_for_a_target_mixes_formats_that_it_holds(cli, folders, smash, 
     formats = {w["format"] for w in cli.json("inspect", small)["weights"] if "proj.w" in w["name"]}
     assert len(formats) > 1
     cli.json("export", small, "-o", small.with_name("exported"), "--to", to)
+
+
+@pytest.mark.parametrize(
+    ("model", "arguments", "named"),
+    [
+        ("gpt2", "--for vllm", "Conv1D"),
+        ("llama", "--for vllm --exclude *.0.self_attn.q_proj", "exclude both or neither"),
+        ("llama", "--for gguf -a mixed_precision:exclude=*.down_proj", "from the quantizer too"),
+        ("llama", "--for gguf -a hadamard", "leave out hadamard"),
+        ("llama", "-a mixed_precision:codebook=trellis,bits=6/8", "a trellis has 2 to 5 bits"),
+    ],
+)
+def test_a_search_refuses_what_it_could_not_deliver(
+    cli, folders, tmp_path, model, arguments, named
+):
+    (tmp_path / "text").write_text(TEXT * 6)
+    search = ["--dry-run", "--max-size", "200kB", "--data", tmp_path / "text"]
+    assert named in cli.error("smash", folders[model], *search, *arguments.split())
+
+
+def test_a_plan_keeps_its_target(cli, folders, tmp_path):
+    plan, small = tmp_path / "plan.json", tmp_path / "small"
+    (tmp_path / "text").write_text(TEXT * 6)
+    smash = ["smash", folders["qwen2"], "-o", small, "--data", tmp_path / "text", "--context", 64]
+    found = cli.json(*smash, "--max-size", "130kB", "--for", "vllm", "--save-plan", plan)
+    assert not found["warnings"]
+    cli.json(*smash, "-a", f"mixed_precision:plan={plan}")
+    cli.json("export", small, "-o", tmp_path / "exported", "--to", "compressed-tensors")
+    plan.write_text(plan.read_text().replace('"bits":8', '"bits":3'))
+    assert "takes bits=4/8/16" in cli.error(*smash, "-a", f"mixed_precision:plan={plan}")
+
+
+def sentence_piece(style):
+    """A BPE with byte fallback, and with 320 tokens."""
+    tokenizer = Tokenizer(models.BPE(unk_token="<unk>", byte_fallback=True))
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    specials = ["<s>", "</s>", "<unk>"]
+    tokenizer.train_from_iterator(
+        [TEXT], trainers.BpeTrainer(vocab_size=64, special_tokens=specials)
+    )
+    settings = json.loads(tokenizer.to_str())
+    settings["model"]["vocab"] |= {f"<0x{byte:02X}>": 64 + byte for byte in range(256)}
+    tokenizer = Tokenizer.from_str(json.dumps(settings))
+    if style == "mistral":
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    else:
+        steps = [normalizers.Prepend("▁")] * (style == "llama2") + [normalizers.Replace(" ", "▁")]
+        tokenizer.normalizer = normalizers.Sequence(steps)
+        tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback()])
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    return tokenizer
+
+
+@pytest.mark.parametrize(
+    ("settings", "style"),
+    [
+        (
+            TINY["llama-yarn"] | {"rope_parameters": TINY["qwen3-sliding-yarn"]["rope_parameters"]},
+            "llama2",
+        ),
+        (TINY["mistral"], "mistral"),
+        (TINY["gemma3"] | {"final_logit_softcapping": 3.0, "tie_word_embeddings": False}, "gemma"),
+        (TINY["qwen3-sliding-yarn"] | {"use_sliding_window": False}, None),
+    ],
+    ids=["llama2", "mistral", "gemma3", "qwen3"],
+)
+def test_the_family_in_other_runtimes(cli, bin_dir, tiny_model, tmp_path, settings, style):
+    folder, small = tiny_model(vocab_size=320 if style else 256, initializer_range=0.3, **settings), tmp_path / "small"
+    if style:
+        sentence_piece(style).save(str(folder / "tokenizer.json"))
+    cli.json("smash", folder, "-o", small, "-a", "rtn:bits=8,activations=float")
+    cli.json("export", small, "-o", tmp_path / "folder", "--to", "compressed-tensors")
+    subprocess.run([bin_dir / "logits", small, tmp_path / "logits", *map(str, IDS)], check=True)
+    loaded = AutoModelForCausalLM.from_pretrained(tmp_path / "folder", dtype=torch.float32)
+    with torch.no_grad():
+        theirs = loaded(torch.tensor([IDS])).logits[0]
+    torch.testing.assert_close(
+        theirs, load_file(tmp_path / "logits")["whole"][0], rtol=0, atol=0.01
+    )
+
+    cli.json("smash", folder, "-o", small, "-a", "half")
+    cli.json("export", small, "-o", tmp_path / "small.gguf", "--to", "gguf")
+    if not (program := os.environ.get("TORCHSMASH_LLAMA_SIMPLE")):
+        pytest.skip("set TORCHSMASH_LLAMA_SIMPLE to llama.cpp's llama-simple, to run the GGUF too")
+    prompt = "The keeper of the lighthouse counted é ships."
+    ours = subprocess.check_output(
+        [cli.program, "generate", small, "--prompt", prompt, "--max-tokens", "24"]
+    )
+    theirs = subprocess.check_output([program, "-m", tmp_path / "small.gguf", "-n", "24", prompt])
+    assert len(set(ours[len(prompt) :])) > 4
+    assert theirs.endswith(ours)
 
 
 def test_gguf_has_the_tokenizer(cli, hub_folder, tmp_path):

@@ -23,6 +23,19 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 20, "max_window_layers": 1}
+GEMMA = {
+    "model_type": "gemma3_text",
+    "head_dim": 32,
+    "query_pre_attn_scalar": 32,
+    "sliding_window": 12,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "rope_parameters": {
+        "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e5},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 500.0},
+    },
+}
 TINY = {
     "gpt2-untied": {"model_type": "gpt2", "tie_word_embeddings": False, "n_inner": 80},
     "gpt2-gelu": {"model_type": "gpt2", "activation_function": "gelu"},
@@ -31,6 +44,16 @@ TINY = {
     "llama-linear-rope": {"rope_parameters": {"rope_type": "linear", "factor": 4.0}},
     "llama3": {"rope_parameters": LLAMA3_ROPE},
     "qwen2": {"model_type": "qwen2", "tie_word_embeddings": True, "dtype": torch.float16},
+    "qwen2-sliding": {"model_type": "qwen2", **QWEN_WINDOW},
+    "qwen3": {"model_type": "qwen3", "head_dim": 32, "attention_bias": True},
+    "qwen3-sliding-yarn": {"model_type": "qwen3", "rope_parameters": YARN, **QWEN_WINDOW},
+    "llama-yarn": {
+        "rope_parameters": YARN | {"beta_fast": 4.0, "mscale": 2.0, "mscale_all_dim": 1.0}
+    },
+    "mistral": {"model_type": "mistral", "sliding_window": None},
+    "mistral-sliding": {"model_type": "mistral", "sliding_window": 5},
+    "gemma3": GEMMA,
+    "gemma3-capped": GEMMA | {"query_pre_attn_scalar": 40, "final_logit_softcapping": 3.0},
 }
 
 
@@ -65,6 +88,46 @@ def test_pretrained_logits(bin_dir, hub_folder, tmp_path, model_id):
 @pytest.mark.parametrize("name", TINY)
 def test_logits_under_each_setting(bin_dir, tiny_model, tmp_path, name):
     check_logits(bin_dir, tiny_model(**TINY[name]), tmp_path)
+
+
+def test_gemma_in_the_config_format_of_transformers_4(bin_dir, tiny_model, tmp_path):
+    config = tiny_model(**GEMMA) / "config.json"
+    settings = json.loads(config.read_text())
+    for key in ("layer_types", "rope_parameters", "tie_word_embeddings", "_sliding_window_pattern"):
+        settings.pop(key, None)
+    settings |= {"sliding_window_pattern": 2, "rope_theta": 1e5, "rope_local_base_freq": 500.0}
+    config.write_text(
+        json.dumps(settings | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}})
+    )
+    check_logits(bin_dir, config.parent, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["llama-biases", "gemma3", "gpt2-gelu"])
+@pytest.mark.parametrize(("bits", "most"), [(8, 0.02), (4, 0.3)])
+def test_a_quantized_cache(bin_dir, tiny_model, tmp_path, name, bits, most):
+    folder, output = tiny_model(**TINY[name]), tmp_path / "logits.safetensors"
+    ids = encode(folder, TEXT)[:80]
+    command = [bin_dir / "logits", folder, output, *map(str, ids.tolist())]
+    subprocess.run(command, check=True, env=os.environ | {"KV_BITS": str(bits)})
+    actual, exact = load_file(output), reference(folder)(torch.stack([ids, ids.flip(0)])).logits
+    error = (actual["whole"] - exact).norm()
+    assert most / 30 < error / exact.norm() < most
+    # A value on the edge between two codes may go either way.
+    assert (actual["cached"] - actual["whole"]).norm() < 0.3 * error
+
+
+def test_eval_counts_a_quantized_cache_in_all_models_but_the_first(cli, tiny_model, tmp_path):
+    folder = tiny_model(num_hidden_layers=20, head_dim=512, num_key_value_heads=4)
+    (tmp_path / "text").write_text(TEXT)
+    data = ["--data", tmp_path / "text", "--max-tokens", 64, "--kv-bits", 8]
+    without_heap = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}  # Its holes would count too.
+    metrics = ["--metrics", "kl_divergence,inference_memory"]
+    models = cli.json("eval", folder, folder, *data, *metrics, env=without_heap)
+    first, second = (model["metrics"] for model in models["models"])
+    assert second["kl_divergence"]["value"] > 0
+    saved = first["inference_memory"]["value"] - second["inference_memory"]["value"]
+    assert saved == pytest.approx(20 * 2 * 4 * 512 * 64 * 3 / 1e6, rel=0.3)
+    assert "4, 8 or 32" in cli.error("generate", folder, "--prompt", "a", "--kv-bits", 5)
 
 
 @pytest.mark.parametrize("model_id", PRETRAINED)
@@ -110,13 +173,13 @@ def test_greedy_text(cli, hub_folder, model_id):
     [
         ({"model_type": "mamba"}, 'model_type = "mamba"'),
         ({"hidden_act": "relu"}, 'hidden_act = "relu"'),
-        ({"rope_scaling": {"type": "yarn", "factor": 2}}, 'rope_scaling.type = "yarn"'),
-        ({"model_type": "qwen2", "use_sliding_window": True}, "use_sliding_window"),
+        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, 'rope_scaling.type = "dynamic"'),
+        ({"model_type": "mistral", "layer_types": ["linear_attention"] * 2}, "layer_types"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
         ({"hidden_size": "wide"}, "hidden_size"),
         ({"intermediate_size": 64}, "config.json implies [64, 64]"),
         ({"num_hidden_layers": 3}, "no tensor 'model.layers.2."),
-        ({"num_hidden_layers": 1}, "no part of the language model"),
+        ({"num_hidden_layers": 1}, "no part of the model"),
         ({"tie_word_embeddings": True}, "ties it to"),
     ],
 )

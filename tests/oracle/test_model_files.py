@@ -141,7 +141,8 @@ def test_compile_folds_norms_and_keeps_names(smash, check_output, tmp_path, form
 )
 def test_the_export_scripts(cli, check_output, hub_folder, tiny_model, tmp_path, kind, source):
     root = Path(__file__).parents[2]
-    folder = tiny_model(source) if source == "llama" else hub_folder(source, generates=False)
+    names = ["config.json", "tokenizer.json", "model.safetensors"]
+    folder = tiny_model(source) if source == "llama" else hub_folder(source, names)
     options = ["--data", root / "LICENSE", "--samples", "4", "--length", "32"]
     run_exporter(kind, *["--freeze"] * (kind != "pt2"), folder, tmp_path / "in.pt", *options)
     report = cli.json("smash", tmp_path / "in.pt", "-o", tmp_path / "out.pt", "-a", EXACT)
@@ -153,4 +154,7 @@ def test_the_export_scripts(cli, check_output, hub_folder, tiny_model, tmp_path,
     result = cli.json("eval", tmp_path / "in.pt", tmp_path / "out.pt", "--data", data)
     metrics = result["models"][1]["metrics"]
     assert metrics["sqnr"]["value"] > 30
+    text = ["--data", root / "LICENSE", "--max-samples", 4, "--context", 32, "--metrics", "sqnr"]
+    result = cli.json("eval", tmp_path / "in.pt", tmp_path / "out.pt", *text)
+    assert result["models"][1]["metrics"]["sqnr"]["value"] == metrics["sqnr"]["value"]
     assert ("perplexity" in metrics) == ("kl_divergence" in metrics) == (source == "llama")

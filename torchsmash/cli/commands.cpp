@@ -77,36 +77,6 @@ void run_inspect(const std::string& model, const Common& common) {
   }
 }
 
-void run_generate(const GenerateArguments& arguments, const Common& common) {
-  // The fused GPU kernels take 16-bit floats. The checkpoint's own type is used if it is one, and
-  // f16 otherwise, as bf16 is too coarse for the logits of a model that was not trained in it.
-  const bool uses_half = !common.dtype && !chosen_device(common).is_cpu();
-  hub::LoadOptions loading;
-  if (uses_half) loading.dtype.reset();
-  const hub::LanguageModel model = open_language_model(arguments.model, common, loading);
-  if (uses_half && model.network().parameters().front().element_size() > 2)
-    model.network().to(at::kHalf);
-  hub::GenerateOptions options{arguments.max_tokens, arguments.temperature, arguments.seed};
-  if (!common.json) {
-    options.on_text = [prompt = arguments.prompt](std::string_view text) mutable {
-      std::cout << std::exchange(prompt, "") << text << std::flush;
-    };
-  }
-  const hub::Generation result = hub::generate(model, arguments.prompt, options);
-  if (common.json) {
-    print({{"prompt", arguments.prompt},
-           {"text", result.text},
-           {"tokens", result.tokens},
-           {"prompt_tokens", result.prompt_tokens},
-           {"prompt_ms", 1000 * result.prompt_seconds},
-           {"tokens_per_second", result.tokens_per_second}});
-    return;
-  }
-  std::cout << (result.tokens.empty() ? arguments.prompt : "") << '\n' << std::flush;
-  std::cerr << fmt::format("{} tokens, {:.1f} tokens/s\n", result.tokens.size(),
-                           result.tokens_per_second);
-}
-
 void run_algorithms(const Common& common) {
   json result = {{"algorithms", json::array()}, {"metrics", json::array()}};
   std::string text;

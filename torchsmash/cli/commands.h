@@ -19,7 +19,8 @@ struct Common {
   ProgressCallback progress;
   std::vector<std::string> libraries = {};  ///< The paths given to `--load-library`.
   std::string device = "cpu";
-  std::optional<std::string> dtype = {};  ///< The compute dtype of a language model.
+  std::optional<std::string> dtype = {};  ///< The compute dtype of a language or speech model.
+  std::optional<int> kv_bits = {};
   bool force = false;  ///< Lets an output replace a file that the command did not write.
   /// The process's rank among torchrun's processes on this machine. The device "cuda" means the GPU
   /// with this index.
@@ -88,10 +89,24 @@ struct ExportArguments {
 
 struct GenerateArguments {
   std::string model;
-  std::string prompt;
-  int64_t max_tokens = 64;
-  double temperature = 0;
+  std::optional<std::string> prompt;
+  bool chat = false;
+  std::optional<std::string> system;
+  std::string chat_template;
+  std::optional<int64_t> max_tokens;
+  std::optional<double> temperature;
+  std::optional<int64_t> top_k;
+  std::optional<double> top_p;
+  std::optional<double> repetition_penalty;
   uint64_t seed = 0;
+};
+
+struct TranscribeArguments {
+  std::string model;
+  std::vector<std::string> files;
+  std::string language;
+  int64_t beams = 1;
+  bool timestamps = false;
 };
 
 void set_threads(int count);
@@ -111,11 +126,12 @@ void run_collect(const CollectArguments& arguments, const Common& common);
 void run_inspect(const std::string& model, const Common& common);
 void run_export(const ExportArguments& arguments, const Common& common);
 void run_generate(const GenerateArguments& arguments, const Common& common);
+void run_transcribe(const TranscribeArguments& arguments, const Common& common);
 void run_algorithms(const Common& common);
 
 /// The hidden command with which `eval` measures memory in a process of its own.
 inline constexpr const char* kMemoryCommand = "peak-memory";
-void run_peak_memory(const std::string& model, const std::string& inputs,
-                     const std::string& method);
+void run_peak_memory(const std::string& model, const std::string& inputs, const std::string& method,
+                     const Common& common);
 
 }  // namespace torchsmash::cli

@@ -15,7 +15,7 @@
 namespace torchsmash::cli {
 namespace {
 
-enum class OutputKind { kValues, kClasses, kClassScores, kTokenScores };
+enum class OutputKind { kValues, kClasses, kClassScores, kTokenScores, kSpeech };
 
 /// Describes the outputs of a TorchScript model, which may have any structure.
 struct ScriptOutputs {
@@ -129,7 +129,9 @@ std::vector<std::string> default_metrics(const EvalArguments& arguments, const D
                                          const ScriptOutputs& outputs) {
   const at::Tensor labels = data.batch(0).labels;
   std::vector<std::string> metrics;
-  if (labels.defined() && labels.is_floating_point()) {
+  if (outputs.kind == OutputKind::kSpeech) {
+    if (labels.defined() || arguments.models.size() > 1) metrics.emplace_back("wer");
+  } else if (labels.defined() && labels.is_floating_point()) {
     metrics.emplace_back("mse:call_type=single");
   } else if (labels.defined() && outputs.kind != OutputKind::kValues) {
     metrics.emplace_back(outputs.kind == OutputKind::kTokenScores ? "perplexity" : "accuracy");
@@ -139,7 +141,7 @@ std::vector<std::string> default_metrics(const EvalArguments& arguments, const D
          "--class-axis says that it is"});
   }
   if (arguments.models.size() > 1) {
-    if (outputs.kind == OutputKind::kTokenScores || outputs.kind == OutputKind::kClassScores)
+    if (outputs.kind != OutputKind::kValues && outputs.kind != OutputKind::kClasses)
       metrics.emplace_back("kl_divergence");
     if (outputs.kind != OutputKind::kValues) metrics.emplace_back("top1_agreement");
     metrics.insert(metrics.end(), {"cosine_similarity", "sqnr"});
@@ -191,13 +193,15 @@ std::optional<Task> task_of(Metrics metrics, const DataModule& data, const Proce
 }
 
 /// Beside a program, a language model is exported too if it is to read text, for which the program
-/// has no tokenizer.
+/// may have no tokenizer. So is a speech model, whose program is its encoder alone.
 void export_if_needed(Exporter& exporter, EvalArguments& arguments, Common& common) {
   const bool has_program = std::ranges::any_of(arguments.models, is_pt2_file);
   const bool needs_tensors = has_program && is_published(arguments.models[0]) &&
                              arguments.data.path && !hub::is_tensor_file(*arguments.data.path);
   for (const std::string& source : arguments.models) {
-    if ((needs_tensors && is_published(source)) || needs_python(source, common))
+    const bool is_exported = has_program && is_published(source) &&
+                             (needs_tensors || hub::is_speech_model(source, common.progress));
+    if (is_exported || needs_python(source, common))
       exporter.add(source, arguments.data, std::nullopt, common);
   }
 }
@@ -206,7 +210,8 @@ Opened open_scored(const std::string& source, const EvalArguments& arguments,
                    const Common& common) {
   Opened opened = open_model(source, arguments.method, common);
   opened.model.select_output(arguments.output);
-  opened.model.set_class_axis(opened.language_model ? -1 : arguments.class_axis);
+  opened.model.set_class_axis(opened.language_model || opened.speech_model ? -1
+                                                                           : arguments.class_axis);
   warn(opened.model.warnings());
   return opened;
 }
@@ -228,15 +233,18 @@ void run_eval(EvalArguments arguments, Common common) {
   Exporter exporter;
   export_if_needed(exporter, arguments, common);
   const bool shows_layers = std::ranges::count(arguments.reports, "html", report_format) > 0;
-  std::optional<Opened> first = open_scored(arguments.models[0], arguments, common);
+  Common of_reference = common;
+  if (arguments.models.size() > 1) of_reference.kv_bits.reset();
+  std::optional<Opened> first = open_scored(arguments.models[0], arguments, of_reference);
   const bool uses_data =
       arguments.profile || metrics.empty() ||
       std::ranges::any_of(metrics, [](const auto& metric) { return metric->info().needs_data; });
   const DataModule data = uses_data || arguments.data.path
                               ? data_of(arguments.data, *first, common).test()
                               : DataModule();
-  const ScriptOutputs outputs =
-      uses_data ? try_first_model(arguments, data, common) : ScriptOutputs();
+  const ScriptOutputs outputs = first->speech_model ? ScriptOutputs{.kind = OutputKind::kSpeech}
+                                : uses_data         ? try_first_model(arguments, data, common)
+                                                    : ScriptOutputs();
   const bool scores_others = reports && metrics.empty() && arguments.models.size() > 1;
   OtherOutputs others(scores_others ? outputs.others : std::vector<std::string>(), data);
   if (metrics.empty())

@@ -11,10 +11,23 @@
 #include "torchsmash/cli/processes.h"
 #include "torchsmash/evaluation/resident_memory.h"
 #include "torchsmash/evaluation/running_mean.h"
+#include "torchsmash/hub/speech/speech_network.h"
 #include "torchsmash/io/safetensors.h"
+#include "torchsmash/model/backend.h"
 #include "torchsmash/model/inference.h"
 
 namespace torchsmash::cli {
+namespace {
+
+std::optional<int> kv_bits_of(const Model& model) {
+  if (const auto* network = dynamic_cast<const hub::CausalLm*>(model.backend().autoregressive()))
+    return network->kv_bits();
+  if (const auto* network = dynamic_cast<const hub::SpeechNetwork*>(model.backend().transcriber()))
+    return network->kv_bits();
+  return std::nullopt;
+}
+
+}  // namespace
 
 MetricResult FreshMemory::compute(const Model& model, const DataModule& data) {
   constexpr int kRuns = 5;  // The allocator keeps more in some runs than in others.
@@ -31,6 +44,8 @@ MetricResult FreshMemory::compute(const Model& model, const DataModule& data) {
                                         std::to_string(at::get_num_threads())};
   for (const std::string& library : common_.libraries)
     arguments.insert(arguments.end(), {"--load-library", library});
+  if (const auto bits = kv_bits_of(model))
+    arguments.insert(arguments.end(), {"--kv-bits", std::to_string(*bits)});
   arguments.insert(arguments.end(),
                    {"--", file_for(model.name(), common_), path.string(), method_});
   std::vector<double> megabytes(kRuns);
@@ -48,10 +63,10 @@ MetricResult FreshMemory::compute(const Model& model, const DataModule& data) {
   return result;
 }
 
-void run_peak_memory(const std::string& model, const std::string& inputs,
-                     const std::string& method) {
+void run_peak_memory(const std::string& model, const std::string& inputs, const std::string& method,
+                     const Common& common) {
   const int64_t empty = peak_resident_bytes();
-  const Opened opened = open_model(model, method, {});
+  const Opened opened = open_model(model, method, {.kv_bits = common.kv_bits});
   const SafetensorsReader file(inputs);
   const InferenceScope scope(opened.model);
   for (int call = 0; call < 3; ++call) {
@@ -60,7 +75,7 @@ void run_peak_memory(const std::string& model, const std::string& inputs,
       arguments.resize(std::max(arguments.size(), std::stoul(name) + 1));
       arguments[std::stoul(name)] = file.read(name);
     }
-    scope.run(arguments);
+    run_with_cache(opened.model, scope, arguments);
   }
   std::cout << peak_resident_bytes() - empty << '\n';
 }

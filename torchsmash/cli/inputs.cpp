@@ -44,6 +44,37 @@ at::ScalarType type_named(const std::string& text) {
   fail("--dtype must be f32, f16 or bf16, not {:?}", text);
 }
 
+hub::LoadOptions with_common(hub::LoadOptions options, const Common& common) {
+  options.device = chosen_device(common);
+  if (common.dtype) options.dtype = type_named(*common.dtype);
+  options.kv_bits = common.kv_bits;
+  options.progress = common.progress;
+  return options;
+}
+
+DataModule read_speech(const DataArguments& arguments, const hub::SpeechModel& model,
+                       const Common& common, std::optional<int64_t> default_max) {
+  if (arguments.processor || arguments.batch_size.value_or(1) != 1)
+    fail("a speech model has its own processor, and takes one window at a time");
+  DataModule data = hub::load_speech_data(
+      model, arguments.path.value_or(""),
+      {.max_samples = arguments.max_samples ? arguments.max_samples : default_max,
+       .for_calibration = default_max.has_value(),
+       .progress = common.progress});
+  if (data.protocol().contains("labels") && !data.batch(0).labels.defined())
+    warn({"labels.csv is not used, as a recording is longer than a window of 30 s"});
+  return data;
+}
+
+DataModule read_program_text(const DataArguments& arguments, const Opened& opened,
+                             const Common& common, std::optional<int64_t> default_max) {
+  constexpr int64_t kUsualLength = 128;
+  hub::DataOptions options = options_of(arguments, opened, common);
+  options.text = {arguments.context.value_or(kUsualLength), arguments.max_tokens};
+  if (!options.max_samples && !arguments.max_tokens) options.max_samples = default_max;
+  return hub::load_text_for(opened.model, *arguments.path, options);
+}
+
 }  // namespace
 
 at::Device chosen_device(const Common& common) {
@@ -82,10 +113,11 @@ Processes join_processes(const Common& common) {
 
 hub::LanguageModel open_language_model(const std::string& source, const Common& common,
                                        hub::LoadOptions options) {
-  options.device = chosen_device(common);
-  if (common.dtype) options.dtype = type_named(*common.dtype);
-  options.progress = common.progress;
-  return hub::load_language_model(source, options);
+  return hub::load_language_model(source, with_common(std::move(options), common));
+}
+
+hub::SpeechModel open_speech_model(const std::string& source, const Common& common) {
+  return hub::load_speech_model(source, with_common({}, common));
 }
 
 std::string file_for(const std::string& source, const Common& common) {
@@ -99,6 +131,8 @@ std::optional<Model> open_program(const std::string& source, const std::string& 
   if (model) model->set_name(source);
   if (model && common.dtype)
     fail("--dtype is for language models; a .pt2 or TorchScript file keeps its types");
+  if (model && common.kv_bits)
+    fail("--kv-bits is for language and speech models, not for a .pt2 or TorchScript file");
   return model;
 }
 
@@ -114,6 +148,10 @@ Opened open_model(const std::string& source, const std::string& method, const Co
   if (std::optional<Model> program = open_program(source, method, common)) return {*program};
   if (!method.empty())
     fail("--method is for a .pt2 or TorchScript file, which '{}' is not", source);
+  if (hub::is_speech_model(source, common.progress)) {
+    const hub::SpeechModel model = open_speech_model(source, common);
+    return {.model = model, .speech_model = model};
+  }
   const hub::LanguageModel model = open_language_model(source, common);
   return {model, model};
 }
@@ -172,8 +210,13 @@ std::optional<DataModule> read_samples(const DataArguments& arguments, const Ope
     fail(
         "the model needs --data: a safetensors file of inputs, a folder of images or sound, or a "
         "dataset's name");
+  if (!are_tensors && !opened.speech_model && hub::is_file(*arguments.path) &&
+      opened.model.attachments().contains("tokenizer.json"))
+    return read_program_text(arguments, opened, common, default_max);
   if (arguments.context || arguments.max_tokens)
     fail("a number of tokens is for text, not for tensors, images or sound");
+  if (opened.speech_model && !are_tensors)
+    return read_speech(arguments, *opened.speech_model, common, default_max);
   hub::DataOptions options = options_of(arguments, opened, common);
   if (!are_tensors && !options.max_samples) options.max_samples = default_max;
   std::optional<DataModule> data = hub::load_data(*arguments.path, options);

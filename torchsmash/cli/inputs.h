@@ -13,6 +13,7 @@ namespace torchsmash::cli {
 struct Opened {
   Model model;
   std::optional<hub::LanguageModel> language_model;
+  std::optional<hub::SpeechModel> speech_model = {};
 };
 
 /// Returns the device that `--device` names, and throws if it is not available.
@@ -26,6 +27,8 @@ Processes join_processes(const Common& common);
 hub::LanguageModel open_language_model(const std::string& source, const Common& common,
                                        hub::LoadOptions options = {});
 
+hub::SpeechModel open_speech_model(const std::string& source, const Common& common);
+
 /// Returns the program that `source` was exported to, or else `source`.
 std::string file_for(const std::string& source, const Common& common);
 
@@ -38,7 +41,7 @@ bool is_pt2_file(const std::string& source);
 /// Returns whether the file is a language model that `smash` wrote.
 bool is_language_model_file(const std::string& path);
 
-/// Opens a `.pt2` program, TorchScript or a language model. A language model is in float32 by
+/// Opens a `.pt2` program, TorchScript, or a language or speech model. Those two are in float32 by
 /// default.
 Opened open_model(const std::string& source, const std::string& method, const Common& common);
 
@@ -64,8 +67,12 @@ std::vector<std::filesystem::path> files_of(const DataArguments& arguments);
 /// By default, calibration takes this many samples from a folder or a dataset.
 inline constexpr int64_t kCalibrationSamples = 256;
 
-/// Reads tensors, images or audio. Returns nothing if a language model is to read or sample text.
-/// `default_max` limits images and audio when `--max-samples` is not given.
+/// A speech model takes this many windows, each of which has 1,500 positions.
+inline constexpr int64_t kCalibrationWindows = 32;
+
+/// Reads tensors, images, audio or a program's text. Returns nothing if a language model is to read
+/// or sample text. `default_max` is for calibration, and limits all but tensors when
+/// `--max-samples` is not given.
 std::optional<DataModule> read_samples(const DataArguments& arguments, const Opened& opened,
                                        const Common& common,
                                        std::optional<int64_t> default_max = {});

@@ -18,7 +18,8 @@ namespace {
 constexpr int kBudgetMissed = 1;
 constexpr int kBadInput = 2;
 constexpr int kSystemFailure = 3;
-constexpr std::array kRunningCommands = {"smash", "eval", "collect", "generate"};
+constexpr std::array kRunningCommands = {"smash", "eval", "collect", "generate", "transcribe"};
+constexpr std::array kDecodingCommands = {"eval", "generate", "transcribe", kMemoryCommand};
 constexpr std::array kWritingCommands = {"smash", "eval", "collect", "export"};
 constexpr const char* kModelHelp = "A Hugging Face id or folder, or a file written by smash";
 constexpr const char* kRunnableHelp =
@@ -164,24 +165,53 @@ void add_export(CLI::App& app, const Common& common) {
 
 void add_generate(CLI::App& app, const Common& common) {
   const auto a = std::make_shared<GenerateArguments>();
-  CLI::App* command = app.add_subcommand("generate", "Continue a text");
+  CLI::App* command = app.add_subcommand("generate", "Continue a text, or chat");
   command->add_option("MODEL", a->model, kModelHelp)->required();
-  command->add_option("--prompt", a->prompt, "The text to continue")->required();
-  command->add_option("--max-tokens", a->max_tokens, "The most tokens to add")
-      ->capture_default_str();
-  command->add_option("--temperature", a->temperature, "0 is greedy decoding")
-      ->capture_default_str();
+  command->add_option("--prompt", a->prompt, "The text to continue, or with --chat to answer");
+  CLI::Option* chat = command->add_flag(
+      "--chat", a->chat,
+      "Use the model's chat template and sampling settings; interactive without --prompt");
+  command->add_option("--system", a->system, "The chat's system message")->needs(chat);
+  command
+      ->add_option("--chat-template", a->chat_template,
+                   "A format such as chatml, if the model's own is unknown")
+      ->needs(chat)
+      ->check(not_empty);
+  command->add_option("--max-tokens", a->max_tokens,
+                      "The most tokens to add; by default 64, or 2048 in a chat");
+  command->add_option("--temperature", a->temperature,
+                      "0, the default outside a chat, is greedy decoding");
+  command->add_option("--top-k", a->top_k, "Sample from so many of the likeliest tokens; 0 is all");
+  command->add_option("--top-p", a->top_p,
+                      "Sample from the likeliest tokens with this total probability");
+  command->add_option("--repetition-penalty", a->repetition_penalty,
+                      "Above 1, earlier tokens become less likely");
   command->add_option("--seed", a->seed, "For temperatures above 0")->capture_default_str();
   command->callback([a, &common] { run_generate(*a, common); });
 }
 
-void add_peak_memory(CLI::App& app) {
+void add_transcribe(CLI::App& app, const Common& common) {
+  const auto a = std::make_shared<TranscribeArguments>();
+  CLI::App* command =
+      app.add_subcommand("transcribe", "Print the speech in sound files, with Whisper");
+  command->add_option("MODEL", a->model, kModelHelp)->required();
+  command->add_option("FILE", a->files, "Sound of any length and rate, such as WAV or FLAC")
+      ->required();
+  command->add_option("--language", a->language, "A code such as de; by default it is detected")
+      ->check(not_empty);
+  command->add_option("--beam", a->beams, "The beams of the search; 1 is greedy decoding")
+      ->capture_default_str();
+  command->add_flag("--timestamps", a->timestamps, "Print each segment with its start and its end");
+  command->callback([a, &common] { run_transcribe(*a, common); });
+}
+
+void add_peak_memory(CLI::App& app, const Common& common) {
   const auto a = std::make_shared<std::array<std::string, 3>>();
   CLI::App* command = app.add_subcommand(kMemoryCommand)->group("");
   command->add_option("MODEL", (*a)[0])->required();
   command->add_option("INPUTS", (*a)[1])->required();
   command->add_option("METHOD", (*a)[2]);
-  command->callback([a] { std::apply(run_peak_memory, *a); });
+  command->callback([a, &common] { run_peak_memory((*a)[0], (*a)[1], (*a)[2], common); });
 }
 
 int run(int argc, char** argv) {
@@ -198,7 +228,8 @@ int run(int argc, char** argv) {
   add_inspect(app, common);
   add_export(app, common);
   add_generate(app, common);
-  add_peak_memory(app);
+  add_transcribe(app, common);
+  add_peak_memory(app, common);
   app.add_subcommand("algorithms", "List the algorithms and metrics, with their options")
       ->callback([&common] { run_algorithms(common); });
   std::vector<std::string> names;
@@ -207,9 +238,12 @@ int run(int argc, char** argv) {
     command->add_flag("--json", common.json, "Print the result as JSON");
     if (std::ranges::count(kRunningCommands, command->get_name()) > 0)
       command->add_option("--device", common.device, "cpu, cuda or cuda:N")->capture_default_str();
-    if (command->get_name() == "eval" || command->get_name() == "generate")
+    if (std::ranges::count(kDecodingCommands, command->get_name()) > 0) {
       command->add_option("--dtype", common.dtype,
-                          "f32, f16 or bf16, for a language model to compute in");
+                          "f32, f16 or bf16, for a language or speech model to compute in");
+      command->add_option("--kv-bits", common.kv_bits,
+                          "8 or 4 quantizes the KV cache, and 32 does not");
+    }
     if (std::ranges::count(kWritingCommands, command->get_name()) > 0)
       command->add_flag("--force", common.force, "Replace a file that this command did not write");
     command

@@ -165,6 +165,15 @@ Smashed smash_language_model(const SmashArguments& arguments, SmashConfig config
   return smash_model(model, arguments, config, Flavor::kPortable, common);
 }
 
+Smashed smash_speech_model(const SmashArguments& arguments, SmashConfig config,
+                           const Common& common) {
+  const hub::SpeechModel model = open_speech_model(arguments.model, common);
+  if (arguments.data.path || calibrated_step(config) != nullptr)
+    config.add_data(*read_samples(arguments.data, {.model = model, .speech_model = model}, common,
+                                  kCalibrationWindows));
+  return smash_model(model, arguments, config, Flavor::kPortable, common);
+}
+
 Smashed smash_any(const SmashArguments& arguments, const SmashConfig& config,
                   const Common& common) {
   if (std::optional<Model> program = open_program(arguments.model, arguments.method, common))
@@ -174,8 +183,10 @@ Smashed smash_any(const SmashArguments& arguments, const SmashConfig& config,
          arguments.model);
   const bool is_checkpoint =
       hub::is_file(arguments.model) && !is_language_model_file(arguments.model);
-  return is_checkpoint ? smash_file(arguments, config, common)
-                       : smash_language_model(arguments, config, common);
+  if (is_checkpoint) return smash_file(arguments, config, common);
+  return hub::is_speech_model(arguments.model, common.progress)
+             ? smash_speech_model(arguments, config, common)
+             : smash_language_model(arguments, config, common);
 }
 
 /// After a missed budget there is nothing to resume, and the search's trials are large.
@@ -195,7 +206,8 @@ void export_if_needed(Exporter& exporter, SmashArguments& arguments, Common& com
     if (!needs_python(arguments.model, common)) return;
     if (!arguments.output.empty())
       fail(
-          "'{}' is no language model that runs without Python; the torchsmash command of the "
+          "'{}' is no language or speech model that runs without Python; the torchsmash command of "
+          "the "
           "Python package compresses it, into an output that ends in .pt2",
           arguments.model);
   }

@@ -1,3 +1,5 @@
+#include "torchsmash/data/text_file.h"
+
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/files.h"
 #include "torchsmash/base/text.h"
@@ -18,8 +20,8 @@ void refuse_columnar(const fs::path& path) {
     fail("'{}' is an Arrow file; {}", path.string(), kRemedy);
 }
 
-std::string text_field(std::string_view line, const std::string& place) {
-  const nlohmann::json record = parse_json(line, place);
+nlohmann::json record_in(std::string_view line, const std::string& place) {
+  nlohmann::json record = parse_json(line, place);
   if (!record.is_object())
     fail("{} is a JSON {}, not an object; {}", place, record.type_name(), kRemedy);
   if (!record.contains("text")) {
@@ -29,43 +31,46 @@ std::string text_field(std::string_view line, const std::string& place) {
   }
   if (!record["text"].is_string())
     fail("{}: the field \"text\" is a JSON {}, not a string", place, record["text"].type_name());
-  return record["text"].get<std::string>();
+  return record;
 }
 
-std::string join_text_fields(std::string_view lines, const fs::path& path) {
-  std::string text;
+void read_records(std::string_view lines, const fs::path& path, const TakeRecord& take) {
   for (int64_t number = 1; !lines.empty(); ++number) {
     const std::string_view line = lines.substr(0, lines.find('\n'));
     lines.remove_prefix(std::min(lines.size(), line.size() + 1));
     if (trim(line).empty()) continue;
-    if (!text.empty()) text += "\n\n";
-    text += text_field(line, fmt::format("line {} of '{}'", number, path.string()));
+    const std::string place = fmt::format("line {} of '{}'", number, path.string());
+    take(record_in(line, place), place);
   }
-  return text;
 }
 
-/// Reads a text corpus: the whole file, or for JSON lines the `text` fields, joined by blank lines.
-/// Other structured data is refused, since its markup would be scored as prose.
-std::string read_corpus(const fs::path& path) {
+}  // namespace
+
+std::optional<std::string> read_text_or_records(const fs::path& path, const TakeRecord& take) {
   refuse_columnar(path);
   std::string text = read_text_file(path);
   const std::string extension = normalized(path.extension().string());
   const std::string_view content = trim(text);
   const std::string_view first_line = content.substr(0, content.find('\n'));
   if (extension == ".jsonl" || extension == ".ndjson" ||
-      (first_line.starts_with('{') && nlohmann::json::accept(first_line)))
-    return join_text_fields(text, path);
+      (first_line.starts_with('{') && nlohmann::json::accept(first_line))) {
+    read_records(text, path, take);
+    return std::nullopt;
+  }
   if (extension == ".json" ||
       ((content.starts_with('[') || content.starts_with('{')) && nlohmann::json::accept(content)))
     fail("'{}' is one JSON document; {}", path.string(), kRemedy);
   return text;
 }
 
-}  // namespace
-
 DataModule DataModule::from_text_file(const fs::path& path, const Tokenizer& tokenizer,
                                       const TextOptions& options) {
-  return from_text(read_corpus(path), tokenizer, options);
+  std::string joined;
+  const auto plain =
+      read_text_or_records(path, [&](const nlohmann::json& record, const std::string&) {
+        joined.append(joined.empty() ? "" : "\n\n").append(record["text"].get<std::string>());
+      });
+  return from_text(plain ? *plain : joined, tokenizer, options);
 }
 
 }  // namespace torchsmash

@@ -96,8 +96,8 @@ const MetricEntries& metric_table() {
   static const MetricEntries table = [] {
     MetricEntries all;
     for (const auto family :
-         {class_metrics, divergence_metrics, signal_metrics, image_metrics, network_metrics,
-          speed_metrics, memory_metrics, size_metrics, energy_metrics})
+         {class_metrics, divergence_metrics, signal_metrics, image_metrics, speech_metrics,
+          network_metrics, speed_metrics, memory_metrics, size_metrics, energy_metrics})
       std::ranges::move(family(), std::back_inserter(all));
     return all;
   }();

@@ -44,6 +44,7 @@ MetricEntries class_metrics();
 MetricEntries divergence_metrics();
 MetricEntries signal_metrics();
 MetricEntries image_metrics();
+MetricEntries speech_metrics();
 MetricEntries network_metrics();
 MetricEntries speed_metrics();
 MetricEntries memory_metrics();

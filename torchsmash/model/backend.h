@@ -11,6 +11,7 @@
 #include "torchsmash/base/target_modules.h"
 #include "torchsmash/model/autoregressive.h"
 #include "torchsmash/model/layers.h"
+#include "torchsmash/model/transcriber.h"
 #include "torchsmash/torchscript/flavor.h"
 
 namespace torchsmash {
@@ -52,6 +53,9 @@ class ModelBackend : public std::enable_shared_from_this<ModelBackend> {
 
   /// Returns null unless the model can decode token by token.
   virtual Autoregressive* autoregressive() const { return nullptr; }
+
+  /// Returns null unless the model recognizes speech.
+  virtual Transcriber* transcriber() const { return nullptr; }
 
   /// Returns the batch size to which `inputs`, which hold `samples`, must be padded or split. With
   /// no inputs, the other sizes are those that the model was exported with.

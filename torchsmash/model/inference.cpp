@@ -110,4 +110,15 @@ c10::IValue InferenceScope::run(const std::vector<at::Tensor>& inputs) const {
   }
 }
 
+void run_with_cache(const Model& model, const InferenceScope& scope,
+                    const std::vector<at::Tensor>& inputs) {
+  Autoregressive::Step sequence;
+  if (Autoregressive* generator = model.backend().autoregressive();
+      generator != nullptr && inputs.size() == 1) {
+    sequence = generator->start_sequence();
+    sequence(scope.placed(inputs)[0]);
+  }
+  scope.run(inputs);
+}
+
 }  // namespace torchsmash

@@ -35,6 +35,10 @@ class InferenceScope {
   at::NoGradGuard no_grad_;
 };
 
+/// Runs the model while it holds the KV cache of the same tokens, if it is `Autoregressive`.
+void run_with_cache(const Model& model, const InferenceScope& scope,
+                    const std::vector<at::Tensor>& inputs);
+
 /// Returns the device of the model's first tensor.
 at::Device device_of(const Model& model);
 

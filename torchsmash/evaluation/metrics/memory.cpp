@@ -58,8 +58,9 @@ MetricResult memory_of(const Model& model, const DataModule& data,
 
 MetricResult inference_memory(TimingSession& session, size_t index, const json& /*options*/) {
   const InferenceScope scope(session.model(index));
-  return memory_of(session.model(index), session.data(),
-                   [&](const Batch& batch) { scope.run(batch.inputs); });
+  return memory_of(session.model(index), session.data(), [&](const Batch& batch) {
+    run_with_cache(session.model(index), scope, batch.inputs);
+  });
 }
 
 MetricResult training_memory(TimingSession& session, size_t index, const json& /*options*/) {

@@ -45,4 +45,13 @@ std::shared_ptr<const Processor> load_processor(const std::string& source,
 /// Returns the processor that was saved with the model, or null.
 std::shared_ptr<const Processor> processor_of(const Model& model);
 
+/// Returns the tokenizer that was saved with the model, or null.
+std::shared_ptr<const Tokenizer> tokenizer_of(const Model& model);
+
+/// Reads text or JSON lines for a `.pt2` or TorchScript model that carries its tokenizer. A model
+/// with one input gets windows of tokens. Any other gets each line as a sample, with its special
+/// tokens and its mask, padded to `text.context` tokens.
+DataModule load_text_for(const Model& model, const std::filesystem::path& path,
+                         const DataOptions& options = {});
+
 }  // namespace torchsmash::hub

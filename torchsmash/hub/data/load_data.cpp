@@ -22,8 +22,8 @@ DataModule read_data_file(const fs::path& path, const DataOptions& options) {
   if (!is_tensor_file(path)) {
     if (options.tokenizer == nullptr)
       fail(
-          "'{}' is not a safetensors file, and text needs a model with a tokenizer; for a .pt2 or "
-          "TorchScript model, python -m torchsmash_tools.export --data turns text into tensors",
+          "'{}' is not a safetensors file, and text needs a model with a tokenizer; "
+          "python -m torchsmash_tools.export stores one in a .pt2",
           path.string());
     return DataModule::from_text_file(path, *options.tokenizer, options.text);
   }

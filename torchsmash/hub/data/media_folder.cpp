@@ -110,6 +110,29 @@ DataModule data_of(const FileSet& set, const ClassNumbers& numbers, const DataOp
 
 }  // namespace
 
+std::vector<SoundFile> list_sounds(const fs::path& folder, bool for_calibration) {
+  if (std::error_code absent; !fs::is_directory(folder, absent))
+    fail("'{}' is no folder; a speech model takes one with WAV files", folder.string());
+  std::vector<fs::path> files;
+  list_media(folder, {}, {}, files);
+  std::erase_if(files, std::not_fn(is_sound));
+  std::ranges::sort(files);
+  const std::optional<Labels> labels = read_label_file(folder, files);
+  for (const Split split : for_calibration ? std::array{kValidation, kTrain, kTest, kSplits}
+                                           : std::array{kTest, kValidation, kTrain, kSplits}) {
+    std::vector<SoundFile> sounds;
+    for (size_t i = 0; i < files.size(); ++i) {
+      if (split_of(files[i]) != split) continue;
+      if (split != kSplits && !labels)
+        return list_sounds(folder / *files[i].begin(), for_calibration);
+      sounds.push_back(
+          {folder / files[i], labels ? std::optional(labels->texts[i]) : std::nullopt});
+    }
+    if (!sounds.empty()) return sounds;
+  }
+  fail("'{}' has no WAV file", folder.string());
+}
+
 DataModule read_media_folder(const fs::path& folder, const DataOptions& options) {
   const std::array<FileSet, kSplits> sets = find_sets(folder);
   const ClassNumbers numbers({sets[kTrain].labels, sets[kValidation].labels, sets[kTest].labels});

@@ -3,6 +3,7 @@
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/hub/data/data.h"
+#include "torchsmash/hub/data/whisper_processor.h"
 #include "torchsmash/hub/download/remote_repository.h"
 
 namespace torchsmash::hub {
@@ -13,26 +14,13 @@ std::shared_ptr<ConfiguredProcessor> build(const Settings& settings, const std::
   if (settings.has("input_size") && settings.has("mean")) return timm_processor(settings);
   const std::string type = settings.text(
       settings.has("image_processor_type") ? "image_processor_type" : "feature_extractor_type");
-  if (type == "WhisperFeatureExtractor") return whisper_processor(settings);
+  if (type == "WhisperFeatureExtractor") return std::make_shared<WhisperProcessor>(settings);
   if (type.empty() && !settings.has("image_mean")) fail("{} describes no processor", file);
   // The oldest files name no class, and are ViT's.
   return image_processor(settings, type.empty()
                                        ? "ViT"
                                        : type.substr(0, std::min(type.find("ImageProcessor"),
                                                                  type.find("FeatureExtractor"))));
-}
-
-std::shared_ptr<const Processor> parse_processor(const std::string& text, const std::string& file) {
-  nlohmann::json values = parse_json(text, file);
-  // A composite processor, as transformers 5 saves Whisper's and CLIP's, nests the part needed
-  // here.
-  for (const char* part : {"image_processor", "feature_extractor"}) {
-    if (values.contains(part) && values[part].is_object()) values = nlohmann::json(values[part]);
-  }
-  const auto processor = build(Settings(values, file), file);
-  values.erase("mel_filters");  // They are large, and follow from the rest.
-  processor->text = values.dump();
-  return processor;
 }
 
 std::filesystem::path find_settings(const std::string& source, const ProgressCallback& progress) {
@@ -52,6 +40,19 @@ std::filesystem::path find_settings(const std::string& source, const ProgressCal
 }
 
 }  // namespace
+
+std::shared_ptr<const Processor> parse_processor(const std::string& text, const std::string& file) {
+  nlohmann::json values = parse_json(text, file);
+  // A composite processor, as transformers 5 saves Whisper's and CLIP's, nests the part needed
+  // here.
+  for (const char* part : {"image_processor", "feature_extractor"}) {
+    if (values.contains(part) && values[part].is_object()) values = nlohmann::json(values[part]);
+  }
+  const auto processor = build(Settings(values, file), file);
+  values.erase("mel_filters");  // They are large, and follow from the rest.
+  processor->text = values.dump();
+  return processor;
+}
 
 std::shared_ptr<const Processor> load_processor(const std::string& source,
                                                 const ProgressCallback& progress) {

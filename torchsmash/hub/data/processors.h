@@ -18,11 +18,13 @@ class ConfiguredProcessor : public Processor {
   std::string text;
 };
 
-/// These build a processor from timm's `pretrained_cfg`, from transformers' settings for the image
-/// processor class `kind`, and from the settings of Whisper's feature extractor.
+/// These build a processor from timm's `pretrained_cfg`, and from transformers' settings for the
+/// image processor class `kind`.
 std::shared_ptr<ConfiguredProcessor> timm_processor(const Settings& settings);
 std::shared_ptr<ConfiguredProcessor> image_processor(const Settings& settings,
                                                      const std::string& kind);
-std::shared_ptr<ConfiguredProcessor> whisper_processor(const Settings& settings);
+
+/// Builds the processor that a file's text describes. `file` names it in errors.
+std::shared_ptr<const Processor> parse_processor(const std::string& text, const std::string& file);
 
 }  // namespace torchsmash::hub

@@ -12,6 +12,15 @@ bool is_tensor_file(const std::filesystem::path& path);
 /// Reads a folder of images or audio. It has splits if it has the subfolders train, val and test.
 DataModule read_media_folder(const std::filesystem::path& folder, const DataOptions& options);
 
+struct SoundFile {
+  std::filesystem::path path;
+  std::optional<std::string> label;  ///< From `labels.csv`.
+};
+
+/// Lists the sound in a folder, or in its split for calibration or for testing. There is at least
+/// one.
+std::vector<SoundFile> list_sounds(const std::filesystem::path& folder, bool for_calibration);
+
 /// Reads the files of a named dataset. Returns nothing if the folder has none.
 std::optional<DataModule> read_dataset_folder(const std::filesystem::path& folder,
                                               const DataOptions& options);

@@ -1,10 +1,13 @@
+#include "torchsmash/hub/data/whisper_processor.h"
+
 #include <ATen/ATen.h>
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "torchsmash/base/fail.h"
-#include "torchsmash/hub/data/processors.h"
+#include "torchsmash/weights/format/matrix.h"
 
 namespace torchsmash::hub {
 namespace {
@@ -25,80 +28,92 @@ at::Tensor mel_filters(int64_t mels, int64_t window, int64_t rate) {
   return (triangles * 2 / (high - low)).to(at::kFloat);
 }
 
-/// Resamples by sinc interpolation with a Hann window.
-at::Tensor resampled(const at::Tensor& sound, int64_t from, int64_t to) {
+/// Resamples by sinc interpolation with a Hann window, as a polyphase filter.
+at::Tensor resample(const at::Tensor& sound, int64_t from, int64_t to) {
   constexpr double kZeroCrossings = 32;
-  constexpr int64_t kAtOnce = 8192;
   const double ratio = static_cast<double>(from) / static_cast<double>(to);
   const double cutoff = 0.97 / std::max(1.0, ratio);
   const auto reach = static_cast<int64_t>(kZeroCrossings / cutoff) + 1;
-  const at::Tensor padded = at::constant_pad_nd(sound, {reach, reach});
-  std::vector<at::Tensor> parts;
-  for (const at::Tensor& places :
-       (at::arange((sound.size(1) * to - 1) / from + 1, at::kDouble) * ratio).split(kAtOnce)) {
-    const at::Tensor taps = places.floor().unsqueeze(1) + at::arange(-reach, reach + 1);
-    const at::Tensor distances = ((taps - places.unsqueeze(1)) * cutoff)
-                                     .clamp(-kZeroCrossings, kZeroCrossings)
-                                     .to(at::kFloat);
-    const at::Tensor weights = cutoff * distances.sinc() *
-                               (distances * (std::numbers::pi / 2 / kZeroCrossings)).cos().square();
-    const at::Tensor neighbours = padded.index_select(1, (taps + reach).to(at::kLong).flatten());
-    parts.push_back((neighbours.unflatten(1, taps.sizes()) * weights).sum(2));
+  const int64_t taps = 2 * reach + 1;
+  const int64_t length = (sound.size(1) * to - 1) / from + 1;
+  const int64_t phases = std::min(length, to / std::gcd(from, to));
+  const at::Tensor fractions = (at::arange(phases) * from % to).to(at::kFloat) / to;
+  const at::Tensor distances = ((at::arange(-reach, reach + 1) - fractions.unsqueeze(1)) * cutoff)
+                                   .clamp(-kZeroCrossings, kZeroCrossings);
+  const at::Tensor weights = cutoff * distances.sinc() *
+                             (distances * (std::numbers::pi / 2 / kZeroCrossings)).cos().square();
+  const at::Tensor padded = at::constant_pad_nd(sound, {reach, reach}).contiguous();
+  at::Tensor result = at::empty({sound.size(0), length}, at::kFloat);
+  for (int64_t sample = 0; sample < sound.size(0); ++sample) {
+    for_rows(length, taps,
+             [x = row_of<float>(padded, sample), y = row_of<float>(result, sample),
+              filters = weights.data_ptr<float>(), taps, phases, from, to](int64_t i, int64_t end) {
+               for (; i < end; ++i) {
+                 const float* const filter = filters + i % phases * taps;
+                 y[i] = std::transform_reduce(filter, filter + taps, x + i * from / to, 0.0F);
+               }
+             });
   }
-  return at::cat(parts, 1);
+  return result;
 }
 
-class WhisperProcessor final : public ConfiguredProcessor {
- public:
-  explicit WhisperProcessor(const Settings& settings)
-      : rate_(settings.size("sampling_rate", 16000, 192000)),
-        seconds_(settings.size("chunk_length", 30, 600)),
-        window_(settings.size("n_fft", 400, std::min<int64_t>(rate_, 16384))),
-        hop_(settings.size("hop_length", 160, window_)),
-        filters_(mel_filters(settings.size("feature_size", 80, 1024), window_, rate_)) {
-    if (rate_ < 1000) settings.refuse("sampling_rate", "at least 1000");
-    constexpr int64_t kMaxValues = int64_t{1} << 27U;  // Whisper's own frames hold 1.2 million.
-    const int64_t frames = seconds_ * rate_ / hop_;
-    if (frames < 2 || frames * std::max(window_, filters_.size(0)) > kMaxValues)
-      settings.refuse("hop_length",
-                      fmt::format("one that gives 2 frames or more, with at most {} values in all",
-                                  kMaxValues));
-    for (const char* key : {"padding_value", "dither"}) settings.require(key, 0);
-    settings.require("padding_side", "right");
-  }
-
-  std::vector<at::Tensor> process(const std::vector<at::Tensor>& raw) const override {
-    at::Tensor sound = raw.at(0);
-    if (!sound.is_floating_point() || sound.dim() != 2 || sound.numel() == 0) {
-      fail("Whisper's processor takes float sound [samples, time], not {} of shape {}",
-           c10::toString(sound.scalar_type()), sound.sizes().vec());
-    }
-    const int64_t rate = raw.size() > 1 ? raw[1].max().item<int64_t>() : rate_;
-    if (rate < 1000 || rate > 1'000'000 || (raw.size() > 1 && raw[1].ne(rate).any().item<bool>()))
-      fail("the sound of a batch needs one rate, from 1 kHz to 1 MHz");
-    sound = sound.slice(1, 0, seconds_ * rate).to(at::kFloat);
-    if (rate != rate_) sound = resampled(sound, rate, rate_);
-    sound = at::constant_pad_nd(sound, {0, seconds_ * rate_ - sound.size(1)});
-    const at::Tensor frames = at::reflection_pad1d(sound, {window_ / 2, window_ / 2})
-                                  .unfold(1, window_, hop_)
-                                  .slice(1, 0, -1);
-    const at::Tensor power = at::fft_rfft(frames * at::hann_window(window_)).abs().square();
-    const at::Tensor logs = filters_.matmul(power.mT()).clamp_min(1e-10).log10();
-    return {(at::maximum(logs, logs.amax({1, 2}, /*keepdim=*/true) - 8) + 4) / 4};
-  }
-
- private:
-  int64_t rate_;
-  int64_t seconds_;
-  int64_t window_;
-  int64_t hop_;
-  at::Tensor filters_;
-};
+void check_rate(int64_t rate) {
+  if (rate < 1000 || rate > 1'000'000)
+    fail("sound needs a rate from 1 kHz to 1 MHz, not {} Hz", rate);
+}
 
 }  // namespace
 
-std::shared_ptr<ConfiguredProcessor> whisper_processor(const Settings& settings) {
-  return std::make_shared<WhisperProcessor>(settings);
+WhisperProcessor::WhisperProcessor(const Settings& settings)
+    : rate_(settings.size("sampling_rate", 16000, 192000)),
+      seconds_(settings.size("chunk_length", 30, 600)),
+      fft_size_(settings.size("n_fft", 400, std::min<int64_t>(rate_, 16384))),
+      hop_(settings.size("hop_length", 160, fft_size_)),
+      filters_(mel_filters(settings.size("feature_size", 80, 1024), fft_size_, rate_)) {
+  if (rate_ < 1000) settings.refuse("sampling_rate", "at least 1000");
+  constexpr int64_t kMaxValues = int64_t{1} << 27U;  // Whisper's own frames hold 1.2 million.
+  const int64_t frames = seconds_ * rate_ / hop_;
+  if (frames < 2 || frames * std::max(fft_size_, filters_.size(0)) > kMaxValues)
+    settings.refuse(
+        "hop_length",
+        fmt::format("one that gives 2 frames or more, with at most {} values in all", kMaxValues));
+  for (const char* key : {"padding_value", "dither"}) settings.require(key, 0);
+  settings.require("padding_side", "right");
+}
+
+std::vector<at::Tensor> WhisperProcessor::process(const std::vector<at::Tensor>& raw) const {
+  const at::Tensor& sound = raw.at(0);
+  if (!sound.is_floating_point() || sound.dim() != 2 || sound.numel() == 0) {
+    fail("Whisper's processor takes float sound [samples, time], not {} of shape {}",
+         c10::toString(sound.scalar_type()), sound.sizes().vec());
+  }
+  const int64_t rate = raw.size() > 1 ? raw[1].max().item<int64_t>() : rate_;
+  if (raw.size() > 1 && raw[1].ne(rate).any().item<bool>())
+    fail("the sound of a batch needs one rate");
+  check_rate(rate);
+  return {log_mel(resampled(sound.slice(1, 0, seconds_ * rate).to(at::kCPU, at::kFloat), rate))};
+}
+
+at::Tensor WhisperProcessor::resampled(const at::Tensor& sound, int64_t rate) const {
+  check_rate(rate);
+  return rate == rate_ || sound.numel() == 0 ? sound : resample(sound, rate, rate_);
+}
+
+at::Tensor WhisperProcessor::log_mel(const at::Tensor& sound) const {
+  constexpr int64_t kFramesInCache = 250;
+  const at::Tensor padded =
+      at::constant_pad_nd(sound, {0, std::max<int64_t>(0, window_samples() - sound.size(1))});
+  const at::Tensor frames = at::reflection_pad1d(padded, {fft_size_ / 2, fft_size_ / 2})
+                                .unfold(1, fft_size_, hop_)
+                                .slice(1, 0, -1);
+  const at::Tensor taper = at::hann_window(fft_size_);
+  std::vector<at::Tensor> parts = frames.split(kFramesInCache, 1);
+  for (at::Tensor& part : parts) {
+    const at::Tensor squares = at::view_as_real(at::fft_rfft(part * taper)).square();
+    part = filters_.matmul((squares.select(3, 0) + squares.select(3, 1)).mT());
+  }
+  const at::Tensor logs = at::cat(parts, 2).clamp_min_(1e-10).log10_();
+  return (at::maximum(logs, logs.amax({1, 2}, /*keepdim=*/true) - 8) + 4) / 4;
 }
 
 }  // namespace torchsmash::hub

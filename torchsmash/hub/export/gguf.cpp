@@ -120,17 +120,18 @@ void interleave_halves(GgufFile::Tensor& tensor, int64_t head_size) {
 
 void write_gguf(SavedModel& model, const std::filesystem::path& path,
                 const ProgressCallback& progress) {
-  const std::string& architecture = model.architecture().model_type;
   const GgufSettings settings = model.architecture().gguf_settings(Settings(model.config()));
+  if (!settings.warning.empty()) model.warn(model.architecture().model_type, settings.warning);
   GgufFile file;
-  file.add("general.architecture", architecture);
+  file.add("general.architecture", settings.architecture);
   file.add("general.quantized_by", std::string("torchsmash"));
   file.add("general.name", model.path().stem().string());
   for (const auto& [key, value] : settings.values) {
-    const std::string name = fmt::format("{}.{}", architecture, key);
-    const auto* size = std::get_if<int64_t>(&value);
-    size != nullptr ? file.add_size(name, *size)
-                    : file.add(name, static_cast<float>(std::get<double>(value)));
+    const std::string name = fmt::format("{}.{}", settings.architecture, key);
+    if (const auto* size = std::get_if<int64_t>(&value)) file.add_size(name, *size);
+    if (const auto* number = std::get_if<double>(&value))
+      file.add(name, static_cast<float>(*number));
+    if (const auto* text = std::get_if<std::string>(&value)) file.add(name, *text);
   }
   if (const at::Tensor& factors = settings.rope_factors; factors.defined())
     file.tensors.push_back(
@@ -145,6 +146,8 @@ void write_gguf(SavedModel& model, const std::filesystem::path& path,
         name.find(".q_proj.") != std::string::npos || name.find(".k_proj.") != std::string::npos;
     if (is_rotated && settings.interleaved_head_size > 0)
       interleave_halves(tensor, settings.interleaved_head_size);
+    if (settings.norm_offset != 0 && name.ends_with(model.architecture().rms_norm_tensor))
+      tensor.read = [read = tensor.read, offset = settings.norm_offset] { return read() + offset; };
     if (tensor.name.starts_with("blk."))
       elements[tensor.type.file_type] += c10::multiply_integers(shape);
   }

@@ -29,13 +29,13 @@ class Header {
 
   template <typename Item>
   void put(const std::vector<Item>& items) {
-    put<uint32_t>(std::same_as<Item, int32_t> ? 5 : 8);
+    put<uint32_t>(std::same_as<Item, int32_t> ? 5 : std::same_as<Item, float> ? 6 : 8);
     put<uint64_t>(items.size());
     for (const Item& item : items) put(item);
   }
 
   void put_value(const GgufFile::Value& value) {
-    constexpr std::array<uint32_t, 6> kTypeIds = {4, 6, 7, 8, 9, 9};
+    constexpr std::array<uint32_t, 7> kTypeIds = {4, 6, 7, 8, 9, 9, 9};
     put(kTypeIds.at(value.index()));
     std::visit([this](const auto& held) { this->put(held); }, value);
   }

@@ -24,7 +24,7 @@ struct GgmlType {
 
 struct GgufFile {
   using Value = std::variant<uint32_t, float, bool, std::string, std::vector<int32_t>,
-                             std::vector<std::string>>;
+                             std::vector<float>, std::vector<std::string>>;
 
   struct Tensor {
     std::string name;

@@ -1,22 +1,22 @@
-
 #include <algorithm>
 #include <array>
 #include <map>
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
-#include "torchsmash/hub/download/repository.h"
 #include "torchsmash/hub/export/saved_model.h"
 #include "torchsmash/hub/models/settings.h"
 #include "torchsmash/hub/tokenizer/tokenizer.h"
+#include "torchsmash/hub/tokenizer/tokenizer_config.h"
 #include "torchsmash/hub/tokenizer/tokenizer_file.h"
+#include "torchsmash/hub/tokenizer/vocabulary.h"
 
 namespace torchsmash::hub {
 namespace {
 
 using nlohmann::json;
 
-enum TokenType : int32_t { kNormal = 1, kControl = 3, kUserDefined = 4, kUnused = 5 };
+enum TokenType : int32_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
 
 /// Returns the split pattern of Llama 3 and Qwen2, which differ only in how they group digits.
 std::string word_pattern(std::string_view digits) {
@@ -27,8 +27,9 @@ std::string word_pattern(std::string_view digits) {
 /// GGUF holds no patterns, only the name of one that llama.cpp has built in.
 std::string pre_tokenizer_name(const json& settings) {
   const std::vector<json> steps = steps_of(member(settings, "pre_tokenizer"), "pretokenizers");
-  const bool splits_words = steps.back().value("use_regex", true);
-  if (steps.size() <= 2 && member(steps.back(), "add_prefix_space") == false) {
+  if (!steps.empty() && steps.size() <= 2 && steps.back().at("type") == "ByteLevel" &&
+      member(steps.back(), "add_prefix_space") == false) {
+    const bool splits_words = steps.back().value("use_regex", true);
     const json& regex = member(member(steps[0], "pattern"), "Regex");
     if (splits_words && steps.size() == 1) return "gpt-2";
     if (splits_words && member(steps[0], "individual_digits") == true) return "smollm";
@@ -40,7 +41,43 @@ std::string pre_tokenizer_name(const json& settings) {
       "say how");
 }
 
+/// Returns whether a SentencePiece BPE puts a space before a text. It must otherwise only mark
+/// spaces.
+bool adds_space(const json& settings) {
+  const json marks = {{"type", "Replace"}, {"pattern", {{"String", " "}}}, {"content", "▁"}};
+  const json prepends = {{"type", "Prepend"}, {"prepend", "▁"}};
+  const std::vector<json> changes = steps_of(member(settings, "normalizer"), "normalizers");
+  const json& split = member(settings, "pre_tokenizer");
+  // Gemma splits at spaces, of which none are left by then.
+  const bool never_splits = split.is_null() || member(split, "pattern") == marks["pattern"];
+  if (never_splits && changes == std::vector{prepends, marks}) return true;
+  if (never_splits && changes == std::vector<json>(1, marks)) return false;
+  if (changes.empty() && member(split, "type") == "Metaspace" && member(split, "split") == false &&
+      member(split, "replacement") == "▁")
+    return member(split, "prepend_scheme") != "never";
+  fail(
+      "the tokenizer marks spaces unlike Llama 2's, Mistral's and Gemma's, and GGUF cannot say "
+      "how");
+}
+
+/// llama.cpp's SentencePiece has no merges, and joins the pair whose token has the highest score.
+std::vector<float> scores_of(const TokenizerFile& tokenizer,
+                             const std::vector<std::string>& tokens) {
+  std::unordered_map<std::string, float> by_token;
+  for (size_t i = 0; i < tokenizer.merges.size(); i += 2)
+    by_token.emplace(fmt::format("{}{}", tokenizer.merges[i], tokenizer.merges[i + 1]),
+                     -static_cast<float>(i));
+  std::vector<float> scores;
+  scores.reserve(tokens.size());
+  for (const std::string& token : tokens)
+    scores.push_back(by_token.try_emplace(token, -1e9F).first->second);
+  return scores;
+}
+
 void add_tokens(const TokenizerFile& tokenizer, int64_t count, GgufFile& file) {
+  const json& model = member(tokenizer.settings, "model");
+  if (!model.contains("merges")) fail("GGUF export takes only a BPE tokenizer");
+  const bool is_sentence_piece = member(model, "byte_fallback") == true;
   std::vector<std::string> tokens(count);
   for (int64_t id = 0; id < count; ++id) tokens[id] = fmt::format("[PAD{}]", id);
   std::vector<int32_t> types(count, kUnused);
@@ -51,34 +88,39 @@ void add_tokens(const TokenizerFile& tokenizer, int64_t count, GgufFile& file) {
     types[id] = type;
   };
   for (size_t i = 0; i < tokenizer.ids.size(); ++i)
-    set(tokenizer.ids[i], tokenizer.tokens[i], kNormal);
+    set(tokenizer.ids[i], tokenizer.tokens[i],
+        is_sentence_piece && fallback_byte(tokenizer.tokens[i]) ? kByte : kNormal);
   for (const json& added : member(tokenizer.settings, "added_tokens"))
     set(added.value("id", int64_t{-1}), added.at("content").get<std::string>(),
         added.value("special", false) ? kControl : kUserDefined);
-  std::vector<std::string> merges;
-  for (size_t i = 0; i < tokenizer.merges.size(); i += 2)
-    merges.push_back(fmt::format("{} {}", tokenizer.merges[i], tokenizer.merges[i + 1]));
+  file.add("tokenizer.ggml.model", std::string(is_sentence_piece ? "llama" : "gpt2"));
+  file.add("tokenizer.ggml.pre",
+           is_sentence_piece ? "default" : pre_tokenizer_name(tokenizer.settings));
+  if (is_sentence_piece) {
+    file.add("tokenizer.ggml.add_space_prefix", adds_space(tokenizer.settings));
+    file.add("tokenizer.ggml.scores", scores_of(tokenizer, tokens));
+    const auto unknown = std::ranges::find(tokens, member(model, "unk_token"),
+                                           [](const std::string& token) { return json(token); });
+    if (unknown != tokens.end()) {
+      types[unknown - tokens.begin()] = kUnknown;
+      file.add_size("tokenizer.ggml.unknown_token_id", unknown - tokens.begin());
+    }
+  } else {
+    std::vector<std::string> merges;
+    for (size_t i = 0; i < tokenizer.merges.size(); i += 2)
+      merges.push_back(fmt::format("{} {}", tokenizer.merges[i], tokenizer.merges[i + 1]));
+    file.add("tokenizer.ggml.merges", std::move(merges));
+  }
   file.add("tokenizer.ggml.tokens", std::move(tokens));
   file.add("tokenizer.ggml.token_type", std::move(types));
-  file.add("tokenizer.ggml.merges", std::move(merges));
-}
-
-/// Returns null if there is no such file.
-json settings_in(const Attachments& files, const char* name) {
-  return files.contains(name) ? parse_json(files.at(name), name) : json();
 }
 
 /// Returns the token that `tokenizer_config.json` names for a role. llama.cpp's converter gives it
 /// priority.
 std::vector<int64_t> named_token(const SavedModel& model, const Tokenizer& tokenizer,
                                  const char* role) {
-  const json settings = settings_in(model.attachments(), "tokenizer_config.json");
-  const json& entry = member(settings, role);
-  const json& text = entry.is_object() ? member(entry, "content") : entry;
-  if (!text.is_string()) return {};
-  std::vector<int64_t> ids = tokenizer.encode(text.get<std::string>());
-  if (ids.size() != 1) ids.clear();
-  return ids;
+  const auto id = single_token(tokenizer, token_for(model.attachments(), role));
+  return id ? std::vector{*id} : std::vector<int64_t>();
 }
 
 /// llama.cpp stops at each of three tokens, and at those that it knows by their text.
@@ -94,26 +136,6 @@ void add_end_tokens(const SavedModel& model, const Tokenizer& tokenizer, GgufFil
   }
   for (size_t i = 0; i < std::min(ends.size(), kRoles.size()); ++i)
     file.add_size(fmt::format("tokenizer.ggml.{}_token_id", kRoles[i]), ends[i]);
-}
-
-/// Returns the chat templates by name. Template files override those in `tokenizer_config.json`.
-std::map<std::string, std::string> chat_templates_in(const Attachments& files) {
-  std::map<std::string, std::string> templates;
-  for (const auto& [path, text] : files) {
-    const std::string name = path == "chat_template.jinja" ? "default" : chat_template_name(path);
-    if (!name.empty()) templates[name] = text;
-  }
-  if (!templates.empty()) return templates;
-  const json settings = settings_in(files, "tokenizer_config.json");
-  const json& chat = member(settings, "chat_template");
-  if (chat.is_string()) templates["default"] = chat;
-  if (!chat.is_array()) return templates;
-  for (const json& item : chat) {
-    if (!member(item, "name").is_string() || !member(item, "template").is_string())
-      fail("each chat template in tokenizer_config.json needs a name and a template");
-    templates[item.at("name")] = item.at("template");
-  }
-  return templates;
 }
 
 void add_chat_templates(const Attachments& files, GgufFile& file) {
@@ -136,8 +158,6 @@ void add_tokenizer(const SavedModel& model, GgufFile& file) {
     fail("the tokenizer starts a text with {} tokens, and GGUF can name one", prefix.size());
   const TokenizerFile tokenizer = parse_tokenizer_file(text);
   const Settings config(model.config());
-  file.add("tokenizer.ggml.model", std::string("gpt2"));
-  file.add("tokenizer.ggml.pre", pre_tokenizer_name(tokenizer.settings));
   add_tokens(tokenizer, config.size("vocab_size"), file);
   file.add("tokenizer.ggml.add_bos_token", !prefix.empty());
   std::vector<int64_t> starts = prefix.empty() ? named_token(model, *encoder, "bos_token") : prefix;

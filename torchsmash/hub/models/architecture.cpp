@@ -9,8 +9,9 @@ namespace torchsmash::hub {
 namespace {
 
 const std::vector<Architecture>& architectures() {
-  static const std::vector table = {gpt2_architecture(), llama_architecture("llama"),
-                                    llama_architecture("qwen2")};
+  static const std::vector table = {
+      gpt2_architecture(),         llama_architecture("llama"), llama_architecture("mistral"),
+      llama_architecture("qwen2"), llama_architecture("qwen3"), llama_architecture("gemma3_text")};
   return table;
 }
 
@@ -22,7 +23,7 @@ bool is_implemented(const nlohmann::json& config) {
   };
   // A config that names no other library's model is ours to refuse.
   if (!config.contains("model_type")) return !config.contains("pretrained_cfg");
-  return std::ranges::any_of(architectures(), is_named);
+  return config.at("model_type") == "whisper" || std::ranges::any_of(architectures(), is_named);
 }
 
 const Architecture& architecture_of(const Settings& config) {
@@ -40,9 +41,15 @@ std::shared_ptr<CausalLm> build_network(const Settings& config) {
   if (config.size(architecture.layers_key) > kMaxLayers) {
     fail("config.json: more than {} layers are not supported", kMaxLayers);
   }
+  std::shared_ptr<CausalLm> network;
+  without_initialization([&] { network = architecture.build(config); });
+  return network;
+}
+
+void without_initialization(c10::function_ref<void()> build) {
   const SkipInitialization skip;
   try {
-    return architecture.build(config);
+    build();
   } catch (const c10::Error& error) {
     fail("config.json describes a model that cannot be allocated: {}", first_line(error));
   }

@@ -12,13 +12,17 @@ namespace torchsmash::hub {
 
 /// A model's hyperparameters in the form that llama.cpp reads.
 struct GgufSettings {
+  std::string architecture;
   /// The values in file order, under their keys without the architecture's prefix.
-  std::vector<std::pair<std::string, std::variant<int64_t, double>>> values;
+  std::vector<std::pair<std::string, std::variant<int64_t, double, std::string>>> values;
   at::Tensor rope_factors = {};  ///< Undefined unless RoPE is scaled.
 
   /// If this is not zero, llama.cpp's RoPE pairs adjacent channels in each `q_proj` and `k_proj`
   /// head of this size, whereas transformers pairs the two halves of a head.
   int64_t interleaved_head_size = 0;
+
+  double norm_offset = 0;    ///< llama.cpp expects this to be added to each RMSNorm's weight.
+  std::string warning = {};  ///< Says how the export differs from the model, if it does.
 };
 
 /// Describes everything that depends on a config's `model_type`.
@@ -40,6 +44,9 @@ struct Architecture {
 /// Returns false for a `config.json` of transformers or timm that only those libraries can build.
 bool is_implemented(const nlohmann::json& config);
 
+/// Whisper is no `CausalLm`, so it has no `Architecture`. hub/speech builds it.
+inline bool is_whisper(const Settings& config) { return config.text("model_type") == "whisper"; }
+
 /// Looks up the config's `model_type`, and throws if it is not supported.
 const Architecture& architecture_of(const Settings& config);
 
@@ -51,6 +58,9 @@ std::shared_ptr<CausalLm> build_as(const Settings& config) {
 
 Architecture gpt2_architecture();
 Architecture llama_architecture(std::string model_type);
+
+/// Runs `build`, which makes modules, without initializing their weights.
+void without_initialization(c10::function_ref<void()> build);
 
 /// Builds the network without initializing its weights, so their memory is not touched.
 std::shared_ptr<CausalLm> build_network(const Settings& config);

@@ -3,8 +3,8 @@
 #include <ATen/ATen.h>
 #include <c10/util/ScopeExit.h>
 
-#include "torchsmash/base/fail.h"
 #include "torchsmash/device/cuda_backend.h"
+#include "torchsmash/hub/models/attention.h"
 #include "torchsmash/runtime/cuda_graphs.h"
 
 namespace torchsmash::hub {
@@ -22,10 +22,6 @@ std::optional<at::Device> first_device(const torch::nn::Module& module) {
 }
 
 }  // namespace
-
-KvCache::Layer::Layer(const Layer& other)
-    : keys(other.keys.defined() ? other.keys.clone() : other.keys),
-      values(other.values.defined() ? other.values.clone() : other.values) {}
 
 at::Tensor CausalLm::forward(const at::Tensor& ids) { return logits(checked_states(ids, nullptr)); }
 
@@ -76,7 +72,8 @@ class CausalLm::Sequence {
     const c10::InferenceMode inference;
     cache_.position_ = position;
     const auto forget = c10::make_scope_exit([&] { cache_.position_.reset(); });
-    return model_.logits(model_.states(ids, &cache_).select(1, -1));
+    Attention attention(&cache_, model_.layers_, model_.kv_bits_);
+    return model_.logits(model_.states(ids, attention).select(1, -1));
   }
 
   CausalLm& model_;
@@ -87,26 +84,14 @@ class CausalLm::Sequence {
 Autoregressive::Step CausalLm::start_sequence() { return Sequence(*this); }
 
 void CausalLm::check(const at::Tensor& ids, const KvCache* cache) const {
-  if (ids.dim() != 2 || ids.numel() == 0 || ids.is_floating_point()) {
-    fail("token ids must be integers of shape [batch, tokens], not {} of shape {}",
-         c10::toString(ids.scalar_type()), ids.sizes().vec());
-  }
-  const int64_t length = ids.size(1) + (cache == nullptr ? 0 : cache->length_);
-  if (length > context_length_) {
-    fail("{} tokens are more than the model's context of {}", length, context_length_);
-  }
-  const auto [least, most] = ids.aminmax();
-  if (least.item<int64_t>() < 0 || most.item<int64_t>() >= vocabulary_size_) {
-    fail("token ids run from {} to {}, but the vocabulary has {}", least.item<int64_t>(),
-         most.item<int64_t>(), vocabulary_size_);
-  }
+  check_ids(ids, cache == nullptr ? 0 : cache->length_, context_length_, vocabulary_size_);
 }
 
 at::Tensor CausalLm::checked_states(const at::Tensor& ids, KvCache* cache) {
   check(ids, cache);
-  at::Tensor result = states(ids.to(first_device(*this).value_or(ids.device())), cache);
-  // The length changes last, so that an error leaves the cache valid.
-  if (cache != nullptr) cache->length_ += ids.size(1);
+  Attention attention(cache, layers_, kv_bits_);
+  at::Tensor result = states(ids.to(first_device(*this).value_or(ids.device())), attention);
+  attention.finish(ids.size(1));
   return result;
 }
 

@@ -3,40 +3,17 @@
 #include <torch/nn/module.h>
 
 #include <cstdint>
+#include <string>
 #include <utility>
-#include <vector>
 
+#include "torchsmash/hub/models/kv_cache.h"
+#include "torchsmash/hub/models/load_options.h"
 #include "torchsmash/model/autoregressive.h"
 
 namespace torchsmash::hub {
 
-/// The KV cache of one batch of sequences on one model. A copy can be continued independently.
-class KvCache {
- public:
-  /// Returns the number of cached tokens in each sequence.
-  int64_t length() const { return length_; }
-
- private:
-  friend class CausalLm;
-  friend class Attention;
-
-  /// Both tensors are [batch, heads, capacity, head size]. The first `length_` positions are valid.
-  struct Layer {
-    Layer() = default;
-    Layer(const Layer& other);
-    Layer(Layer&&) = default;
-    Layer& operator=(const Layer& other) { return *this = Layer(other); }
-    Layer& operator=(Layer&&) = default;
-
-    at::Tensor keys;
-    at::Tensor values;
-  };
-
-  std::vector<Layer> layers_;
-  int64_t length_ = 0;
-  at::Tensor constant_;  ///< The GPU copy of the model's RoPE frequencies.
-  at::Tensor position_;  ///< Holds `length_` on the GPU during CUDA graph capture.
-};
+class Attention;
+class LanguageModel;
 
 /// A decoder-only language model. It is an ordinary module, with transformers' parameter names.
 class CausalLm : public torch::nn::Module, public Autoregressive {
@@ -57,24 +34,31 @@ class CausalLm : public torch::nn::Module, public Autoregressive {
   int64_t context_length() const { return context_length_; }
   int64_t vocabulary_size() const { return vocabulary_size_; }
 
+  /// Returns `LoadOptions::kv_bits`. A call without a cache rounds its keys and values alike.
+  int kv_bits() const { return kv_bits_; }
+
  protected:
-  CausalLm(std::string name, int64_t context_length, int64_t vocabulary_size)
+  CausalLm(std::string name, size_t layers, int64_t context_length, int64_t vocabulary_size)
       : Module(std::move(name)),
+        layers_(layers),
         context_length_(context_length),
         vocabulary_size_(vocabulary_size) {}
 
  private:
+  friend LanguageModel load_language_model(const std::string&, const LoadOptions&);
   class Sequence;
 
-  /// Returns the final hidden states [batch, tokens, width]. `cache` may be null.
-  virtual at::Tensor states(const at::Tensor& ids, KvCache* cache) = 0;
+  /// Returns the final hidden states [batch, tokens, width].
+  virtual at::Tensor states(const at::Tensor& ids, Attention& attention) = 0;
   virtual at::Tensor logits(const at::Tensor& states) = 0;
 
   void check(const at::Tensor& ids, const KvCache* cache) const;
   at::Tensor checked_states(const at::Tensor& ids, KvCache* cache);
 
+  size_t layers_;
   int64_t context_length_;
   int64_t vocabulary_size_;
+  int kv_bits_ = kFloatCache;
 };
 
 }  // namespace torchsmash::hub

@@ -16,6 +16,9 @@ struct GenerateOptions {
   uint64_t seed = 0;
   bool stop_at_end_token = true;
   std::function<void(std::string_view)> on_text = {};  ///< Streams each token's bytes.
+  int64_t top_k = 0;  ///< If positive, only so many of the likeliest tokens can be drawn.
+  double top_p = 1;   ///< Of those, only the likeliest that together have this probability.
+  double repetition_penalty = 1;  ///< Makes the tokens so far less likely, as in transformers.
 };
 
 struct Generation {

@@ -89,7 +89,8 @@ class Gpt2Block : public nn::Module {
 class Gpt2 final : public CausalLm {
  public:
   explicit Gpt2(const Settings& settings)
-      : CausalLm("Gpt2", settings.size("n_positions", 1024), settings.size("vocab_size")) {
+      : CausalLm("Gpt2", settings.size("n_layer"), settings.size("n_positions", 1024),
+                 settings.size("vocab_size")) {
     const Gpt2Config config(settings);
     const auto body = register_module("transformer", std::make_shared<nn::Module>());
     tokens_ = body->register_module("wte", nn::Embedding(vocabulary_size(), config.width));
@@ -104,8 +105,7 @@ class Gpt2 final : public CausalLm {
   }
 
  private:
-  at::Tensor states(const at::Tensor& ids, KvCache* cache) override {
-    Attention attention(cache);
+  at::Tensor states(const at::Tensor& ids, Attention& attention) override {
     at::Tensor x = (tokens_(ids) + positions_(attention.positions(ids))).flatten(0, 1);
     for (const auto& block : blocks_) x = block->forward(x, ids.size(0), attention);
     return norm_(x).unflatten(0, ids.sizes());
@@ -122,7 +122,8 @@ class Gpt2 final : public CausalLm {
 
 GgufSettings gpt2_in_gguf(const Settings& settings) {
   const Gpt2Config config(settings);
-  return {{{"context_length", settings.size("n_positions", 1024)},
+  return {"gpt2",
+          {{"context_length", settings.size("n_positions", 1024)},
            {"embedding_length", config.width},
            {"feed_forward_length", config.inner},
            {"block_count", settings.size("n_layer")},

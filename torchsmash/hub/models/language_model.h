@@ -5,23 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "torchsmash/base/progress.h"
 #include "torchsmash/data/tokenizer.h"
 #include "torchsmash/hub/models/causal_lm.h"
+#include "torchsmash/hub/models/load_options.h"
 #include "torchsmash/model/model.h"
 
 namespace torchsmash::hub {
-
-struct LoadOptions {
-  /// The compute dtype. `std::nullopt` keeps the checkpoint's own, so that tensors which stay
-  /// uncompressed are saved at their original size.
-  std::optional<at::ScalarType> dtype = at::kFloat;
-  ProgressCallback progress = {};
-  at::Device device = at::kCPU;
-  /// Memory-maps the weights that already have the compute dtype, so that they need not fit in
-  /// memory. The checkpoint's files must then not change while the model exists.
-  bool mapped = false;
-};
 
 /// A network with its tokenizer. Saving it as a `Model` also stores its config and its tokenizer.
 class LanguageModel : public Model {

@@ -9,6 +9,22 @@
 
 namespace torchsmash::hub {
 
+namespace {
+
+template <typename Kernel>
+at::Tensor map_rows(const at::Tensor& x, const Kernel& kernel) {
+  at::Tensor y = at::detail::empty_cpu(x.sizes(), at::kFloat);
+  const int64_t width = x.size(-1);
+  const float* const from = x.data_ptr<float>();
+  auto* const to = y.data_ptr<float>();
+  for_rows(x.numel() / width, width, [&](int64_t row, int64_t end) {
+    for (; row < end; ++row) kernel(std::span(from + row * width, width), to + row * width);
+  });
+  return y;
+}
+
+}  // namespace
+
 bool takes_fused_steps(const at::Tensor& tensor) {
   return tensor.is_cpu() && tensor.scalar_type() == at::kFloat && tensor.is_contiguous() &&
          !at::GradMode::is_enabled() && payload_of(tensor) == nullptr && !is_tracing() &&
@@ -16,17 +32,17 @@ bool takes_fused_steps(const at::Tensor& tensor) {
 }
 
 at::Tensor fused_rms_norm(const at::Tensor& x, const at::Tensor& weight, float epsilon) {
-  at::Tensor y = at::detail::empty_cpu(x.sizes(), at::kFloat);
-  const int64_t width = x.size(-1);
-  const float* const from = x.data_ptr<float>();
-  const float* const factors = weight.data_ptr<float>();
-  auto* const to = y.data_ptr<float>();
-  for_rows(x.numel() / width, width, [&](int64_t row, int64_t end) {
-    for (; row < end; ++row)
-      active_kernels().rms_norm(std::span(from + row * width, width), factors, epsilon,
-                                to + row * width);
+  return map_rows(x, [epsilon, factors = weight.data_ptr<float>()](auto row, float* y) {
+    active_kernels().rms_norm(row, factors, epsilon, y);
   });
-  return y;
+}
+
+at::Tensor fused_layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                            float epsilon) {
+  return map_rows(x, [epsilon, factors = weight.data_ptr<float>(), shifts = bias.data_ptr<float>()](
+                         auto row, float* y) {
+    active_kernels().layer_norm(row, factors, shifts, epsilon, y);
+  });
 }
 
 void fused_rope(const at::Tensor& x, const at::Tensor& cosines, const at::Tensor& sines) {
@@ -53,34 +69,64 @@ void fused_silu_product(const at::Tensor& x, const at::Tensor& other) {
   });
 }
 
-void store_token(const at::Tensor& token, int64_t position, const at::Tensor& store) {
-  const int64_t size = token.size(3);
-  const float* from = token.data_ptr<float>();
-  float* to = store.data_ptr<float>() + position * size;
-  for (int64_t left = token.numel(); left > 0; left -= size, from += size, to += store.stride(1))
-    std::copy_n(from, size, to);
+at::Tensor fused_gelu(at::Tensor x) {
+  const int64_t width = x.size(-1);
+  auto* const values = x.data_ptr<float>();
+  for_rows(x.numel() / width, width, [&](int64_t row, int64_t end) {
+    float* const first = values + row * width;
+    active_kernels().apply_epilogue(
+        {first, width}, end - row,
+        {.rows = {0, width},
+         .y = first,
+         .stride = width,
+         .epilogue = {.activation = {kernels::Activation::Kind::kGelu}}});
+  });
+  return x;
 }
 
-at::Tensor attend_token(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
-                        int64_t length) {
+void store_token(const at::Tensor& token, int64_t position, const at::Tensor& store) {
+  const int64_t bytes = token.size(3) * token.element_size();
+  const auto* from = static_cast<const std::byte*>(token.data_ptr());
+  std::byte* to = static_cast<std::byte*>(store.data_ptr()) + position * bytes;
+  for (int64_t heads = token.size(0) * token.size(2); heads > 0; --heads) {
+    std::copy_n(from, bytes, to);
+    from += bytes;
+    to += store.size(2) * bytes;
+  }
+}
+
+at::Tensor for_sharing_queries(const at::Tensor& queries, const at::Tensor& keys,
+                               kernels::Range seen, AttendHead attend) {
   const int64_t size = queries.size(3);
   const int64_t sharing = queries.size(2) / keys.size(1);
   at::Tensor y = at::detail::empty_cpu({queries.size(0), 1, queries.size(2) * size}, at::kFloat);
   const float* const from = queries.data_ptr<float>();
-  const kernels::Memory first = {keys.data_ptr<float>(), values.data_ptr<float>(), length, size};
   auto* const to = y.data_ptr<float>();
   constexpr int64_t kCostOfElement = 8;
-  for_rows(queries.numel() / size, kCostOfElement * length * size, [&](int64_t head, int64_t end) {
-    std::vector<float> scores(sharing * length);
+  const int64_t cost = kCostOfElement * (seen.end - seen.begin) * size;
+  for_rows(queries.numel() / size, cost, [&](int64_t head, int64_t end) {
+    std::vector<float> scratch;
     for (int64_t count = 0; head < end; head += count) {
       count = std::min(end - head, sharing - head % sharing);
-      const int64_t offset = head / sharing * keys.stride(1);
-      active_kernels().attend(from + head * size, count,
-                              {first.keys + offset, first.values + offset, length, size},
-                              scores.data(), to + head * size);
+      const int64_t offset = (head / sharing * keys.size(2) + seen.begin) * keys.size(3);
+      attend(from + head * size, count, offset, scratch, to + head * size);
     }
   });
   return y;
+}
+
+at::Tensor attend_token(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
+                        kernels::Range seen) {
+  const kernels::Memory first = {keys.data_ptr<float>(), values.data_ptr<float>(),
+                                 seen.end - seen.begin, queries.size(3)};
+  return for_sharing_queries(
+      queries, keys, seen,
+      [&](const float* some, int64_t count, int64_t offset, std::vector<float>& scores, float* y) {
+        scores.resize(count * first.length);
+        active_kernels().attend(
+            some, count, {first.keys + offset, first.values + offset, first.length, first.size},
+            scores.data(), y);
+      });
 }
 
 }  // namespace torchsmash::hub

@@ -36,6 +36,13 @@ int64_t Settings::size(const std::string& key, std::optional<int64_t> otherwise,
   return values_[key].get<int64_t>();
 }
 
+int64_t Settings::integer(const std::string& key, std::optional<int64_t> otherwise) const {
+  if (!has(key) && otherwise) return *otherwise;
+  if (!has(key) || !values_[key].is_number_integer() || values_[key].get<int64_t>() < 0)
+    refuse(key, "an integer of at least 0");
+  return values_[key].get<int64_t>();
+}
+
 double Settings::number(const std::string& key, std::optional<double> otherwise) const {
   if (!has(key) && otherwise) return *otherwise;
   if (!has(key) || !values_[key].is_number() || values_[key] <= 0) refuse(key, "a positive number");
@@ -88,6 +95,19 @@ std::string Settings::text(const std::string& key) const {
   if (!has(key)) return {};
   if (!values_[key].is_string()) refuse(key, "text");
   return values_[key].get<std::string>();
+}
+
+std::vector<std::string> Settings::texts(const std::string& key) const {
+  if (!has(key)) return {};
+  if (!is_list(key) || !std::ranges::all_of(values_[key], &nlohmann::json::is_string))
+    refuse(key, "a list of texts");
+  return values_[key];
+}
+
+std::vector<std::string> Settings::keys() const {
+  std::vector<std::string> all;
+  for (const auto& item : values_.items()) all.push_back(item.key());
+  return all;
 }
 
 }  // namespace torchsmash::hub

@@ -207,6 +207,7 @@ class ModuleTreeBackend final : public ModelBackend {
   Autoregressive* autoregressive() const override {
     return dynamic_cast<Autoregressive*>(module_.get());
   }
+  Transcriber* transcriber() const override { return dynamic_cast<Transcriber*>(module_.get()); }
 
   std::vector<std::string> input_names() const override {
     const auto* foreign = module_->as<ForeignModule>();

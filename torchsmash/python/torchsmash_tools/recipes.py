@@ -11,7 +11,7 @@ import sys
 import warnings
 import wave
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ class Recipe:
     read: Callable[[Path, int, int], Tensors]  # From a path, a sample count and a length.
     processor: dict[str, Any] | None = None  # With which torchsmash reads images or sound.
     dynamic_axes: tuple[int, ...] = (0,)  # Of each input.
+    text_files: dict[str, str] = field(default_factory=dict)  # With which torchsmash reads text.
 
 
 def sentence_pooling(name: str) -> Pick | None:
@@ -128,7 +129,14 @@ def text_recipe(name: str, model: Any, pools: bool) -> Recipe:
         return {"input": windows, "label": labels}
 
     pooling = sentence_pooling(name) if pools and not has_head and not is_causal else None
-    return Recipe(Positional(model, names, pooling), example, read, dynamic_axes=(0, 1))
+    inputs = {"inputs": names, "pad_token_id": tokenizer.pad_token_id}
+    if model.config.is_encoder_decoder:
+        inputs["decoder_start_token_id"] = model.config.decoder_start_token_id
+    files = {"text_inputs.json": json.dumps(inputs)}
+    if tokenizer.is_fast:
+        files["tokenizer.json"] = tokenizer.backend_tokenizer.to_str()
+    network = Positional(model, names, pooling)
+    return Recipe(network, example, read, dynamic_axes=(0, 1), text_files=files)
 
 
 def read_sound(file: Path, rate: int) -> Any:
@@ -206,9 +214,11 @@ def prepared(arguments: argparse.Namespace) -> tuple[Recipe, dict[str, str]]:
         samples = min(arguments.samples, (arguments.max_tokens or sys.maxsize) // arguments.length)
         data = recipe.read(arguments.data, max(samples, 1), arguments.length)
         save_file(data, arguments.output.with_suffix(".data.safetensors"))
-    if not recipe.processor:
+    attachments = dict(recipe.text_files)
+    if recipe.processor:
+        attachments["preprocessor_config.json"] = json.dumps(recipe.processor)
+    if not attachments:
         return recipe, {}
-    attachments = {"preprocessor_config.json": json.dumps(recipe.processor)}
     return recipe, {"torchsmash.json": json.dumps({"attachments": attachments})}
 
 

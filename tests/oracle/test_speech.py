@@ -1,0 +1,201 @@
+"""Whisper must give transformers' greedy transcripts."""
+
+import shutil
+import subprocess
+import wave
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from torchmetrics.functional.text import word_error_rate
+from transformers.models.whisper.tokenization_whisper import _find_longest_common_sequence
+
+RATE, SECONDS, WORDS = 16000, 3, 60
+END, START, ENGLISH, GERMAN, TRANSCRIBE, NO_SPEECH, NO_TIMESTAMPS = range(WORDS, WORDS + 7)
+SENTENCES = [
+    "The keeper of the lighthouse wrote a letter to his sister.",
+    "Please close the window before you leave the house.",
+    "How many people live in the city today?",
+]
+
+
+def write_wave(path, samples, rate=RATE):
+    """`samples` are floats of shape [time] or [time, channels]."""
+    path.parent.mkdir(exist_ok=True)
+    with wave.open(str(path), "wb") as file:
+        file.setparams((samples.shape[1] if samples.ndim > 1 else 1, 2, rate, 0, "NONE", ""))
+        file.writeframes(np.round(samples * 32768).astype("<i2").tobytes())
+    return path
+
+
+def tones(seconds, seed, rate=RATE):
+    """A new chord four times a second, in steps that 16 bits hold."""
+    time = np.arange(int(seconds * rate)) / rate
+    pitches = np.random.default_rng(seed).uniform(100, 3000, (int(4 * seconds) + 1, 3))
+    fade = np.sin(4 * np.pi * time) ** 2
+    sound = fade * np.sin(2 * np.pi * pitches[(4 * time).astype(int)].T * time).sum(0) / 8
+    return (np.round(sound * 32768) / 32768).astype(np.float32)
+
+
+class TinyWhisper:
+    """A random model with windows of three seconds, whose words are w0, w1 and so on."""
+
+    def __init__(self, folder):
+        sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 96}
+        ids = {"eos_token_id": END, "bos_token_id": END, "pad_token_id": END}
+        ids |= {"decoder_start_token_id": START, "begin_suppress_tokens": [END]}
+        config = transformers.WhisperConfig(
+            vocab_size=NO_TIMESTAMPS + 2 + 50 * SECONDS,
+            d_model=64,
+            max_source_positions=50 * SECONDS,
+            max_target_positions=24,
+            init_std=0.15,
+            tie_word_embeddings=False,
+            **{f"{side}coder_{key}": size for side in ("en", "de") for key, size in sizes.items()},
+            **ids,
+        )
+        torch.manual_seed(0)
+        self.model = transformers.WhisperForConditionalGeneration(config).eval()
+        self.model.proj_out.weight.data[NO_TIMESTAMPS:] *= 0.3  # Words must outweigh them.
+        self.model.generation_config = transformers.GenerationConfig(
+            is_multilingual=True,
+            lang_to_id={"<|en|>": ENGLISH, "<|de|>": GERMAN},
+            task_to_id={"transcribe": TRANSCRIBE},
+            no_timestamps_token_id=NO_TIMESTAMPS,
+            max_initial_timestamp_index=50,
+            suppress_tokens=[3, START, ENGLISH, GERMAN, TRANSCRIBE, NO_SPEECH],
+            max_length=24,
+            **ids,
+        )
+        self.extractor = transformers.WhisperFeatureExtractor(chunk_length=SECONDS)
+        tokenizer = Tokenizer(models.BPE({f"Ġw{i}": i for i in range(WORDS)}, []))
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel()
+        tokenizer.decoder = decoders.ByteLevel()
+        self.folder = folder
+        self.model.save_pretrained(folder)
+        self.extractor.save_pretrained(folder)
+        tokenizer.save(str(folder / "tokenizer.json"))
+
+    def generate(self, sound, **options):
+        whole = {"truncation": False, "padding": "longest"} if len(sound) > SECONDS * RATE else {}
+        features = self.extractor(sound, sampling_rate=RATE, return_tensors="pt", **whole)
+        return self.model.generate(features.input_features, task="transcribe", **options)
+
+    def words(self, sound, **options):
+        return [token for token in self.generate(sound, **options)[0].tolist() if token < END]
+
+
+def text_of(tokens):
+    return " ".join(f"w{token}" for token in tokens if token < END)
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    return TinyWhisper(tmp_path_factory.mktemp("whisper"))
+
+
+@pytest.fixture
+def clips(tmp_path):
+    sounds = [tones(1 + i / 5, i) for i in range(10)]
+    return {write_wave(tmp_path / "clips" / f"{i}.wav", x): x for i, x in enumerate(sounds)}
+
+
+def texts(cli, *arguments):
+    return [result["text"] for result in cli.json("transcribe", *arguments)["transcripts"]]
+
+
+@pytest.mark.parametrize("language", [None, "de"])
+def test_a_batch_of_clips(cli, tiny, clips, language):
+    expected = [text_of(tiny.words(sound, language=language)) for sound in clips.values()]
+    assert len(set(expected)) > 5
+    assert texts(cli, tiny.folder, *clips, *["--language", language] * bool(language)) == expected
+
+
+def test_a_long_recording_joins_its_chunks(cli, tiny, tmp_path):
+    sound = tones(20.5, 0)
+    chunks = [sound[first * RATE :][: SECONDS * RATE] for first in range(0, 19, 2)]
+    expected = _find_longest_common_sequence([tiny.words(chunk) for chunk in chunks])
+    assert texts(cli, tiny.folder, write_wave(tmp_path / "long.wav", sound)) == [text_of(expected)]
+
+
+def test_timestamps(cli, tiny, tmp_path):
+    sound = tones(12, 1)
+    (segments,) = tiny.generate(sound, return_timestamps=True, return_segments=True)["segments"]
+    expected = [(float(s["start"]), text_of(s["tokens"].tolist())) for s in segments]
+    file = write_wave(tmp_path / "long.wav", sound)
+    (result,) = cli.json("transcribe", tiny.folder, file, "--timestamps")["transcripts"]
+    assert len(result["segments"]) > 3
+    assert [(segment["start"], segment["text"]) for segment in result["segments"]] == [
+        (pytest.approx(min(start, 12)), text) for start, text in expected if text
+    ]
+    assert cli.run("transcribe", tiny.folder, file, "--timestamps").stdout.startswith("[0:00:0")
+
+
+def test_beams_do_not_depend_on_their_batch(cli, tiny, clips):
+    together = texts(cli, tiny.folder, *clips, "--beam", 3)
+    assert together != texts(cli, tiny.folder, *clips)
+    assert together[2:4] == [texts(cli, tiny.folder, f, "--beam", 3)[0] for f in list(clips)[2:4]]
+
+
+def test_silence_stereo_and_bad_files(cli, tiny, tmp_path):
+    sound = tones(2, 0)
+    silent = write_wave(tmp_path / "silent.wav", np.zeros(5 * RATE))
+    stereo = write_wave(tmp_path / "stereo.wav", np.stack([2 * sound, 0 * sound], 1))
+    assert texts(cli, tiny.folder, silent, stereo) == ["", text_of(tiny.words(sound))]
+    (tmp_path / "empty.wav").touch()
+    assert "empty.wav" in cli.error("transcribe", tiny.folder, tmp_path / "empty.wav")
+    result = cli.run("transcribe", tiny.folder, tmp_path / "empty.wav", stereo)
+    assert (result.returncode, result.stdout) == (2, f"{stereo}: {text_of(tiny.words(sound))}\n")
+    assert "'en'" in cli.error("transcribe", tiny.folder, stereo, "--language", "eng").replace(
+        '"', "'"
+    )
+    assert "speech model" in cli.error("generate", tiny.folder, "--prompt", "a")
+
+
+def test_word_error_rates(cli, tiny, clips, tmp_path):
+    folder, small = tmp_path / "clips", tmp_path / "small"
+    cli.json("smash", tiny.folder, "-o", small, "--data", folder, "-a", "gptq:bits=3")
+    original, compressed = texts(cli, tiny.folder, *clips), texts(cli, small, *clips)
+
+    def rates(metric):
+        models = cli.json("eval", tiny.folder, small, "--data", folder, "--metrics", metric)[
+            "models"
+        ]
+        return [model["metrics"]["wer"]["value"] for model in models]
+
+    pairwise = word_error_rate(compressed, original).item()
+    assert pairwise > 0
+    assert rates("wer") == pytest.approx([0, pairwise])
+    labels = [" ".join(text.split()[::2]) for text in original]
+    lines = [f'{f.name},"{text.upper()}, w1."' for f, text in zip(clips, labels, strict=True)]
+    (folder / "labels.csv").write_text("\n".join(["file,label", *lines]))
+    labels = [text + " w1" for text in labels]
+    assert rates("wer") == pytest.approx(
+        [word_error_rate(x, labels) for x in (original, compressed)]
+    )
+    assert rates("wer:against=original") == pytest.approx([0, pairwise])
+
+
+def test_a_search_keeps_the_word_error_rate(cli, tiny, clips, tmp_path):
+    arguments = ["--data", tmp_path / "clips", "--max-drop", "wer=0.3", "-a", "rtn"]
+    quality = cli.json("smash", tiny.folder, "-o", tmp_path / "small", *arguments)["search"][
+        "quality"
+    ]
+    assert (quality["metric"], quality["original"]) == ("wer", 0)
+    assert quality["value"] <= 0.3
+
+
+@pytest.mark.skipif(not shutil.which("espeak-ng"), reason="espeak-ng must speak the sentences")
+def test_the_real_model(cli, hub_folder, tmp_path):
+    names = ["config.json", "generation_config.json", "preprocessor_config.json"]
+    folder = hub_folder("openai/whisper-tiny", [*names, "tokenizer.json", "model.safetensors"])
+    files = [tmp_path / f"{i}.wav" for i in range(len(SENTENCES))]
+    for file, sentence in zip(files, SENTENCES, strict=True):
+        subprocess.run(["espeak-ng", "-v", "en-us", "-s", "150", "-w", file, sentence], check=True)
+    cli.json("smash", folder, "-o", tmp_path / "small")
+    for model, beams in ((folder, 1), (tmp_path / "small", 1), (tmp_path / "small", 4)):
+        results = cli.json("transcribe", model, *files, "--beam", beams)["transcripts"]
+        assert {result["language"] for result in results} == {"en"}
+        assert word_error_rate([result["text"] for result in results], SENTENCES) < 0.3
