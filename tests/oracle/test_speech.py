@@ -1,5 +1,6 @@
 """Whisper must give transformers' greedy transcripts."""
 
+import copy
 import shutil
 import subprocess
 import wave
@@ -10,7 +11,6 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from torchmetrics.functional.text import word_error_rate
-from transformers.models.whisper.tokenization_whisper import _find_longest_common_sequence
 
 RATE, SECONDS, WORDS = 16000, 3, 60
 END, START, ENGLISH, GERMAN, TRANSCRIBE, NO_SPEECH, NO_TIMESTAMPS = range(WORDS, WORDS + 7)
@@ -113,11 +113,12 @@ def test_a_batch_of_clips(cli, tiny, clips, language):
     assert texts(cli, tiny.folder, *clips, *["--language", language] * bool(language)) == expected
 
 
-def test_a_long_recording_joins_its_chunks(cli, tiny, tmp_path):
-    sound = tones(20.5, 0)
-    chunks = [sound[first * RATE :][: SECONDS * RATE] for first in range(0, 19, 2)]
-    expected = _find_longest_common_sequence([tiny.words(chunk) for chunk in chunks])
-    assert texts(cli, tiny.folder, write_wave(tmp_path / "long.wav", sound)) == [text_of(expected)]
+def test_chunks_that_agree_only_by_chance_lose_no_words(cli, tiny, tmp_path):
+    sound = tones(1, 0)
+    chunk = np.concatenate([sound, np.zeros(2 * RATE, np.float32)])
+    twice = write_wave(tmp_path / "twice.wav", np.concatenate([chunk, sound, 0 * sound]))
+    second = np.concatenate([0 * sound, sound, 0 * sound])
+    assert texts(cli, tiny.folder, twice) == [text_of(tiny.words(chunk) + tiny.words(second))]
 
 
 def test_timestamps(cli, tiny, tmp_path):
@@ -148,9 +149,7 @@ def test_silence_stereo_and_bad_files(cli, tiny, tmp_path):
     assert "empty.wav" in cli.error("transcribe", tiny.folder, tmp_path / "empty.wav")
     result = cli.run("transcribe", tiny.folder, tmp_path / "empty.wav", stereo)
     assert (result.returncode, result.stdout) == (2, f"{stereo}: {text_of(tiny.words(sound))}\n")
-    assert "'en'" in cli.error("transcribe", tiny.folder, stereo, "--language", "eng").replace(
-        '"', "'"
-    )
+    assert "de, en" in cli.error("transcribe", tiny.folder, stereo, "--language", "german")
     assert "speech model" in cli.error("generate", tiny.folder, "--prompt", "a")
 
 
@@ -178,6 +177,20 @@ def test_word_error_rates(cli, tiny, clips, tmp_path):
     assert rates("wer:against=original") == pytest.approx([0, pairwise])
 
 
+def test_a_16_bit_checkpoint_keeps_its_type_and_exports(cli, tiny, clips, tmp_path):
+    half, small = shutil.copytree(tiny.folder, tmp_path / "half"), tmp_path / "small"
+    copy.deepcopy(tiny.model).half().save_pretrained(half)
+    report = cli.json("smash", half, "-o", small, "--data", tmp_path / "clips", "-a", "gptq:bits=8")
+    assert report["original_bytes"] == 2 * tiny.model.num_parameters()
+    assert "--to float" in cli.error("export", small, "-o", tmp_path / "x.gguf", "--to", "gguf")
+    cli.json("export", small, "-o", tmp_path / "float", "--to", "float")
+    exported = copy.copy(tiny)
+    exported.model = type(tiny.model).from_pretrained(tmp_path / "float")
+    assert texts(cli, tmp_path / "float", *clips) == [
+        text_of(exported.words(x)) for x in clips.values()
+    ]
+
+
 def test_a_search_keeps_the_word_error_rate(cli, tiny, clips, tmp_path):
     arguments = ["--data", tmp_path / "clips", "--max-drop", "wer=0.3", "-a", "rtn"]
     quality = cli.json("smash", tiny.folder, "-o", tmp_path / "small", *arguments)["search"][
@@ -199,3 +212,15 @@ def test_the_real_model(cli, hub_folder, tmp_path):
         results = cli.json("transcribe", model, *files, "--beam", beams)["transcripts"]
         assert {result["language"] for result in results} == {"en"}
         assert word_error_rate([result["text"] for result in results], SENTENCES) < 0.3
+
+    # The first recording has speech in the overlap of its chunks, and the second a noisy pause.
+    sounds = []
+    for file in files:
+        with wave.open(str(file)) as sound:
+            rate = sound.getframerate()
+            sounds.append(np.frombuffer(sound.readframes(sound.getnframes()), "<i2") / 32768)
+    for pauses in ((18, 1), (28, 1)):
+        first, second = (np.random.default_rng(0).normal(0, 2e-4, n * rate) for n in pauses)
+        parts = [sounds[0], first, sounds[1], second, sounds[2], second, second, second]
+        (text,) = texts(cli, folder, write_wave(files[0], np.concatenate(parts), rate))
+        assert word_error_rate(text, " ".join(SENTENCES)) < 0.2, text

@@ -249,6 +249,9 @@ void run_eval(EvalArguments arguments, Common common) {
   OtherOutputs others(scores_others ? outputs.others : std::vector<std::string>(), data);
   if (metrics.empty())
     metrics = make_metrics(default_metrics(arguments, data, outputs), arguments, common);
+  if (arguments.models.size() == 1 && std::ranges::count(rejoined(arguments.metrics), "wer") > 0 &&
+      !data.batch(0).labels.defined())
+    fail("wer needs transcripts in labels.csv, or a second model to compare with the first");
   const std::optional<Task> task = task_of(metrics, data, processes);
   if (!task) return;
   const std::vector<int64_t> first_ids = sample_ids(*first);

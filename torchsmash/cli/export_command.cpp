@@ -20,7 +20,7 @@ bool wants_folder(const ExportArguments& arguments) {
   constexpr std::array kExtensions = {".safetensors", ".st", ".bin", ".pt", ".pth"};
   const std::string extension = normalized(fs::path(arguments.output).extension().string());
   return !hub::is_file(arguments.output) && std::ranges::count(kExtensions, extension) == 0 &&
-         is_language_model_file(arguments.model) && !hub::is_speech_model(arguments.model);
+         is_language_model_file(arguments.model);
 }
 
 CheckpointResult export_as_asked(const ExportArguments& arguments, const Common& common) {

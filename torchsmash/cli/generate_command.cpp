@@ -5,6 +5,7 @@
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/cli/inputs.h"
+#include "torchsmash/hub/models/text_generator.h"
 
 namespace torchsmash::cli {
 namespace {
@@ -33,6 +34,7 @@ hub::GenerateOptions sampling_of(const GenerateArguments& arguments,
   options.top_p = arguments.top_p.value_or(options.top_p);
   options.repetition_penalty = arguments.repetition_penalty.value_or(options.repetition_penalty);
   options.seed = arguments.seed;
+  hub::check_sampling(options);
   return options;
 }
 

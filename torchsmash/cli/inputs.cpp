@@ -70,9 +70,12 @@ DataModule read_program_text(const DataArguments& arguments, const Opened& opene
                              const Common& common, std::optional<int64_t> default_max) {
   constexpr int64_t kUsualLength = 128;
   hub::DataOptions options = options_of(arguments, opened, common);
-  options.text = {arguments.context.value_or(kUsualLength), arguments.max_tokens};
+  options.text = {
+      arguments.context.value_or(std::min(kUsualLength, hub::max_text_length(opened.model))),
+      arguments.max_tokens};
   if (!options.max_samples && !arguments.max_tokens) options.max_samples = default_max;
-  return hub::load_text_for(opened.model, *arguments.path, options);
+  const DataModule data = hub::load_text_for(opened.model, arguments.path.value_or(""), options);
+  return arguments.ignored_label ? data.ignoring_label(*arguments.ignored_label) : data;
 }
 
 }  // namespace
@@ -116,8 +119,9 @@ hub::LanguageModel open_language_model(const std::string& source, const Common& 
   return hub::load_language_model(source, with_common(std::move(options), common));
 }
 
-hub::SpeechModel open_speech_model(const std::string& source, const Common& common) {
-  return hub::load_speech_model(source, with_common({}, common));
+hub::SpeechModel open_speech_model(const std::string& source, const Common& common,
+                                   hub::LoadOptions options) {
+  return hub::load_speech_model(source, with_common(std::move(options), common));
 }
 
 std::string file_for(const std::string& source, const Common& common) {
@@ -210,7 +214,8 @@ std::optional<DataModule> read_samples(const DataArguments& arguments, const Ope
     fail(
         "the model needs --data: a safetensors file of inputs, a folder of images or sound, or a "
         "dataset's name");
-  if (!are_tensors && !opened.speech_model && hub::is_file(*arguments.path) &&
+  std::error_code absent;
+  if (!are_tensors && !opened.speech_model && !fs::is_directory(*arguments.path, absent) &&
       opened.model.attachments().contains("tokenizer.json"))
     return read_program_text(arguments, opened, common, default_max);
   if (arguments.context || arguments.max_tokens)

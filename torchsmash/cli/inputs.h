@@ -27,7 +27,8 @@ Processes join_processes(const Common& common);
 hub::LanguageModel open_language_model(const std::string& source, const Common& common,
                                        hub::LoadOptions options = {});
 
-hub::SpeechModel open_speech_model(const std::string& source, const Common& common);
+hub::SpeechModel open_speech_model(const std::string& source, const Common& common,
+                                   hub::LoadOptions options = {});
 
 /// Returns the program that `source` was exported to, or else `source`.
 std::string file_for(const std::string& source, const Common& common);

@@ -167,7 +167,8 @@ Smashed smash_language_model(const SmashArguments& arguments, SmashConfig config
 
 Smashed smash_speech_model(const SmashArguments& arguments, SmashConfig config,
                            const Common& common) {
-  const hub::SpeechModel model = open_speech_model(arguments.model, common);
+  const hub::SpeechModel model =
+      open_speech_model(arguments.model, common, {.dtype = std::nullopt, .mapped = true});
   if (arguments.data.path || calibrated_step(config) != nullptr)
     config.add_data(*read_samples(arguments.data, {.model = model, .speech_model = model}, common,
                                   kCalibrationWindows));

@@ -51,8 +51,11 @@ class FileQueue {
     if (files_.empty()) return;
     const std::vector<hub::Transcript> transcripts = hub::transcribe(model_, recordings_, options_);
     interrupt_progress_bar();
-    for (size_t i = 0; i < files_.size(); ++i)
+    for (size_t i = 0; i < files_.size(); ++i) {
       common_.json ? keep(files_[i], transcripts[i]) : show(files_[i], transcripts[i]);
+      if (transcripts[i].text.empty())
+        warn({fmt::format("'{}' is silent, or has no speech", files_[i])});
+    }
     sound_seconds_ += std::exchange(waiting_seconds_, 0);
     files_.clear();
     recordings_.clear();

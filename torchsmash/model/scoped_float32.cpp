@@ -13,7 +13,8 @@ bool has_floats(const at::Tensor& x) { return x.defined() && x.is_floating_point
 }  // namespace
 
 ScopedFloat32::ScopedFloat32(const Model& model, const std::vector<at::Tensor>& inputs, When when) {
-  if (!model.backend().follows_weight_types() || std::ranges::any_of(inputs, has_floats)) return;
+  if (!model.backend().follows_weight_types()) return;
+  if (model.backend().transcriber() == nullptr && std::ranges::any_of(inputs, has_floats)) return;
   // A model that writes to a weight, or reads its memory, needs it to have some.
   if (!try_to_upcast(model, inputs, when) && when == When::kOnUse)
     try_to_upcast(model, inputs, When::kAtOnce);

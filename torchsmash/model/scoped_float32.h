@@ -11,7 +11,7 @@
 namespace torchsmash {
 
 /// Temporarily upcasts a 16-bit module tree to float32, if it takes only integer inputs, as a
-/// language model does. Most CPUs are many times slower in 16-bit floats.
+/// language model does, or is a `Transcriber`. Most CPUs are many times slower in 16-bit floats.
 class ScopedFloat32 {
  public:
   enum class When {

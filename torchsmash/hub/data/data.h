@@ -48,6 +48,10 @@ std::shared_ptr<const Processor> processor_of(const Model& model);
 /// Returns the tokenizer that was saved with the model, or null.
 std::shared_ptr<const Tokenizer> tokenizer_of(const Model& model);
 
+/// Returns the most tokens that an exported text model takes, or `INT64_MAX` if its file does not
+/// say.
+int64_t max_text_length(const Model& model);
+
 /// Reads text or JSON lines for a `.pt2` or TorchScript model that carries its tokenizer. A model
 /// with one input gets windows of tokens. Any other gets each line as a sample, with its special
 /// tokens and its mask, padded to `text.context` tokens.

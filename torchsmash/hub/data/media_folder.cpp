@@ -17,7 +17,7 @@ bool has_extension(const fs::path& path, std::initializer_list<std::string_view>
   return std::ranges::count(extensions, normalized(path.extension().string())) > 0;
 }
 
-bool is_sound(const fs::path& path) { return has_extension(path, {".wav"}); }
+bool is_sound(const fs::path& path) { return has_extension(path, {".wav", ".flac"}); }
 
 /// `open` holds the ancestor folders, so that a cycle of symbolic links is not followed.
 void list_media(const fs::path& folder, const fs::path& prefix, std::set<fs::path> open,
@@ -32,8 +32,8 @@ void list_media(const fs::path& folder, const fs::path& prefix, std::set<fs::pat
                                                       ".pjpeg", ".pjp", ".png"})) {
       files.push_back(prefix / name);
     } else if (has_extension(name, {".avif", ".bmp", ".gif", ".heic", ".tif", ".tiff", ".webp",
-                                    ".flac", ".mp3", ".ogg"})) {
-      fail("'{}' is not JPEG, PNG or WAV, and would be left out; convert or remove it",
+                                    ".mp3", ".ogg"})) {
+      fail("'{}' is not JPEG, PNG, WAV or FLAC, and would be left out; convert or remove it",
            entry.path().string());
     }
   }
@@ -112,7 +112,7 @@ DataModule data_of(const FileSet& set, const ClassNumbers& numbers, const DataOp
 
 std::vector<SoundFile> list_sounds(const fs::path& folder, bool for_calibration) {
   if (std::error_code absent; !fs::is_directory(folder, absent))
-    fail("'{}' is no folder; a speech model takes one with WAV files", folder.string());
+    fail("'{}' is no folder; a speech model takes one with WAV or FLAC files", folder.string());
   std::vector<fs::path> files;
   list_media(folder, {}, {}, files);
   std::erase_if(files, std::not_fn(is_sound));
@@ -130,7 +130,7 @@ std::vector<SoundFile> list_sounds(const fs::path& folder, bool for_calibration)
     }
     if (!sounds.empty()) return sounds;
   }
-  fail("'{}' has no WAV file", folder.string());
+  fail("'{}' has no WAV or FLAC file", folder.string());
 }
 
 DataModule read_media_folder(const fs::path& folder, const DataOptions& options) {

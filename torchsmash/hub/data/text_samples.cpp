@@ -148,12 +148,20 @@ std::shared_ptr<const Tokenizer> tokenizer_of(const Model& model) {
   return parse_tokenizer(files.at("tokenizer.json"), config == files.end() ? "{}" : config->second);
 }
 
+int64_t max_text_length(const Model& model) {
+  if (!model.attachments().contains(kTextInputsFile)) return INT64_MAX;
+  return Settings(settings_in(model.attachments(), kTextInputsFile), kTextInputsFile)
+      .integer("max_length", INT64_MAX);
+}
+
 DataModule load_text_for(const Model& model, const std::filesystem::path& path,
                          const DataOptions& options) {
   const std::shared_ptr<const Tokenizer> tokenizer = tokenizer_of(model);
   if (tokenizer == nullptr) fail("{} carries no tokenizer", model.name());
   const int64_t length = options.text.context;
   if (length < 2) fail("a sample needs at least 2 tokens, not {}", length);
+  if (length > max_text_length(model))
+    fail("{} takes at most {} tokens, not {}", model.name(), max_text_length(model), length);
   const auto encoder = std::make_shared<const TextEncoder>(model, tokenizer, length);
   const int64_t most = options.max_samples.value_or(INT64_MAX);
   if (encoder->reads_windows())

@@ -14,9 +14,13 @@ namespace fs = std::filesystem;
 
 constexpr const char* kWeights = "model.safetensors";
 
-constexpr std::array kTextFiles = {
-    "config.json",           "generation_config.json",  "tokenizer.json",
-    "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"};
+constexpr std::array kTextFiles = {"config.json",
+                                   "generation_config.json",
+                                   "tokenizer.json",
+                                   "tokenizer_config.json",
+                                   "special_tokens_map.json",
+                                   "chat_template.jinja",
+                                   "preprocessor_config.json"};
 
 /// Keeps an original model from being overwritten, or its files from being mixed with the export's.
 void check_folder(const fs::path& folder) {
@@ -85,6 +89,8 @@ CheckpointResult export_language_model(const fs::path& input, const fs::path& ou
   SavedModel model(input, is_gguf                          ? "GGUF"
                           : format == ExportFormat::kFloat ? "a transformers folder"
                                                            : "compressed-tensors");
+  if (format != ExportFormat::kFloat && !model.has_architecture())
+    fail("a speech model is exported only with --to float");
   if (is_gguf) check_gguf_path(output);
   is_gguf ? write_gguf(model, output, progress) : write_folder(model, output, format, progress);
   CheckpointResult result = summarize(is_gguf ? output : output / kWeights, inspect(model.file()));

@@ -24,6 +24,12 @@ SavedModel::SavedModel(const std::filesystem::path& path, std::string target)
            name, target_);
   }
   config_ = parse_json(attachments_.at("config.json"), "config.json");
+  if (is_whisper(Settings(config_))) {
+    if (!file_.resized().empty())
+      fail("'{}' has lost channels, which Whisper's config cannot express",
+           file_.resized().begin()->first);
+    return;
+  }
   architecture_ = &architecture_of(Settings(config_));
   build_network(Settings(config_));  // It checks the settings.
   set_mlp_width();

@@ -26,6 +26,9 @@ class SavedModel {
 
   /// Returns `config.json`, with the MLP width that structured pruning left.
   const nlohmann::json& config() const { return config_; }
+
+  /// Whisper has none.
+  bool has_architecture() const { return architecture_ != nullptr; }
   const Architecture& architecture() const { return *architecture_; }
 
   /// Returns llama.cpp's name for a tensor, and throws if it has none.
@@ -56,7 +59,7 @@ class SavedModel {
   ModelFile file_;
   Attachments attachments_;
   nlohmann::json config_;
-  const Architecture* architecture_;
+  const Architecture* architecture_ = nullptr;
   std::map<std::string, std::vector<std::string>> warned_;
 };
 

@@ -96,8 +96,8 @@ Checkpoint::Checkpoint(const std::string& source, const ProgressCallback& progre
     repository_ = open_repository(source, progress);
     return;
   }
-  const ModelFile& file =
-      files_.emplace_back(open_tensors(source, "which has no tokenizer and cannot generate text"));
+  const ModelFile& file = files_.emplace_back(
+      open_tensors(source, "and only a checkpoint can generate text or transcribe"));
   attachments_ = file.attachments();
   if (!file.is_ours())
     repository_ = open_repository(std::filesystem::absolute(source).parent_path(), progress);

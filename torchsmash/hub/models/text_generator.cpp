@@ -11,6 +11,15 @@
 namespace torchsmash::hub {
 namespace {
 
+/// Returns a place along the last axis, with a chance in proportion to its weight.
+at::Tensor draw_from(const at::Tensor& weights, at::Generator& generator) {
+  const at::Tensor cumulative = weights.cumsum(-1);
+  return at::searchsorted(cumulative, at::rand({weights.size(0), 1}, generator, at::kDouble) *
+                                          cumulative.slice(-1, -1));
+}
+
+}  // namespace
+
 void check_sampling(const GenerateOptions& options) {
   if (options.max_tokens < 1) fail("max_tokens must be at least 1, not {}", options.max_tokens);
   if (!std::isfinite(options.temperature) || options.temperature < 0)
@@ -21,15 +30,6 @@ void check_sampling(const GenerateOptions& options) {
   if (!std::isfinite(options.repetition_penalty) || options.repetition_penalty <= 0)
     fail("the repetition penalty must be positive, not {}", options.repetition_penalty);
 }
-
-/// Returns a place along the last axis, with a chance in proportion to its weight.
-at::Tensor draw_from(const at::Tensor& weights, at::Generator& generator) {
-  const at::Tensor cumulative = weights.cumsum(-1);
-  return at::searchsorted(cumulative, at::rand({weights.size(0), 1}, generator, at::kDouble) *
-                                          cumulative.slice(-1, -1));
-}
-
-}  // namespace
 
 at::Tensor sample_tokens(const LanguageModel& model, const at::Tensor& logits,
                          const GenerateOptions& options, const std::vector<int64_t>& seen,

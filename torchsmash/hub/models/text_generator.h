@@ -6,6 +6,8 @@
 
 namespace torchsmash::hub {
 
+void check_sampling(const GenerateOptions& options);
+
 /// Draws the tokens [batch, 1] that follow `logits` [batch, vocabulary]. `seen` gets the repetition
 /// penalty.
 at::Tensor sample_tokens(const LanguageModel& model, const at::Tensor& logits,

@@ -204,8 +204,8 @@ std::optional<int64_t> WhisperTokens::language_token(const std::string& code) co
     return std::nullopt;
   }
   if (!languages.contains(name))
-    fail_unknown("language code", code,
-                 names_of(languages, [](const auto& item) { return item.first; }));
+    fail("the language must be one of the codes {}, not {:?}",
+         fmt::join(languages | std::views::keys, ", "), code);
   return languages.at(name);
 }
 
@@ -213,6 +213,11 @@ std::string WhisperTokens::language_code(std::optional<int64_t> token) const {
   const auto found =
       std::ranges::find_if(languages, [&](const auto& item) { return item.second == token; });
   return found == languages.end() ? "en" : found->first;
+}
+
+bool is_silent(const at::Tensor& sound) {
+  constexpr double kPeak = 1e-4;  // -80 dBFS, which is above the dither of 16 bits.
+  return sound.abs().max().item<double>() <= kPeak;
 }
 
 std::vector<DecodedWindow> decode_windows(Whisper& network, const WhisperTokens& tokens,
@@ -243,8 +248,9 @@ std::vector<DecodedWindow> decode_windows(Whisper& network, const WhisperTokens&
   for (int64_t i = 0; i < std::ssize(windows); ++i) {
     const Hypothesis& best = searches[i].best();
     windows[i].tokens = best.tokens;
-    windows[i].is_speechless = silence[i].item<double>() > kLikelySilent &&
-                               best.mean_log_probability() < kUnsureLogProbability;
+    windows[i].is_speechless =
+        silence[i].item<double>() > kLikelySilent &&
+        (best.mean_log_probability() < kUnsureLogProbability || searches[i].finished.empty());
   }
   return windows;
 }

@@ -31,11 +31,14 @@ struct WhisperTokens {
   int64_t latest_first_timestamp;  ///< In steps after `first_timestamp`.
 };
 
+/// Whether it is digital silence, for which Whisper would make up words. `sound` is not empty.
+bool is_silent(const at::Tensor& sound);
+
 struct DecodedWindow {
   std::optional<int64_t> language;
   std::vector<int64_t> prompt;
   std::vector<int64_t> tokens;  ///< Without the end token.
-  /// Whether the model expected no speech, and is unsure of the tokens that it made up.
+  /// Whether the model expected no speech, and then was unsure of its tokens or never ended.
   bool is_speechless = false;
 };
 

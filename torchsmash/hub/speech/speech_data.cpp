@@ -5,6 +5,7 @@
 #include "torchsmash/hub/data/sources.h"
 #include "torchsmash/hub/speech/speech_model.h"
 #include "torchsmash/hub/speech/speech_network.h"
+#include "torchsmash/model/scoped_float32.h"
 
 namespace torchsmash::hub {
 namespace {
@@ -37,7 +38,8 @@ void add_transcripts(SpeechNetwork& network, std::vector<SoundWindow>& windows,
                        std::vector<std::optional<int64_t>>(some.size()), 1,
                        /*with_timestamps=*/false);
     for (size_t i = 0; i < some.size(); ++i) {
-      std::ranges::copy(decoded[i].tokens, std::back_inserter(decoded[i].prompt));
+      if (!decoded[i].is_speechless)
+        std::ranges::copy(decoded[i].tokens, std::back_inserter(decoded[i].prompt));
       some[i].ids = at::tensor(decoded[i].prompt).unsqueeze(0);
     }
     if (progress)
@@ -63,8 +65,11 @@ DataModule load_speech_data(const SpeechModel& model, const std::filesystem::pat
       all.push_back({part.clone(), file.label.value_or("")});
   }
   const bool has_labels = files[0].label && all.size() == files.size();
+  std::erase_if(all, [](const SoundWindow& window) { return is_silent(window.sound); });
+  if (all.empty()) fail("'{}' has only silence", folder.string());
   const auto windows =
       std::make_shared<std::vector<SoundWindow>>(evenly_spaced(std::move(all), most));
+  const ScopedFloat32 as_float32(model, model.example_inputs());
   add_transcripts(model.network(), *windows, options.progress);
   const auto read = [=](int64_t index) {
     const SoundWindow& window = (*windows)[index];

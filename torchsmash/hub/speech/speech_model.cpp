@@ -39,9 +39,9 @@ SpeechNetwork::SpeechNetwork(const Settings& config, const Settings& generation,
 }
 
 std::string SpeechNetwork::transcribe(const at::Tensor& features) {
-  return text_of(
-      decode_windows(*this, tokens, features, {std::nullopt}, 1, /*with_timestamps=*/false)[0]
-          .tokens);
+  const DecodedWindow window =
+      decode_windows(*this, tokens, features, {std::nullopt}, 1, /*with_timestamps=*/false)[0];
+  return window.is_speechless ? "" : text_of(window.tokens);
 }
 
 std::string SpeechNetwork::text_of(const at::Tensor& ids) const {

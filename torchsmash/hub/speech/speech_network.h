@@ -14,6 +14,7 @@ class SpeechNetwork final : public Whisper, public Transcriber {
                 std::shared_ptr<const WhisperProcessor> own_processor,
                 std::shared_ptr<const Tokenizer> tokenizer);
 
+  /// `features` are one window.
   std::string transcribe(const at::Tensor& features) override;
   std::string text_of(const at::Tensor& ids) const override;
   std::vector<std::string> words_of(std::string_view text) const override;

@@ -55,9 +55,9 @@ int64_t add_segments(const std::vector<int64_t>& tokens, int64_t first_timestamp
   return frames;
 }
 
-/// Appends the tokens of a chunk that overlaps the last one. It cuts both in the middle of the
-/// alignment that has the largest share of equal tokens, as transformers' pipeline does. Returns
-/// where the new tokens start.
+/// Appends the tokens of a chunk that overlaps the last one, and returns where they start. It cuts
+/// both in the middle of the alignment that has the largest share of equal tokens, as transformers'
+/// pipeline does. But where few tokens agree, that is chance, and a cut would lose words.
 int64_t join_overlapping(std::vector<int64_t>& all, int64_t last_start,
                          const std::vector<int64_t>& next) {
   constexpr double kBonusForLength = 1e-4;
@@ -73,7 +73,7 @@ int64_t join_overlapping(std::vector<int64_t>& all, int64_t last_start,
     for (int64_t i = first; i < end; ++i) matches += next[i] == last[i + shift] ? 1 : 0;
     const auto length = static_cast<double>(overlap);
     const double score = static_cast<double>(matches) / length + kBonusForLength * length;
-    if (matches < 2 || score <= best) continue;
+    if (matches < 2 || 3 * matches < end - first || score <= best) continue;
     best = score;
     next_cut = (first + end) / 2;
     last_cut = next_cut + shift;
@@ -140,7 +140,9 @@ class Transcription {
       }
       if (all.empty() && !own.empty())
         transcript.language = network_.tokens.language_code(stretch.language);
-      last_start = join_overlapping(all, last_start, own);
+      const bool shares_sound =
+          !is_silent(stretch.sound.slice(1, 0, processor_.window_samples() / 3));
+      last_start = join_overlapping(all, shares_sound ? last_start : std::ssize(all), own);
     }
     transcript.text = network_.text_of(all);
     return transcript;
@@ -159,16 +161,12 @@ class Transcription {
     done_frames_ += frames;
   }
 
-  /// It also skips digital silence, for which Whisper would make up words.
+  /// It also skips silent windows.
   void drop_ended(std::vector<Stretch*>& batch) {
-    constexpr double kSilentPeak = 1e-4;  // -80 dBFS, which is above the dither of 16 bits.
     std::erase_if(batch, [&](Stretch* stretch) {
       for (; window_frames(*stretch) > 0; skip(*stretch, window_frames(*stretch))) {
         const int64_t first = stretch->frame * processor_.frame_samples();
-        if (stretch->sound.slice(1, first, first + processor_.window_samples())
-                .abs()
-                .max()
-                .item<double>() > kSilentPeak)
+        if (!is_silent(stretch->sound.slice(1, first, first + processor_.window_samples())))
           return false;
       }
       stretch->features.reset();

@@ -46,7 +46,8 @@ class MetricGate {
     const ScopedWeights scoped_weights(pending);
     try {
       const MetricResult result = agent_.evaluate(model_).metrics.at(0);
-      const double drop = (original_.higher_is_better ? 1 : -1) * (original_.value - result.value);
+      const double drop = original_.higher_is_better ? original_.value - result.value
+                                                     : result.value - original_.value;
       return {{"metric", result.name},
               {"original", original_.value},
               {"value", result.value},

@@ -132,6 +132,8 @@ def text_recipe(name: str, model: Any, pools: bool) -> Recipe:
     inputs = {"inputs": names, "pad_token_id": tokenizer.pad_token_id}
     if model.config.is_encoder_decoder:
         inputs["decoder_start_token_id"] = model.config.decoder_start_token_id
+    if positions := getattr(model.config, "max_position_embeddings", None):
+        inputs["max_length"] = min(positions, tokenizer.model_max_length)
     files = {"text_inputs.json": json.dumps(inputs)}
     if tokenizer.is_fast:
         files["tokenizer.json"] = tokenizer.backend_tokenizer.to_str()
