@@ -172,6 +172,8 @@ TEST(TokenizerTest, RefusesMalformedFiles) {
   const std::pair<const char*, const char*> cases[] = {
       {R"({"model": null})", "no model"},
       {R"({"model": {"vocab": []}})", "lacks its vocab"},
+      {R"({"decoder": {"type": "Strip", "content": " ", "start": 2e89, "stop": 0}})",
+       "start cannot be"},
       {R"({"model": {"type": "Unigram"}})", "tokens with their scores"},
       {R"({"model": {"type": "Unigram", "vocab": [["a"]]}})", "a token and its score"},
       {R"({"model": {"type": "Unigram", "vocab": [["a", -1]], "unk_id": 1}})", "unk_id"},

@@ -44,7 +44,7 @@ DecoderStep stripping_decoder(const nlohmann::json& step) {
   const std::string content = step.at("content");
   if (content.empty() || step.at("stop") != 0)
     fail("tokenizer.json: the decoder \"Strip\" is supported only at the start of a token");
-  return for_each_token([content, count = step.at("start").get<size_t>()](std::string token, bool) {
+  return for_each_token([content, count = count_in(step, "start", 0)](std::string token, bool) {
     for (size_t i = 0; i < count && token.starts_with(content); ++i) token.erase(0, content.size());
     return token;
   });

@@ -19,8 +19,8 @@ Frame template_frame(const nlohmann::json& step, bool is_pair) {
   for (const nlohmann::json& piece : step.at(is_pair ? "pair" : "single")) {
     if (piece.contains("Sequence")) {
       const nlohmann::json& text = piece.at("Sequence");
-      frame.push_back(
-          {.text = is_pair && member(text, "id") == "B" ? 1 : 0, .type = text.value("type_id", 0)});
+      frame.push_back({.text = is_pair && member(text, "id") == "B" ? 1 : 0,
+                       .type = count_in(text, "type_id", 0)});
       continue;
     }
     const nlohmann::json& token = piece.at("SpecialToken");
@@ -29,7 +29,7 @@ Frame template_frame(const nlohmann::json& step, bool is_pair) {
       constexpr size_t kLongest = 1024;
       if (frame.size() >= kLongest)
         fail("tokenizer.json puts more than {} tokens around a text", kLongest);
-      frame.push_back(special_piece(id, name, token.value("type_id", 0)));
+      frame.push_back(special_piece(id, name, count_in(token, "type_id", 0)));
     }
   }
   return frame;

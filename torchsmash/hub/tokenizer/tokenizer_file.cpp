@@ -155,6 +155,14 @@ const Json& member(const Json& object, const char* key) {
   return found == object.end() ? kNull : *found;
 }
 
+uint32_t count_in(const Json& object, const char* key, uint32_t otherwise) {
+  const Json& value = member(object, key);
+  if (value.is_null()) return otherwise;
+  if (!value.is_number_unsigned() || value > UINT32_MAX)
+    fail("tokenizer.json: {} cannot be {}", key, shown(value));
+  return value;
+}
+
 std::vector<Json> steps_of(const Json& stage, const char* list) {
   if (stage.is_null()) return {};
   if (member(stage, "type") != "Sequence") return std::vector<Json>(1, stage);

@@ -44,6 +44,10 @@ TokenizerFile parse_tokenizer_file(std::string_view text);
 /// Returns the member `key` of `object`, or null if it has none.
 const nlohmann::json& member(const nlohmann::json& object, const char* key);
 
+/// Returns the member `key`, which must be an integer of at least zero, or `otherwise` if it has
+/// none.
+uint32_t count_in(const nlohmann::json& object, const char* key, uint32_t otherwise);
+
 /// Returns the steps of a pipeline stage, with each `Sequence` flattened through its member `list`.
 std::vector<nlohmann::json> steps_of(const nlohmann::json& stage, const char* list);
 

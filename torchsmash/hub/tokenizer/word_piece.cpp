@@ -11,7 +11,7 @@ class WordPiece final : public SubwordModel {
   WordPiece(const nlohmann::json& model, const Vocabulary& vocabulary)
       : vocabulary_(vocabulary),
         continuation_(model.at("continuing_subword_prefix")),
-        max_characters_(model.at("max_input_chars_per_word")),
+        max_characters_(count_in(model, "max_input_chars_per_word", 100)),
         unknown_(vocabulary.id_of(model.at("unk_token").get<std::string>())) {}
 
   void encode(std::string_view word, std::vector<int64_t>& ids) const override {
