@@ -24,6 +24,7 @@
 #include "kernels/cpu/matmul_direct-inl.h"
 #include "kernels/cpu/matmul_float-inl.h"
 #include "kernels/cpu/matmul_int8-inl.h"
+#include "kernels/cpu/quantized_cache-inl.h"
 #include "kernels/cpu/transformer-inl.h"
 #include "kernels/cpu/transpose-inl.h"
 #include "kernels/cpu/trellis_search-inl.h"

@@ -152,46 +152,6 @@ inline HWY_FLATTEN void attend(const float* queries, int64_t count, const Memory
       {memory.values, memory.size}, [](const float* rows, int64_t) { return rows; }, scores, y);
 }
 
-inline void decode_cache_rows(CacheRow row, const uint8_t* rows, int64_t count, float* y) {
-  constexpr hn::Rebind<uint8_t, decltype(kF32)> kCodes;
-  const int64_t bytes = row.code_bytes();
-  const Floats center = all(row.center());
-  for (; count > 0; --count, rows += row.bytes(), y += row.size) {
-    float stored = 0;
-    std::memcpy(&stored, rows, 4);
-    const Floats scale = all(stored);
-    const Floats shift = hn::Mul(scale, center);
-    const auto value_of = [&](Ints codes) HWY_ATTR {
-      return hn::MulSub(hn::ConvertTo(kF32, codes), scale, shift);
-    };
-    const auto put = [&](auto packed, const auto& store) HWY_ATTR {
-      const Ints codes = hn::PromoteTo(kI32, packed);
-      if (row.bits == 8) return store(value_of(codes), y);
-      store(value_of(hn::And(codes, hn::Set(kI32, 15))), y);
-      store(value_of(hn::ShiftRight<4>(codes)), y + bytes);
-    };
-    int64_t i = 0;
-    for (; i + kLanes <= bytes; i += kLanes)
-      put(hn::LoadU(kCodes, rows + 4 + i),
-          [i](Floats x, float* to) HWY_ATTR { hn::StoreU(x, kF32, to + i); });
-    if (i == bytes) continue;
-    put(hn::LoadN(kCodes, rows + 4 + i, bytes - i),
-        [=](Floats x, float* to) HWY_ATTR { hn::StoreN(x, kF32, to + i, bytes - i); });
-  }
-}
-
-inline HWY_FLATTEN void attend_quantized(const float* queries, int64_t count,
-                                         const QuantizedMemory& memory, float* scratch, float* y) {
-  const CacheRow row = memory.row;
-  const auto floats_of = [&](const uint8_t* rows, int64_t some) HWY_ATTR {
-    decode_cache_rows(row, rows, some, scratch);
-    return scratch;
-  };
-  attend_in_pieces<uint8_t>(queries, count, row.size, memory.length, {memory.keys, row.bytes()},
-                            {memory.values, row.bytes()}, floats_of, scratch + kLanes * row.size,
-                            y);
-}
-
 }  // namespace torchsmash::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -345,8 +345,9 @@ TEST_F(Steps, SiluProduct) {
 
 TEST_F(Steps, AQuantizedCacheIsWithinHalfAStepAndAttendsAsItsFloatsDo) {
   for_each_case([&](const KernelSet& set, int64_t half) {
-    for (const auto& [bits, length] : {std::pair<int, int64_t>{8, 1}, {8, 45}, {4, 16}, {4, 45}}) {
-      constexpr int64_t kCount = 3;
+    for (const auto& [bits, length] :
+         {std::pair<int, int64_t>{8, 1}, {8, 145}, {4, 16}, {4, 145}}) {
+      constexpr int64_t kCount = 5;
       const CacheRow row = {2 * half, bits};
       std::vector<float> exact = normal(2 * length * row.size);
       std::fill_n(exact.begin(), row.size, 0.0F);

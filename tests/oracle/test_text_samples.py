@@ -1,4 +1,4 @@
-"""A program that carries its tokenizer must get the inputs that transformers would make of a text."""
+"""A program that carries its tokenizer must get the inputs that transformers makes of a text."""
 
 import json
 import random

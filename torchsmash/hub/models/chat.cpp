@@ -10,7 +10,7 @@
 namespace torchsmash::hub {
 namespace {
 
-const std::string& checked_message(const std::string& text) {
+std::string checked_message(const std::string& text) {
   if (const auto offset = find_invalid_utf8(text))
     fail("the message is not valid UTF-8 at byte {}", *offset);
   return text;

@@ -26,7 +26,9 @@ at::Tensor through(const nn::LayerNorm& norm, const at::Tensor& x) {
   return at::layer_norm(x, x.size(-1), norm->weight, norm->bias, epsilon);
 }
 
-at::Tensor activated(at::Tensor x) { return takes_fused_steps(x) ? fused_gelu(x) : at::gelu(x); }
+at::Tensor activated(const at::Tensor& x) {
+  return takes_fused_steps(x) ? fused_gelu(x) : at::gelu(x);
+}
 
 /// The projections around one attention, and the norm before them.
 class AttentionLayers {

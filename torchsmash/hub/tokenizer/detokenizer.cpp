@@ -14,7 +14,7 @@ using DecoderStep = std::function<void(Tokens&)>;
 
 DecoderStep for_each_token(std::function<std::string(std::string token, bool is_first)> change) {
   return [change = std::move(change)](Tokens& tokens) {
-    for (std::string& token : tokens) token = change(std::move(token), &token == tokens.data());
+    for (size_t i = 0; i < tokens.size(); ++i) tokens[i] = change(std::move(tokens[i]), i == 0);
   };
 }
 
