@@ -9,10 +9,13 @@ namespace {
 using at::Tensor;
 
 std::shared_ptr<hub::CausalLm> random_network(const std::string& type) {
-  const nlohmann::json config = {
-      {"model_type", type},      {"vocab_size", 96}, {"hidden_size", 64},        {"n_embd", 64},
-      {"intermediate_size", 96}, {"n_inner", 96},    {"num_attention_heads", 4}, {"n_head", 4},
-      {"num_hidden_layers", 2},  {"n_layer", 2},     {"num_key_value_heads", 2}};
+  const nlohmann::json config = {{"model_type", type},       {"vocab_size", 96},
+                                 {"hidden_size", 64},        {"n_embd", 64},
+                                 {"intermediate_size", 96},  {"n_inner", 96},
+                                 {"num_attention_heads", 4}, {"n_head", 4},
+                                 {"num_hidden_layers", 2},   {"n_layer", 2},
+                                 {"num_key_value_heads", 2}, {"head_dim", 16},
+                                 {"sliding_window", 6},      {"sliding_window_pattern", 2}};
   auto network = hub::build_network(hub::Settings(config));
   for (const Tensor& parameter : network->parameters()) {
     const Tensor noise = at::randn(parameter.sizes());
@@ -23,7 +26,7 @@ std::shared_ptr<hub::CausalLm> random_network(const std::string& type) {
 }
 
 TEST_F(OnGpu, DecodingByGraphGivesTheLogitsOfOnePass) {
-  for (const char* type : {"llama", "gpt2"}) {
+  for (const char* type : {"llama", "gpt2", "gemma3_text"}) {
     const auto network = random_network(type);
     const Tensor ids = at::randint(96, {2, 260}, at::kLong);
     const Tensor expected = network->forward(ids);

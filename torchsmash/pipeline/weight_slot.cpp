@@ -58,7 +58,9 @@ void assign_job(Job& job, const SmashConfig& config, const std::vector<Layer>& l
   job.has_include = has_include;
   std::string obstacle =
       "it is given no unquantized linear, convolution, embedding, attention or recurrent weight";
-  if (std::ranges::any_of(layers, [](const Layer& layer) { return is_packed(layer.tensor()); }))
+  // The layers of a streamed checkpoint hold no tensors.
+  if (std::ranges::any_of(
+          layers, [](const Layer& layer) { return std::ranges::any_of(layer.holders, is_packed); }))
     obstacle += "; to change compressed ones, start from the original";
   bool takes_any = false;
   for (WeightSlot& slot : slots) {
