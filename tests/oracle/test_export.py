@@ -215,7 +215,7 @@ def test_the_family_in_other_runtimes(cli, bin_dir, tiny_model, tmp_path, settin
     )
     theirs = subprocess.check_output([program, "-m", tmp_path / "small.gguf", "-n", "24", prompt])
     assert len(set(ours[len(prompt) :])) > 4
-    assert theirs.endswith(ours)
+    assert theirs.endswith(ours.replace(b"\0", b""))  # It prints C strings.
 
 
 def test_gguf_has_the_tokenizer(cli, hub_folder, tmp_path):

@@ -156,5 +156,7 @@ def test_the_export_scripts(cli, check_output, hub_folder, tiny_model, tmp_path,
     assert metrics["sqnr"]["value"] > 30
     text = ["--data", root / "LICENSE", "--max-samples", 4, "--context", 32, "--metrics", "sqnr"]
     result = cli.json("eval", tmp_path / "in.pt", tmp_path / "out.pt", *text)
-    assert result["models"][1]["metrics"]["sqnr"]["value"] == metrics["sqnr"]["value"]
+    # The exporter drops a text's short last window, and so picks other windows.
+    expected = pytest.approx(metrics["sqnr"]["value"], abs=1 if source == "llama" else 1e-9)
+    assert result["models"][1]["metrics"]["sqnr"]["value"] == expected
     assert ("perplexity" in metrics) == ("kl_divergence" in metrics) == (source == "llama")

@@ -223,4 +223,5 @@ def test_the_real_model(cli, hub_folder, tmp_path):
         first, second = (np.random.default_rng(0).normal(0, 2e-4, n * rate) for n in pauses)
         parts = [sounds[0], first, sounds[1], second, sounds[2], second, second, second]
         (text,) = texts(cli, folder, write_wave(files[0], np.concatenate(parts), rate))
-        assert word_error_rate(text, " ".join(SENTENCES)) < 0.2, text
+        assert text.startswith("The keeper")
+        assert text.endswith(" ".join(["his sister.", *SENTENCES[1:]]))

@@ -8,9 +8,9 @@
 #include "torchsmash/data/text_file.h"
 #include "torchsmash/hub/data/data.h"
 #include "torchsmash/hub/models/settings.h"
+#include "torchsmash/hub/models/tokenizer_config.h"
 #include "torchsmash/hub/tokenizer/frame.h"
 #include "torchsmash/hub/tokenizer/tokenizer.h"
-#include "torchsmash/hub/tokenizer/tokenizer_config.h"
 #include "torchsmash/hub/tokenizer/tokenizer_file.h"
 
 namespace torchsmash::hub {

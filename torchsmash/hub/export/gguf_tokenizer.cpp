@@ -6,8 +6,8 @@
 #include "torchsmash/base/text.h"
 #include "torchsmash/hub/export/saved_model.h"
 #include "torchsmash/hub/models/settings.h"
+#include "torchsmash/hub/models/tokenizer_config.h"
 #include "torchsmash/hub/tokenizer/tokenizer.h"
-#include "torchsmash/hub/tokenizer/tokenizer_config.h"
 #include "torchsmash/hub/tokenizer/tokenizer_file.h"
 #include "torchsmash/hub/tokenizer/vocabulary.h"
 

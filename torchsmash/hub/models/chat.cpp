@@ -5,7 +5,7 @@
 #include "torchsmash/hub/models/chat_format.h"
 #include "torchsmash/hub/models/settings.h"
 #include "torchsmash/hub/models/text_generator.h"
-#include "torchsmash/hub/tokenizer/tokenizer_config.h"
+#include "torchsmash/hub/models/tokenizer_config.h"
 
 namespace torchsmash::hub {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
-#include "torchsmash/hub/tokenizer/tokenizer_config.h"
+#include "torchsmash/hub/models/tokenizer_config.h"
 #include "torchsmash/hub/tokenizer/unicode.h"
 
 namespace torchsmash::hub {

@@ -1,4 +1,4 @@
-#include "torchsmash/hub/tokenizer/tokenizer_config.h"
+#include "torchsmash/hub/models/tokenizer_config.h"
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
