@@ -18,7 +18,8 @@ if(TORCHSMASH_HUB)
   target_link_libraries(cuda_module_tests PRIVATE torchsmash::hub)
 elseif(NOT TORCHSMASH_RUNTIME_ONLY)
   # The networks need none of the hub's libraries, which a machine with a GPU may lack.
-  foreach(name architecture attention causal_lm gpt2 layer_steps llama settings)
+  foreach(name architecture attention causal_lm gpt2 kv_cache layer_steps llama llama_config
+      quantized_cache rope settings)
     target_sources(cuda_module_tests PRIVATE ${PROJECT_SOURCE_DIR}/torchsmash/hub/models/${name}.cpp)
   endforeach()
 endif()
