@@ -134,10 +134,40 @@ def test_timestamps(cli, tiny, tmp_path):
     assert cli.run("transcribe", tiny.folder, file, "--timestamps").stdout.startswith("[0:00:0")
 
 
-def test_beams_do_not_depend_on_their_batch(cli, tiny, clips):
-    together = texts(cli, tiny.folder, *clips, "--beam", 3)
-    assert together != texts(cli, tiny.folder, *clips)
-    assert together[2:4] == [texts(cli, tiny.folder, f, "--beam", 3)[0] for f in list(clips)[2:4]]
+def beam_search(tiny, sound, beams):
+    """The search of Radford et al. 2022, on transformers' model in double precision, with no cache."""
+    model, prompt = copy.deepcopy(tiny.model).double(), [START, GERMAN, TRANSCRIBE, NO_TIMESTAMPS]
+    features = tiny.extractor(
+        sound, sampling_rate=RATE, return_tensors="pt"
+    ).input_features.double()
+    live, finished = [(0.0, [])], []
+    while len(finished) < beams and len(prompt + live[0][1]) < model.config.max_target_positions:
+        ids = torch.tensor([prompt + tokens for _, tokens in live])
+        logits = model(features.expand(len(ids), -1, -1), decoder_input_ids=ids).logits[:, -1]
+        logits[:, model.generation_config.suppress_tokens + [END] * (not live[0][1])] = -np.inf
+        longer = [
+            (score + gain, [*tokens, token])
+            for (score, tokens), gains in zip(live, logits.log_softmax(1).tolist(), strict=True)
+            for token, gain in enumerate(gains)
+        ]
+        live = []
+        for score, tokens in sorted(longer, reverse=True):
+            if len(live) < beams:
+                (finished if tokens[-1] == END else live).append((score, tokens))
+    return max(finished or live, key=lambda found: found[0] / len(found[1]))[1]
+
+
+@torch.no_grad()
+def test_beam_search(cli, clips, tmp_path):
+    tiny = TinyWhisper(tmp_path / "model")
+    head = tiny.model.proj_out.weight
+    head[END] = 1.3 * head[9].roll(1)  # With this row, some transcripts end before the limit.
+    tiny.model.save_pretrained(tiny.folder)
+    found = [beam_search(tiny, sound, 3) for sound in clips.values()]
+    assert len(set(map(len, found))) > 3
+    expected = list(map(text_of, found))
+    assert texts(cli, tiny.folder, *clips, "--language", "de", "--beam", 3) == expected
+    assert texts(cli, tiny.folder, *clips, "--language", "de") != expected
 
 
 def test_silence_stereo_and_bad_files(cli, tiny, tmp_path):
@@ -167,6 +197,8 @@ def test_word_error_rates(cli, tiny, clips, tmp_path):
     pairwise = word_error_rate(compressed, original).item()
     assert pairwise > 0
     assert rates("wer") == pytest.approx([0, pairwise])
+    alone = ["eval", tiny.folder, "--data", folder, "--metrics"]
+    assert "second model" in cli.error(*alone, "WER:name=errors")
     labels = [" ".join(text.split()[::2]) for text in original]
     lines = [f'{f.name},"{text.upper()}, w1."' for f, text in zip(clips, labels, strict=True)]
     (folder / "labels.csv").write_text("\n".join(["file,label", *lines]))
@@ -175,6 +207,7 @@ def test_word_error_rates(cli, tiny, clips, tmp_path):
         [word_error_rate(x, labels) for x in (original, compressed)]
     )
     assert rates("wer:against=original") == pytest.approx([0, pairwise])
+    assert "second model" in cli.error(*alone, "wer:against=original")
 
 
 def test_a_16_bit_checkpoint_keeps_its_type_and_exports(cli, tiny, clips, tmp_path):
@@ -198,6 +231,8 @@ def test_a_search_keeps_the_word_error_rate(cli, tiny, clips, tmp_path):
     ]
     assert (quality["metric"], quality["original"]) == ("wer", 0)
     assert quality["value"] <= 0.3
+    refusal = cli.error("smash", tiny.folder, "--dry-run", *arguments, "--for", "gguf")
+    assert "only a language model" in refusal
 
 
 @pytest.mark.skipif(not shutil.which("espeak-ng"), reason="espeak-ng must speak the sentences")

@@ -9,9 +9,9 @@
 #include <charconv>
 #include <cmath>
 #include <cstring>
-#include <numeric>
 #include <set>
 
+#include "torchsmash/base/edit_distance.h"
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/files.h"
 
@@ -105,19 +105,6 @@ size_t display_width(const std::string& text) {
   return 2 * text.size() - fmt::formatted_size("{:{}}", text, text.size());
 }
 
-size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j < row.size(); ++j) {
-      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
-      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
-    }
-  }
-  return row.back();
-}
-
 }  // namespace
 
 std::string read_text_file(const std::filesystem::path& path) {
@@ -193,7 +180,7 @@ std::string nearest(std::string_view name, const std::vector<std::string>& candi
   // A name that holds a candidate, or is part of one, is closer than its edits suggest.
   const auto distance = [name](std::string_view candidate) {
     const bool apart = candidate.find(name) == name.npos && name.find(candidate) == name.npos;
-    return std::pair(apart, edit_distance(name, candidate));
+    return std::pair(apart, edit_distance<std::string_view>(name, candidate));
   };
   return *std::ranges::min_element(candidates, {}, distance);
 }

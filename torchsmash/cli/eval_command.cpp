@@ -5,6 +5,7 @@
 #include "torchsmash/cli/fresh_memory.h"
 #include "torchsmash/cli/inputs.h"
 #include "torchsmash/cli/profile.h"
+#include "torchsmash/evaluation/metrics/speech.h"
 #include "torchsmash/evaluation/timing_session.h"
 #include "torchsmash/hub/data/sources.h"
 #include "torchsmash/hub/download/repository.h"
@@ -249,9 +250,14 @@ void run_eval(EvalArguments arguments, Common common) {
   OtherOutputs others(scores_others ? outputs.others : std::vector<std::string>(), data);
   if (metrics.empty())
     metrics = make_metrics(default_metrics(arguments, data, outputs), arguments, common);
-  if (arguments.models.size() == 1 && std::ranges::count(rejoined(arguments.metrics), "wer") > 0 &&
-      !data.batch(0).labels.defined())
-    fail("wer needs transcripts in labels.csv, or a second model to compare with the first");
+  for (const std::shared_ptr<Metric>& metric : metrics) {
+    if (arguments.models.size() == 1 && first->speech_model &&
+        compares_with_first_transcripts(*metric, data))
+      fail(
+          "{} needs a second model to compare with the first, unless it scores the transcripts in "
+          "labels.csv",
+          metric->info().name);
+  }
   const std::optional<Task> task = task_of(metrics, data, processes);
   if (!task) return;
   const std::vector<int64_t> first_ids = sample_ids(*first);

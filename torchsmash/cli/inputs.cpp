@@ -74,8 +74,7 @@ DataModule read_program_text(const DataArguments& arguments, const Opened& opene
       arguments.context.value_or(std::min(kUsualLength, hub::max_text_length(opened.model))),
       arguments.max_tokens};
   if (!options.max_samples && !arguments.max_tokens) options.max_samples = default_max;
-  const DataModule data = hub::load_text_for(opened.model, arguments.path.value_or(""), options);
-  return arguments.ignored_label ? data.ignoring_label(*arguments.ignored_label) : data;
+  return hub::load_text_for(opened.model, arguments.path.value_or(""), options);
 }
 
 }  // namespace
@@ -214,21 +213,24 @@ std::optional<DataModule> read_samples(const DataArguments& arguments, const Ope
     fail(
         "the model needs --data: a safetensors file of inputs, a folder of images or sound, or a "
         "dataset's name");
+  const auto scored = [&](const DataModule& data) {
+    return arguments.ignored_label ? data.ignoring_label(*arguments.ignored_label) : data;
+  };
   std::error_code absent;
   if (!are_tensors && !opened.speech_model && !fs::is_directory(*arguments.path, absent) &&
       opened.model.attachments().contains("tokenizer.json"))
-    return read_program_text(arguments, opened, common, default_max);
+    return scored(read_program_text(arguments, opened, common, default_max));
   if (arguments.context || arguments.max_tokens)
     fail("a number of tokens is for text, not for tensors, images or sound");
   if (opened.speech_model && !are_tensors)
     return read_speech(arguments, *opened.speech_model, common, default_max);
   hub::DataOptions options = options_of(arguments, opened, common);
   if (!are_tensors && !options.max_samples) options.max_samples = default_max;
-  std::optional<DataModule> data = hub::load_data(*arguments.path, options);
-  if (!data->protocol().value("processor", true))
+  const DataModule data = hub::load_data(*arguments.path, options);
+  if (!data.protocol().value("processor", true))
     warn(
         {"the model carries no processor, so samples are only scaled to 1; --processor names one"});
-  return arguments.ignored_label ? data->ignoring_label(*arguments.ignored_label) : data;
+  return scored(data);
 }
 
 DataModule read_text(const DataArguments& arguments, const hub::LanguageModel& model,

@@ -207,9 +207,8 @@ void export_if_needed(Exporter& exporter, SmashArguments& arguments, Common& com
     if (!needs_python(arguments.model, common)) return;
     if (!arguments.output.empty())
       fail(
-          "'{}' is no language or speech model that runs without Python; the torchsmash command of "
-          "the "
-          "Python package compresses it, into an output that ends in .pt2",
+          "'{}' is no language or speech model that runs without Python; the Python package's "
+          "torchsmash command compresses it, into an output that ends in .pt2",
           arguments.model);
   }
   exporter.add(arguments.model, arguments.data, kCalibrationSamples, common);

@@ -5,15 +5,14 @@
 #include <span>
 
 #include "torchsmash/base/fail.h"
+#include "torchsmash/base/fnv1a.h"
 
 namespace torchsmash {
 namespace {
 
-/// FNV-1a over whole tokens: enough to tell whether two runs scored the same text.
+/// Tells whether two runs scored the same text.
 std::string hash_of(std::span<const int64_t> tokens) {
-  uint64_t hash = 0xCBF29CE484222325;
-  for (const uint64_t token : tokens) hash = (hash ^ token) * 0x100000001B3;
-  return fmt::format("{:016x}", hash);
+  return fmt::format("{:016x}", fnv1a(tokens));
 }
 
 /// Tokenizes enough of `text` to give at least `wanted` tokens, or else all of it.

@@ -1,8 +1,9 @@
 // The word error rate of a speech model.
+#include "torchsmash/evaluation/metrics/speech.h"
+
 #include <ATen/ATen.h>
 
-#include <numeric>
-
+#include "torchsmash/base/edit_distance.h"
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/evaluation/metric_table.h"
@@ -10,20 +11,6 @@
 
 namespace torchsmash {
 namespace {
-
-/// The fewest substitutions, insertions and deletions that turn one list into the other.
-int64_t word_errors(const std::vector<std::string>& truth, const std::vector<std::string>& heard) {
-  std::vector<int64_t> row(heard.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const std::string& word : truth) {
-    int64_t diagonal = row[0]++;
-    for (size_t i = 1; i < row.size(); ++i) {
-      const int64_t replaced = diagonal + (word == heard[i - 1] ? 0 : 1);
-      diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
-    }
-  }
-  return row.back();
-}
 
 class WordErrorRate final : public BaseMetric {
  public:
@@ -34,8 +21,7 @@ class WordErrorRate final : public BaseMetric {
     Transcriber* const transcriber = model.backend().transcriber();
     if (transcriber == nullptr)
       fail("{} cannot transcribe, as it is not a torchsmash::Transcriber", model.name());
-    const bool uses_labels =
-        against_ == "auto" ? data.batch(0).labels.defined() : against_ == "labels";
+    const bool uses_labels = takes_labels_of(data);
     const at::Tensor errors = at::empty({data.size()}, at::kDouble);
     const at::Tensor words = at::empty({data.size()}, at::kDouble);
     for (int64_t i = 0; i < data.size(); ++i) {
@@ -44,8 +30,8 @@ class WordErrorRate final : public BaseMetric {
         fail("each batch must hold one recording's features and token ids");
       const std::vector<std::string> truth = transcriber->words_of(
           uses_labels ? text_in(batch.labels) : transcriber->text_of(batch.inputs[1]));
-      errors[i] =
-          word_errors(truth, transcriber->words_of(transcriber->transcribe(batch.inputs[0])));
+      const std::string heard = transcriber->transcribe(batch.inputs[0]);
+      errors[i] = static_cast<double>(edit_distance(truth, transcriber->words_of(heard)));
       words[i] = std::ssize(truth);
     }
     const auto total = words.sum().item<double>();
@@ -61,6 +47,10 @@ class WordErrorRate final : public BaseMetric {
     return result;
   }
 
+  bool takes_labels_of(const DataModule& data) const {
+    return against_ == "auto" ? data.batch(0).labels.defined() : against_ == "labels";
+  }
+
  private:
   static std::string text_in(const at::Tensor& labels) {
     if (!labels.defined() || labels.scalar_type() != at::kByte)
@@ -73,6 +63,11 @@ class WordErrorRate final : public BaseMetric {
 };
 
 }  // namespace
+
+bool compares_with_first_transcripts(const Metric& metric, const DataModule& data) {
+  const auto* const rate = dynamic_cast<const WordErrorRate*>(&metric);
+  return rate != nullptr && !rate->takes_labels_of(data);
+}
 
 MetricEntries speech_metrics() {
   return {{{"wer", "fraction"},

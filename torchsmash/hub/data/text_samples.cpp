@@ -122,8 +122,7 @@ class TextEncoder {
       if (!known.contains(role))
         fail(
             "text gives input_ids, attention_mask and token_type_ids, but not the model's input "
-            "{:?}; "
-            "give its inputs as a safetensors file",
+            "{:?}; give its inputs as a safetensors file",
             role);
       result.inputs.push_back(known.at(role));
     }

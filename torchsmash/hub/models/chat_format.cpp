@@ -5,6 +5,7 @@
 #include <ctime>
 
 #include "torchsmash/base/fail.h"
+#include "torchsmash/base/fnv1a.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/hub/models/tokenizer_config.h"
 #include "torchsmash/hub/tokenizer/unicode.h"
@@ -134,9 +135,7 @@ const KnownTemplate& known_template(const Attachments& files,
                                     const std::vector<std::string>& names) {
   const std::map<std::string, std::string> templates = chat_templates_in(files);
   const bool has_one = templates.contains("default");
-  uint64_t hash = 0xCBF29CE484222325;
-  for (const char byte : has_one ? trim(templates.at("default")) : "")
-    hash = (hash ^ static_cast<uint8_t>(byte)) * 0x100000001B3;
+  const uint64_t hash = fnv1a(has_one ? trim(templates.at("default")) : "");
   const auto* const known = std::ranges::find(kKnownTemplates, hash, &KnownTemplate::hash);
   if (known == std::end(kKnownTemplates))
     fail("{}; --chat-template names its format, among {}",

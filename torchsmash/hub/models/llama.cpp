@@ -96,11 +96,6 @@ class LlamaBlock : public nn::Module {
   }
 
  private:
-  /// `Linear::forward` would dispatch two more ops for the same result.
-  static at::Tensor project(const nn::Linear& layer, const at::Tensor& x) {
-    return at::linear(x, layer->weight, layer->bias);
-  }
-
   /// `norm` may be null.
   static at::Tensor through(const std::shared_ptr<RmsNorm>& norm, const at::Tensor& x) {
     return norm == nullptr ? x : norm->forward(x);

@@ -57,14 +57,16 @@ DataModule load_speech_data(const SpeechModel& model, const std::filesystem::pat
   const std::vector<SoundFile> files =
       evenly_spaced(list_sounds(folder, options.for_calibration), most);
   std::vector<SoundWindow> all;
+  bool has_labels = files[0].label.has_value();
   for (const SoundFile& file : files) {
     const Recording recording = read_recording(file.path);
     const at::Tensor sound = processor->resampled(recording.samples.unsqueeze(0), recording.rate);
-    for (const at::Tensor& part : evenly_spaced(sound.split(processor->window_samples(), 1),
-                                                std::max<int64_t>(2, most / std::ssize(files))))
+    const std::vector<at::Tensor> parts = sound.split(processor->window_samples(), 1);
+    has_labels = has_labels && parts.size() == 1;
+    for (const at::Tensor& part : evenly_spaced(parts, (most - 1) / std::ssize(files) + 1))
       all.push_back({part.clone(), file.label.value_or("")});
   }
-  const bool has_labels = files[0].label && all.size() == files.size();
+
   std::erase_if(all, [](const SoundWindow& window) { return is_silent(window.sound); });
   if (all.empty()) fail("'{}' has only silence", folder.string());
   const auto windows =

@@ -15,10 +15,6 @@ namespace {
 
 namespace nn = torch::nn;
 
-at::Tensor through(const nn::Linear& layer, const at::Tensor& x) {
-  return at::linear(x, layer->weight, layer->bias);
-}
-
 at::Tensor through(const nn::LayerNorm& norm, const at::Tensor& x) {
   const double epsilon = norm->options.eps();
   if (takes_fused_steps(x) && takes_fused_steps(norm->weight) && takes_fused_steps(norm->bias))
@@ -51,7 +47,7 @@ class AttentionLayers {
     const at::Tensor normed = through(norm_, x);
     const at::Tensor queries = heads_of(query_, normed);
     const at::Tensor keys = heads_of(key_, normed);
-    return through(output_, attend(queries, keys, heads_of(value_, normed))).add_(x);
+    return project(output_, attend(queries, keys, heads_of(value_, normed))).add_(x);
   }
 
   CrossAttention remember(const at::Tensor& sound, int bits) const {
@@ -60,12 +56,12 @@ class AttentionLayers {
   }
 
   at::Tensor add_sound(const at::Tensor& x, const CrossAttention& sound) const {
-    return through(output_, sound.attend(heads_of(query_, through(norm_, x)))).add_(x);
+    return project(output_, sound.attend(heads_of(query_, through(norm_, x)))).add_(x);
   }
 
  private:
   at::Tensor heads_of(const nn::Linear& layer, const at::Tensor& x) const {
-    return through(layer, x).view({x.size(0), x.size(1), heads_, -1});
+    return project(layer, x).view({x.size(0), x.size(1), heads_, -1});
   }
 
   int64_t heads_;
@@ -83,7 +79,7 @@ struct WhisperBlock : nn::Module {
   }
 
   at::Tensor feed_forward(const at::Tensor& x) const {
-    return through(down, activated(through(up, through(norm, x)))).add_(x);
+    return project(down, activated(project(up, through(norm, x)))).add_(x);
   }
 
   AttentionLayers own;

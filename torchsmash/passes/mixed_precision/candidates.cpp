@@ -15,10 +15,6 @@ namespace {
 using nlohmann::json;
 using Items = std::vector<std::string>;
 
-std::string text_of(const json& value) {
-  return value.is_string() ? value.get<std::string>() : value.dump();
-}
-
 Items or_else(const json& option, const Items& usual) {
   return items_of(option).empty() ? usual : items_of(option);
 }

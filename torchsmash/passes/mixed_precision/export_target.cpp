@@ -3,6 +3,7 @@
 #include "torchsmash/base/fail.h"
 #include "torchsmash/config/choice_json.h"
 #include "torchsmash/config/registry.h"
+#include "torchsmash/model/backend.h"
 #include "torchsmash/model/fused_projections.h"
 #include "torchsmash/passes/mixed_precision/request.h"
 #include "torchsmash/weights/dispatch/virtual_weight.h"
@@ -52,13 +53,13 @@ void ExportTarget::check(const SmashConfig& config) const {
   if (!config.plan()) return;
   for (const auto& [layer, choice] : config.plan()->layers) {
     const nlohmann::json keys = choice_json(choice);
-    for (const auto& [key, value] : keys.items())
-      check_item(key, value.is_string() ? value.get<std::string>() : value.dump());
+    for (const auto& [key, value] : keys.items()) check_item(key, text_of(value));
   }
 }
 
 void ExportTarget::check(const Model& model, const PendingModel& blank) const {
-  if (!model.attachments().contains("config.json") ||
+  if (model.backend().has_graph() || model.backend().transcriber() != nullptr ||
+      !model.attachments().contains("config.json") ||
       !model.attachments().contains("tokenizer.json"))
     fail("only a language model from an id or a folder can be exported for {}", name);
   for (const Layer& layer : blank.layers) {
