@@ -20,7 +20,7 @@ import numpy as np
 import transformers
 from program import call, folder_of, print_row, run, smash
 
-THREADS, BATCH, ROUNDS = 2, 8, 3
+THREADS, BATCH, CLIPS_IN_A_ROUND = 2, 8, 20
 
 Contender = Callable[[list[Path]], tuple[list[str], float]]
 """Returns the files' transcripts, and the seconds that they took after loading the model."""
@@ -102,8 +102,10 @@ def whisper_cpp(original: Path, work: Path, build: Path, kind: str) -> Contender
 
 
 def race(original: Path, sound: Path, work: Path, build: Path) -> None:
-    with (sound / "clips" / "labels.csv").open(encoding="utf-8") as table:
-        labels = {sound / "clips" / row["file"]: row["label"] for row in csv.DictReader(table)}
+    labels = {}
+    for folder in (sound / "clips", sound / "more-clips"):
+        with (folder / "labels.csv").open(encoding="utf-8") as table:
+            labels |= {folder / row["file"]: row["label"] for row in csv.DictReader(table)}
     contenders = {}
     for name, data in (("no data", []), ("calibrated", ["--data", sound / "calibration"])):
         if not (file := work / f"{name}.safetensors").exists():
@@ -114,13 +116,22 @@ def race(original: Path, sound: Path, work: Path, build: Path) -> None:
         f"CTranslate2 int8, batches of {BATCH}": ctranslate2_int8(original, work, BATCH),
         "whisper.cpp Q8_0": whisper_cpp(original, work, build, "q8_0"),
     }
-    rounds = [{name: one(list(labels)) for name, one in contenders.items()} for _ in range(ROUNDS)]
-    print_row("Program", "Word error rate", "Seconds", "Relative to the first")
-    for name, (transcripts, _) in rounds[0].items():
-        seconds = statistics.median(results[name][1] for results in rounds)
-        ratio = statistics.median(r[name][1] / next(iter(r.values()))[1] for r in rounds)
+    files = list(labels)
+    rounds = [
+        {name: one(files[first : first + CLIPS_IN_A_ROUND]) for name, one in contenders.items()}
+        for first in range(0, len(files), CLIPS_IN_A_ROUND)
+    ]
+    print_row("Program", "Word error rate", "Seconds", "Relative to ours", "To ours with data")
+    for name in contenders:
+        transcripts = [text for results in rounds for text in results[name][0]]
         rate = word_error_rate(transcripts, list(labels.values()))
-        print_row(name, f"{rate:.3f}", f"{seconds:.1f}", f"{ratio:.2f}")
+        seconds = sum(results[name][1] for results in rounds)
+        ratios = [
+            statistics.median(results[name][1] / results[own][1] for results in rounds)
+            for own in contenders
+            if own.startswith("ours")
+        ]
+        print_row(name, f"{rate:.3f}", f"{seconds:.0f}", *(f"{ratio:.2f}" for ratio in ratios))
 
 
 def compare(original: Path, sound: Path) -> None:

@@ -1,6 +1,6 @@
 """Speaks WikiText-2's sentences with a Piper voice, as recordings for the speech benchmarks.
 
-It needs piper-tts and sox, and writes clips/, calibration/ and long.wav.
+It needs piper-tts and sox, and writes clips/, more-clips/, calibration/ and long.wav.
 """
 
 import argparse
@@ -14,14 +14,19 @@ from piper import PiperVoice, SynthesisConfig
 from program import call
 
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-FOLDERS = {"clips": 20, "calibration": 32}
 
 
-def plain_sentences(text: str, count: int) -> list[str]:
+def sentences_by_folder(text: str) -> dict[str, list[str]]:
     """They have no digits and no names, whose spelling a transcript cannot tell."""
     pieces = text.replace("\n", " ").replace(" , ", ", ").split(" . ")
     plain = [piece + "." for piece in pieces if re.fullmatch(r"[A-Z][a-z, ]{80,220}", piece)]
-    return plain[:: len(plain) // count][:count]
+    few = plain[:: len(plain) // 52][:52][::-1]
+    rest = [sentence for sentence in plain if sentence not in few]
+    return {
+        "clips": few[:20],
+        "calibration": few[20:],
+        "more-clips": rest[:: len(rest) // 120][:120],
+    }
 
 
 def main() -> None:
@@ -32,12 +37,11 @@ def main() -> None:
     hf_hub_download("rhasspy/piper-voices", VOICE + ".json")
     voice = PiperVoice.load(hf_hub_download("rhasspy/piper-voices", VOICE))
     without_noise = SynthesisConfig(noise_scale=0, noise_w_scale=0)
-    sentences = plain_sentences(arguments.text.read_text(encoding="utf-8"), sum(FOLDERS.values()))
     spoken = arguments.output / "spoken.wav"
-    for name, count in FOLDERS.items():
+    for name, sentences in sentences_by_folder(arguments.text.read_text(encoding="utf-8")).items():
         folder = arguments.output / name
         folder.mkdir(parents=True, exist_ok=True)
-        labels = [(f"{i:02}.wav", sentences.pop()) for i in range(count)]
+        labels = [(f"{i:02}.wav", sentence) for i, sentence in enumerate(sentences)]
         for file, sentence in labels:
             with wave.open(str(spoken), "wb") as sound:
                 voice.synthesize_wav(sentence, sound, without_noise)

@@ -135,7 +135,7 @@ def test_timestamps(cli, tiny, tmp_path):
 
 
 def beam_search(tiny, sound, beams):
-    """The search of Radford et al. 2022, on transformers' model in double precision, with no cache."""
+    """The search of Radford et al. 2022, on transformers' model in float64, with no cache."""
     model, prompt = copy.deepcopy(tiny.model).double(), [START, GERMAN, TRANSCRIBE, NO_TIMESTAMPS]
     features = tiny.extractor(
         sound, sampling_rate=RATE, return_tensors="pt"
