@@ -32,7 +32,7 @@ EVERYTHING_CPU_MINUTES := 35
 minutes = about $$(( $(1) / $(JOBS) + 1 )) minutes with $(JOBS) jobs, if nothing is built yet
 
 .PHONY: all demo package wheel with-python everything test test-cpp test-oldest test-latest test-wheel test-sanitized test-neon \
-  fuzz lint format bench bench-more bench-programs with-benchmarks cuda-counts gpu-kit clean
+  test-x86 fuzz lint format bench bench-more bench-programs with-benchmarks cuda-counts gpu-kit clean
 
 all: build/build.ninja
 	@echo "== Compiling the libraries and the program: $(call minutes,$(PROGRAM_CPU_MINUTES))"
@@ -88,6 +88,10 @@ fuzz:
 
 test-neon: $(BUILD_ENV)/.ready $(DEPS)/neon/.ready
 	tests/kernels/check_neon.sh $(DEPS)/neon $(BUILD_ENV)/include build/neon
+
+test-x86: build/build.ninja
+	$(BUILD) --target kernel_tests
+	tests/kernels/check_x86.sh build/bin/kernel_tests build/x86
 
 bench: with-benchmarks $(DEPS)/bench/.ready $(DEPS)/llama.cpp/.ready
 	$(BUILD) --target contender program_contender torchsmash_cli

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <iostream>
 #include <limits>
 #include <numeric>
 #include <random>
@@ -411,6 +412,9 @@ TEST(KernelSets, CoverTheInstructionSetsOfThisCpu) {
   const auto has = [](std::string_view name) {
     return std::ranges::count(supported_kernel_sets(), name, &KernelSet::name) == 1;
   };
+  std::cout << "Kernel sets:";
+  for (const KernelSet& set : supported_kernel_sets()) std::cout << ' ' << set.name;
+  std::cout << '\n';
   EXPECT_FALSE(supported_kernel_sets().empty());
 #if defined(__x86_64__) && !defined(__AVX2__)
   EXPECT_TRUE(has("portable"));
