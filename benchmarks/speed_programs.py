@@ -20,8 +20,14 @@ TOKENS = 128
 FLOAT_TARGET, INT8_TARGET = 1.3, 1.1
 CASES = ((1, 1), (1, 2), (8, 2))  # The batch size and the threads.
 
-# Our instruction sets, from the best down, with the names that oneDNN has for them.
-INSTRUCTION_SETS = {"avx512-vnni": "AVX512_CORE_VNNI", "avx512": "AVX512_CORE", "avx2": "AVX2"}
+# The lesser instruction sets to which each of ours is also held, and oneDNN's names for those.
+LESSER_SETS = {
+    "avx512-vnni": ["avx512", "avx2"],
+    "cascade-lake-vnni": ["avx512", "avx2"],
+    "avx512": ["avx2"],
+    "avx2-vnni": ["avx2"],
+}
+IN_ONEDNN = {"avx512": "AVX512_CORE", "avx2": "AVX2"}
 
 
 @dataclass
@@ -111,9 +117,7 @@ def compare(
     """With `is_held`, both sides are held to the instruction set `isa`."""
     folder = file.parent
     scored: Tensors = inputs_in(folder / "scored.safetensors")
-    limits = (
-        [f"TORCHSMASH_ISA={isa}", f"ONEDNN_MAX_CPU_ISA={INSTRUCTION_SETS[isa]}"] if is_held else []
-    )
+    limits = [f"TORCHSMASH_ISA={isa}", f"ONEDNN_MAX_CPU_ISA={IN_ONEDNN[isa]}"] if is_held else []
     results = []
     for batch in dict(CASES):
         data = save_inputs([tensor[:batch] for tensor in scored], folder / "timed.safetensors")
@@ -153,8 +157,7 @@ def measure(name: str, data: Path, work: Path, own_isa: str) -> Measured:
     source, plain, calibrated = (folder / f"{n}.pt2" for n in ("float", "plain", "calibrated"))
     run("smash", source, "-o", plain)
     run("smash", source, "-o", calibrated, "--data", folder / "calibration.safetensors")
-    sets = list(INSTRUCTION_SETS)
-    lesser = sets[sets.index(own_isa) + 1 :] if own_isa in sets else []
+    lesser = LESSER_SETS.get(own_isa, [])
 
     def comparisons(file: Path, files: dict[str, str], target: float) -> list[Comparison]:
         peers = [peer for peer in files if (folder / files[peer]).exists()]

@@ -1,4 +1,5 @@
-add_library(torchsmash_kernels STATIC cpu/kernel_set.cpp cpu/panels.cpp cuda/choices.cpp)
+add_library(torchsmash_kernels STATIC cpu/kernel_set.cpp cpu/panels.cpp cpu/vnni.cpp
+  cuda/choices.cpp)
 target_include_directories(torchsmash_kernels PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(torchsmash_kernels PRIVATE hwy::hwy)
 # Unoptimized, the kernels are a hundred times slower than LibTorch's own.

@@ -36,7 +36,30 @@ HWY_INLINE Ints widened(Shorts sums, int16_t factor = 1) {
   return hn::WidenMulPairwiseAdd(kI32, sums, hn::Set(kI16, factor));
 }
 
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+#ifdef TORCHSMASH_ADDS_VNNI
+constexpr bool kAddsVnni = true;
+
+/// Adds four products to each lane. The compiler does not know that this target has VNNI.
+HWY_INLINE Ints add_quads(Bytes a, SignedBytes b, Ints sum) {
+#if HWY_TARGET == HWY_AVX2
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#else
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#endif
+  return sum;
+}
+#else
+constexpr bool kAddsVnni = false;
+
+HWY_INLINE Ints add_quads(Bytes a, SignedBytes b, Ints sum) {
+  return hn::SumOfMulQuadAccumulate(kI32, a, b, sum);
+}
+#endif
+
+/// Whether the byte multiply gives saturating 16-bit sums of pairs, as on x86 without VNNI.
+constexpr bool kSumsPairs = (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3) && !kAddsVnni;
+
+#if (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3) && !defined(TORCHSMASH_ADDS_VNNI)
 
 /// Returns the width of code for which `Dot` is compiled, to serve `bits`. Activations that have
 /// the headroom of `RoundedBlock` let wider codes take a faster `Dot`.
@@ -116,7 +139,7 @@ class Dot {
       sum_ = hn::SumOfMulQuadAccumulate(kI32, hn::BitCast(kI8, hn::Xor(codes, hn::Set(kU8, kBias))),
                                         x, sum_);
     } else {
-      sum_ = hn::SumOfMulQuadAccumulate(kI32, codes, x, sum_);
+      sum_ = add_quads(codes, x, sum_);
     }
     pin(sum_);
   }

@@ -19,9 +19,9 @@ template <int Bits, int Block, bool PerChannel>
 struct TileProduct {
   static constexpr bool kManyRegisters = HWY_MAX_BYTES >= 64 || HWY_ARCH_ARM_A64;
   static constexpr int kVectors = kManyRegisters || Dot<Bits>::kRegisters == 1 ? 2 : 1;
-  static constexpr int kMaxInputs = Dot<Bits>::kRegisters > 1     ? 4
-                                    : kManyRegisters || Bits == 4 ? 6
-                                                                  : 5;
+  static constexpr int kMaxInputs = Dot<Bits>::kRegisters > 1                  ? 4
+                                    : kManyRegisters || kAddsVnni || Bits == 4 ? 6
+                                                                               : 5;
 
   const CodeTile& tile;
   int64_t blocks;

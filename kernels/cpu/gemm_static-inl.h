@@ -27,7 +27,7 @@ class StaticProduct {
 
   /// Returns how many inputs are multiplied together.
   static constexpr int team_size(bool has_runs) {
-    return has_runs || (kStripVectors == 4 && !kSumsPairs) ? 6 : 4;
+    return has_runs || kAddsVnni || (kStripVectors == 4 && !kSumsPairs) ? 6 : 4;
   }
 
   /// Computes the tile's outputs for at most `kStaticBatch` inputs, from `input` on.
@@ -60,7 +60,7 @@ class StaticProduct {
     } else if constexpr (kInputBias != 0) {
       sum = hn::SumOfMulQuadAccumulate(kI32, hn::Xor(x, hn::Set(kI8, -128)), levels, sum);
     } else {
-      sum = hn::SumOfMulQuadAccumulate(kI32, hn::BitCast(kU8, x), levels, sum);
+      sum = add_quads(hn::BitCast(kU8, x), levels, sum);
     }
     pin(sum);
     return sum;

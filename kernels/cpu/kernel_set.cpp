@@ -5,6 +5,8 @@
 #include <optional>
 #include <utility>
 
+#include "kernels/cpu/vnni.h"
+
 // Targets that would only repeat another's code, and those whose vectors have no fixed size.
 #define HWY_DISABLED_TARGETS                                                                \
   (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_SVE | HWY_SVE2 | \
@@ -114,12 +116,13 @@ bool supports_int8(const PanelLayout& layout) {
 
 std::span<const KernelSet> supported_kernel_sets() {
   struct List {
-    std::array<KernelSet, 5> sets = {};
+    std::array<KernelSet, 6> sets = {};
     size_t size = 0;
 
     void add(int64_t target, const KernelSet* set) {
-      const bool runs = (hwy::SupportedTargets() & target) != 0;
-      if (set != nullptr && runs && target != HWY_STATIC_TARGET) sets[size++] = *set;
+      if (set == nullptr || (hwy::SupportedTargets() & target) == 0) return;
+      if (const std::optional<KernelSet> faster = with_vnni(target, *set)) sets[size++] = *faster;
+      if (target != HWY_STATIC_TARGET) sets[size++] = *set;
     }
   };
   static const List list = [] {

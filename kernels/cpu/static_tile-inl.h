@@ -11,9 +11,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace torchsmash::kernels::HWY_NAMESPACE {
 
-/// Whether the byte multiply gives saturating 16-bit sums of pairs, as on x86 without VNNI.
-constexpr bool kSumsPairs = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
-
 /// What is taken from each input code, since NEON multiplies signed bytes only by signed ones.
 constexpr int kInputBias = HWY_ARCH_ARM ? 128 : 0;
 

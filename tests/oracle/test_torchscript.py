@@ -42,7 +42,9 @@ def test_eight_bits_need_no_quantized_engine(bin_dir, smash, tmp_path, flavor):
     assert 0.999 < cosine(load_file(tmp_path / "result")["output"], model(x)) < 1
 
 
-@pytest.mark.parametrize("kernels", ["portable", "avx2", "avx512", "avx512-vnni"])
+@pytest.mark.parametrize(
+    "kernels", ["portable", "avx2", "avx2-vnni", "avx512", "cascade-lake-vnni", "avx512-vnni"]
+)
 def test_one_file_of_extreme_codes_runs_alike_on_all_kernels(bin_dir, smash, tmp_path, kernels):
     model, x = nn.Linear(256, 64, bias=False), torch.randn(5, 256).sign()
     model.weight.copy_(127 * model.weight.sign())
