@@ -50,7 +50,7 @@ print(torch.utils.cmake_prefix_path)')
   cmake -G Ninja -S . -B build-gpu --log-level=WARNING -DCMAKE_PREFIX_PATH="$torch;$kit" \
     -DCMAKE_CXX_FLAGS_RELEASE="-O1 -DNDEBUG" -DTORCH_CUDA_ARCH_LIST="8.0" \
     -DCMAKE_{EXE,SHARED}_LINKER_FLAGS="-L$kit/lib -Wl,-rpath,$kit/lib" \
-    -DTORCHSMASH_CUDA=ON -DTORCHSMASH_{HUB,EXAMPLES,INSTALL}=OFF -DTORCHSMASH_TESTS=ON
+    -DTORCHSMASH_CUDA=ON -DTORCHSMASH_{HUB,EXAMPLES,INSTALL,CPU_DISPATCH}=OFF -DTORCHSMASH_TESTS=ON
 fi
 cmake --build build-gpu --parallel "$(nproc)" --target "${programs[@]}"
 echo "Built after $SECONDS s"
