@@ -157,3 +157,12 @@ def tiny_model(tmp_path_factory):
         return folder
 
     return make
+
+
+@pytest.fixture(scope="module")
+def on_gpu(bin_dir):
+    """The arguments that run a command on the simulated GPU."""
+    library = bin_dir.parent / "lib" / "libsimulated_gpu.so"
+    if not library.exists():
+        pytest.skip("a LibTorch with CUDA takes no simulated GPU")
+    return ["--load-library", library, "--device", "cuda"]

@@ -7,7 +7,7 @@ import cuda_counts
 import pytest
 import torch
 from model_files import capture, load_stock
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 
@@ -74,14 +74,6 @@ def test_counting_finds_the_length_of_a_known_loop(kernels, tmp_path):
     assert 10 + 4 <= short <= 10 + 8
 
 
-@pytest.fixture(scope="module")
-def on_gpu(bin_dir):
-    library = bin_dir.parent / "lib" / "libsimulated_gpu.so"
-    if not library.exists():
-        pytest.skip("a LibTorch with CUDA takes no simulated GPU")
-    return ["--load-library", library, "--device", "cuda"]
-
-
 def values(result):
     return {name: metric["value"] for name, metric in result["models"][-1]["metrics"].items()}
 
@@ -123,6 +115,17 @@ def test_the_type_to_compute_in_can_be_chosen(cli, on_gpu, tiny_model, tmp_path)
     assert len({exact, *halves}) == 3
     assert halves == pytest.approx([exact, exact], rel=0.02)
     assert "must be f32, f16 or bf16" in cli.error(*scoring, "--dtype", "int8")
+
+
+def test_gemma_computes_in_a_type_that_holds_its_activations(cli, on_gpu, tiny_model):
+    weights = tiny_model("gemma3_text", head_dim=16) / "model.safetensors"
+    tensors = {name: tensor.clone() for name, tensor in load_file(weights).items()}
+    tensors["model.layers.0.post_feedforward_layernorm.weight"][:8] = 6e4
+    save_file(tensors, weights)
+    writing = ["generate", weights.parent, "--prompt", "The", "--max-tokens", 2]
+    expected = cli.json(*writing, *on_gpu, "--dtype", "bf16")["tokens"]
+    assert cli.json(*writing, *on_gpu)["tokens"] == expected
+    assert "bf16 has a wider range" in cli.error(*writing, *on_gpu, "--dtype", "f16")
 
 
 class Traced(nn.Module):

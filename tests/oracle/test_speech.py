@@ -170,6 +170,11 @@ def test_beam_search(cli, clips, tmp_path):
     assert texts(cli, tiny.folder, *clips, "--language", "de") != expected
 
 
+def test_on_a_gpu(cli, on_gpu, tiny, clips):
+    some = [tiny.folder, *list(clips)[:2], "--beam", 2]
+    assert texts(cli, *some, *on_gpu) == texts(cli, *some)
+
+
 def test_silence_stereo_and_bad_files(cli, tiny, tmp_path):
     sound = tones(2, 0)
     silent = write_wave(tmp_path / "silent.wav", np.zeros(5 * RATE))

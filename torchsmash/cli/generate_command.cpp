@@ -5,20 +5,26 @@
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/cli/inputs.h"
+#include "torchsmash/hub/models/architecture.h"
 #include "torchsmash/hub/models/text_generator.h"
 
 namespace torchsmash::cli {
 namespace {
 
 hub::LanguageModel open_to_generate(const std::string& source, const Common& common) {
-  // The fused GPU kernels take 16-bit floats. The checkpoint's own type is used if it is one, and
-  // f16 otherwise, as bf16 is too coarse for the logits of a model that was not trained in it.
+  // The fused GPU kernels take 16-bit floats. bf16 is only for a model that is saved in it or needs
+  // its range, as it is too coarse for the logits of others.
   const bool uses_half = !common.dtype && !chosen_device(common).is_cpu();
   hub::LoadOptions loading;
   if (uses_half) loading.dtype.reset();
   hub::LanguageModel model = open_language_model(source, common, loading);
-  if (uses_half && model.network().parameters().front().element_size() > 2)
-    model.network().to(at::kHalf);
+  if (!uses_half) return model;
+  const hub::Settings config(parse_json(model.attachments().at("config.json"), "config.json"));
+  const at::ScalarType own = model.network().parameters().front().scalar_type();
+  const at::ScalarType type = own == at::kBFloat16 || hub::architecture_of(config).overflows_f16
+                                  ? at::kBFloat16
+                                  : at::kHalf;
+  if (type != own) model.network().to(type);
   return model;
 }
 
@@ -49,8 +55,10 @@ nlohmann::json generation_json(const std::string& prompt, const hub::Generation&
 
 void end_text(const hub::Generation& result) {
   std::cout << '\n' << std::flush;
-  std::cerr << fmt::format("{} tokens, {:.1f} tokens/s\n", result.tokens.size(),
-                           result.tokens_per_second);
+  // The first token's time counts as the prompt's.
+  if (result.tokens.size() > 1)
+    std::cerr << fmt::format("{} tokens, {:.1f} tokens/s\n", result.tokens.size(),
+                             result.tokens_per_second);
 }
 
 void continue_text(const hub::LanguageModel& model, const std::string& prompt,

@@ -133,7 +133,7 @@ std::optional<Model> open_program(const std::string& source, const std::string& 
       torchsmash::open_program(file_for(source, common), method, chosen_device(common));
   if (model) model->set_name(source);
   if (model && common.dtype)
-    fail("--dtype is for language models; a .pt2 or TorchScript file keeps its types");
+    fail("--dtype is for language and speech models; a .pt2 or TorchScript file keeps its types");
   if (model && common.kv_bits)
     fail("--kv-bits is for language and speech models, not for a .pt2 or TorchScript file");
   return model;

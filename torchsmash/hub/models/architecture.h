@@ -37,6 +37,7 @@ struct Architecture {
   std::string rms_norm_tensor = {};
   /// A substring of the names of the layers whose weights are stored as [in, out].
   std::string transposed_layers = {};
+  bool overflows_f16 = false;                       ///< Its activations can exceed 65,504.
   std::map<std::string, std::string> gguf_modules;  ///< llama.cpp's name for each module.
   GgufSettings (*gguf_settings)(const Settings& config);
 };

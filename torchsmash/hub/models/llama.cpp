@@ -186,6 +186,7 @@ Architecture llama_architecture(std::string model_type) {
       .mlp_width_key = "intermediate_size",
       .mlp_width_tensor = ".mlp.up_proj.weight",
       .rms_norm_tensor = "norm.weight",
+      .overflows_f16 = is_gemma,
       .gguf_modules = {{"embed_tokens", "token_embd"},
                        {"norm", "output_norm"},
                        {"lm_head", "output"},

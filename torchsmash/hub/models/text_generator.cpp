@@ -42,7 +42,9 @@ at::Tensor sample_tokens(const LanguageModel& model, const at::Tensor& logits,
     scores = scores.index_copy(1, places, at::where(own.lt(0), own * penalty, own / penalty));
   }
   const auto [best, likeliest] = scores.max(-1, /*keepdim=*/true);
-  if (!std::isfinite(best.sum().item<double>())) fail("{} returns NaN or infinity", model.name());
+  if (!std::isfinite(best.sum().item<double>()))
+    fail("{} returns NaN or infinity{}", model.name(),
+         logits.scalar_type() == at::kHalf ? " in f16; the dtype bf16 has a wider range" : "");
   if (options.temperature == 0) return likeliest;
   const auto weights_of = [&](const at::Tensor& some) {
     return ((some - best).to(at::kDouble) / options.temperature).exp();
