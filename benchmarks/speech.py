@@ -102,7 +102,7 @@ def whisper_cpp(original: Path, work: Path, build: Path, kind: str) -> Contender
 
 
 def race(original: Path, sound: Path, work: Path, build: Path) -> None:
-    labels = {}
+    labels: dict[Path, str] = {}
     for folder in (sound / "clips", sound / "more-clips"):
         with (folder / "labels.csv").open(encoding="utf-8") as table:
             labels |= {folder / row["file"]: row["label"] for row in csv.DictReader(table)}

@@ -17,9 +17,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 
-# The name of a type, an alias, a function or a constant that starts at a line's first column.
+# The name of a type, alias, macro, function or constant that starts at a line's first column.
 DEFINITION = re.compile(
-    r"^(?:(?:class|struct|enum class|using) (\w+)\b(?!::)"
+    r"^(?:(?:class|struct|enum class|using|#define) (\w+)\b(?!::)"
     r"|(?!namespace)\w[\w:<>,&* ]* (\w+)(?:\(| =))",
     re.MULTILINE,
 )
