@@ -13,12 +13,21 @@
 namespace torchsmash::kernels {
 
 struct CacheRow {
+  static constexpr int64_t kScaleBytes = sizeof(float);
+
   int64_t size = 0;  ///< It is even.
   int bits = 8;      ///< 4 or 8.
 
   constexpr int64_t code_bytes() const { return size * bits / 8; }
-  constexpr int64_t bytes() const { return 4 + code_bytes(); }
+  constexpr int64_t bytes() const { return kScaleBytes + code_bytes(); }
   constexpr float center() const { return static_cast<float>((1 << bits) - 1) / 2; }
+
+  static const uint8_t* codes_of(const uint8_t* row) { return row + kScaleBytes; }
+  static float scale_of(const uint8_t* row) {
+    float scale = 0;
+    std::memcpy(&scale, row, kScaleBytes);
+    return scale;
+  }
 
   /// A value that is not finite makes the whole row NaN.
   void encode(const float* x, uint8_t* row) const {
@@ -28,8 +37,8 @@ struct CacheRow {
       peak = std::max(peak, std::bit_cast<uint32_t>(std::abs(x[i])));
     const float scale = std::bit_cast<float>(peak) / center();
     const float stored = std::isfinite(scale) ? scale : NAN;
-    std::memcpy(row, &stored, 4);
-    uint8_t* const codes = row + 4;
+    std::memcpy(row, &stored, kScaleBytes);
+    uint8_t* const codes = row + kScaleBytes;
     if (!std::isnormal(scale)) return static_cast<void>(std::fill_n(codes, code_bytes(), 0));
     const auto code = [inverse = 1 / scale, shift = center() + 0.5F](float value) {
       return static_cast<uint8_t>(value * inverse + shift);

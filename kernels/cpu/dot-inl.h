@@ -57,9 +57,8 @@ HWY_INLINE Ints add_quads(Bytes a, SignedBytes b, Ints sum) {
 #endif
 
 /// Whether the byte multiply gives saturating 16-bit sums of pairs, as on x86 without VNNI.
-constexpr bool kSumsPairs = (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3) && !kAddsVnni;
-
 #if (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3) && !defined(TORCHSMASH_ADDS_VNNI)
+constexpr bool kSumsPairs = true;
 
 /// Returns the width of code for which `Dot` is compiled, to serve `bits`. Activations that have
 /// the headroom of `RoundedBlock` let wider codes take a faster `Dot`.
@@ -118,6 +117,7 @@ class Dot {
 };
 
 #else
+constexpr bool kSumsPairs = false;
 
 constexpr int dot_bits(int bits, bool /*has_headroom*/) { return HWY_ARCH_ARM && bits < 8 ? 7 : 8; }
 

@@ -13,18 +13,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace torchsmash::kernels::HWY_NAMESPACE {
 
-HWY_INLINE float scale_of_row(const uint8_t* row) {
-  float scale = 0;
-  std::memcpy(&scale, row, 4);
-  return scale;
-}
-
 inline void decode_cache_rows(CacheRow row, const uint8_t* rows, int64_t count, float* y) {
   constexpr hn::Rebind<uint8_t, decltype(kF32)> kCodes;
   const int64_t bytes = row.code_bytes();
   const Floats center = all(row.center());
   for (; count > 0; --count, rows += row.bytes(), y += row.size) {
-    const Floats scale = all(scale_of_row(rows));
+    const Floats scale = all(CacheRow::scale_of(rows));
     const Floats shift = hn::Mul(scale, center);
     const auto value_of = [&](Ints codes) HWY_ATTR {
       return hn::MulSub(hn::ConvertTo(kF32, codes), scale, shift);
@@ -37,10 +31,10 @@ inline void decode_cache_rows(CacheRow row, const uint8_t* rows, int64_t count, 
     };
     int64_t i = 0;
     for (; i + kLanes <= bytes; i += kLanes)
-      put(hn::LoadU(kCodes, rows + 4 + i),
+      put(hn::LoadU(kCodes, CacheRow::codes_of(rows) + i),
           [i](Floats x, float* to) HWY_ATTR { hn::StoreU(x, kF32, to + i); });
     if (i == bytes) continue;
-    put(hn::LoadN(kCodes, rows + 4 + i, bytes - i),
+    put(hn::LoadN(kCodes, CacheRow::codes_of(rows) + i, bytes - i),
         [=](Floats x, float* to) HWY_ATTR { hn::StoreN(x, kF32, to + i, bytes - i); });
   }
 }
@@ -78,7 +72,8 @@ class CodeAttention {
 
   static HWY_INLINE Floats codes_of(const uint8_t* row, int64_t chunk, int vector) {
     constexpr hn::Rebind<uint8_t, decltype(kF32)> kCodes;
-    const Ints bytes = hn::PromoteTo(kI32, hn::LoadU(kCodes, row + 4 + byte_of(chunk, vector)));
+    const Ints bytes =
+        hn::PromoteTo(kI32, hn::LoadU(kCodes, CacheRow::codes_of(row) + byte_of(chunk, vector)));
     if constexpr (Bits == 8) return hn::ConvertTo(kF32, bytes);
     return hn::ConvertTo(
         kF32, vector % 2 == 0 ? hn::And(bytes, hn::Set(kI32, 15)) : hn::ShiftRight<4>(bytes));
@@ -95,7 +90,7 @@ class CodeAttention {
       for (int t = 0; t < kLanes; ++t) {
         const uint8_t* const key = keys + std::min(first + t, length - 1) * row.bytes();
         prefetch_stream(reinterpret_cast<const std::byte*>(key), 2 * kLineBytes);
-        scales[t] = scale_of_row(key);
+        scales[t] = CacheRow::scale_of(key);
         Floats sums[Count];
         HWY_UNROLL(4) for (Floats& sum : sums) sum = all(0);
         for (int64_t chunk = 0; chunk < row.size; chunk += kChunkVectors * kLanes) {
@@ -123,7 +118,7 @@ class CodeAttention {
     const auto [keys, values, length, row] = memory;
     for (int64_t t = tokens.begin; chunk == 0 && t < tokens.end; ++t) {
       prefetch_stream(reinterpret_cast<const std::byte*>(values + t * row.bytes()), 2 * kLineBytes);
-      const float scale = scale_of_row(values + t * row.bytes());
+      const float scale = CacheRow::scale_of(values + t * row.bytes());
       HWY_UNROLL(4) for (int i = 0; i < Count; ++i) weights[i * length + t] *= scale;
     }
     Floats sums[Count][kChunkVectors];

@@ -37,7 +37,7 @@ std::optional<nlohmann::json> as_text(const nlohmann::json& value) {
   std::vector<std::string> items;
   for (const nlohmann::json& item : value) {
     if (!item.is_string() && !item.is_number()) return std::nullopt;
-    items.push_back(item.is_string() ? std::string(trim(item.get<std::string>())) : item.dump());
+    items.push_back(std::string(trim(as_typed(item))));
   }
   return std::make_optional<nlohmann::json>(fmt::to_string(fmt::join(items, "/")));
 }

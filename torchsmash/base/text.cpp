@@ -9,7 +9,6 @@
 #include <charconv>
 #include <cmath>
 #include <cstring>
-#include <set>
 
 #include "torchsmash/base/edit_distance.h"
 #include "torchsmash/base/fail.h"
@@ -48,37 +47,38 @@ std::optional<Number> parse_whole(std::string_view text) {
   return number;
 }
 
-/// A pass over JSON that builds nothing, so that it can refuse a text before memory is spent.
-class JsonCheck final : public nlohmann::json_sax<nlohmann::json> {
+/// Builds a value in one pass, and refuses deep nesting before memory is spent on it.
+class JsonBuilder final : public nlohmann::json_sax<nlohmann::json> {
  public:
-  JsonCheck(std::string_view what, bool keys_may_repeat)
-      : what_(what), keys_may_repeat_(keys_may_repeat) {}
-
-  bool null() override { return true; }
-  bool boolean(bool) override { return true; }
-  bool number_integer(number_integer_t) override { return true; }
-  bool number_unsigned(number_unsigned_t) override { return true; }
-  bool number_float(number_float_t, const string_t&) override { return true; }
-  bool string(string_t&) override { return true; }
-  bool binary(binary_t&) override { return true; }
-  bool start_array(size_t size) override { return start_object(size); }
-  bool end_array() override { return end_object(); }
-
-  bool start_object(size_t) override {
-    if (keys_.size() == kDeepestJson)
-      fail("{} is nested more than {} levels deep", what_, kDeepestJson);
-    keys_.emplace_back();
-    return true;
+  static nlohmann::json parse(std::string_view text, std::string_view what, bool keys_may_repeat) {
+    nlohmann::json root;
+    JsonBuilder builder(root, what, keys_may_repeat);
+    nlohmann::json::sax_parse(text, &builder, nlohmann::json::input_format_t::json, /*strict=*/true,
+                              /*ignore_comments=*/true);
+    return root;
   }
 
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(number_integer_t value) override { return add(value); }
+  bool number_unsigned(number_unsigned_t value) override { return add(value); }
+  bool number_float(number_float_t value, const string_t&) override { return add(value); }
+  bool string(string_t& value) override { return add(value); }
+  bool binary(binary_t& value) override { return add(value); }
+  bool start_array(size_t) override { return open(nlohmann::json::value_t::array); }
+  bool start_object(size_t) override { return open(nlohmann::json::value_t::object); }
+  bool end_array() override { return end_object(); }
+
   bool end_object() override {
-    keys_.pop_back();
+    open_.pop_back();
     return true;
   }
 
   bool key(string_t& name) override {
-    if (!keys_may_repeat_ && !keys_.back().insert(name).second)
-      fail("{}: the key {:?} is given twice", what_, name);
+    const auto [member, is_new] =
+        open_.back()->get_ref<nlohmann::json::object_t&>().try_emplace(name);
+    if (!is_new && !keys_may_repeat_) fail("{}: the key {:?} is given twice", what_, name);
+    slot_ = &member->second;
     return true;
   }
 
@@ -89,16 +89,28 @@ class JsonCheck final : public nlohmann::json_sax<nlohmann::json> {
   }
 
  private:
+  JsonBuilder(nlohmann::json& root, std::string_view what, bool keys_may_repeat)
+      : slot_(&root), what_(what), keys_may_repeat_(keys_may_repeat) {}
+
+  bool add(nlohmann::json value) {
+    if (!open_.empty() && open_.back()->is_array()) slot_ = &open_.back()->emplace_back();
+    *slot_ = std::move(value);
+    return true;
+  }
+
+  bool open(nlohmann::json::value_t kind) {
+    if (open_.size() == kDeepestJson)
+      fail("{} is nested more than {} levels deep", what_, kDeepestJson);
+    add(kind);
+    open_.push_back(slot_);
+    return true;
+  }
+
+  nlohmann::json* slot_;  ///< The root, or the latest member or element.
+  std::vector<nlohmann::json*> open_;
   std::string_view what_;
   bool keys_may_repeat_;
-  std::vector<std::set<std::string>> keys_;  ///< The keys of each open object or array.
 };
-
-nlohmann::json parse_checked(std::string_view text, JsonCheck check) {
-  nlohmann::json::sax_parse(text, &check, nlohmann::json::input_format_t::json, /*strict=*/true,
-                            /*ignore_comments=*/true);
-  return nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
-}
 
 /// The columns that fmt takes `text` to fill, which show in the padding that it adds.
 size_t display_width(const std::string& text) {
@@ -135,14 +147,14 @@ std::optional<size_t> find_invalid_utf8(std::string_view text) {
 }
 
 nlohmann::json parse_json(std::string_view text, std::string_view what) {
-  return parse_checked(text, {what, /*keys_may_repeat=*/true});
+  return JsonBuilder::parse(text, what, /*keys_may_repeat=*/true);
 }
 
 void read_json_file(const std::filesystem::path& path,
                     const std::function<void(const nlohmann::json&)>& take) {
   const std::string name = fmt::format("'{}'", path.string());
   const nlohmann::json content =
-      parse_checked(read_text_file(path), {name, /*keys_may_repeat=*/false});
+      JsonBuilder::parse(read_text_file(path), name, /*keys_may_repeat=*/false);
   try {
     take(content);
   } catch (const Error& error) {
@@ -160,6 +172,10 @@ nlohmann::json parse_scalar(std::string_view text) {
 
 std::string shown(const nlohmann::json& value) {
   return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+std::string as_typed(const nlohmann::json& value) {
+  return value.is_string() ? value.get<std::string>() : value.dump();
 }
 
 std::string valid_utf8(const std::string& text) { return utf8::replace_invalid(text); }

@@ -37,6 +37,9 @@ nlohmann::json parse_scalar(std::string_view text);
 /// Formats a value as one line of JSON, with U+FFFD for bytes that are not UTF-8.
 std::string shown(const nlohmann::json& value);
 
+/// Spells an option's value as a user types it, which is without quotes for a string.
+std::string as_typed(const nlohmann::json& value);
+
 /// Replaces bytes that are not UTF-8, which a path may contain, with U+FFFD.
 std::string valid_utf8(const std::string& text);
 

@@ -32,9 +32,7 @@ json list_options(const std::vector<Option>& options, Rows& rows) {
                     {"default", value},
                     {"allowed", option.allowed()},
                     {"help", option.help}});
-    rows.push_back(
-        {"", option.name + '=' + (value.is_string() ? value.get<std::string>() : value.dump()),
-         option.allowed(), option.help});
+    rows.push_back({"", option.name + '=' + as_typed(value), option.allowed(), option.help});
   }
   return list;
 }

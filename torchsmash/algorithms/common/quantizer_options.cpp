@@ -1,14 +1,14 @@
 #include "torchsmash/algorithms/common/quantizer_options.h"
 
 #include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/weights/format/trellis.h"
 
 namespace torchsmash {
 
 void imply_quantization(nlohmann::json& options) {
   const auto settle = [&](const char* cause, const nlohmann::json& implied) {
-    const std::string given =
-        options[cause].is_string() ? options[cause].get<std::string>() : options[cause].dump();
+    const std::string given = as_typed(options[cause]);
     for (const auto& [key, value] : implied.items()) {
       if (options.contains(key) && options[key] != value)
         fail("{}={} means {}={}, not {}", cause, given, key, value.dump(), options[key].dump());

@@ -1,6 +1,7 @@
 #include "torchsmash/passes/mixed_precision/candidates.h"
 
 #include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/config/choice_json.h"
 #include "torchsmash/config/recipe.h"
 #include "torchsmash/config/registry.h"
@@ -42,7 +43,7 @@ std::vector<LayerChoice> formats_of(const json& options, const Job& quantizer, c
           quantizer.algorithm->name, key);
   }
   const Items groups = or_else(options["group_size"], given.contains("group_size")
-                                                          ? Items{text_of(given["group_size"])}
+                                                          ? Items{as_typed(given["group_size"])}
                                                           : Items{"32", "128", "row"});
   const bool has_usual_groups =
       items_of(options["group_size"]).empty() && !given.contains("group_size");
@@ -57,7 +58,7 @@ std::vector<LayerChoice> formats_of(const json& options, const Job& quantizer, c
   Items sparsities = {"none"};
   if (pruner != nullptr)
     sparsities.push_back(
-        text_of(pruner->options[pruner->options["pattern"] == "none" ? "sparsity" : "pattern"]));
+        as_typed(pruner->options[pruner->options["pattern"] == "none" ? "sparsity" : "pattern"]));
   std::vector<LayerChoice> formats;
   for (const std::string& bits : or_else(options["bits"], {"2", "3", "4", "5", "6", "8", "16"})) {
     for (const std::string& sparsity : or_else(options["sparsity"], sparsities)) {
@@ -125,7 +126,7 @@ Candidates::Candidates(const PendingModel& blank, const SmashConfig& config, con
   const bool gains = std::isfinite(
       std::min({limits.largest_activation, limits.peak_activations, limits.total, limits.bops}));
   const Job* ranges = job_at(Stage::kRange);
-  const Items usual = ranges != nullptr ? Items{text_of(ranges->options["bits"])}
+  const Items usual = ranges != nullptr ? Items{as_typed(ranges->options["bits"])}
                       : gains           ? Items{"none", "8", "4"}
                                         : Items{"none"};
   for (const std::string& bits : or_else(options["activation_bits"], usual))

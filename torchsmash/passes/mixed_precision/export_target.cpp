@@ -1,6 +1,7 @@
 #include "torchsmash/passes/mixed_precision/export_target.h"
 
 #include "torchsmash/base/fail.h"
+#include "torchsmash/base/text.h"
 #include "torchsmash/config/choice_json.h"
 #include "torchsmash/config/registry.h"
 #include "torchsmash/model/backend.h"
@@ -53,7 +54,7 @@ void ExportTarget::check(const SmashConfig& config) const {
   if (!config.plan()) return;
   for (const auto& [layer, choice] : config.plan()->layers) {
     const nlohmann::json keys = choice_json(choice);
-    for (const auto& [key, value] : keys.items()) check_item(key, text_of(value));
+    for (const auto& [key, value] : keys.items()) check_item(key, as_typed(value));
   }
 }
 

@@ -84,10 +84,6 @@ std::vector<std::string> items_of(const json& option) {
   return items;
 }
 
-std::string text_of(const nlohmann::json& value) {
-  return value.is_string() ? value.get<std::string>() : value.dump();
-}
-
 json sparsity_keys(const std::string& item) {
   return {{item == "none" || item.find(':') != std::string::npos ? "pattern" : "sparsity", item}};
 }

@@ -30,9 +30,6 @@ struct Request {
 /// Splits an option such as "2/3/4" into its items. "auto" has none.
 std::vector<std::string> items_of(const nlohmann::json& option);
 
-/// Spells a value as such an item.
-std::string text_of(const nlohmann::json& value);
-
 /// Converts one item of the option `sparsity` to the JSON keys of a `LayerChoice`.
 nlohmann::json sparsity_keys(const std::string& item);
 
