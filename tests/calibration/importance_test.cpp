@@ -104,6 +104,22 @@ TEST_F(LossAware, WithoutAGradientItGoesOnAndSaysSo) {
   EXPECT_EQ(report["linear.weight"].algorithm, "gptq");
 }
 
+TEST_F(LossAware, AFailedBackwardPassKeepsNoWeightAlive) {
+  nn::ModuleList net(nn::Conv2d(32, 32, 1), nn::Conv2d(32, 32, 1), nn::Conv2d(32, 32, 1));
+  const auto layer = [&](size_t i, const Tensor& x) {
+    return net->at<nn::Conv2dImpl>(i).forward(x);
+  };
+  const Model model(net, [&](const Tensor& x) {
+    const Tensor pending = layer(1, layer(0, x));
+    return pending + layer(2, x).relu().add_(x);  // This overwrites what the gradient needs.
+  });
+  SmashConfig config = config_of({"gptq:loss_aware=true"}, at::randn({32, 32, 8, 8}));
+  const SmashReport report = smash(model, config.set_strict(true)).report();
+  EXPECT_THAT(report.warnings,
+              Contains(AllOf(HasSubstr("not loss-aware"), ::testing::Not(HasSubstr("Hint")))));
+  EXPECT_EQ(report["1.weight"].remark, "");
+}
+
 TEST_F(LossAware, ZeroGradientsCountAsNone) {
   const nn::Linear layer(32, 32);
   const Model model(layer, [&](const Tensor& x) { return at::linear(x, layer->weight).sign(); });

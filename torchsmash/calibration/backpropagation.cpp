@@ -108,6 +108,17 @@ std::function<void()> freeze(const Model& model) {
   };
 }
 
+/// A failed backward pass leaves its pending steps in this thread's queue, where they keep their
+/// weights and activations alive. The queue drops them on its way to a step that comes after all.
+void drop_pending_steps() {
+  const c10::InferenceMode for_any_caller(false);
+  const at::AutoGradMode recording(true);
+  const at::Tensor x = at::zeros({}, at::kFloat).requires_grad_();
+  const at::Tensor y = x.neg();
+  y.grad_fn()->set_sequence_nr(0);
+  torch::autograd::grad({y}, {x});
+}
+
 }  // namespace
 
 /// Multiplies by a layer's matrix and by its transpose. The gradients need not be exact, so a large
@@ -250,14 +261,18 @@ std::string Backpropagation::run(const Batch& batch, uint64_t seed, const Watch&
   try {
     return try_to_run(batch, seed, watch);
   } catch (const std::exception& error) {
-    // A failure that does not recur has some other cause, such as a signal.
+    bool recurs = false;
     try {
       try_to_run(batch, seed,
                  [](size_t, const WeightUse&, Range) { return [](const at::Tensor&) {}; });
     } catch (const std::exception&) {
-      return std::string(first_line(error));
+      recurs = true;
     }
-    throw;
+    drop_pending_steps();
+    // A failure that does not recur has some other cause, such as a signal.
+    if (!recurs) throw;
+    const std::string_view cause = first_line(error);
+    return std::string(cause.substr(0, cause.find(" Hint: ")));  // The hint is Python code.
   }
 }
 
