@@ -1,12 +1,14 @@
 """Contenders that take turns, so that noise hits them alike."""
 
 import json
+import os
 import signal
 import statistics
 import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from program import PROGRAM
@@ -67,14 +69,29 @@ class Race:
         return min((name for name in self.seconds if name.startswith(peers)), key=self.gain_over)
 
 
+def confine(processes: list[int], cores: set[int]) -> None:
+    for pid in processes:
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with suppress(ProcessLookupError):  # The thread has ended since.
+                os.sched_setaffinity(int(thread.name), cores)
+
+
 def race(contenders: dict[str, Contender], threads: int, inputs: int, rounds: int = ROUNDS) -> Race:
-    """The first round is a warm-up, beside the `rounds` that count."""
+    """A warm-up comes before the `rounds` that count."""
     entered = {name: c for name, c in contenders.items() if c.facts.get("available", True)}
     seconds: dict[str, list[float]] = {name: [] for name in entered}
-    for _ in range(1 + rounds):
+    for contender in entered.values():
+        contender.turn(threads, inputs)
+    # A process tends to stay on its core, and one core of a virtual machine can be slower for
+    # minutes. So a round gives all the same cores, once their runtimes have counted the machine's.
+    processes = [c.facts.get("process", os.getpid()) for c in entered.values()]
+    cores = sorted(os.sched_getaffinity(0))
+    for first in range(rounds):
+        confine(processes, {cores[(first + i) % len(cores)] for i in range(threads)})
         for name, contender in entered.items():
             seconds[name].append(contender.turn(threads, inputs))
-    return Race({name: times[1:] for name, times in seconds.items()})
+    confine(processes, set(cores))
+    return Race(seconds)
 
 
 @dataclass
