@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 
 #include "torchsmash/base/fail.h"
@@ -68,9 +69,10 @@ void check_part(std::string_view name, const at::Tensor& part, at::IntArrayRef s
   if (part.sizes() != shape) {
     fail("the {} have shape {}, not {}", name, part.sizes().vec(), shape.vec());
   }
-  if (part.is_floating_point() && !part.isfinite().all().item<bool>()) {
+  if (!part.is_floating_point() || part.numel() == 0) return;
+  const auto [low, high] = part.aminmax();  // A NaN carries over to both.
+  if (!std::isfinite(high.item<double>() - low.item<double>()))
     fail("the {} hold NaN or infinity", name);
-  }
 }
 
 }  // namespace torchsmash

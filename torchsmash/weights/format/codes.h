@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <span>
 
 namespace torchsmash {
@@ -56,6 +57,19 @@ inline void pack_bits(std::span<const uint8_t> codes, int bits, uint8_t* packed)
 }
 
 inline void unpack_bits(const uint8_t* packed, int bits, std::span<uint8_t> codes) {
+  // Eight codes fill whole bytes. Three steps spread their halves, quarters and eighths apart.
+  const auto spread = [](uint64_t word, uint64_t ones, int width, int gap) {
+    const uint64_t low = (ones << width) - ones;
+    return (word & low) | ((word >> width) & low) << gap;
+  };
+  for (; std::ssize(codes) * bits >= 64; codes = codes.subspan(8), packed += bits) {
+    uint64_t word = 0;
+    std::memcpy(&word, packed, 8);
+    word = spread(word, 1, 4 * bits, 32);
+    word = spread(word, 0x1'0000'0001, 2 * bits, 16);
+    word = spread(word, 0x1'0001'0001'0001, bits, 8);
+    std::memcpy(codes.data(), &word, 8);
+  }
   uint32_t pending = 0;
   int held = 0;
   for (uint8_t& code : codes) {
