@@ -100,12 +100,10 @@ class BlockBatch {
 
   HWY_INLINE static void store_bytes(const Codes* codes, int8_t* to) {
     if constexpr (kVectors % 4 == 0) {
-      const hn::Repartition<int16_t, decltype(kFloat)> shorts;
       const hn::Repartition<int8_t, decltype(kFloat)> bytes;
       HWY_UNROLL(2) for (int i = 0; i < kVectors; i += 4) {
-        const auto low = hn::OrderedDemote2To(shorts, codes[i], codes[i + 1]);
-        const auto high = hn::OrderedDemote2To(shorts, codes[i + 2], codes[i + 3]);
-        hn::StoreU(hn::OrderedDemote2To(bytes, low, high), bytes, to + i * kSize);
+        hn::StoreU(narrow_four(bytes, codes[i], codes[i + 1], codes[i + 2], codes[i + 3]), bytes,
+                   to + i * kSize);
       }
     } else {
       const hn::Rebind<int8_t, decltype(kFloat)> bytes;

@@ -156,6 +156,7 @@ HWY_INLINE void multiply_pairs(Rows<const float> x, const float* panel, int64_t 
       each<2>([&](int v) HWY_ATTR {
         sums[i][v] = hn::Add(sums[i][v], hn::WidenMulPairwiseAdd(kI32, input, cells[v]));
         pin(sums[i][v]);
+        fence(sums[i][v]);
       });
     });
   }

@@ -20,14 +20,6 @@ constexpr int32_t kNoStart = 0;
 /// Makes the levels of a table unsigned.
 constexpr int kTableCenter = 128;
 
-/// Stops the compiler from regrouping a chain of additions, which would spill registers.
-template <typename Vector>
-HWY_INLINE void pin([[maybe_unused]] Vector& vector) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  asm("" : "+v"(vector.raw));
-#endif
-}
-
 HWY_INLINE Shorts pair_products(Bytes codes, SignedBytes levels) {
   return hn::SatWidenMulPairwiseAdd(kI16, codes, levels);
 }
@@ -102,6 +94,8 @@ class Dot {
     }
   }
 
+  HWY_INLINE void fence_sums() { Bits == 7 ? fence(wide_) : fence(low_); }
+
   HWY_INLINE Ints total() const {
     if constexpr (Bits == 7) return wide_;
     const Ints sum = hn::Add(widened(low_), hn::Set(kI32, *start_));
@@ -144,6 +138,7 @@ class Dot {
     pin(sum_);
   }
 
+  HWY_INLINE void fence_sums() { fence(sum_); }
   HWY_INLINE Ints total() const { return sum_; }
 
  private:

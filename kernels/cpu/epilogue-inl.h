@@ -25,14 +25,12 @@ HWY_INLINE Ints nearest_code(Floats x) {
 /// Stores `Count` vectors that hold no more than 255, rounded and raised to zero.
 template <int Count>
 HWY_INLINE void store_codes(const Floats (&x)[Count], uint8_t* to, int64_t width) {
-  const auto shorts = [&](int v) HWY_ATTR {
-    return hn::OrderedDemote2To(kI16, nearest_code(x[v]), nearest_code(x[v + 1]));
-  };
+  const auto code = [&](int v) HWY_ATTR { return nearest_code(x[v]); };
   if constexpr (Count == 4) {
-    hn::StoreU(hn::OrderedDemote2To(kU8, shorts(0), shorts(2)), kU8, to);
+    hn::StoreU(narrow_four(kU8, code(0), code(1), code(2), code(3)), kU8, to);
   } else if constexpr (Count == 2) {
     const hn::Half<decltype(kU8)> half;
-    hn::StoreU(hn::DemoteTo(half, shorts(0)), half, to);
+    hn::StoreU(hn::DemoteTo(half, hn::OrderedDemote2To(kI16, code(0), code(1))), half, to);
   } else {
     const hn::Rebind<uint8_t, decltype(kF32)> quarter;
     const auto codes = hn::DemoteTo(quarter, nearest_code(x[0]));
@@ -110,6 +108,17 @@ HWY_INLINE void finish_sums(Rows<const float> sums, int64_t count, const Output&
       finish_rows<kGelu>,    finish_rows<kTanhGelu>,  finish_rows<kSilu>,
       finish_rows<kSigmoid>, finish_rows<kHardSwish>, finish_rows<kHardSigmoid>};
   kFinishers[static_cast<size_t>(out.epilogue.activation.kind)](sums, count, out);
+}
+
+inline void fold_batch_norm(const BatchNorm& norm, std::span<float> scales, float* bias) {
+  for_each_vector(std::ssize(scales), [&](auto load, auto store) HWY_ATTR {
+    const Floats factor = hn::Div(norm.weight == nullptr ? all(1) : load(norm.weight),
+                                  hn::Sqrt(hn::Add(load(norm.variance), all(norm.epsilon))));
+    store(hn::Mul(load(scales.data()), factor), scales.data());
+    store(hn::MulAdd(hn::Sub(load(bias), load(norm.mean)), factor,
+                     norm.bias == nullptr ? all(0) : load(norm.bias)),
+          bias);
+  });
 }
 
 inline void apply_epilogue(Rows<const float> sums, int64_t count, const Output& out) {

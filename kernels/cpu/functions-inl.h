@@ -35,19 +35,24 @@ HWY_INLINE void polynomial(const Floats (&x)[Count], Floats (&y)[Count], float f
   (step(rest), ...);
 }
 
+/// Adding this rounds to an integer, and leaves that, with the exponent's bias, in the low bits.
+constexpr float kExponentRounder = 0x1.8p23F + 127;
+
+/// Returns 2^n for the sum of an integer n and `kExponentRounder`.
+HWY_INLINE Floats whole_power(Floats biased) {
+  return hn::BitCast(kF32, hn::ShiftLeft<23>(hn::BitCast(kI32, biased)));
+}
+
 /// Computes 2^x for x from -127 to 128, with a relative error below 2e-7.
 template <int Count>
 HWY_INLINE void power_of_two(Floats (&x)[Count]) {
-  // Adding this rounds to an integer, and leaves that, with the exponent's bias, in the low bits.
-  constexpr float kRounder = 0x1.8p23F + 127;
+  const Floats rounder = all(kExponentRounder);
   Floats biased[Count];
   Floats series[Count];
-  each<Count>([&](int i) HWY_ATTR { biased[i] = hn::Add(x[i], all(kRounder)); });
-  each<Count>([&](int i) HWY_ATTR { x[i] = hn::Sub(x[i], hn::Sub(biased[i], all(kRounder))); });
+  each<Count>([&](int i) HWY_ATTR { biased[i] = hn::Add(x[i], rounder); });
+  each<Count>([&](int i) HWY_ATTR { x[i] = hn::Sub(x[i], hn::Sub(biased[i], rounder)); });
   polynomial(x, series, 0.0013264739F, 0.009671517F, 0.055507336F, 0.24022242F, 0.693147F, 1.0F);
-  each<Count>([&](int i) HWY_ATTR {
-    x[i] = hn::Mul(series[i], hn::BitCast(kF32, hn::ShiftLeft<23>(hn::BitCast(kI32, biased[i]))));
-  });
+  each<Count>([&](int i) HWY_ATTR { x[i] = hn::Mul(series[i], whole_power(biased[i])); });
 }
 
 HWY_INLINE Floats clamp(Floats x, Floats low, Floats high) {
@@ -70,15 +75,26 @@ HWY_INLINE void exponential(Floats (&x)[Count], float factor = 1) {
   power_of_two(x);
 }
 
-/// Divides `x` by 1 + e^-gate.
+/// Divides `x` by 1 + e^-gate, where e^-gate is 2^(n + f). The quotient p(f) / p(-f) of a quadratic
+/// gives 2^f with a relative error below 5e-7, and shares the division that is needed anyway.
 template <int Count>
 HWY_INLINE void apply_sigmoid(const Floats (&gate)[Count], Floats (&x)[Count]) {
-  Floats powers[Count];
+  constexpr float kRate = -std::numbers::log2e_v<float>;
+  const Floats linear = all(8.677839F);
+  const Floats constant = all(25.039106F);
+  Floats f[Count];
+  Floats biased[Count];
+  each<Count>([&](int i) HWY_ATTR { f[i] = clamp(gate[i], all(128 / kRate), all(-100 / kRate)); });
+  each<Count>([&](int i)
+                  HWY_ATTR { biased[i] = hn::MulAdd(f[i], all(kRate), all(kExponentRounder)); });
   each<Count>([&](int i) HWY_ATTR {
-    powers[i] = clamp(hn::Mul(gate[i], all(-std::numbers::log2e_v<float>)), all(-100), all(128));
+    f[i] = hn::MulSub(f[i], all(kRate), hn::Sub(biased[i], all(kExponentRounder)));
   });
-  power_of_two(powers);
-  each<Count>([&](int i) HWY_ATTR { x[i] = hn::Div(x[i], hn::Add(powers[i], all(1))); });
+  each<Count>([&](int i) HWY_ATTR {
+    const Floats above = hn::MulAdd(hn::Add(f[i], linear), f[i], constant);
+    const Floats below = hn::MulAdd(hn::Sub(f[i], linear), f[i], constant);
+    x[i] = hn::Mul(x[i], hn::Div(below, hn::MulAdd(whole_power(biased[i]), above, below)));
+  });
 }
 
 /// The polynomial fits the binary logarithm of the normal distribution's tail. The absolute error

@@ -76,9 +76,14 @@ struct TileProduct {
                    HWY_ATTR { sums[i][v].start(PerChannel ? &kNoStart : &inputs[i][at].start); });
       HWY_UNROLL(8) for (int quad = 0; quad < Block / 4; ++quad) {
         const std::byte* const word = codes.quads[block * Block / 4 + quad] + 4 * lane;
-        for_each([&](int i, int v) HWY_ATTR {
-          sums[i][v].add(quad, load_bytes(word + 4 * kLanes * v),
-                         broadcast_quad(&inputs[i][at].codes[4 * quad]));
+        Bytes levels[kVectors];
+        each<kVectors>([&](int v) HWY_ATTR { levels[v] = load_bytes(word + 4 * kLanes * v); });
+        each<Inputs>([&](int i) HWY_ATTR {
+          const SignedBytes four = broadcast_quad(&inputs[i][at].codes[4 * quad]);
+          each<kVectors>([&](int v) HWY_ATTR {
+            sums[i][v].add(quad, levels[v], four);
+            sums[i][v].fence_sums();
+          });
         });
       }
       Floats scales[kVectors];

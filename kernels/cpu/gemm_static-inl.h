@@ -79,8 +79,10 @@ class StaticProduct {
     each<Vectors>([&](int v) HWY_ATTR { levels[v] = hn::Load(kI8, cells + 4 * kLanes * v); });
     each<Inputs>([&](int i) HWY_ATTR {
       const SignedBytes codes = broadcast_quad(inputs[i] + place);
-      each<Vectors>([&](int v)
-                        HWY_ATTR { sums[i][v] = add_products(codes, levels[v], sums[i][v]); });
+      each<Vectors>([&](int v) HWY_ATTR {
+        sums[i][v] = add_products(codes, levels[v], sums[i][v]);
+        fence(sums[i][v]);
+      });
     });
   }
 
@@ -128,12 +130,10 @@ class StaticProduct {
     };
     const int8_t* inputs[Inputs];
     each<Inputs>([&](int i) { inputs[i] = reinterpret_cast<const int8_t*>(x[i]); });
-    each<Vectors>([&](int v) HWY_ATTR {
-      const Floats start = hn::BitCast(kF32, hn::Load(kI32, head_->starts + (vector + v) * kLanes));
-      each<Inputs>([&](int i) HWY_ATTR { hn::Store(start, kF32, total(i, v)); });
-    });
     const int8_t* cells = tile_.cell(vector, 0);
-    const int8_t* start = tile_.run_starts(vector);
+    const int32_t* const starts = head_->starts + vector * kLanes;
+    const int8_t* const first_start = tile_.run_starts(vector);
+    const int8_t* start = first_start;
     const uint8_t* length = tile_.run_lengths(vector);
     const std::byte* next = fetch.next;
     const int64_t step = fetch.step;
@@ -154,16 +154,25 @@ class StaticProduct {
         place += 2;
       }
       while (place != stop);
-      const auto sum_of = [&](int i, int v) HWY_ATTR {
-        return hn::Add(widened(sums[i][v]), hn::BitCast(kI32, hn::Load(kF32, total(i, v))));
+      const auto add_to = [&](const auto& earlier) HWY_ATTR __attribute__((always_inline)) {
+        const auto sum_of = [&](int i, int v)
+                                HWY_ATTR { return hn::Add(widened(sums[i][v]), earlier(i, v)); };
+        if (place == end) {
+          for_each([&](int i, int v) HWY_ATTR {
+            hn::Store(hn::ConvertTo(kF32, sum_of(i, v)), kF32, total(i, v));
+          });
+        } else {
+          for_each([&](int i, int v)
+                       HWY_ATTR { hn::Store(hn::BitCast(kF32, sum_of(i, v)), kF32, total(i, v)); });
+        }
       };
-      if (place == end) {
-        for_each([&](int i, int v)
-                     HWY_ATTR { hn::Store(hn::ConvertTo(kF32, sum_of(i, v)), kF32, total(i, v)); });
-        break;
+      if (start == first_start) {
+        add_to([&](int /*i*/, int v) HWY_ATTR { return hn::Load(kI32, starts + v * kLanes); });
+      } else {
+        add_to([&](int i, int v)
+                   HWY_ATTR { return hn::BitCast(kI32, hn::Load(kF32, total(i, v))); });
       }
-      for_each([&](int i, int v)
-                   HWY_ATTR { hn::Store(hn::BitCast(kF32, sum_of(i, v)), kF32, total(i, v)); });
+      if (place == end) break;
       asm volatile("" ::: "memory");  // Keeps the totals out of the registers.
     }
     fetch.next = next;
@@ -201,8 +210,11 @@ inline void matmul_static(const Panels& weight, const StaticInputs& inputs, cons
                           std::span<std::byte> scratch) {
   const PanelLayout& layout = weight.layout;
   const int64_t tile_bytes = static_tile_bytes(layout);
-  const auto tile = [&](int64_t i)
-                        HWY_ATTR { return StaticTile(layout, scratch.data() + i * tile_bytes); };
+  const int64_t capacity = static_tile_quads(layout);
+  const int64_t panel_bytes = layout.panel_bytes();
+  const auto tile = [&](int64_t i) HWY_ATTR {
+    return StaticTile(layout, capacity, scratch.data() + i * tile_bytes);
+  };
   const int64_t teams = divide_up(inputs.count, StaticProduct::team_size(tile(0).has_runs()));
   const int64_t strip_bytes = int64_t{StaticTile::kStripVectors} * kLanes * layout.bits / 2;
   for (int64_t first = out.rows.begin / kLanes * kLanes; first < out.rows.end;) {
@@ -212,7 +224,7 @@ inline void matmul_static(const Panels& weight, const StaticInputs& inputs, cons
       tile(i).fill(weight, inputs, first, out);
     StaticProduct::Fetch fetch = {weight.data, 0};
     if (first < out.rows.end) {
-      fetch = {weight.data + first / kPanelRows * layout.panel_bytes(),
+      fetch = {weight.data + first / kPanelRows * panel_bytes,
                std::min(kLineBytes, divide_up(strip_bytes, teams))};
     }
     for (int64_t input = 0; input < inputs.count; input += kStaticBatch) {

@@ -46,6 +46,7 @@ constexpr KernelSet kKernels = {
     .matmul_float = matmul_float,
     .matmul_direct = matmul_direct,
     .apply_epilogue = apply_epilogue,
+    .fold_batch_norm = fold_batch_norm,
     .decode_taps = decode_taps,
     .depthwise = depthwise,
     .max_pool = max_pool,

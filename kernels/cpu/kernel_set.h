@@ -34,6 +34,14 @@ struct Windows {
   float* sums = nullptr;  ///< Scratch for `kStrip` pixels, where a convolution writes only codes.
 };
 
+struct BatchNorm {
+  const float* mean = nullptr;
+  const float* variance = nullptr;
+  const float* weight = nullptr;  ///< This and the next may be null.
+  const float* bias = nullptr;
+  float epsilon = 0;
+};
+
 /// The keys and values that one head attends to, each as [length][size].
 struct Memory {
   const float* keys = nullptr;
@@ -129,6 +137,9 @@ struct KernelSet {
 
   /// Adds the bias and applies the epilogue to the sums of `count` inputs, which may be `out.y`.
   void (*apply_epilogue)(Rows<const float> sums, int64_t count, const Output& out);
+
+  /// Changes an epilogue's `scales` and `bias`, so that they also apply `norm` to its results.
+  void (*fold_batch_norm)(const BatchNorm& norm, std::span<float> scales, float* bias);
 
   /// Writes a weight's values transposed, as [columns][rows]. It takes at most `kMaxTaps` padded
   /// columns, and no weight in `Order::kByRow`.

@@ -36,8 +36,9 @@ class StaticTile {
   };
   static_assert(sizeof(Head) == kStaticTileHeadBytes);
 
-  StaticTile(const PanelLayout& layout, std::byte* memory)
-      : capacity_(static_tile_quads(layout)),
+  /// `capacity` is `static_tile_quads(layout)`, which takes several divisions.
+  StaticTile(const PanelLayout& layout, int64_t capacity, std::byte* memory)
+      : capacity_(capacity),
         head_(reinterpret_cast<Head*>(memory)),
         cells_(reinterpret_cast<int8_t*>(memory + sizeof(Head))),
         places_(reinterpret_cast<int64_t*>(cells_ + capacity_ * 4 * kStaticTileRows)),
@@ -54,9 +55,8 @@ class StaticTile {
     head_->quads = divide_up(layout.columns, 4);
     for (int64_t quad = 0; quad < head_->quads; ++quad)
       places_[quad] = inputs.quads == nullptr ? 4 * quad : inputs.quads[quad];
-    with_code_type(layout, [&]<int Bits, int Block>() HWY_ATTR {
-      for (int64_t v = 0; v < head_->vectors; ++v) unpack<Bits, Block>(weight, inputs, v);
-    });
+    with_code_type(layout,
+                   [&]<int Bits, int Block>() HWY_ATTR { unpack<Bits, Block>(weight, inputs); });
     if (const float* scales = out.epilogue.scales) {
       for (int64_t row = head_->rows.begin; row < end; ++row)
         head_->scales[row - first] *= scales[row - out.rows.begin];
@@ -94,15 +94,28 @@ class StaticTile {
 
  private:
   template <int Bits, int Block>
-  HWY_NOINLINE void unpack(const Panels& weight, const StaticInputs& inputs, int64_t v) const {
-    const PanelLayout& layout = weight.layout;
-    const int64_t row = head_->first + v * kLanes;
-    const std::byte* words =
-        weight.data + row / kPanelRows * layout.panel_bytes() + row % kPanelRows * 4;
+  HWY_NOINLINE void unpack(const Panels& weight, const StaticInputs& inputs) const {
+    const int64_t panel_bytes = weight.layout.panel_bytes();
+    GroupReader groups(weight);
+    for (int64_t v = 0; v < head_->vectors; ++v) {
+      const int64_t row = head_->first + v * kLanes;
+      unpack_vector<Bits, Block>(
+          weight.layout, weight.data + row / kPanelRows * panel_bytes + row % kPanelRows * 4,
+          inputs.zero_point, v);
+      groups.start(row / kPanelRows);
+      hn::Store(hn::Mul(groups.scale(row % kPanelRows), all(inputs.step)), kF32,
+                head_->scales + v * kLanes);
+    }
+  }
+
+  template <int Bits, int Block>
+  HWY_INLINE void unpack_vector(const PanelLayout& layout, const std::byte* words, int zero_point,
+                                int64_t v) const {
     const Bytes center = hn::Set(kU8, layout.center);
     Ints total = hn::Zero(kI32);  // The codes in the padding are zero.
     int8_t* to = cell(v, 0);
-    for (int64_t left = layout.blocks(); left > 0; --left, words += int64_t{4} * Bits * Block) {
+    for (int64_t left = divide_up(layout.columns, Block); left > 0;
+         --left, words += int64_t{4} * Bits * Block) {
       HWY_UNROLL(8) for (int quad = 0; quad < Block / 4; ++quad, to += kQuadBytes) {
         const Bytes codes = load_quad<Bits>(words, quad);
         if (!kSumsPairs || Bits > 7) total = hn::Add(total, hn::BitCast(kI32, hn::SumsOf4(codes)));
@@ -115,12 +128,8 @@ class StaticTile {
       hn::Store(hn::And(hn::Load(kI8, last), real), kI8, last);
     }
     total = hn::Sub(total, hn::Set(kI32, static_cast<int32_t>(layout.center * layout.columns)));
-    hn::Store(hn::Mul(total, hn::Set(kI32, kInputBias - inputs.zero_point)), kI32,
+    hn::Store(hn::Mul(total, hn::Set(kI32, kInputBias - zero_point)), kI32,
               head_->starts + v * kLanes);
-    GroupReader groups(weight);
-    groups.start(row / kPanelRows);
-    hn::Store(hn::Mul(groups.scale(row % kPanelRows), all(inputs.step)), kF32,
-              head_->scales + v * kLanes);
   }
 
   /// Two levels that add up to more than 128 could saturate their 16-bit sum. A quad that has such

@@ -36,6 +36,46 @@ constexpr int kTeam = HWY_MAX_BYTES >= 64 ? 8 : 6;
 /// The values of one column of a panel, or one input's totals.
 using PanelColumn = std::array<float, kPanelRows>;
 
+/// Stops the compiler from regrouping a chain of additions, which would spill registers.
+template <typename Vector>
+HWY_INLINE void pin([[maybe_unused]] Vector& vector) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm("" : "+v"(vector.raw));
+#endif
+}
+
+/// Stops the compiler from starting later loads before `vector` is computed. A loop that fills all
+/// 16 registers of AVX2 would have to spill for them.
+template <typename Vector>
+HWY_INLINE void fence([[maybe_unused]] Vector& vector) {
+#if HWY_TARGET == HWY_AVX2
+  asm volatile("" : "+x"(vector.raw));
+#endif
+}
+
+/// Saturates four vectors to the lanes of `bytes`, in order.
+template <typename Tag, typename Vector>
+HWY_INLINE auto narrow_four(Tag bytes, Vector a, Vector b, Vector c, Vector d) {
+  const hn::Repartition<int16_t, Tag> shorts;
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  // x86 packs within blocks of 16 bytes. One shuffle at the end undoes that for all three packs.
+  const hn::Repartition<int32_t, Tag> ints;
+  constexpr int kBlocks = hn::MaxLanes(ints) / 4;
+  static constexpr auto kOrder = [] {
+    std::array<int32_t, hn::MaxLanes(hn::Repartition<int32_t, Tag>())> order = {};
+    for (int i = 0; i < 4 * kBlocks; ++i) order[i] = i % kBlocks * 4 + i / kBlocks;
+    return order;
+  }();
+  const auto mixed = hn::ReorderDemote2To(bytes, hn::ReorderDemote2To(shorts, a, b),
+                                          hn::ReorderDemote2To(shorts, c, d));
+  return hn::BitCast(bytes, hn::TableLookupLanes(hn::BitCast(ints, mixed),
+                                                 hn::SetTableIndices(ints, kOrder.data())));
+#else
+  return hn::OrderedDemote2To(bytes, hn::OrderedDemote2To(shorts, a, b),
+                              hn::OrderedDemote2To(shorts, c, d));
+#endif
+}
+
 template <typename Stored>
 HWY_INLINE Floats load_floats(const std::byte* from) {
   const hn::Rebind<Stored, decltype(kF32)> stored;

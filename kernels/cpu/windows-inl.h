@@ -65,43 +65,56 @@ HWY_INLINE void reduce_strip(const Windows& windows, int64_t first, float initia
   });
 }
 
-/// Computes a strip's sums with one load of each pixel, which all the windows over it share.
-template <int Taps, int Stride>
-HWY_NOINLINE void slide_strip(const Windows& windows, int64_t first, Rows<float> y) {
-  constexpr int kPixels = (kStrip - 1) * Stride + Taps;
+/// The pixels that a strip's windows cover along a line.
+constexpr int strip_pixels(int taps, int stride) { return (kStrip - 1) * stride + taps; }
+
+/// Computes a strip's sums with one load of each pixel, which all the windows over it share. With
+/// `IsInside`, no window reaches into the padding, and the strip is whole.
+template <int Taps, int Stride, bool IsInside>
+HWY_NOINLINE void slide(const Windows& windows, int64_t first, Rows<float> y) {
   const int64_t channels = windows.channels;
   const int64_t left = first * Stride - windows.padding;
   const Range inside = {-left, windows.width - left};
-  const int64_t count = windows.outputs - first;
+  const int64_t count = IsInside ? kStrip : windows.outputs - first;
   const std::span<const Windows::Line> lines = windows.lines;
-  const auto slide = [&]<bool IsInside>() HWY_ATTR {
-    for (int64_t next = 0; next < channels; next += kLanes) {
-      const int64_t channel = std::min(next, channels - kLanes);  // The last vector may overlap.
-      Floats sums[kStrip];
-      HWY_UNROLL(8) for (Floats& sum : sums) sum = hn::Zero(kF32);
-      for (const Windows::Line& line : lines) {
-        Floats weights[Taps];
-        HWY_UNROLL(8)
-        for (int tap = 0; tap < Taps; ++tap)
-          weights[tap] = hn::LoadU(kF32, line.weights + tap * channels + channel);
-        int64_t at = left * channels + channel;
-        HWY_UNROLL(32) for (int pixel = 0; pixel < kPixels; ++pixel, at += channels) {
-          asm("" : "+r"(at));  // Otherwise each pixel's address would get a register, and spill.
-          if (!IsInside && HWY_UNLIKELY(pixel < inside.begin || pixel >= inside.end)) continue;
-          const Floats x = hn::LoadU(kF32, line.x + at);
-          HWY_UNROLL(8) for (int i = 0; i < kStrip; ++i) {
-            const int tap = pixel - i * Stride;
-            if (tap >= 0 && tap < Taps) sums[i] = hn::MulAdd(x, weights[tap], sums[i]);
-          }
+  for (int64_t next = 0; next < channels; next += kLanes) {
+    const int64_t channel = std::min(next, channels - kLanes);  // The last vector may overlap.
+    Floats sums[kStrip];
+    HWY_UNROLL(8) for (Floats& sum : sums) sum = hn::Zero(kF32);
+    for (const Windows::Line& line : lines) {
+      Floats weights[Taps];
+      HWY_UNROLL(8)
+      for (int tap = 0; tap < Taps; ++tap)
+        weights[tap] = hn::LoadU(kF32, line.weights + tap * channels + channel);
+      const float* const pixels = line.x;
+      int64_t at = left * channels + channel;
+      HWY_UNROLL(32)
+      for (int pixel = 0; pixel < strip_pixels(Taps, Stride); ++pixel, at += channels) {
+        asm volatile(
+            ""
+            : "+r"(at));  // Otherwise each pixel's address would get a register, and spill.
+        if (!IsInside && HWY_UNLIKELY(pixel < inside.begin || pixel >= inside.end)) continue;
+        const Floats x = hn::LoadU(kF32, pixels + at);
+        HWY_UNROLL(8) for (int i = 0; i < kStrip; ++i) {
+          const int tap = pixel - i * Stride;
+          if (tap < 0 || tap >= Taps) continue;
+          sums[i] = hn::MulAdd(x, weights[tap], sums[i]);
+          fence(sums[i]);
         }
       }
-      store_strip(
-          sums, count, [&](Floats sum, float* to) HWY_ATTR { hn::StoreU(sum, kF32, to + channel); },
-          y);
     }
-  };
-  if (inside.begin <= 0 && inside.end >= kPixels) return slide.template operator()<true>();
-  slide.template operator()<false>();
+    store_strip(
+        sums, count, [=](Floats sum, float* to) HWY_ATTR { hn::StoreU(sum, kF32, to + channel); },
+        y);
+  }
+}
+
+template <int Taps, int Stride>
+void slide_strip(const Windows& windows, int64_t first, Rows<float> y) {
+  const int64_t left = first * Stride - windows.padding;
+  const bool is_inside = left >= 0 && left + strip_pixels(Taps, Stride) <= windows.width &&
+                         first + kStrip <= windows.outputs;
+  (is_inside ? slide<Taps, Stride, true> : slide<Taps, Stride, false>)(windows, first, y);
 }
 
 inline HWY_NOINLINE void sum_strip(const Windows& windows, int64_t first, Rows<float> y) {

@@ -174,6 +174,49 @@ TEST_F(Steps, EachActivationComesBeforeOrAfterTheResidual) {
   });
 }
 
+TEST_F(Steps, SigmoidKeepsItsRelativePrecisionInTheTail) {
+  std::vector<float> x;
+  for (int i = -8000; i < 8000; ++i) x.push_back(static_cast<float>(i) / 100);
+  x.insert(x.end(), {-3e38F, 3e38F});
+  const int64_t size = std::ssize(x);
+  for (const KernelSet& set : supported_kernel_sets()) {
+    for (const Activation::Kind kind : {Activation::Kind::kSigmoid, Activation::Kind::kSilu}) {
+      std::vector<float> y(size);
+      set.apply_epilogue({x.data()}, 1,
+                         {.rows = {0, size}, .y = y.data(), .epilogue = {.activation = {kind}}});
+      for (int64_t i = 0; i < size; ++i) {
+        const double exact = activated({kind}, x[i]);
+        // Rounding the exponent costs an error that grows with it.
+        const double error = 1e-6 + 1e-7 * std::clamp(-x[i], 0.0F, 80.0F);
+        ASSERT_NEAR(y[i], exact, error * std::abs(exact)) << set.name << " at " << x[i];
+      }
+    }
+  }
+}
+
+TEST_F(Steps, BatchNormFoldsIntoScalesAndBias) {
+  for_each_case([&](const KernelSet& set, int64_t size) {
+    const std::vector<float> parts = normal(5 * size);
+    std::vector<float> variance = normal(size);
+    for (float& value : variance) value *= value;
+    for (const bool is_affine : {false, true}) {
+      const BatchNorm norm = {&parts[2 * size], variance.data(),
+                              is_affine ? &parts[3 * size] : nullptr,
+                              is_affine ? &parts[4 * size] : nullptr, 0.25F};
+      std::vector<float> folded = parts;
+      set.fold_batch_norm(norm, std::span(folded).first(size), &folded[size]);
+      for (int64_t i = 0; i < size; ++i) {
+        const double factor = (is_affine ? norm.weight[i] : 1) / std::sqrt(variance[i] + 0.25);
+        EXPECT_NEAR(folded[i], parts[i] * factor, 4e-6);
+        EXPECT_NEAR(folded[size + i],
+                    (parts[size + i] - norm.mean[i]) * factor + (is_affine ? norm.bias[i] : 0),
+                    4e-6);
+      }
+      EXPECT_EQ(folded[2 * size], parts[2 * size]);
+    }
+  });
+}
+
 TEST_F(Steps, Hadamard) {
   for (const KernelSet& set : supported_kernel_sets()) {
     for (unsigned block = 1; block <= 512; block *= 2) {

@@ -142,11 +142,7 @@ bool EpilogueBuilder::take_batch_norm(const Operands& step) {
   const auto [mean, variance, weight, shift] = floats;
   const auto epsilon = static_cast<float>(step["eps"].toDouble());
   scales_.resize(bias_.size(), 1);
-  for (size_t i = 0; i < bias_.size(); ++i) {
-    const float factor = (weight == nullptr ? 1 : weight[i]) / std::sqrt(variance[i] + epsilon);
-    scales_[i] *= factor;
-    bias_[i] = (bias_[i] - mean[i]) * factor + (shift == nullptr ? 0 : shift[i]);
-  }
+  active_kernels().fold_batch_norm({mean, variance, weight, shift, epsilon}, scales_, bias_.data());
   return true;
 }
 
