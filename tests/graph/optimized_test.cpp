@@ -336,6 +336,26 @@ TEST_F(OptimizedExecutor, RandomBlocksRunInBands) {
   }
 }
 
+TEST_F(OptimizedExecutor, AGateRunsWithinTheConvolutionAfterIt) {
+  for (int trial = 0; trial < 60; ++trial) {
+    at::set_num_threads(one_of({1, 2, 3}));
+    Script script(/*is_static=*/trial >= 30);
+    const Image input = {"x", one_of({20, 96, 200}), one_of({1, 7, 30})};
+    Image x = convolution(script, input, input.channels, 1, 1);
+    const std::string image = x.name;
+    x.name = script.let("{0}.mean([2, 3], True).sigmoid() * {0}", image);
+    const bool changes_image = trial % 5 == 0;
+    if (changes_image) script.let("{}.mul_(2)", image);
+    x = convolution(script, x, input.channels, one_of({1, 1, 3}), 1);
+    x.name = batch_norm(script, x);
+    if (x.size == input.size) x.name = script.let("{}.add_({})", image, x.name);
+    script.finish(convolution(script, x, 32, 1, 1).name);
+    EXPECT_EQ(script.fused().contains("gated_convolution"), !changes_image);
+    ASSERT_TRUE(
+        script.matches(at::randn({one_of({1, 3}), input.channels, input.size, input.size})));
+  }
+}
+
 TEST_F(OptimizedExecutor, AResidualBlockIsOneOpThatManyThreadsCall) {
   Script script;
   const std::string layer =

@@ -39,6 +39,18 @@ std::shared_ptr<const PackedWeight> unobserved_packed(const at::Tensor& weight);
 /// Whether the tensor is plain float32, and a contiguous vector of this length.
 bool is_float_vector(const at::Tensor& tensor, int64_t length);
 
+/// The product of a channels-last image with a factor for each channel of each sample.
+struct Gate {
+  /// Returns nothing for any other product.
+  static std::optional<Gate> of(const Operands& product);
+
+  /// Returns what `StaticLink::produce` does.
+  at::Tensor apply(StaticLink* link) const;
+
+  at::Tensor image;
+  at::Tensor factors;
+};
+
 /// What the layers that read one value share during a call.
 struct SharedQuantization : torch::CustomClassHolder {
   PackedWeight::QuantizedInput input;
@@ -69,6 +81,9 @@ Computed run_convolution(const Graph& body, const Frame& frame, const Links& lin
 
 /// Runs a grouped convolution with one before it, one after it, or both. Each is a fused node.
 Computed run_convolution_block(const Graph& body, const Frame& frame, const Links& links);
+
+/// Runs a gate and the convolution that alone reads it. Each is a fused node.
+Computed run_gated_convolution(const Graph& body, const Frame& frame, const Links& links);
 
 Computed run_attention(const Graph& body, const Frame& frame, const Links& links);
 Computed run_layer_norm(const Graph& body, const Frame& frame, const Links& links);

@@ -87,11 +87,6 @@ struct Convolution {
     return is_plain_float(x) ? to_channels_last(x) : at::Tensor();
   }
 
-  void write_to(const at::Tensor& floats, const kernels::CodeOutput& codes) {
-    ready->out.y = floats.defined() ? floats.data_ptr<float>() : nullptr;
-    ready->out.codes = codes;
-  }
-
   at::Tensor run(const at::Tensor& image, StaticLink* link) {
     count_call();
     if (!ready) {
@@ -99,10 +94,24 @@ struct Convolution {
       packed->convolve_into(image, geometry, output(y));
       return y;
     }
+    return produce(link, [&] { convolve_on_cpu(*ready, image); });
+  }
+
+  /// Returns the result of `compute`, which writes to the outputs of `ready`.
+  at::Tensor produce(StaticLink* link, c10::function_ref<void()> compute) {
     return StaticLink::produce(link, epilogue.sizes(), [&](const auto& floats, const auto& codes) {
-      write_to(floats, codes);
-      convolve_on_cpu(*ready, image);
+      ready->out.y = floats.defined() ? floats.template data_ptr<float>() : nullptr;
+      ready->out.codes = codes;
+      compute();
     });
+  }
+
+  /// Returns the input that `write(link)` produces, as codes if the layer reads those.
+  at::Tensor input_from(c10::function_ref<at::Tensor(StaticLink*)> write) const {
+    StaticLink link;
+    link.reader = packed;
+    const at::Tensor y = write(packed != nullptr && packed->reads_codes() ? &link : nullptr);
+    return link.codes.defined() ? link.codes : to_channels_last(y);
   }
 
   void count_call() const {
@@ -120,15 +129,23 @@ bool is_image(const at::Tensor& x, const Links& links) {
   return links.has_codes() || is_plain_float(x);
 }
 
+Frame frame_of(const Node& fused, const Frame& outer) {
+  return {fused.bodies[0],
+          c10::fmap(fused.operands, [&](const Operand& one) { return outer.read(one); })};
+}
+
+/// Returns nothing unless the kernels can run the whole of a fused convolution within another node.
+std::optional<Convolution> inner_convolution(const Node& fused, const Frame& outer,
+                                             at::IntArrayRef x) {
+  std::optional<Convolution> layer = Convolution::of(fused.bodies[0], frame_of(fused, outer), x);
+  if (layer && layer->epilogue.nodes() < fused.bodies[0].nodes.size()) layer.reset();
+  return layer;
+}
+
 /// Runs layers of which each alone reads the one before.
 at::Tensor run_in_turn(std::span<Convolution> layers, at::Tensor image, StaticLink* output) {
-  for (size_t i = 0; i + 1 < layers.size(); ++i) {
-    StaticLink link;
-    link.reader = layers[i + 1].packed;
-    const bool is_linked = link.reader != nullptr && link.reader->reads_codes();
-    const at::Tensor y = layers[i].run(image, is_linked ? &link : nullptr);
-    image = link.codes.defined() ? link.codes : to_channels_last(y);
-  }
+  for (size_t i = 0; i + 1 < layers.size(); ++i)
+    image = layers[i + 1].input_from([&](StaticLink* link) { return layers[i].run(image, link); });
   return layers.back().run(image, output);
 }
 
@@ -152,14 +169,12 @@ at::Tensor run_in_bands(std::span<Convolution> layers, size_t middle, const at::
   if (block.projection != nullptr && last.packed != nullptr && last.packed->reads_codes())
     block.quantizer = &quantizer.emplace(last.packed->transform(), last.weight.size(1));
   for (const Convolution& layer : layers) layer.count_call();
-  const auto write = [&](const at::Tensor& floats, const kernels::CodeOutput& codes) {
-    last.write_to(floats, codes);
+  return last.produce(output, [&] {
     convolve_block(block, image);
     if (block.quantizer == nullptr || !block.quantizer->has_nan()) return;
     block.quantizer = nullptr;
     convolve_block(block, image);
-  };
-  return StaticLink::produce(output, last.epilogue.sizes(), write);
+  });
 }
 
 }  // namespace
@@ -212,12 +227,9 @@ Computed run_convolution_block(const Graph& body, const Frame& frame, const Link
   std::vector<Convolution> layers;
   layers.reserve(body.nodes.size());
   for (const Node& node : body.nodes) {
-    const Graph& inner = node.bodies[0];
-    const Frame operands(
-        inner, c10::fmap(node.operands, [&](const Operand& one) { return frame.read(one); }));
-    std::optional<Convolution> layer = Convolution::of(
-        inner, operands, layers.empty() ? x.sizes() : layers.back().epilogue.sizes());
-    if (!layer || layer->epilogue.nodes() < inner.nodes.size()) return {};
+    std::optional<Convolution> layer =
+        inner_convolution(node, frame, layers.empty() ? x.sizes() : layers.back().epilogue.sizes());
+    if (!layer) return {};
     layers.push_back(*std::move(layer));
   }
   const at::Tensor image = layers[0].image_of(x, links);
@@ -226,6 +238,23 @@ Computed run_convolution_block(const Graph& body, const Frame& frame, const Link
   return {layers.size(), suits_bands(layers, middle, x.sizes())
                              ? run_in_bands(layers, middle, image, links.output)
                              : run_in_turn(layers, image, links.output)};
+}
+
+Computed run_gated_convolution(const Graph& body, const Frame& frame, const Links& links) {
+  const Node& product = body.nodes[0];
+  const std::optional<Gate> gate =
+      Gate::of(Operands(product.bodies[0].nodes[0], frame_of(product, frame)));
+  if (!gate) return {};
+  std::optional<Convolution> layer = inner_convolution(body.nodes[1], frame, gate->image.sizes());
+  if (!layer) return {};
+  if (!layer->ready || !layer->ready->is_pointwise() || layer->ready->matmul.is_static()) {
+    const auto write = [&](StaticLink* link) { return gate->apply(link); };
+    return {2, layer->run(layer->input_from(write), links.output)};
+  }
+  layer->count_call();
+  const at::Tensor image = to_channels_last(gate->image);
+  return {2, layer->produce(links.output,
+                            [&] { convolve_gated(*layer->ready, image, gate->factors); })};
 }
 
 }  // namespace torchsmash

@@ -120,21 +120,30 @@ Computed run_global_average(const Graph& body, const Frame& frame, const Links& 
   return {1, op["keepdim"] == false ? means : means.view({means.size(0), means.size(1), 1, 1})};
 }
 
-Computed run_gate(const Graph& body, const Frame& frame, const Links& links) {
-  const Operands op(body.nodes[0], frame);
-  if (!is_channels_last_image(op[0]) || !is_channels_last_image(op[1])) return {};
-  at::Tensor x = op[0].toTensor();
-  at::Tensor gate = op[1].toTensor();
-  if (gate.numel() > x.numel()) std::swap(x, gate);
-  if (gate.sizes() != at::IntArrayRef({x.size(0), x.size(1), 1, 1})) return {};
+std::optional<Gate> Gate::of(const Operands& product) {
+  if (!is_channels_last_image(product[0]) || !is_channels_last_image(product[1]))
+    return std::nullopt;
+  at::Tensor x = product[0].toTensor();
+  at::Tensor factors = product[1].toTensor();
+  if (factors.numel() > x.numel()) std::swap(x, factors);
+  if (factors.sizes() != at::IntArrayRef({x.size(0), x.size(1), 1, 1})) return std::nullopt;
+  return Gate{std::move(x), std::move(factors)};
+}
+
+at::Tensor Gate::apply(StaticLink* link) const {
   const auto write = [&](const at::Tensor& floats, const kernels::CodeOutput& codes) {
-    scale_channels_on_cpu(to_channels_last(x), gate,
-                          {.rows = {0, x.size(1)},
+    scale_channels_on_cpu(to_channels_last(image), factors,
+                          {.rows = {0, image.size(1)},
                            .y = floats.defined() ? floats.data_ptr<float>() : nullptr,
-                           .stride = x.size(1),
+                           .stride = image.size(1),
                            .codes = codes});
   };
-  return {1, StaticLink::produce(links.output, x.sizes(), write)};
+  return StaticLink::produce(link, image.sizes(), write);
+}
+
+Computed run_gate(const Graph& body, const Frame& frame, const Links& links) {
+  const std::optional<Gate> gate = Gate::of(Operands(body.nodes[0], frame));
+  return gate ? Computed{1, gate->apply(links.output)} : Computed();
 }
 
 Computed run_elementwise(const Graph& body, const Frame& frame, const Links& links) {

@@ -55,6 +55,7 @@ class Fuser {
       if (!is_taken_[i] && starts_chain(i)) add_chain(i);
     }
     find_blocks();
+    find_gated_convolutions();
   }
 
   Graph result() const {
@@ -168,20 +169,38 @@ class Fuser {
     chains_[chain.back()] = chain;
   }
 
-  /// Joins each grouped convolution with the convolutions that alone feed it and read it.
-  void find_blocks() {
-    std::map<size_t, size_t> ends;  // Of the chains of convolutions, by their first nodes.
+  /// Returns the last nodes of the chains of convolutions, by their first nodes.
+  std::map<size_t, size_t> convolution_ends() const {
+    std::map<size_t, size_t> ends;
     for (const auto& [last, chain] : chains_) {
       if (kernel_of(graph_.nodes[chain[0]]) == run_convolution) ends[chain[0]] = last;
     }
+    return ends;
+  }
+
+  /// Returns the end of the chain of a convolution that alone reads a node's result, as its image.
+  std::optional<size_t> convolution_after(size_t index,
+                                          const std::map<size_t, size_t>& ends) const {
+    const ValueId result = values_in(graph_.nodes[index].results)[0];
+    const std::optional<size_t> reader = flow_.only_reader(result);
+    if (!reader || !ends.contains(*reader) || graph_.nodes[*reader].operands[0].value != result)
+      return std::nullopt;
+    return ends.at(*reader);
+  }
+
+  void add_block(const std::vector<size_t>& block) {
+    for (const size_t end : block)
+      blocks_[end] = end == block.back() ? block : std::vector<size_t>();
+  }
+
+  /// Joins each grouped convolution with the convolutions that alone feed it and read it.
+  void find_blocks() {
+    const std::map<size_t, size_t> ends = convolution_ends();
     std::map<size_t, size_t> feeders;  // For the end of a chain, that of the one before it.
     const auto grouped = [&](size_t end) { return is_grouped(graph_.nodes[chains_.at(end)[0]]); };
     for (const auto& [first, last] : ends) {
-      const ValueId result = values_in(graph_.nodes[last].results)[0];
-      const std::optional<size_t> reader = flow_.only_reader(result);
-      if (reader && ends.contains(*reader) && graph_.nodes[*reader].operands[0].value == result &&
-          grouped(last) != grouped(ends[*reader]))
-        feeders[ends[*reader]] = last;
+      const std::optional<size_t> next = convolution_after(last, ends);
+      if (next && grouped(last) != grouped(*next)) feeders[*next] = last;
     }
     // From the back, so that a block takes both of its neighbours if it can.
     for (const size_t last : ends | std::views::values | std::views::reverse) {
@@ -192,8 +211,17 @@ class Fuser {
         if (blocks_.contains(before) || !keeps_operands(chains_.at(before), last)) break;
         block.insert(block.begin(), before);
       }
-      if (block.size() == 1 || blocks_.contains(last)) continue;
-      for (const size_t end : block) blocks_[end] = end == last ? block : std::vector<size_t>();
+      if (block.size() > 1 && !blocks_.contains(last)) add_block(block);
+    }
+  }
+
+  void find_gated_convolutions() {
+    const std::map<size_t, size_t> ends = convolution_ends();
+    for (const auto& [last, chain] : chains_) {
+      if (kernel_of(graph_.nodes[chain[0]]) != run_gate) continue;
+      const std::optional<size_t> next = convolution_after(last, ends);
+      if (next && !blocks_.contains(*next) && keeps_operands(chain, *next))
+        add_block({last, *next});
     }
   }
 
@@ -247,8 +275,11 @@ class Fuser {
   }
 
   Node block_node(const std::vector<size_t>& ends) const {
-    return wrapped(c10::fmap(ends, [&](size_t end) { return fused_node(chains_.at(end)); }),
-                   "convolution_block", run_convolution_block);
+    std::vector<Node> nodes =
+        c10::fmap(ends, [&](size_t end) { return fused_node(chains_.at(end)); });
+    if (kernel_of(graph_.nodes[chains_.at(ends[0])[0]]) == run_gate)
+      return wrapped(std::move(nodes), "gated_convolution", run_gated_convolution);
+    return wrapped(std::move(nodes), "convolution_block", run_convolution_block);
   }
 
   /// Returns a node whose body is `nodes`, and whose result is the last one's.

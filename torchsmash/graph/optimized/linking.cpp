@@ -45,8 +45,8 @@ class Linker {
     // A link is added to its writer and to later nodes, so the earlier ones can move.
     for (size_t i = 0; i < graph_.nodes.size(); ++i) {
       const FusedKernel kernel = fused_kernel_of(graph_.nodes[i]);
-      if (is_convolution(graph_.nodes[i]) || kernel == run_gate || kernel == run_max_pool ||
-          kernel == run_elementwise) {
+      if (is_convolution(graph_.nodes[i]) || kernel == run_gate ||
+          kernel == run_gated_convolution || kernel == run_max_pool || kernel == run_elementwise) {
         if (std::optional<Node> link = link_from(i)) nodes.push_back(*std::move(link));
       }
       nodes.push_back(std::move(graph_.nodes[i]));

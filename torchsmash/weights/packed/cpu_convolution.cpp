@@ -292,6 +292,26 @@ void convolve_on_cpu(const CpuConvolution& layer, const at::Tensor& image) {
   start_convolution(layer, image)({0, c10::multiply_integers(sizes)}, layer.out);
 }
 
+void convolve_gated(const CpuConvolution& layer, const at::Tensor& image,
+                    const at::Tensor& factors) {
+  constexpr int64_t kFloatsAtOnce = 4096;
+  const int64_t channels = image.size(-1);
+  layer.transform.check_width(channels);
+  const int64_t step = kernels::divide_up(kFloatsAtOnce, channels);
+  const auto fill = [&](Range some, std::byte* prepared) {
+    const at::Tensor gated = empty_output({step, channels});
+    auto* const floats = gated.data_ptr<float>();
+    for (int64_t first = some.begin; first < some.end; first += step) {
+      const int64_t count = std::min(step, some.end - first);
+      scale_pixels(image, factors, {first, first + count},
+                   {.rows = {0, channels}, .y = floats, .stride = channels});
+      layer.matmul.prepare(layer.transform, floats, count,
+                           prepared + (first - some.begin) * layer.matmul.input_bytes());
+    }
+  };
+  layer.matmul.run(image.numel() / channels, fill, layer.out);
+}
+
 CpuConvolution CpuConvolution::of_floats(const at::Tensor& weight,
                                          const ConvolutionGeometry& geometry,
                                          const kernels::Output& out) {

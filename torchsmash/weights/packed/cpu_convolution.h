@@ -52,6 +52,11 @@ struct CpuConvolution {
 /// For a weight that `reads_codes`, it may be those codes instead.
 void convolve_on_cpu(const CpuConvolution& layer, const at::Tensor& image);
 
+/// Runs a pointwise layer that is not static on `image` times its samples' `factors`, which are
+/// contiguous [batch, channels]. The product is made a few pixels at a time, and never stored.
+void convolve_gated(const CpuConvolution& layer, const at::Tensor& image,
+                    const at::Tensor& factors);
+
 /// Computes a range of a convolution's output positions, of which `out` starts at the first.
 using PartialConvolution = std::function<void(Range positions, const kernels::Output& out)>;
 

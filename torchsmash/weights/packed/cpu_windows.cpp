@@ -140,19 +140,23 @@ at::Tensor global_average_on_cpu(const at::Tensor& image) {
   return means;
 }
 
-void scale_channels_on_cpu(const at::Tensor& image, const at::Tensor& factors,
-                           const kernels::Output& out) {
+void scale_pixels(const at::Tensor& image, const at::Tensor& factors, kernels::Range some,
+                  const kernels::Output& out) {
   const int64_t channels = image.size(-1);
   const int64_t pixels = image.numel() / factors.numel();
-  const float* const x = image.data_ptr<float>();
-  const float* const scales = factors.data_ptr<float>();
-  for_rows(image.size(0) * pixels, channels, [&](int64_t first, int64_t end) {
-    for (int64_t count = 0; first < end; first += count) {
-      count = std::min(end - first, pixels - first % pixels);
-      kernels::Output some = out.narrowed(out.rows, first);
-      some.epilogue.scales = scales + first / pixels * channels;
-      active_kernels().apply_epilogue({x + first * channels, channels}, count, some);
-    }
+  for (int64_t first = some.begin, count = 0; first < some.end; first += count) {
+    count = std::min(some.end - first, pixels - first % pixels);
+    kernels::Output part = out.narrowed(out.rows, first - some.begin);
+    part.epilogue.scales = factors.data_ptr<float>() + first / pixels * channels;
+    active_kernels().apply_epilogue({image.data_ptr<float>() + first * channels, channels}, count,
+                                    part);
+  }
+}
+
+void scale_channels_on_cpu(const at::Tensor& image, const at::Tensor& factors,
+                           const kernels::Output& out) {
+  for_rows(image.numel() / image.size(-1), image.size(-1), [&](int64_t first, int64_t end) {
+    scale_pixels(image, factors, {first, end}, out.narrowed(out.rows, first));
   });
 }
 

@@ -28,6 +28,11 @@ at::Tensor global_average_on_cpu(const at::Tensor& image);
 void scale_channels_on_cpu(const at::Tensor& image, const at::Tensor& factors,
                            const kernels::Output& out);
 
+/// Does that in the calling thread for `some` pixels of the batch, of which `out` starts at the
+/// first.
+void scale_pixels(const at::Tensor& image, const at::Tensor& factors, kernels::Range some,
+                  const kernels::Output& out);
+
 /// Takes the images' concatenated channels as the sums of `out`. These images have the sizes
 /// [batch, channels, positions...], and only in memory their channels last.
 void join_channels_on_cpu(at::TensorList images, const kernels::Output& out);
