@@ -85,7 +85,8 @@ class JsonBuilder final : public nlohmann::json_sax<nlohmann::json> {
   bool parse_error(size_t, const std::string&, const nlohmann::json::exception& error) override {
     const std::string_view message = first_line(error);
     constexpr size_t kLongest = 200;  // The message quotes a token, which can be a whole file.
-    fail("{} is not valid JSON: {}", what_, message.substr(message.find("] ") + 2, kLongest));
+    fail("{} is not valid JSON: {}", what_,
+         valid_utf8(std::string(message.substr(message.find("] ") + 2, kLongest))));
   }
 
  private:
