@@ -1,4 +1,4 @@
-// Turns float activations into `RoundedBlock`s.
+// Turns float activations into `RoundedBlock`s, or into per-token codes.
 #if defined(TORCHSMASH_ACTIVATIONS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TORCHSMASH_ACTIVATIONS_INL_H
 #undef TORCHSMASH_ACTIVATIONS_INL_H
@@ -6,10 +6,14 @@
 #define TORCHSMASH_ACTIVATIONS_INL_H
 #endif
 
+#include <bit>
+
 #include "kernels/cpu/dot-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace torchsmash::kernels::HWY_NAMESPACE {
+
+constexpr float kSmallestPeak = 1e-36F;  ///< Below it 127 / peak overflows.
 
 /// Converts as many blocks at once as a vector has lanes. Each lane then stands for a block, which
 /// saves most of the work across lanes.
@@ -164,7 +168,6 @@ template <int Block, int Bits>
 HWY_NOINLINE HWY_FLATTEN void convert_blocks(const float* x, int64_t count, float step, int shift,
                                              const PanelLayout& layout, RoundedBlock<Block>* out) {
   using Batch = BlockBatch<Block>;
-  constexpr float kSmallestPeak = 1e-36F;  // Below it 127 / peak overflows.
   const auto set = [](float value) HWY_ATTR { return hn::Set(Batch::kFloat, value); };
   const int center = center_for_dot(layout);
   const auto batch_at = [&](int64_t first) HWY_ATTR {
@@ -213,6 +216,31 @@ inline void round_activations(const PanelLayout& layout, const float* x, float s
                           : convert_row<kLongBlock, 4>;
   }
   convert(layout, x, step, shift, rounded);
+}
+
+inline HWY_FLATTEN float round_token(std::span<const float> x, uint8_t* codes) {
+  const int64_t size = std::ssize(x);
+  Ints largest = hn::Zero(kI32);  // As integers, among which a NaN is the largest.
+  for_each_vector(size, [&](auto load, auto /*store*/) HWY_ATTR {
+    largest = hn::Max(largest, hn::BitCast(kI32, hn::Abs(load(x.data()))));
+  });
+  const auto peak = std::bit_cast<float>(hn::ReduceMax(kI32, largest));
+  const Floats factor = all(127 / std::max(peak, kSmallestPeak));
+  const auto level = [&](Floats values) HWY_ATTR {
+    return hn::Add(hn::Mul(values, factor), all(kTokenZeroPoint));
+  };
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= size; i += 4 * kLanes) {
+    Floats levels[4];
+    each<4>([&](int v) HWY_ATTR { levels[v] = level(hn::LoadU(kF32, &x[i + v * kLanes])); });
+    store_codes(levels, codes + i, kLanes);
+  }
+  for (; i < size; i += kLanes) {
+    const int64_t width = std::min<int64_t>(kLanes, size - i);
+    const Floats levels[] = {level(hn::LoadN(kF32, &x[i], width))};
+    store_codes(levels, codes + i, width);
+  }
+  return peak / 127;
 }
 
 }  // namespace torchsmash::kernels::HWY_NAMESPACE

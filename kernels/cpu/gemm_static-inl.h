@@ -1,5 +1,5 @@
-// The GEMM for statically quantized inputs. With one scale for all inputs and one for each row of
-// the weight, a sum stays an integer over all the columns.
+// The GEMM for inputs that are quantized statically or per token. With one scale for an input and
+// one for each row of the weight, a sum stays an integer over all the columns.
 #if defined(TORCHSMASH_GEMM_STATIC_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TORCHSMASH_GEMM_STATIC_INL_H
 #undef TORCHSMASH_GEMM_STATIC_INL_H
@@ -30,9 +30,10 @@ class StaticProduct {
     return has_runs || kAddsVnni || (kStripVectors == 4 && !kSumsPairs) ? 6 : 4;
   }
 
-  /// Computes the tile's outputs for at most `kStaticBatch` inputs, from `input` on.
-  void multiply(const uint8_t* const* x, int64_t input, int64_t count, const Output& out,
-                Fetch& fetch) const {
+  /// Computes the tile's outputs for at most `kStaticBatch` inputs, from `input` on. `steps` is
+  /// that of `StaticInputs`.
+  void multiply(const uint8_t* const* x, const float* steps, int64_t input, int64_t count,
+                const Output& out, Fetch& fetch) const {
     HWY_ALIGN float sums[kStaticBatch * kStaticTileRows];
     Output part = out.narrowed(head_->rows, input);
     fetch.floats = {part.y, part.epilogue.residual};
@@ -44,6 +45,12 @@ class StaticProduct {
         }
         multiply_strip<Vectors, false>(x, count, v, sums, fetch);
       });
+    }
+    for (int64_t i = 0; steps != nullptr && i < count; ++i) {
+      const Floats step = all(steps[input + i]);
+      float* const own = sums + i * kStaticTileRows;
+      for (int64_t row = 0, end = head_->vectors * kLanes; row < end; row += kLanes)
+        hn::Store(hn::Mul(hn::Load(kF32, own + row), step), kF32, own + row);
     }
     const int64_t skipped = head_->rows.begin - head_->first;
     part.epilogue.scales = head_->scales + skipped;
@@ -235,7 +242,7 @@ inline void matmul_static(const Panels& weight, const StaticInputs& inputs, cons
                (inputs.starts == nullptr ? (input + i) * inputs.stride : inputs.starts[input + i]);
       }
       for (int64_t i = 0; i < tiles; ++i)
-        StaticProduct(tile(i)).multiply(x, input, count, out, fetch);
+        StaticProduct(tile(i)).multiply(x, inputs.steps, input, count, out, fetch);
     }
   }
 }

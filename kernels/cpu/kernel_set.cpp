@@ -41,6 +41,7 @@ constexpr KernelSet kKernels = {
             : HWY_TARGET == HWY_NEON_BF16 ? "neon-dot"
                                           : "portable",
     .round_activations = round_activations,
+    .round_token = round_token,
     .matmul_int8 = matmul_int8,
     .matmul_static = matmul_static,
     .matmul_float = matmul_float,

@@ -121,6 +121,10 @@ struct KernelSet {
   void (*round_activations)(const PanelLayout& layout, const float* x, float step, int shift,
                             std::byte* rounded);
 
+  /// Rounds an input symmetrically with one step, for `matmul_static`, and returns that step. It is
+  /// not finite if any activation is not.
+  float (*round_token)(std::span<const float> x, uint8_t* codes);
+
   /// Needs `supports_int8(weight.layout)`.
   void (*matmul_int8)(const Panels& weight, const RoundedInputs& inputs, const Output& out);
 

@@ -75,7 +75,11 @@ struct StaticInputs {
   const int64_t* quads = nullptr;
   float step = 1;
   int zero_point = 0;
+  const float* steps = nullptr;  ///< If set, a further factor of `step` for each input.
 };
+
+/// The zero point of the codes of `KernelSet::round_token`.
+inline constexpr int kTokenZeroPoint = 128;
 
 /// Whether the static GEMM takes the weight: it has one scale a row, and no sum can overflow.
 constexpr bool supports_static(const PanelLayout& layout) {

@@ -1,4 +1,4 @@
-// The GEMM for statically quantized inputs, against double precision.
+// The GEMM for inputs that are quantized statically or per token, against double precision.
 #include "tests/kernels/random_matrix.h"
 
 namespace torchsmash::kernels {
@@ -11,18 +11,26 @@ void check_static_product(const Matrix& matrix, const std::vector<uint8_t>& x, i
   const int64_t count = std::ssize(x) / stride;
   const int64_t width = rows.end - rows.begin;
   std::vector<Line> scratch(tiles * static_tile_bytes(layout) / sizeof(Line));
+  std::vector<float> steps(count, 1);
+  const bool is_per_token = zero_point == kTokenZeroPoint;
+  for (int64_t i = 0; is_per_token && i < count; ++i)
+    steps[i] = std::ldexp(1.0F, static_cast<int>(i % 7) - 3);
   for (const KernelSet& set : supported_kernel_sets()) {
     std::vector<float> y(count * width + 1, kPoison);
-    set.matmul_static(
-        matrix.panels,
-        {.x = x.data(), .count = count, .stride = stride, .step = 0.25F, .zero_point = zero_point},
-        {rows, nullptr, y.data(), width}, std::as_writable_bytes(std::span(scratch)));
+    set.matmul_static(matrix.panels,
+                      {.x = x.data(),
+                       .count = count,
+                       .stride = stride,
+                       .step = 0.25F,
+                       .zero_point = zero_point,
+                       .steps = is_per_token ? steps.data() : nullptr},
+                      {rows, nullptr, y.data(), width}, std::as_writable_bytes(std::span(scratch)));
     ASSERT_EQ(y.back(), kPoison);
     for (int64_t i = 0; i < count * width; ++i) {
       double exact = 0;
       for (int64_t c = 0; c < layout.columns; ++c) {
         exact += matrix.values[(rows.begin + i % width) * layout.columns + c] * 0.25 *
-                 (x[i / width * stride + c] - zero_point);
+                 steps[i / width] * (x[i / width * stride + c] - zero_point);
       }
       ASSERT_NEAR(y[i], exact, 0x1p-22 * std::abs(exact))
           << set.name << ", " << layout.bits << " bits, " << layout.columns << " columns";
@@ -61,7 +69,32 @@ TEST(StaticMatmul, SumsExactlyAndNeverSaturates) {
     const Matrix matrix(layout, random, is_extreme);
     if (trial % 5 > 2) aim_at_rows(matrix, x, stride);
     check_static_product(matrix, x, stride, {first, rows}, one_of({1, 3}),
-                         static_cast<int>(one_of({0, 100, 255})));
+                         static_cast<int>(one_of({0, 100, kTokenZeroPoint, 255})));
+  }
+}
+
+TEST(RoundToken, GivesTheNearestCodesAndKeepsNonFiniteValuesInTheStep) {
+  std::mt19937 random{1};  // NOLINT(bugprone-random-generator-seed): the cases must repeat.
+  for (const KernelSet& set : supported_kernel_sets()) {
+    for (const int size : {1, 5, 64, 100, 777}) {
+      SCOPED_TRACE(std::string(set.name) + ", " + std::to_string(size));
+      std::vector<float> x(size);
+      std::vector<uint8_t> codes(size + 1, 7);
+      EXPECT_EQ(set.round_token(x, codes.data()), 0);
+      EXPECT_EQ(std::ranges::count(codes, kTokenZeroPoint), size);
+
+      for (float& value : x) value = std::normal_distribution<float>()(random);
+      const double step = set.round_token(x, codes.data());
+      const double peak = std::abs(std::ranges::max(x, {}, [](float v) { return std::abs(v); }));
+      EXPECT_NEAR(step * 127, peak, 1e-6 * peak);
+      for (int i = 0; i < size; ++i) EXPECT_NEAR(codes[i] - kTokenZeroPoint, x[i] / step, 0.5001);
+      EXPECT_EQ(codes.back(), 7);
+
+      for (const float bad : {NAN, -INFINITY}) {
+        x[size / 2] = bad;
+        EXPECT_FALSE(std::isfinite(set.round_token(x, codes.data())));
+      }
+    }
   }
 }
 

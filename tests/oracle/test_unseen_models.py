@@ -179,6 +179,19 @@ def test_the_summary_is_one_screen_and_verbose_lists_every_tensor(cli, smash, tm
     assert "a depthwise weight is small and sensitive" in table
 
 
+def test_the_quality_check_rounds_as_the_saved_model_does(cli, tmp_path, form):
+    net = nn.Sequential(nn.Linear(512, 256), nn.Linear(256, 128))
+    x = torch.randn(80, 512).repeat(2, 1, 1)  # The held-out sample stands for both.
+    capture(net, form, x).save(tmp_path / "in.pt")
+    save_file({"input.0": x}, tmp_path / "data")
+    data = ["--data", tmp_path / "data"]
+    recipe = ["-a", "hadamard", "-a", "rtn:bits=6,group_size=row"]
+    report = cli.json("smash", tmp_path / "in.pt", "-o", tmp_path / "out.pt", *data, *recipe)
+    measured = cli.json("eval", tmp_path / "in.pt", tmp_path / "out.pt", *data, "--metrics", "sqnr")
+    saved = measured["models"][1]["metrics"]["sqnr"]["value"]
+    assert report["quality"]["outputs"][0]["sqnr"] == pytest.approx(saved, abs=2e-3)
+
+
 def small_cnn():
     layers = [nn.Conv2d(3, 64, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(64, 128, 1), nn.ReLU()]
     return nn.Sequential(*layers, nn.Conv2d(128, 128, 3, groups=128), nn.Conv2d(128, 64, 1))

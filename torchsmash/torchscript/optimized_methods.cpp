@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "torchsmash/torchscript/lowering.h"
+#include "torchsmash/weights/packed/token_codes.h"
 
 namespace torchsmash {
 namespace {
@@ -52,6 +53,7 @@ class OptimizedFunction final : public jit::GraphFunction, public torch::CustomC
   }
 
   void run(jit::Stack& stack) override {
+    const PerTokenMode per_token;
     if (!OptimizedGraph::is_allowed() || !prepare()) return GraphFunction::run(stack);
     const c10::Stack inputs = lowered_->inputs_for(jit::last(stack, num_inputs()));
     if (!OptimizedGraph::suits(inputs)) return GraphFunction::run(stack);

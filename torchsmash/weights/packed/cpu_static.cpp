@@ -75,10 +75,16 @@ void share_output(int64_t count, int64_t columns, const kernels::Output& out, co
   });
 }
 
-void run_static(const CpuMatmul& matmul, kernels::StaticInputs inputs, const kernels::Output& out) {
+kernels::StaticInputs in_range_of(const CpuMatmul& matmul, kernels::StaticInputs inputs) {
   inputs.step = matmul.range().step;
   inputs.zero_point = matmul.code_of_zero();
-  active_kernels().matmul_static(matmul.panels(), inputs, out, tile_memory(matmul.panels().layout));
+  return inputs;
+}
+
+void run_static(const CpuMatmul& matmul, const kernels::StaticInputs& inputs,
+                const kernels::Output& out) {
+  active_kernels().matmul_static(matmul.panels(), in_range_of(matmul, inputs), out,
+                                 tile_memory(matmul.panels().layout));
 }
 
 at::Tensor padded_codes(const at::Tensor& codes, const Grid& grid, int zero_point) {
@@ -182,12 +188,22 @@ at::Tensor static_codes(const CpuMatmul& matmul, const InputTransform& transform
   return quantizer.has_nan() ? at::Tensor() : codes;
 }
 
+void multiply_static(const kernels::Panels& weight, const kernels::StaticInputs& inputs,
+                     const kernels::Output& out) {
+  const auto multiply = [&](Range some, const kernels::Output& part) {
+    kernels::StaticInputs own = inputs;
+    own.x += some.begin * inputs.stride;
+    own.count = some.end - some.begin;
+    if (own.steps != nullptr) own.steps += some.begin;
+    active_kernels().matmul_static(weight, own, part, tile_memory(weight.layout));
+  };
+  share_output(inputs.count, weight.layout.columns, out, multiply);
+}
+
 void multiply_codes(const CpuMatmul& matmul, const uint8_t* x, int64_t count,
                     const kernels::Output& out) {
-  const int64_t columns = matmul.panels().layout.columns;
-  share_output(count, columns, out, [&](Range some, const kernels::Output& part) {
-    run_static(matmul, {x + some.begin * columns, some.end - some.begin, columns}, part);
-  });
+  multiply_static(matmul.panels(), in_range_of(matmul, {x, count, matmul.panels().layout.columns}),
+                  out);
 }
 
 PartialConvolution start_static_convolution(const CpuConvolution& layer, const at::Tensor& codes) {

@@ -40,7 +40,11 @@ class StaticQuantizer {
 at::Tensor static_codes(const CpuMatmul& matmul, const InputTransform& transform,
                         const at::Tensor& x);
 
-/// Multiplies `count` consecutive inputs.
+/// Runs the static GEMM on LibTorch's threads. The inputs must have no tables.
+void multiply_static(const kernels::Panels& weight, const kernels::StaticInputs& inputs,
+                     const kernels::Output& out);
+
+/// Multiplies `count` consecutive inputs that are quantized to the range of `matmul`.
 void multiply_codes(const CpuMatmul& matmul, const uint8_t* x, int64_t count,
                     const kernels::Output& out);
 

@@ -224,15 +224,23 @@ bool PackedWeight::multiply_shared(const at::Tensor& x, const kernels::Output& o
   return true;
 }
 
+void PackedWeight::multiply_tokens(const at::Tensor& x, const kernels::Output& out,
+                                   QuantizedInput* shared) const {
+  if (shared == nullptr || (shared->tokens && shared->tokens->transform() != transform_))
+    return TokenCodes(transform_, x).multiply(*matmul_, out);
+  if (!shared->tokens) shared->tokens.emplace(transform_, x);
+  shared->tokens->multiply(*matmul_, out);
+}
+
 void PackedWeight::multiply_into(const at::Tensor& x, kernels::Output out,
                                  QuantizedInput* shared) const {
   const at::Tensor biases = add_constants(constant_outputs_, out);
   transform_.check_width(columns());
+  const int64_t count = x.numel() / columns();
   const auto multiply_values = [&](const at::Tensor& inputs, const InputTransform& transform,
                                    const kernels::Output& to) {
     // Fewer inputs would not make up for unpacking the weight.
     constexpr int64_t kMinStaticInputs = 2;
-    const int64_t count = x.numel() / columns();
     if (matmul_->is_static() && count >= kMinStaticInputs) {
       if (const at::Tensor codes = static_codes(*matmul_, transform, inputs); codes.defined())
         return multiply_codes(*matmul_, codes.data_ptr<uint8_t>(), count, to);
@@ -240,6 +248,7 @@ void PackedWeight::multiply_into(const at::Tensor& x, kernels::Output out,
     matmul_->run(transform, inputs.data_ptr<float>(), count, to);
   };
   if (!factors_) {
+    if (TokenCodes::suits(*matmul_, transform_, count)) return multiply_tokens(x, out, shared);
     if (shared == nullptr || !multiply_shared(x, out, *shared)) multiply_values(x, transform_, out);
     return;
   }

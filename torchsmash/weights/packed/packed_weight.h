@@ -15,6 +15,7 @@
 #include "torchsmash/weights/packed/cuda_weight.h"
 #include "torchsmash/weights/packed/factors.h"
 #include "torchsmash/weights/packed/patches.h"
+#include "torchsmash/weights/packed/token_codes.h"
 
 namespace torchsmash {
 
@@ -92,6 +93,7 @@ class PackedWeight {
     std::optional<CpuMatmul> matmul;
     InputTransform transform;
     at::Tensor bytes;
+    std::optional<TokenCodes> tokens;
   };
 
   /// These two are `multiply` and `convolve` for contiguous float32 on the CPU, with an epilogue
@@ -128,6 +130,8 @@ class PackedWeight {
 
   bool multiply_shared(const at::Tensor& x, const kernels::Output& out,
                        QuantizedInput& shared) const;
+  void multiply_tokens(const at::Tensor& x, const kernels::Output& out,
+                       QuantizedInput* shared) const;
   at::Tensor multiply_on_gpu(const at::Tensor& x, Range rows, const at::Tensor& bias) const;
   at::ScalarType type_to_fold_in(at::ScalarType type) const;
   void check_rows(std::span<const int64_t> indices) const;
