@@ -179,15 +179,16 @@ def test_the_summary_is_one_screen_and_verbose_lists_every_tensor(cli, smash, tm
     assert "a depthwise weight is small and sensitive" in table
 
 
-def test_the_quality_check_rounds_as_the_saved_model_does(cli, tmp_path, form):
+def test_the_quality_check_rounds_as_large_batches_do(cli, tmp_path, form):
     net = nn.Sequential(nn.Linear(512, 256), nn.Linear(256, 128))
-    x = torch.randn(80, 512).repeat(2, 1, 1)  # The held-out sample stands for both.
+    x = torch.randn(40, 512).repeat(2, 1, 1)  # The held-out sample stands for both.
     capture(net, form, x).save(tmp_path / "in.pt")
     save_file({"input.0": x}, tmp_path / "data")
     data = ["--data", tmp_path / "data"]
     recipe = ["-a", "hadamard", "-a", "rtn:bits=6,group_size=row"]
     report = cli.json("smash", tmp_path / "in.pt", "-o", tmp_path / "out.pt", *data, *recipe)
-    measured = cli.json("eval", tmp_path / "in.pt", tmp_path / "out.pt", *data, "--metrics", "sqnr")
+    options = ["--metrics", "sqnr", "--batch-size", 2]
+    measured = cli.json("eval", tmp_path / "in.pt", tmp_path / "out.pt", *data, *options)
     saved = measured["models"][1]["metrics"]["sqnr"]["value"]
     assert report["quality"]["outputs"][0]["sqnr"] == pytest.approx(saved, abs=2e-3)
 
@@ -204,6 +205,12 @@ def test_a_calibrated_cnn_gets_static_activations(smash):
         assert weight["format"].startswith("int6") and "/static8" in weight["kernel"]
     assert weights["5.weight"]["format"] == "f16"
     assert sqnr(small(x[32:]), net(x[32:])) > 25
+
+
+def test_constant_data_gives_no_static_ranges(smash):
+    net = nn.Sequential(*(nn.Conv2d(inputs, 64, 3, padding=1) for inputs in (32, 64, 64)))
+    weights, _, _ = smash(net, torch.zeros(32, 32, 12, 12), calibrates=True)
+    assert all("/int8" in weights[f"{i}.weight"]["kernel"] for i in range(3))
 
 
 def test_a_cnn_that_six_bits_harm_stays_static_with_seven(smash):

@@ -162,7 +162,8 @@ std::string summary_of(const SmashReport& report) {
   for (size_t i = 0; i < std::min(kMaxRemarks, remarks.size()); ++i)
     out << fmt::format("{}: {}\n", some_of(remarks[i].names), remarks[i].text);
   if (remarks.size() > kMaxRemarks)
-    out << fmt::format("Further remarks, on fewer bytes: {}\n", remarks.size() - kMaxRemarks);
+    out << fmt::format("Remarks on smaller tensors, which the full report has: {}\n",
+                       remarks.size() - kMaxRemarks);
   if (!remarks.empty()) out << '\n';
   print_totals(out, report);
   if (!report.quality) out << "Loss: not measured, as there was no data\n";

@@ -73,7 +73,8 @@ void add_cnn_recipe(Safeguard& safeguard, const Usage& usage, const WeightRows& 
 }  // namespace
 
 void add_safeguards(std::vector<Layer>& layers, const std::vector<WeightRows>& weights,
-                    bool calibrates) {
+                    DataKind data) {
+  const bool calibrates = data != DataKind::kNone;
   int64_t in_model = 0;
   int64_t in_images = 0;
   int64_t largest = 0;
@@ -88,7 +89,7 @@ void add_safeguards(std::vector<Layer>& layers, const std::vector<WeightRows>& w
   const bool has_head =
       std::ranges::any_of(layers, [](const Layer& layer) { return layer.usage.head != Head::kNo; });
   const double spread = has_head ? 1024 : 16;
-  const bool is_calibrated_cnn = calibrates && 2 * in_images > in_model;
+  const bool is_calibrated_cnn = data == DataKind::kVaried && 2 * in_images > in_model;
   for (size_t i = 0; i < layers.size(); ++i) {
     const WeightRows& weight = weights[i];
     if (!weight.read) continue;

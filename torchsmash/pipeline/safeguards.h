@@ -9,9 +9,12 @@ namespace torchsmash {
 
 inline constexpr const char* kEvenedOut = "columns of very different sizes are evened out";
 
+/// Data whose values are all equal, such as a placeholder of zeros, says nothing about ranges.
+enum class DataKind { kNone, kConstant, kVaried };
+
 /// Gives the layers the safeguards that their weights and the graph call for. Without calibration,
 /// nothing else shows where int8 activations are unsafe.
 void add_safeguards(std::vector<Layer>& layers, const std::vector<WeightRows>& weights,
-                    bool calibrates);
+                    DataKind data);
 
 }  // namespace torchsmash

@@ -135,7 +135,7 @@ std::vector<bool> compress_file(FileWeights& source, const Recipe& recipe, Smash
                      : file.is_compressed(weight.name) ? "packed already"
                                                        : usage.remark;
   }
-  if (recipe.is_default) add_safeguards(layers, weights, /*calibrates=*/false);
+  if (recipe.is_default) add_safeguards(layers, weights, DataKind::kNone);
 
   const auto sink = [&](const WeightSlot& slot, int64_t first, const CompressedWeight& piece) {
     if (spool != nullptr) spool->add(slot.rows, first, piece);

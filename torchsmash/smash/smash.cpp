@@ -85,6 +85,16 @@ PendingModel run_recipe(const Model& model, PendingModel pending, const Recipe& 
   return pending;
 }
 
+DataKind kind_of(const DataModule& data) {
+  const auto varies = [](const at::Tensor& input) {
+    return input.defined() && input.numel() > 0 && input.ne(input.flatten()[0]).any().item<bool>();
+  };
+  for (int64_t i = 0; i < data.size(); ++i) {
+    if (std::ranges::any_of(data.batch(i).inputs, varies)) return DataKind::kVaried;
+  }
+  return data.empty() ? DataKind::kNone : DataKind::kConstant;
+}
+
 PendingModel compress_and_check(const Model& original, const Model& copy, Recipe recipe,
                                 const ProgressCallback& progress) {
   const at::NoGradGuard no_grad;
@@ -93,8 +103,7 @@ PendingModel compress_and_check(const Model& original, const Model& copy, Recipe
   PendingModel blank(copy, find_layers(copy, data));
   blank.report.warnings = original.warnings();
   blank.report.plan = recipe.config.plan();
-  if (recipe.is_default)
-    add_safeguards(blank.layers, weights_of(blank), /*calibrates=*/!data.empty());
+  if (recipe.is_default) add_safeguards(blank.layers, weights_of(blank), kind_of(data));
 
   CheckData held_out = take_check_data(copy, recipe);
   if (held_out.batches.empty()) return run_recipe(copy, std::move(blank), recipe, progress);

@@ -12,6 +12,7 @@
 #include "torchsmash/model/inference.h"
 #include "torchsmash/model/logits.h"
 #include "torchsmash/weights/packed/packed_weight.h"
+#include "torchsmash/weights/packed/token_codes.h"
 
 namespace torchsmash {
 namespace {
@@ -191,6 +192,7 @@ QualityCheck OutputCheck::measure(const Model& model, const Replacements& replac
   std::vector<std::string> paths;
   const ScopedFloat32 as_float32(model, float32_mode_);
   const ScopedWeights scoped_weights(replacements);
+  const ManyTokensMode as_for_large_batches;
   const InferenceScope scope(model);
   for (int64_t i = 0; i < std::min(batches(), most_batches); ++i) {
     const Batch batch = data_.batches.batch(i);

@@ -7,11 +7,15 @@ namespace torchsmash {
 namespace {
 
 thread_local int per_token_modes = 0;
+thread_local int many_tokens_modes = 0;
 
 }  // namespace
 
 PerTokenMode::PerTokenMode() { ++per_token_modes; }
 PerTokenMode::~PerTokenMode() { --per_token_modes; }
+
+ManyTokensMode::ManyTokensMode() { ++many_tokens_modes; }
+ManyTokensMode::~ManyTokensMode() { --many_tokens_modes; }
 
 bool TokenCodes::suits(const CpuMatmul& matmul, const InputTransform& transform, int64_t count) {
   constexpr int64_t kMinRotation = 64;  // A smaller one leaves an outlier too large for one scale.
@@ -20,7 +24,7 @@ bool TokenCodes::suits(const CpuMatmul& matmul, const InputTransform& transform,
   const kernels::PanelLayout& layout = matmul.panels().layout;
   return per_token_modes > 0 && matmul.quantizes_inputs() && supports_static(layout) &&
          layout.bits <= kMaxBits && transform.range.bits == 0 &&
-         transform.rotation >= kMinRotation && count >= kMinInputs;
+         transform.rotation >= kMinRotation && (count >= kMinInputs || many_tokens_modes > 0);
 }
 
 TokenCodes::TokenCodes(InputTransform transform, const at::Tensor& x)

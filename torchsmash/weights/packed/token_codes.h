@@ -15,6 +15,16 @@ class PerTokenMode {
   ~PerTokenMode();
 };
 
+/// Within a `PerTokenMode`, makes this thread round few tokens as it would many. A check on small
+/// batches then holds for large ones.
+class ManyTokensMode {
+ public:
+  ManyTokensMode();
+  ManyTokensMode(const ManyTokensMode&) = delete;
+  ManyTokensMode& operator=(const ManyTokensMode&) = delete;
+  ~ManyTokensMode();
+};
+
 /// A linear layer's inputs with dynamic per-token quantization to int8. As each has one scale, the
 /// static GEMM multiplies them.
 class TokenCodes {
