@@ -81,6 +81,7 @@ def stand_ins(cli, tiny_model, random_text, tmp_path_factory):
         cli.json("smash", folder / f"model.{suffix}", "-o", folder / f"small.{suffix}")
     torch.jit.trace(UNet().eval(), torch.rand(1, 8, 8, 8)).save(folder / "unet.pt")
     save_file(cnn.state_dict(), folder / "in.safetensors")
+    save_file({"input": torch.rand(4, 3, 12, 12)}, folder / "inputs.safetensors")
     for number in range(40):
         path = folder / "photos" / f"class{number % 8}" / f"{number}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
