@@ -87,7 +87,9 @@ PendingModel run_recipe(const Model& model, PendingModel pending, const Recipe& 
 
 DataKind kind_of(const DataModule& data) {
   const auto varies = [](const at::Tensor& input) {
-    return input.defined() && input.numel() > 0 && input.ne(input.flatten()[0]).any().item<bool>();
+    if (!input.defined() || input.numel() == 0) return false;
+    if (input.layout() != at::kStrided || input.is_nested()) return true;  // These lack `ne`.
+    return input.ne(input.flatten()[0]).any().item<bool>();
   };
   for (int64_t i = 0; i < data.size(); ++i) {
     if (std::ranges::any_of(data.batch(i).inputs, varies)) return DataKind::kVaried;
