@@ -111,7 +111,10 @@ std::vector<SmashConfig::Step> steps_for(const Safeguard& safeguard) {
   } else if (safeguard.precision != Precision::kDefault) {
     config.add("rtn:bits=8");
   } else if (safeguard.static_bits > 0) {
-    config.add(fmt::format("gptq:bits={},group_size=row,drift=true", safeguard.static_bits))
+    // The patches of an image are alike, so less damping would overfit the late layers.
+    config
+        .add(fmt::format("gptq:bits={},group_size=row,drift=true,damping=0.2",
+                         safeguard.static_bits))
         .add("static_activations:headroom=1.25,bias_correction=false,min_inputs=512");
     // It gains ResNets 1 to 3 dB. The more sensitive models that need 7 bits may lose as much.
     if (safeguard.static_bits == 6) config.add("smoothquant:alpha=0.25");
