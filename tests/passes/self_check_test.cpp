@@ -140,6 +140,24 @@ TEST_F(SelfCheck, ColumnsOfVeryDifferentSizesAreEvenedOutInAnyLayer) {
   EXPECT_GT(sqnr(net->forward(x), before), 35);
 }
 
+TEST_F(SelfCheck, DataKeepsDecayedColumnsFromBeingEvenedOut) {
+  const at::NoGradGuard no_grad;
+  const Tensor sizes = at::ones({64});
+  sizes.slice(0, 0, 16).copy_(at::logspace(-6, -2, 16));
+  // The small weights have huge inputs, as after a folded scaler, or else ordinary ones.
+  for (const bool has_huge_inputs : {true, false}) {
+    nn::Sequential net(linear_of(at::randn({64, 64}) * sizes));
+    const Tensor x = at::randn({1024, 64}).mm(at::randn({64, 64}) / 8 + at::eye(64));
+    if (has_huge_inputs) x.div_(sizes);
+    const Tensor before = net->forward(x);
+    smash(net, with_data(x));
+    EXPECT_GT(sqnr(net->forward(x), before), 23);
+    const Tensor scales = source_of(net->parameters()[0])->packed->transform().scales.abs();
+    const auto spread = (scales.max() / scales.min()).item<double>();
+    EXPECT_TRUE(has_huge_inputs ? spread > 1e5 : spread < 10) << spread;
+  }
+}
+
 TEST_F(SelfCheck, TinyTensorsAndWavesStayExact) {
   const Tensor steps = at::arange(64, at::kFloat);
   nn::Sequential net(linear_of(at::cos(steps.outer(steps) * 0.049)), nn::Linear(64, 64),

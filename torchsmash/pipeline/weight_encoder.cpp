@@ -1,5 +1,6 @@
 #include "torchsmash/pipeline/weight_encoder.h"
 
+#include "torchsmash/algorithms/common/channel_scales.h"
 #include "torchsmash/algorithms/common/code_writer.h"
 #include "torchsmash/algorithms/common/trellis_writer.h"
 #include "torchsmash/base/text.h"
@@ -61,6 +62,19 @@ void choose_quantization(const WeightSlot& slot, WeightWork& work) {
   quantization.activations = Activations::kFloat;
   if (!is_named && quantization != asked)
     append(work.advice, "kept finer, as the output layer; `include` overrides that");
+}
+
+/// Small weights need evening out only as far as their inputs are large. Weight decay leaves
+/// others, whose inputs the scales would shrink to nearly nothing, which makes the Hessian
+/// singular. A channel that the data never activates keeps its scale.
+at::Tensor needed_scales(const at::Tensor& scales, const LayerInputs* inputs) {
+  if (inputs == nullptr || inputs->empty()) return scales;
+  constexpr double kMaxShortfall = 4;  // Of a channel's scaled peak, against the typical one.
+  const at::Tensor peaks = by_channel(inputs->moments().peak, scales.numel()).amax(0);
+  const at::Tensor seen = peaks.masked_fill(peaks.le(0), NAN);
+  const at::Tensor least =
+      ((seen * scales).nanmedian() / seen / kMaxShortfall).clamp_max(scales.max());
+  return at::fmax(scales, least);
 }
 
 bool has_trellis(const WeightWork& work) {
@@ -125,7 +139,8 @@ WeightWork WeightEncoder::start(const at::Tensor& values, int64_t first, bool qu
     append(work.advice, "it has plain codes, which are better for so few rows");
   }
   const Safeguard& safeguard = slot_.layer.safeguard;
-  if (safeguard.channel_scales.defined()) work.scale_inputs(safeguard.channel_scales);
+  if (safeguard.channel_scales.defined())
+    work.scale_inputs(needed_scales(safeguard.channel_scales, inputs_));
   if (work.quantization && safeguard.precision == Precision::kFloatActivations)
     work.quantization->activations = Activations::kFloat;
   return work;
