@@ -142,8 +142,17 @@ at::Tensor WeightRestorer::restore_weight(Document& document, const json& weight
              Source{.packed = packed, .required_grad = meta.at("requires_grad").get<bool>()});
 }
 
-void WeightRestorer::restore(Document& document, const json& entry, c10::Device device) {
+std::vector<at::Tensor> WeightRestorer::restore_weights(Document& document, const json& entry,
+                                                        c10::Device device) {
+  if (entry.is_null()) return {};
   check_keys(entry, {"step_cache", "prefix", "weights"}, "its manifest");
+  if (!entry.contains("weights")) return {};
+  return c10::fmap(items_of(entry["weights"]),
+                   [&](const json& weight) { return restore_weight(document, weight, device); });
+}
+
+void restore_graph(Document& document, const json& entry, c10::ArrayRef<at::Tensor> weights) {
+  if (entry.is_null()) return;
   document.step_cache = optional_member(entry, "step_cache");
   if (!entry.contains("weights")) return;
   const std::string& prefix = text_of(entry.at("prefix"));
@@ -153,15 +162,15 @@ void WeightRestorer::restore(Document& document, const json& entry, c10::Device 
 
   std::vector<Document::PlacedInput> inputs;
   std::set<std::string> results;
-  for (const json& weight : items_of(entry["weights"])) {
-    const at::Tensor tensor = restore_weight(document, weight, device);
-    for (const json& input : items_of(weight.at("inputs"))) {
+  for (size_t i = 0; i < weights.size(); ++i) {
+    for (const json& input : items_of(entry["weights"][i].at("inputs"))) {
       const json& spec = input.at("spec");
       const std::string* name = held_name_of(spec);
       if (name == nullptr) fail("it is damaged: a compressed weight has no name");
       const bool is_parameter = spec.contains("parameter");
       const bool is_state = is_parameter || Tagged(spec).value.value("persistent", false);
-      document.tensors[*name] = {tensor, is_parameter, !is_state, input.at("meta").at("device")};
+      document.tensors[*name] = {weights[i], is_parameter, !is_state,
+                                 input.at("meta").at("device")};
       document.metas()[*results.insert(value_name_of(spec)).first] = input["meta"];
       inputs.emplace_back(integer_of(input.at("place")), spec);
     }

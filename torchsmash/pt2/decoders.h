@@ -19,10 +19,12 @@ class WeightStorer {
   std::map<const PackedWeight*, CompressedWeight> unpacked_;
 };
 
-/// Undoes `WeightStorer`.
+/// Undoes `WeightStorer`, together with `restore_graph`. A manifest's `entry` may be null.
 class WeightRestorer {
  public:
-  void restore(Document& document, const json& entry, c10::Device device);
+  /// Takes the parts out of the document's tensors, and packs them. It does not read the program.
+  std::vector<at::Tensor> restore_weights(Document& document, const json& entry,
+                                          c10::Device device);
 
  private:
   at::Tensor restore_weight(Document& document, const json& weight, c10::Device device);
@@ -30,6 +32,9 @@ class WeightRestorer {
   /// By their first part, which the reader keeps alive.
   std::map<const c10::TensorImpl*, at::Tensor> weights_;
 };
+
+/// Puts the results of `restore_weights` in the place of their decoders.
+void restore_graph(Document& document, const json& entry, c10::ArrayRef<at::Tensor> weights);
 
 /// The names of a decoder's values.
 struct DecoderNames {

@@ -1,7 +1,9 @@
 #include <ATen/ATen.h>
+#include <ATen/Parallel.h>
 #include <c10/core/InferenceMode.h>
 #include <caffe2/serialize/inline_container.h>
 
+#include <future>
 #include <set>
 
 #include "torchsmash/base/counted_call.h"
@@ -51,14 +53,8 @@ class ArchiveReader {
       fail("its archive version is {:.20?}, and torchsmash reads version 0", version);
     if (names_.contains("byteorder") && take("byteorder") != "little") fail("it is big-endian");
     const json manifest = read_manifest();
-    for (const std::string& method : method_names()) {
-      Document document{method, parse_json(take(program_record(method)), program_record(method))};
-      read_tensors(document, /*of_constants=*/false);
-      read_tensors(document, /*of_constants=*/true);
-      if (const json& own = optional_member(manifest, method.c_str()); !own.is_null())
-        restorer_.restore(document, own, archive_.device);
-      archive_.add(document);
-    }
+    for (const std::string& method : method_names())
+      archive_.add(read_document(method, optional_member(manifest, method.c_str())));
     const std::string attachments = std::string("extra/") + kAttachmentsFile;
     if (names_.contains(attachments)) archive_.attachments = parse_attachments(take(attachments));
     taken_.insert({".data/version", ".data/serialization_id", "version",
@@ -91,6 +87,24 @@ class ArchiveReader {
     check_version(manifest, kManifestVersion, "it");
     check_keys(manifest, {"version", "programs"}, "it");
     return std::move(manifest.at("programs"));
+  }
+
+  /// `entry` is the method's in the manifest, or null.
+  Document read_document(const std::string& method, const json& entry) {
+    // A small model's graph takes longer to parse than its tensors take to read and pack.
+    std::future<json> program =
+        std::async(at::get_num_threads() > 1 ? std::launch::async : std::launch::deferred,
+                   [text = take(program_record(method)), &method] {
+                     return parse_json(text, program_record(method));
+                   });
+    Document document{method, {}};
+    read_tensors(document, /*of_constants=*/false);
+    read_tensors(document, /*of_constants=*/true);
+    const std::vector<at::Tensor> weights =
+        restorer_.restore_weights(document, entry, archive_.device);
+    document.program = program.get();
+    restore_graph(document, entry, weights);
+    return document;
   }
 
   std::vector<std::string> method_names() const {
