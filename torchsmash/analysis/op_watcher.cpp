@@ -6,7 +6,7 @@
 
 #include <mutex>
 
-#include "torchsmash/graph/optimized/optimized_graph.h"
+#include "torchsmash/base/thread_mode.h"
 
 namespace torchsmash {
 namespace {
@@ -60,7 +60,7 @@ void watch_ops(const std::function<void()>& work,
   const std::scoped_lock lock(mutex);
   const Watch current{is_wanted, report};
   watch = &current;
-  const ReferenceMode op_by_op;
+  const ThreadMode op_by_op(ThreadMode::kOpByOp);
   const at::RecordFunctionGuard recording;
   const at::CallbackHandle handle =
       at::addThreadLocalCallback(at::RecordFunctionCallback(on_start, on_end)

@@ -7,10 +7,10 @@
 #include <algorithm>
 
 #include "torchsmash/base/fail.h"
+#include "torchsmash/base/thread_mode.h"
 #include "torchsmash/graph/executor.h"
 #include "torchsmash/pt2/lowering.h"
 #include "torchsmash/weights/dispatch/tensor_internals.h"
-#include "torchsmash/weights/packed/token_codes.h"
 
 namespace torchsmash::pt2 {
 namespace {
@@ -186,7 +186,7 @@ c10::IValue Method::call(c10::Stack leaves, Caller caller) const {
   if (reuses_steps || (has_state_ && caller == Caller::kApplication)) lock.lock();
   const bool fuses = caller == Caller::kApplication && OptimizedGraph::suits(inputs);
   if (!fuses) keep_freed_pages();
-  const PerTokenMode per_token;
+  const ThreadMode per_token(ThreadMode::kPerToken);
   c10::Stack outputs = reuses_steps ? steps_->run(std::move(inputs))
                        : fuses      ? run_optimized(std::move(inputs))
                                     : run_graph(graph_, std::move(inputs));

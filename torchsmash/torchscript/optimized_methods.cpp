@@ -4,8 +4,8 @@
 
 #include <mutex>
 
+#include "torchsmash/base/thread_mode.h"
 #include "torchsmash/torchscript/lowering.h"
-#include "torchsmash/weights/packed/token_codes.h"
 
 namespace torchsmash {
 namespace {
@@ -53,7 +53,7 @@ class OptimizedFunction final : public jit::GraphFunction, public torch::CustomC
   }
 
   void run(jit::Stack& stack) override {
-    const PerTokenMode per_token;
+    const ThreadMode per_token(ThreadMode::kPerToken);
     if (!OptimizedGraph::is_allowed() || !prepare()) return GraphFunction::run(stack);
     const c10::Stack inputs = lowered_->inputs_for(jit::last(stack, num_inputs()));
     if (!OptimizedGraph::suits(inputs)) return GraphFunction::run(stack);

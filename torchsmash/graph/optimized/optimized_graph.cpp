@@ -3,6 +3,7 @@
 #include <ATen/autocast_mode.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 
+#include "torchsmash/base/thread_mode.h"
 #include "torchsmash/graph/optimized/constant_folding.h"
 #include "torchsmash/graph/optimized/fused_kernels.h"
 #include "torchsmash/graph/optimized/fusion.h"
@@ -10,20 +11,13 @@
 #include "torchsmash/weights/packed/cpu_convolution.h"
 
 namespace torchsmash {
-namespace {
-
-thread_local int reference_modes = 0;
-
-}  // namespace
-
-ReferenceMode::ReferenceMode() { ++reference_modes; }
-ReferenceMode::~ReferenceMode() { --reference_modes; }
 
 OptimizedGraph::OptimizedGraph(const Graph& graph, const std::vector<bool>& is_held)
     : graph_(fuse_graph(fold_constant_nodes(graph, is_held), is_held)) {}
 
 bool OptimizedGraph::is_allowed() {
-  return reference_modes == 0 && !is_tracing() && !at::autocast::is_autocast_enabled(at::kCPU) &&
+  return !ThreadMode::has(ThreadMode::kOpByOp) && !is_tracing() &&
+         !at::autocast::is_autocast_enabled(at::kCPU) &&
          !c10::impl::TorchDispatchModeTLS::any_modes_set();
 }
 

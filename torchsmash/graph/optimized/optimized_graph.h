@@ -34,15 +34,6 @@ class OptimizedGraph {
   Workspace workspace_;
 };
 
-/// Makes this thread's calls run op by op while it lives, for whatever must see each op.
-class ReferenceMode {
- public:
-  ReferenceMode();
-  ReferenceMode(const ReferenceMode&) = delete;
-  ReferenceMode& operator=(const ReferenceMode&) = delete;
-  ~ReferenceMode();
-};
-
 /// Returns the tensor in the given format, with a copy only if it has another.
 at::Tensor in_format(const at::Tensor& tensor, at::MemoryFormat format);
 

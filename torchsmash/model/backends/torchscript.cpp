@@ -7,6 +7,7 @@
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/stopwatch.h"
 #include "torchsmash/base/text.h"
+#include "torchsmash/base/thread_mode.h"
 #include "torchsmash/model/backend.h"
 #include "torchsmash/model/backends/graph_layers.h"
 #include "torchsmash/torchscript/graph_uses.h"
@@ -16,7 +17,6 @@
 #include "torchsmash/torchscript/slots.h"
 #include "torchsmash/torchscript/step_state.h"
 #include "torchsmash/torchscript/torch_archive.h"
-#include "torchsmash/weights/packed/token_codes.h"
 
 namespace torchsmash {
 namespace {
@@ -110,7 +110,8 @@ class TorchScriptBackend final : public ModelBackend {
   c10::IValue call(std::vector<at::Tensor>& inputs) const override {
     const jit::Method found = find_method(module(), method_);
     std::vector<c10::IValue> values = arguments_for(found, inputs);
-    const PerTokenMode per_token;  // A working copy has no optimized methods, which would set it.
+    const ThreadMode per_token(
+        ThreadMode::kPerToken);  // A working copy has no optimized methods, which would set it.
     return found.name() == "forward" && has_hooks(module()) ? module()(std::move(values))
                                                             : found(std::move(values));
   }

@@ -6,13 +6,13 @@
 #include <cmath>
 #include <set>
 
+#include "torchsmash/base/thread_mode.h"
 #include "torchsmash/data/hold_out.h"
 #include "torchsmash/data/samples.h"
 #include "torchsmash/evaluation/output_divergence.h"
 #include "torchsmash/model/inference.h"
 #include "torchsmash/model/logits.h"
 #include "torchsmash/weights/packed/packed_weight.h"
-#include "torchsmash/weights/packed/token_codes.h"
 
 namespace torchsmash {
 namespace {
@@ -192,7 +192,7 @@ QualityCheck OutputCheck::measure(const Model& model, const Replacements& replac
   std::vector<std::string> paths;
   const ScopedFloat32 as_float32(model, float32_mode_);
   const ScopedWeights scoped_weights(replacements);
-  const ManyTokensMode as_for_large_batches;
+  const ThreadMode as_for_large_batches(ThreadMode::kManyTokens);
   const InferenceScope scope(model);
   for (int64_t i = 0; i < std::min(batches(), most_batches); ++i) {
     const Batch batch = data_.batches.batch(i);

@@ -1,30 +1,20 @@
 #include "torchsmash/weights/packed/token_codes.h"
 
+#include "torchsmash/base/thread_mode.h"
 #include "torchsmash/weights/format/matrix.h"
 #include "torchsmash/weights/packed/cpu_static.h"
 
 namespace torchsmash {
-namespace {
-
-thread_local int per_token_modes = 0;
-thread_local int many_tokens_modes = 0;
-
-}  // namespace
-
-PerTokenMode::PerTokenMode() { ++per_token_modes; }
-PerTokenMode::~PerTokenMode() { --per_token_modes; }
-
-ManyTokensMode::ManyTokensMode() { ++many_tokens_modes; }
-ManyTokensMode::~ManyTokensMode() { --many_tokens_modes; }
 
 bool TokenCodes::suits(const CpuMatmul& matmul, const InputTransform& transform, int64_t count) {
   constexpr int64_t kMinRotation = 64;  // A smaller one leaves an outlier too large for one scale.
   constexpr int kMaxBits = 6;           // The error of a finer weight would not hide the inputs'.
   constexpr int64_t kMinInputs = 64;    // Fewer would not make up for unpacking the weight.
   const kernels::PanelLayout& layout = matmul.panels().layout;
-  return per_token_modes > 0 && matmul.quantizes_inputs() && supports_static(layout) &&
-         layout.bits <= kMaxBits && transform.range.bits == 0 &&
-         transform.rotation >= kMinRotation && (count >= kMinInputs || many_tokens_modes > 0);
+  return ThreadMode::has(ThreadMode::kPerToken) && matmul.quantizes_inputs() &&
+         supports_static(layout) && layout.bits <= kMaxBits && transform.range.bits == 0 &&
+         transform.rotation >= kMinRotation &&
+         (count >= kMinInputs || ThreadMode::has(ThreadMode::kManyTokens));
 }
 
 TokenCodes::TokenCodes(InputTransform transform, const at::Tensor& x)
