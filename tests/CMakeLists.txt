@@ -8,8 +8,8 @@ function(torchsmash_test name)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
 
-torchsmash_test(kernel_tests SOURCES kernels/matmul_test.cpp kernels/static_test.cpp
-  kernels/steps_test.cpp kernels/trellis_search_test.cpp
+torchsmash_test(kernel_tests SOURCES kernels/depthwise_test.cpp kernels/matmul_test.cpp
+  kernels/static_test.cpp kernels/steps_test.cpp kernels/trellis_search_test.cpp
   LIBRARIES torchsmash_kernels)
 
 add_subdirectory(cuda)
@@ -33,7 +33,10 @@ torchsmash_test(library_tests
     distributed/processes_test.cpp
     evaluation/agent_test.cpp
     evaluation/efficiency_test.cpp
+    graph/convolutions_test.cpp
     graph/optimized_test.cpp
+    graph/precision_test.cpp
+    graph/random_graphs_test.cpp
     io/model_file_test.cpp
     passes/distill_test.cpp
     passes/search_test.cpp

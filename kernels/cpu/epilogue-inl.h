@@ -6,6 +6,8 @@
 #define TORCHSMASH_EPILOGUE_INL_H
 #endif
 
+#include <cmath>
+#include <limits>
 #include <utility>
 
 #include "kernels/cpu/functions-inl.h"
@@ -35,6 +37,23 @@ HWY_INLINE void store_codes(const Floats (&x)[Count], uint8_t* to, int64_t width
     const hn::Rebind<uint8_t, decltype(kF32)> quarter;
     const auto codes = hn::DemoteTo(quarter, nearest_code(x[0]));
     width == kLanes ? hn::StoreU(codes, quarter, to) : hn::StoreN(codes, quarter, to, width);
+  }
+}
+
+/// The same for codes of two bytes.
+template <int Count>
+HWY_INLINE void store_wide_codes(const Floats (&x)[Count], uint16_t* to, int64_t width) {
+  const hn::Repartition<uint16_t, decltype(kF32)> whole;
+  each<Count / 2>([&](int pair) HWY_ATTR {
+    hn::StoreU(
+        hn::OrderedDemote2To(whole, nearest_code(x[2 * pair]), nearest_code(x[2 * pair + 1])),
+        whole, to + 2 * kLanes * pair);
+  });
+  if constexpr (Count % 2 != 0) {
+    const hn::Half<decltype(whole)> half;
+    const auto codes = hn::DemoteTo(half, nearest_code(x[Count - 1]));
+    to += (Count - 1) * kLanes;
+    width == kLanes ? hn::StoreU(codes, half, to) : hn::StoreN(codes, half, to, width);
   }
 }
 
@@ -81,7 +100,10 @@ HWY_INLINE void finish_vectors(Rows<const float> sums, int64_t count, const Outp
     });
     each<Vectors>(
         [&](int v) HWY_ATTR { x[v] = hn::Min(hn::MulAdd(x[v], factor[v], zero_point), highest); });
-    store_codes(x, codes.data + i * y.stride + first, IsPartial ? width : kLanes);
+    const int64_t place = i * y.stride + first;
+    const int64_t lanes = IsPartial ? width : kLanes;
+    codes.are_wide() ? store_wide_codes(x, reinterpret_cast<uint16_t*>(codes.data) + place, lanes)
+                     : store_codes(x, codes.data + place, lanes);
   }
   if (!hn::AllFalse(kF32, is_nan)) *codes.has_nan = true;
 }
@@ -110,13 +132,56 @@ HWY_INLINE void finish_sums(Rows<const float> sums, int64_t count, const Output&
   kFinishers[static_cast<size_t>(out.epilogue.activation.kind)](sums, count, out);
 }
 
+/// The epilogue of one vector of rows, for kernels that finish their sums in registers. That pays
+/// where the sums are short. A result is `clamp(sum * scale + bias, low, high)`.
+struct ClampedAffine {
+  /// Whether the epilogue has this form, and gives either floats or codes.
+  static bool suits(const Output& out) {
+    return out.epilogue.activation.kind <= Activation::Kind::kClamp &&
+           out.epilogue.residual == nullptr && (out.y == nullptr || out.codes.data == nullptr);
+  }
+
+  /// `row` counts from the first one of `out`.
+  HWY_INLINE static ClampedAffine of(const Output& out, int64_t row) {
+    const Activation& activation = out.epilogue.activation;
+    const bool clamps = activation.kind == Activation::Kind::kClamp;
+    return {out.epilogue.scales == nullptr ? all(1) : hn::LoadU(kF32, out.epilogue.scales + row),
+            out.bias == nullptr ? all(0) : hn::LoadU(kF32, out.bias + row),
+            all(clamps ? activation.low : -INFINITY), all(clamps ? activation.high : INFINITY)};
+  }
+
+  /// Returns the form whose results are what `store_codes` takes.
+  HWY_INLINE ClampedAffine for_codes(const CodeOutput& codes, int64_t row) const {
+    const Floats factor = hn::LoadU(kF32, codes.factors + row);
+    const Floats zero_point = all(static_cast<float>(codes.zero_point));
+    const auto code = [&](Floats x) HWY_ATTR { return hn::MulAdd(x, factor, zero_point); };
+    return {hn::Mul(scale, factor), code(bias), hn::Min(code(low), code(high)),
+            hn::Min(hn::Max(code(low), code(high)), all(static_cast<float>(codes.highest)))};
+  }
+
+  HWY_INLINE Floats operator()(Floats sum) const {
+    return clamp(hn::MulAdd(sum, scale, bias), low, high);
+  }
+
+  Floats scale;
+  Floats bias;
+  Floats low;
+  Floats high;
+};
+
+/// Makes denormals zero. Weight decay leaves them in dead channels, where they would slow down each
+/// output on some CPUs.
+HWY_INLINE Floats flushed(Floats x) {
+  return hn::IfThenZeroElse(hn::Lt(hn::Abs(x), all(std::numeric_limits<float>::min())), x);
+}
+
 inline void fold_batch_norm(const BatchNorm& norm, std::span<float> scales, float* bias) {
   for_each_vector(std::ssize(scales), [&](auto load, auto store) HWY_ATTR {
     const Floats factor = hn::Div(norm.weight == nullptr ? all(1) : load(norm.weight),
                                   hn::Sqrt(hn::Add(load(norm.variance), all(norm.epsilon))));
-    store(hn::Mul(load(scales.data()), factor), scales.data());
-    store(hn::MulAdd(hn::Sub(load(bias), load(norm.mean)), factor,
-                     norm.bias == nullptr ? all(0) : load(norm.bias)),
+    store(flushed(hn::Mul(load(scales.data()), factor)), scales.data());
+    store(flushed(hn::MulAdd(hn::Sub(load(bias), load(norm.mean)), factor,
+                             norm.bias == nullptr ? all(0) : load(norm.bias))),
           bias);
   });
 }

@@ -21,6 +21,7 @@
 #include "kernels/cpu/activations-inl.h"
 #include "kernels/cpu/attention-inl.h"
 #include "kernels/cpu/attention_int16-inl.h"
+#include "kernels/cpu/depthwise_int16-inl.h"
 #include "kernels/cpu/gemm_static-inl.h"
 #include "kernels/cpu/hadamard-inl.h"
 #include "kernels/cpu/matmul_direct-inl.h"
@@ -50,6 +51,8 @@ constexpr KernelSet kKernels = {
     .fold_batch_norm = fold_batch_norm,
     .decode_taps = decode_taps,
     .depthwise = depthwise,
+    .make_integer_filter = make_integer_filter,
+    .depthwise_int16 = depthwise_int16,
     .max_pool = max_pool,
     .max_of_codes = max_of_codes,
     .sum_rows = sum_rows,

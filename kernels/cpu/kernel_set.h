@@ -16,11 +16,12 @@ inline constexpr int64_t kMaxTaps = 128;
 inline constexpr int kStrip = 8;
 
 /// The windows of one line of outputs, over a channels-last image. Taps in the padding are skipped.
-struct Windows {
+template <typename Value>
+struct WindowsOf {
   /// A line of the image that the windows cover.
   struct Line {
-    const float* x = nullptr;
-    const float* weights = nullptr;  ///< [taps][channels]; null for pooling.
+    const Value* x = nullptr;
+    const Value* weights = nullptr;  ///< [taps][channels]; null for pooling.
   };
 
   std::span<const Line> lines;
@@ -32,6 +33,31 @@ struct Windows {
   int64_t padding = 0;
   int64_t dilation = 1;
   float* sums = nullptr;  ///< Scratch for `kStrip` pixels, where a convolution writes only codes.
+};
+
+using Windows = WindowsOf<float>;
+
+/// Whether windows of this geometry along a line have a depthwise kernel of their own.
+constexpr bool slides(int64_t taps, int64_t stride, int64_t dilation) {
+  return dilation == 1 && (taps == 7 ? stride == 1 : (taps == 3 || taps == 5) && stride <= 2);
+}
+
+/// A depthwise convolution with its epilogue, in 16-bit integers. Each array has a value for each
+/// channel. With `a * b` for a product that is divided by 2^15 and rounded, an output is
+/// `clamp((start + sum(input * weight)) * unit, low, high)`. No sum overflows for inputs from 0 to
+/// `kHighestWideCode`.
+struct IntegerFilter {
+  static constexpr int64_t kMinChannels = 32;
+
+  int16_t* weights = nullptr;  ///< [taps][channels], and after those the other arrays.
+  int64_t taps = 0;
+  int64_t channels = 0;
+
+  constexpr int64_t size() const { return (taps + 4) * channels; }
+  constexpr int16_t* starts() const { return weights + taps * channels; }
+  constexpr int16_t* units() const { return starts() + channels; }
+  constexpr int16_t* lows() const { return units() + channels; }
+  constexpr int16_t* highs() const { return lows() + channels; }
 };
 
 struct BatchNorm {
@@ -128,10 +154,9 @@ struct KernelSet {
   /// Needs `supports_int8(weight.layout)`.
   void (*matmul_int8)(const Panels& weight, const RoundedInputs& inputs, const Output& out);
 
-  /// Needs `supports_static(weight.layout)`. `scratch` must be aligned to 64 bytes, and have at
-  /// least `static_tile_bytes(weight.layout)`.
+  /// Needs `supports_static(weight.layout)`.
   void (*matmul_static)(const Panels& weight, const StaticInputs& inputs, const Output& out,
-                        std::span<std::byte> scratch);
+                        StaticTiles tiles);
 
   /// Multiplies `count` consecutive padded inputs, for any layout.
   void (*matmul_float)(const Panels& weight, const float* x, int64_t count, const Output& out);
@@ -151,6 +176,16 @@ struct KernelSet {
 
   /// Computes one line of a depthwise convolution. `out` must have all the channels.
   void (*depthwise)(const Windows& windows, const Output& out);
+
+  /// Fills `filter` for `weights` from `decode_taps`, and inputs that are multiples of
+  /// `input_step`. `out` has byte codes, and no epilogue but scales and a clamp. It returns false
+  /// if some unit would be a whole code or more.
+  bool (*make_integer_filter)(const float* weights, float input_step, const Output& out,
+                              const IntegerFilter& filter);
+
+  /// Computes one line of such a filter, for windows that have `slides`.
+  void (*depthwise_int16)(const WindowsOf<int16_t>& windows, const IntegerFilter& filter,
+                          uint8_t* codes);
 
   /// Computes one line of max pooling.
   void (*max_pool)(const Windows& windows, float* y);

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "kernels/cpu/panels.h"
 
@@ -89,7 +90,7 @@ constexpr bool supports_static(const PanelLayout& layout) {
 
 /// The static GEMM unpacks so many rows into a tile, and finishes so many inputs together.
 inline constexpr int64_t kStaticTileRows = 64;
-inline constexpr int64_t kStaticBatch = 24;
+inline constexpr int64_t kStaticBatch = 48;
 inline constexpr int64_t kStaticTileHeadBytes = 8 * kStaticTileRows + kLineBytes;
 
 /// Without VNNI, a tile may need as much room again, to keep its 16-bit sums from overflowing.
@@ -100,6 +101,14 @@ constexpr int64_t static_tile_bytes(const PanelLayout& layout) {
   return kStaticTileHeadBytes +
          round_up(static_tile_quads(layout) * (4 * kStaticTileRows + 8), kLineBytes);
 }
+
+/// Where the static GEMM unpacks a weight.
+struct StaticTiles {
+  std::span<std::byte> memory;  ///< Aligned to 64 bytes, and with room for at least one tile.
+  /// Whether the memory holds all the rows already. That is so after a call that had room for them,
+  /// and differed only in the place and the number of its inputs and outputs.
+  bool are_filled = false;
+};
 
 struct Activation {
   enum class Kind {
@@ -132,6 +141,8 @@ struct Epilogue {
   }
 };
 
+inline constexpr int kHighestWideCode = 32767;
+
 /// Results in the static quantization of the layer that reads them next:
 /// `code = clamp(round(y * factor + zero_point), 0, highest)`.
 struct CodeOutput {
@@ -140,6 +151,9 @@ struct CodeOutput {
   int zero_point = 0;
   int highest = 255;
   std::atomic<bool>* has_nan = nullptr;  ///< It is set if a result is NaN, which has no code.
+
+  /// Whether each code takes two bytes.
+  constexpr bool are_wide() const { return highest > 255; }
 };
 
 /// The part of the product that one call computes.
@@ -167,7 +181,8 @@ struct Output {
     skip(result.epilogue.scales, 0);
     skip(result.y, input * stride);
     skip(result.epilogue.residual, input * stride);
-    skip(result.codes.data, input * stride);
+    for (int byte = codes.are_wide() ? 2 : 1; byte > 0; --byte)
+      skip(result.codes.data, input * stride);
     skip(result.codes.factors, 0);
     return result;
   }

@@ -29,6 +29,15 @@ HWY_INLINE void transpose_square(const float* from, int64_t from_stride, float* 
 
 inline void transpose(const float* from, int64_t from_stride, int64_t rows, int64_t columns,
                       float* to, int64_t to_stride) {
+  if (rows == 3 && to_stride == 3 && columns >= kLanes) {  // The colours of an image.
+    for (int64_t left = 0; left < columns; left += kLanes) {
+      const int64_t column = std::min(left, columns - kLanes);
+      const auto load = [&](int row)
+                            HWY_ATTR { return hn::LoadU(kF32, from + row * from_stride + column); };
+      hn::StoreInterleaved3(load(0), load(1), load(2), kF32, to + 3 * column);
+    }
+    return;
+  }
   if (rows < kLanes || columns < kLanes) {
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t column = 0; column < columns; ++column)

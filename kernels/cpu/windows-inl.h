@@ -1,5 +1,4 @@
-// Depthwise convolution and max pooling of a channels-last image. Each input meets few weights, so
-// quantizing the inputs would cost more than it saves, and all is float.
+// Depthwise convolution of a channels-last image in float, and pooling.
 #if defined(TORCHSMASH_WINDOWS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TORCHSMASH_WINDOWS_INL_H
 #undef TORCHSMASH_WINDOWS_INL_H
@@ -10,6 +9,7 @@
 #include <cmath>
 
 #include "kernels/cpu/decoders-inl.h"
+#include "kernels/cpu/slide-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace torchsmash::kernels::HWY_NAMESPACE {
@@ -65,76 +65,45 @@ HWY_INLINE void reduce_strip(const Windows& windows, int64_t first, float initia
   });
 }
 
-/// The pixels that a strip's windows cover along a line.
-constexpr int strip_pixels(int taps, int stride) { return (kStrip - 1) * stride + taps; }
+/// Returns where a strip's sums wait for their epilogue.
+HWY_INLINE Rows<float> sums_for(const Windows& windows, const Output& out) {
+  return {out.y == nullptr ? windows.sums : out.y, out.stride};
+}
 
-/// Computes a strip's sums with one load of each pixel, which all the windows over it share. With
-/// `IsInside`, no window reaches into the padding, and the strip is whole.
 template <int Taps, int Stride, bool IsInside>
-HWY_NOINLINE void slide(const Windows& windows, int64_t first, Rows<float> y) {
-  const int64_t channels = windows.channels;
-  const int64_t left = first * Stride - windows.padding;
-  const Range inside = {-left, windows.width - left};
-  const int64_t count = IsInside ? kStrip : windows.outputs - first;
-  const std::span<const Windows::Line> lines = windows.lines;
-  for (int64_t next = 0; next < channels; next += kLanes) {
-    const int64_t channel = std::min(next, channels - kLanes);  // The last vector may overlap.
-    Floats sums[kStrip];
-    HWY_UNROLL(8) for (Floats& sum : sums) sum = hn::Zero(kF32);
-    for (const Windows::Line& line : lines) {
-      Floats weights[Taps];
-      HWY_UNROLL(8)
-      for (int tap = 0; tap < Taps; ++tap)
-        weights[tap] = hn::LoadU(kF32, line.weights + tap * channels + channel);
-      const float* const pixels = line.x;
-      int64_t at = left * channels + channel;
-      HWY_UNROLL(32)
-      for (int pixel = 0; pixel < strip_pixels(Taps, Stride); ++pixel, at += channels) {
-        asm volatile(
-            ""
-            : "+r"(at));  // Otherwise each pixel's address would get a register, and spill.
-        if (!IsInside && HWY_UNLIKELY(pixel < inside.begin || pixel >= inside.end)) continue;
-        const Floats x = hn::LoadU(kF32, pixels + at);
-        HWY_UNROLL(8) for (int i = 0; i < kStrip; ++i) {
-          const int tap = pixel - i * Stride;
-          if (tap < 0 || tap >= Taps) continue;
-          sums[i] = hn::MulAdd(x, weights[tap], sums[i]);
-          fence(sums[i]);
+HWY_NOINLINE HWY_FLATTEN void slide_floats(const Windows& windows, int64_t first,
+                                           const Output& line) {
+  const Output out = line.narrowed(line.rows, first);
+  const int64_t count = IsInside ? kStrip : std::min<int64_t>(kStrip, windows.outputs - first);
+  const bool finishes = ClampedAffine::suits(out) && out.y != nullptr;
+  const Rows<float> y = sums_for(windows, out);
+  const auto start = [](int64_t /*channel*/) HWY_ATTR { return all(0); };
+  const auto finish = [&](int64_t channel, Floats(&sums)[kStrip]) HWY_ATTR
+      __attribute__((always_inline)) {
+        if (finishes) {
+          const ClampedAffine epilogue = ClampedAffine::of(out, channel);
+          HWY_UNROLL(8) for (Floats& sum : sums) sum = epilogue(sum);
         }
-      }
-    }
-    store_strip(
-        sums, count, [=](Floats sum, float* to) HWY_ATTR { hn::StoreU(sum, kF32, to + channel); },
-        y);
-  }
-}
-
-template <int Taps, int Stride>
-void slide_strip(const Windows& windows, int64_t first, Rows<float> y) {
-  const int64_t left = first * Stride - windows.padding;
-  const bool is_inside = left >= 0 && left + strip_pixels(Taps, Stride) <= windows.width &&
-                         first + kStrip <= windows.outputs;
-  (is_inside ? slide<Taps, Stride, true> : slide<Taps, Stride, false>)(windows, first, y);
-}
-
-inline HWY_NOINLINE void sum_strip(const Windows& windows, int64_t first, Rows<float> y) {
-  const auto add = [](Floats sum, Floats x, Floats weights)
-                       HWY_ATTR { return hn::MulAdd(x, weights, sum); };
-  reduce_strip(windows, first, 0, add, y);
+        store_strip(
+            sums, count,
+            [=](Floats sum, float* to) HWY_ATTR { hn::StoreU(sum, kF32, to + channel); }, y);
+      };
+  slide<Taps, Stride, IsInside>(windows, first, start, finish);
+  if (!finishes) finish_sums({y.data, y.stride}, count, out);
 }
 
 inline void depthwise(const Windows& windows, const Output& out) {
-  auto* sum = sum_strip;
-  if (windows.dilation == 1 && windows.stride <= 2 && windows.channels >= kLanes) {
-    const bool is_dense = windows.stride == 1;
-    if (windows.taps == 3) sum = is_dense ? slide_strip<3, 1> : slide_strip<3, 2>;
-    if (windows.taps == 5) sum = is_dense ? slide_strip<5, 1> : slide_strip<5, 2>;
-    if (windows.taps == 7 && is_dense) sum = slide_strip<7, 1>;
+  if (slides(windows.taps, windows.stride, windows.dilation) && windows.channels >= kLanes) {
+    return for_each_strip(
+        windows, [&]<int Taps, int Stride, bool IsInside>(int64_t first)
+                     HWY_ATTR { slide_floats<Taps, Stride, IsInside>(windows, first, out); });
   }
+  const auto add = [](Floats sum, Floats x, Floats weights)
+                       HWY_ATTR { return add_tap(x, weights, sum); };
   for (int64_t first = 0; first < windows.outputs; first += kStrip) {
     const Output strip = out.narrowed(out.rows, first);
-    const Rows<float> sums = {out.y == nullptr ? windows.sums : strip.y, strip.stride};
-    sum(windows, first, sums);
+    const Rows<float> sums = sums_for(windows, strip);
+    reduce_strip(windows, first, 0, add, sums);
     finish_sums({sums.data, sums.stride}, std::min<int64_t>(kStrip, windows.outputs - first),
                 strip);
   }

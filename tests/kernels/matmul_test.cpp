@@ -125,13 +125,6 @@ void check_all_kernels(const Matrix& matrix, const std::vector<float>& x, Range 
   }
 }
 
-std::vector<float> normal(int64_t count, std::mt19937& random) {
-  std::normal_distribution<float> distribution;
-  std::vector<float> values(count);
-  for (float& value : values) value = distribution(random);
-  return values;
-}
-
 struct Format {
   const char* name;
   PanelLayout layout;
@@ -341,7 +334,7 @@ TEST_P(MatmulTest, DirectPatchesMatchDoublePrecision) {
   std::vector<int64_t> places(kColumns);
   for (std::vector<int64_t>* offsets : {&starts, &places})
     std::ranges::generate(*offsets, [&] { return random() % 100; });
-  for (const int64_t rows : {5, 150}) {
+  for (const int64_t rows : {5, 96, 150}) {
     PanelLayout layout = shaped(rows, kColumns, 9);
     if (layout.is_by_row()) layout.order = Order::kDense;
     const Matrix matrix(layout, random);

@@ -17,6 +17,13 @@ struct alignas(64) Line {
   std::array<std::byte, 64> bytes = {};
 };
 
+inline std::vector<float> normal(int64_t count, std::mt19937& random) {
+  std::normal_distribution<float> distribution;
+  std::vector<float> values(count);
+  for (float& value : values) value = distribution(random);
+  return values;
+}
+
 /// Its tables reach both ends of the levels' range. A column of the highest code gives the top.
 constexpr PanelLayout trellis_layout(int bits) {
   PanelLayout layout = {.bits = bits, .levels = Levels::kTrellis, .center = trellis_center(bits)};

@@ -24,7 +24,8 @@ void check_static_product(const Matrix& matrix, const std::vector<uint8_t>& x, i
                        .step = 0.25F,
                        .zero_point = zero_point,
                        .steps = is_per_token ? steps.data() : nullptr},
-                      {rows, nullptr, y.data(), width}, std::as_writable_bytes(std::span(scratch)));
+                      {rows, nullptr, y.data(), width},
+                      {std::as_writable_bytes(std::span(scratch))});
     ASSERT_EQ(y.back(), kPoison);
     for (int64_t i = 0; i < count * width; ++i) {
       double exact = 0;
@@ -70,6 +71,65 @@ TEST(StaticMatmul, SumsExactlyAndNeverSaturates) {
     if (trial % 5 > 2) aim_at_rows(matrix, x, stride);
     check_static_product(matrix, x, stride, {first, rows}, one_of({1, 3}),
                          static_cast<int>(one_of({0, 100, kTokenZeroPoint, 255})));
+  }
+}
+
+/// Multiplies in two calls, of which the second reads the tiles of the first and not the weight.
+void multiply_in_pieces(const KernelSet& set, const Matrix& matrix, const std::vector<uint8_t>& x,
+                        const Output& out) {
+  const PanelLayout& layout = matrix.panels.layout;
+  std::vector<Line> lines(divide_up(layout.rows, kStaticTileRows) * static_tile_bytes(layout) /
+                          sizeof(Line));
+  const std::span tiles = std::as_writable_bytes(std::span(lines));
+  StaticInputs inputs = {
+      .x = x.data(), .count = 5, .stride = layout.columns, .step = 0x1p-10F, .zero_point = 128};
+  set.matmul_static(matrix.panels, inputs, out, {tiles});
+  inputs.x += 5 * layout.columns;
+  inputs.count = std::ssize(x) / layout.columns - 5;
+  std::vector<Line> zeros(divide_up(layout.total_bytes(), sizeof(Line)));
+  set.matmul_static({layout, zeros[0].bytes.data()}, inputs, out.narrowed(out.rows, 5),
+                    {tiles, /*are_filled=*/true});
+}
+
+TEST(StaticMatmul, ClampsToFloatsOrWideCodesAndReusesItsTiles) {
+  constexpr int64_t kCount = 61;
+  std::mt19937 random{1};  // NOLINT(bugprone-random-generator-seed): the cases must repeat.
+  for (const auto& [rows, columns, bits] : {std::array{24, 16, 8}, {112, 96, 7}, {70, 64, 6}}) {
+    const Matrix matrix({.bits = bits,
+                         .rows = rows,
+                         .columns = columns,
+                         .group_size = columns,
+                         .center = 1 << (bits - 1)},
+                        random);
+    std::vector<uint8_t> x(kCount * columns);
+    for (uint8_t& code : x) code = random();
+    std::vector<float> bias = normal(rows, random);
+    const std::vector<float> factors(rows, kHighestWideCode / 2.0F);
+    for (const KernelSet& set : supported_kernel_sets()) {
+      std::vector<float> y(kCount * rows + 1, kPoison);
+      std::vector<uint16_t> codes(y.size(), 7);
+      std::atomic<bool> has_nan = false;
+      Output out = {{0, rows}, bias.data(), y.data(), rows};
+      out.epilogue.activation = {Activation::Kind::kClamp, 0, 2};
+      multiply_in_pieces(set, matrix, x, out);
+      out.y = nullptr;
+      out.codes = {reinterpret_cast<uint8_t*>(codes.data()), factors.data(), 0, kHighestWideCode,
+                   &has_nan};
+      multiply_in_pieces(set, matrix, x, out);
+      EXPECT_TRUE(y.back() == kPoison && codes.back() == 7 && !has_nan);
+      for (int64_t i = 0; i < kCount * rows; ++i) {
+        double exact = bias[i % rows];
+        for (int64_t c = 0; c < columns; ++c)
+          exact +=
+              matrix.values[i % rows * columns + c] * 0x1p-10 * (x[i / rows * columns + c] - 128);
+        ASSERT_NEAR(y[i], std::clamp(exact, 0.0, 2.0), 2e-6) << set.name;
+        ASSERT_NEAR(codes[i], std::clamp(exact, 0.0, 2.0) * factors[0], 0.53) << set.name;
+      }
+      const float kept = std::exchange(bias[3], NAN);
+      multiply_in_pieces(set, matrix, x, out);
+      EXPECT_TRUE(has_nan) << set.name;
+      bias[3] = kept;
+    }
   }
 }
 

@@ -56,6 +56,29 @@ TEST_F(Steps, Transpose) {
   });
 }
 
+TEST_F(Steps, TransposeInterleavesThreeColours) {
+  for_each_case([&](const KernelSet& set, int64_t pixels) {
+    const std::vector<float> from = normal(3 * pixels);
+    std::vector<float> to(3 * pixels + 1);
+    std::vector<float> expected = to;
+    for (int64_t i = 0; i < 3 * pixels; ++i) expected[i] = from[i % 3 * pixels + i / 3];
+    set.transpose(from.data(), pixels, 3, pixels, to.data(), 3);
+    EXPECT_EQ(to, expected);
+  });
+}
+
+TEST_F(Steps, AFoldedBatchNormHasNoDenormals) {
+  const std::vector<float> ones(3, 1);
+  const std::vector<float> weight = {7e-42F, 2e-38F, NAN};
+  for (const KernelSet& set : supported_kernel_sets()) {
+    std::vector<float> scales = ones;
+    std::vector<float> bias(3, 2);
+    set.fold_batch_norm({ones.data(), ones.data(), weight.data()}, scales, bias.data());
+    for (const std::vector<float>& folded : {scales, bias})
+      EXPECT_TRUE(folded[0] == 0 && folded[1] == 2e-38F && std::isnan(folded[2])) << set.name;
+  }
+}
+
 TEST_F(Steps, RmsNorm) {
   for_each_case([&](const KernelSet& set, int64_t size) {
     const std::vector<float> x = normal(size);

@@ -149,10 +149,9 @@ at::Tensor run_in_turn(std::span<Convolution> layers, at::Tensor image, StaticLi
   return layers.back().run(image, output);
 }
 
-/// Whether `convolve_block` takes the layers, and is faster than they are in turn.
-bool suits_bands(std::span<const Convolution> layers, size_t middle, at::IntArrayRef x) {
-  const at::IntArrayRef sizes = middle == 0 ? x : layers[0].epilogue.sizes();
-  if (sizes.size() != 4 || !is_worth_a_block({sizes[0], sizes[2], sizes[3], sizes[1]}) ||
+/// Whether `convolve_block` takes the layers.
+bool form_a_block(std::span<const Convolution> layers, size_t middle) {
+  if (layers[0].weight.dim() != 4 ||
       !std::ranges::all_of(layers, [](const Convolution& one) { return one.ready.has_value(); }))
     return false;
   const CpuConvolution& depthwise = *layers[middle].ready;
@@ -160,20 +159,26 @@ bool suits_bands(std::span<const Convolution> layers, size_t middle, at::IntArra
          (middle + 1 == layers.size() || layers.back().ready->is_pointwise());
 }
 
-at::Tensor run_in_bands(std::span<Convolution> layers, size_t middle, const at::Tensor& image,
-                        StaticLink* output) {
+at::Tensor run_block(std::span<Convolution> layers, size_t middle, const at::Tensor& image,
+                     StaticLink* output) {
+  if (!form_a_block(layers, middle)) return run_in_turn(layers, image, output);
   Convolution& last = layers.back();
   ConvolutionBlock block = {middle > 0 ? &*layers[0].ready : nullptr, &*layers[middle].ready,
                             middle + 1 < layers.size() ? &*last.ready : nullptr};
   std::optional<StaticQuantizer> quantizer;
-  if (block.projection != nullptr && last.packed != nullptr && last.packed->reads_codes())
+  std::optional<IntegerDepthwise> integers;
+  if (block.projection != nullptr && last.packed != nullptr && last.packed->reads_codes()) {
     block.quantizer = &quantizer.emplace(last.packed->transform(), last.weight.size(1));
+    if (block.expansion != nullptr)
+      integers = IntegerDepthwise::between(*block.expansion, *block.depthwise, *quantizer);
+    if (integers) block.integers = &*integers;
+  }
+  if (!integers && !is_worth_bands(block, image.sizes())) return run_in_turn(layers, image, output);
   for (const Convolution& layer : layers) layer.count_call();
   return last.produce(output, [&] {
     convolve_block(block, image);
-    if (block.quantizer == nullptr || !block.quantizer->has_nan()) return;
-    block.quantizer = nullptr;
-    convolve_block(block, image);
+    if (block.quantizer != nullptr && block.quantizer->has_nan())
+      convolve_block({block.expansion, block.depthwise, block.projection}, image);
   });
 }
 
@@ -235,9 +240,7 @@ Computed run_convolution_block(const Graph& body, const Frame& frame, const Link
   const at::Tensor image = layers[0].image_of(x, links);
   if (!image.defined()) return {};
   const size_t middle = is_grouped(body.nodes[0].bodies[0].nodes[0]) ? 0 : 1;
-  return {layers.size(), suits_bands(layers, middle, x.sizes())
-                             ? run_in_bands(layers, middle, image, links.output)
-                             : run_in_turn(layers, image, links.output)};
+  return {layers.size(), run_block(layers, middle, image, links.output)};
 }
 
 Computed run_gated_convolution(const Graph& body, const Frame& frame, const Links& links) {

@@ -3,7 +3,7 @@
 // and never leave the cache.
 #pragma once
 
-#include "torchsmash/weights/packed/cpu_static.h"
+#include "torchsmash/weights/packed/integer_depthwise.h"
 
 namespace torchsmash {
 
@@ -14,11 +14,12 @@ struct ConvolutionBlock {
   const CpuConvolution* depthwise = nullptr;   ///< It cannot have a transform.
   const CpuConvolution* projection = nullptr;  ///< Null, or pointwise.
   StaticQuantizer* quantizer = nullptr;        ///< If set, the projection reads its codes.
+  const IntegerDepthwise* integers = nullptr;  ///< If set, it stands in for the depthwise layer.
 };
 
-/// Whether a block is faster than its layers one by one. `image` has the sizes of the depthwise
-/// layer's input, as [batch, height, width, channels].
-bool is_worth_a_block(at::IntArrayRef image);
+/// Whether bands of lines are faster than whole images. Without `integers`, nothing else is gained
+/// over running the layers one by one. `image` has the sizes of the block's input.
+bool is_worth_bands(const ConvolutionBlock& block, at::IntArrayRef image);
 
 /// `image` may be codes if the expansion reads those.
 void convolve_block(const ConvolutionBlock& block, const at::Tensor& image);

@@ -206,7 +206,8 @@ at::Tensor transposed(const at::Tensor& x, int64_t rows, at::IntArrayRef sizes) 
   constexpr int64_t kTile = 64;
   at::Tensor result = empty_output(sizes);
   const int64_t columns = x.numel() / x.size(0) / rows;
-  const int64_t across = kernels::divide_up(columns, kTile);
+  const int64_t width = kTile * (kTile / std::min(kTile, rows));
+  const int64_t across = kernels::divide_up(columns, width);
   const int64_t tiles = across * kernels::divide_up(rows, kTile);
   const float* const from = x.data_ptr<float>();
   auto* const to = result.data_ptr<float>();
@@ -214,9 +215,9 @@ at::Tensor transposed(const at::Tensor& x, int64_t rows, at::IntArrayRef sizes) 
     for (; tile < end; ++tile) {
       const int64_t sample = tile / tiles * rows * columns;
       const int64_t row = tile % tiles / across * kTile;
-      const int64_t column = tile % across * kTile;
+      const int64_t column = tile % across * width;
       active_kernels().transpose(from + sample + row * columns + column, columns,
-                                 std::min(kTile, rows - row), std::min(kTile, columns - column),
+                                 std::min(kTile, rows - row), std::min(width, columns - column),
                                  to + sample + column * rows + row, rows);
     }
   });

@@ -61,7 +61,8 @@ void convolve_gated(const CpuConvolution& layer, const at::Tensor& image,
 using PartialConvolution = std::function<void(Range positions, const kernels::Output& out)>;
 
 /// Does the work that all positions share, for a layer that is not depthwise. The layer must
-/// outlive the result, which any thread may call.
+/// outlive the result, which any thread may call. A pointwise layer with no transform reads `image`
+/// only in those calls.
 PartialConvolution start_convolution(const CpuConvolution& layer, const at::Tensor& image);
 
 /// `x.movedim(1, -1).contiguous()` and `x.movedim(-1, 1).contiguous()` for float32, but several

@@ -28,17 +28,23 @@ void copy_codes(const uint8_t* from, int64_t count, uint8_t* to) {
   }
 }
 
-/// Returns room for a thread's tiles, which should stay in the L2 cache.
-std::span<std::byte> tile_memory(const kernels::PanelLayout& layout) {
+/// Returns how many tiles stay in the L2 cache.
+int64_t tiles_in_cache(const kernels::PanelLayout& layout) {
   constexpr int64_t kBytes = 128 << 10;
+  return std::max<int64_t>(1, kBytes / kernels::kStaticTileRows / layout.padded_columns());
+}
+
+/// Runs the static GEMM in the calling thread.
+void multiply_here(const kernels::Panels& weight, const kernels::StaticInputs& inputs,
+                   const kernels::Output& out) {
   struct alignas(kernels::kLineBytes) Line {
     std::array<std::byte, kernels::kLineBytes> bytes;
   };
   thread_local std::vector<Line> lines;
-  const int64_t tiles = kBytes / kernels::kStaticTileRows / layout.padded_columns();
-  const int64_t bytes = std::max<int64_t>(1, tiles) * static_tile_bytes(layout);
-  lines.resize(std::max<size_t>(lines.size(), bytes / sizeof(Line)));
-  return {reinterpret_cast<std::byte*>(lines.data()), static_cast<size_t>(bytes)};
+  const size_t bytes = tiles_in_cache(weight.layout) * static_tile_bytes(weight.layout);
+  lines.resize(std::max(lines.size(), bytes / sizeof(Line)));
+  active_kernels().matmul_static(weight, inputs, out,
+                                 {std::as_writable_bytes(std::span(lines)).first(bytes)});
 }
 
 /// Gives each thread one rectangle of the output, and calls `work(inputs, part)` for it. A thread
@@ -83,8 +89,7 @@ kernels::StaticInputs in_range_of(const CpuMatmul& matmul, kernels::StaticInputs
 
 void run_static(const CpuMatmul& matmul, const kernels::StaticInputs& inputs,
                 const kernels::Output& out) {
-  active_kernels().matmul_static(matmul.panels(), in_range_of(matmul, inputs), out,
-                                 tile_memory(matmul.panels().layout));
+  multiply_here(matmul.panels(), in_range_of(matmul, inputs), out);
 }
 
 at::Tensor padded_codes(const at::Tensor& codes, const Grid& grid, int zero_point) {
@@ -195,7 +200,7 @@ void multiply_static(const kernels::Panels& weight, const kernels::StaticInputs&
     own.x += some.begin * inputs.stride;
     own.count = some.end - some.begin;
     if (own.steps != nullptr) own.steps += some.begin;
-    active_kernels().matmul_static(weight, own, part, tile_memory(weight.layout));
+    multiply_here(weight, own, part);
   };
   share_output(inputs.count, weight.layout.columns, out, multiply);
 }
@@ -204,6 +209,21 @@ void multiply_codes(const CpuMatmul& matmul, const uint8_t* x, int64_t count,
                     const kernels::Output& out) {
   multiply_static(matmul.panels(), in_range_of(matmul, {x, count, matmul.panels().layout.columns}),
                   out);
+}
+
+PartialConvolution start_repeated_matmul(const CpuMatmul& matmul, const uint8_t* x) {
+  const kernels::PanelLayout& layout = matmul.panels().layout;
+  const int64_t needed = divide_up(layout.rows, kernels::kStaticTileRows);
+  const int64_t tiles = std::min(needed, tiles_in_cache(layout));
+  const at::Tensor memory = empty_output({tiles * static_tile_bytes(layout)}, at::kByte);
+  return [=, &matmul, columns = layout.columns, are_filled = false](
+             Range some, const kernels::Output& out) mutable {
+    active_kernels().matmul_static(
+        matmul.panels(),
+        in_range_of(matmul, {x + some.begin * columns, some.end - some.begin, columns}), out,
+        {{static_cast<std::byte*>(memory.data_ptr()), memory.nbytes()},
+         std::exchange(are_filled, tiles == needed)});
+  };
 }
 
 PartialConvolution start_static_convolution(const CpuConvolution& layer, const at::Tensor& codes) {

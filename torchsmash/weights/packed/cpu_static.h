@@ -48,6 +48,10 @@ void multiply_static(const kernels::Panels& weight, const kernels::StaticInputs&
 void multiply_codes(const CpuMatmul& matmul, const uint8_t* x, int64_t count,
                     const kernels::Output& out);
 
+/// Returns such a product with the inputs from `x` on, which one thread computes piece by piece. A
+/// small weight is unpacked only for the first piece, so their epilogues must be the same.
+PartialConvolution start_repeated_matmul(const CpuMatmul& matmul, const uint8_t* x);
+
 /// Is `start_convolution` for an image of codes.
 PartialConvolution start_static_convolution(const CpuConvolution& layer, const at::Tensor& codes);
 

@@ -10,11 +10,14 @@ namespace torchsmash {
 namespace {
 
 /// Slides a kernel over an image, a line of outputs at a time.
+template <typename Value>
 class Sweep {
  public:
-  Sweep(const at::Tensor& image, const float* weights, at::IntArrayRef kernel,
+  using Windows = kernels::WindowsOf<Value>;
+
+  Sweep(const at::Tensor& image, const Value* weights, at::IntArrayRef kernel,
         const ConvolutionGeometry& geometry)
-      : x_(image.data_ptr<float>()),
+      : x_(image.data_ptr<Value>()),
         weights_(weights),
         image_(image.sizes()),
         kernel_(kernel),
@@ -22,7 +25,7 @@ class Sweep {
         outputs_(window_sizes(image_, kernel, geometry, image_.back())) {}
 
   /// Calls `visit(windows, first_output)` on LibTorch's threads.
-  void run(c10::function_ref<void(const kernels::Windows&, int64_t)> visit) const {
+  void run(c10::function_ref<void(const Windows&, int64_t)> visit) const {
     constexpr int64_t kMaxOutputs = 256;  // A long line is cut up, so that threads can share it.
     const int64_t length = outputs_[kernel_.size()];
     const int64_t pieces = kernels::divide_up(length, kMaxOutputs);
@@ -30,8 +33,10 @@ class Sweep {
         c10::multiply_integers(at::IntArrayRef(outputs_).slice(0, kernel_.size()));
     const int64_t cost = length / pieces * image_.back() * c10::multiply_integers(kernel_) / 4;
     for_rows(lines * pieces, cost, [&](int64_t piece, int64_t end) {
-      std::vector<kernels::Windows::Line> covered;
-      std::vector<float> sums(weights_ == nullptr ? 0 : kernels::kStrip * image_.back());
+      std::vector<typename Windows::Line> covered;
+      std::vector<float> sums(std::is_same_v<Value, float> && weights_ != nullptr
+                                  ? kernels::kStrip * image_.back()
+                                  : 0);
       for (; piece < end; ++piece) {
         const int64_t first = piece % pieces * kMaxOutputs;
         cover(piece / pieces, covered);
@@ -51,7 +56,7 @@ class Sweep {
 
  private:
   /// Lists the image's lines that the windows of an output line cover.
-  void cover(int64_t output_line, std::vector<kernels::Windows::Line>& covered) const {
+  void cover(int64_t output_line, std::vector<typename Windows::Line>& covered) const {
     covered.clear();
     const size_t outer_axes = kernel_.size() - 1;
     const int64_t channels = image_.back();
@@ -77,8 +82,8 @@ class Sweep {
     }
   }
 
-  const float* x_;
-  const float* weights_;
+  const Value* x_;
+  const Value* weights_;
   at::IntArrayRef image_;
   at::IntArrayRef kernel_;
   const ConvolutionGeometry& geometry_;
@@ -106,13 +111,23 @@ void convolve_depthwise(const at::Tensor& image, const float* weights, at::IntAr
   });
 }
 
+void convolve_depthwise(const at::Tensor& image, const kernels::IntegerFilter& filter,
+                        at::IntArrayRef kernel, const ConvolutionGeometry& geometry,
+                        uint8_t* codes) {
+  Sweep<int16_t>(image, filter.weights, kernel, geometry)
+      .run([&](const auto& windows, int64_t first) {
+        active_kernels().depthwise_int16(windows, filter, codes + first * filter.channels);
+      });
+}
+
 at::Tensor max_pool_on_cpu(const at::Tensor& image, at::IntArrayRef kernel,
                            const ConvolutionGeometry& geometry) {
   at::Tensor result = empty_output(window_sizes(image.sizes(), kernel, geometry, image.size(-1)));
   auto* const y = result.data_ptr<float>();
-  Sweep(image, nullptr, kernel, geometry).run([&](const kernels::Windows& windows, int64_t first) {
-    active_kernels().max_pool(windows, y + first * windows.channels);
-  });
+  Sweep<float>(image, nullptr, kernel, geometry)
+      .run([&](const kernels::Windows& windows, int64_t first) {
+        active_kernels().max_pool(windows, y + first * windows.channels);
+      });
   return result;
 }
 

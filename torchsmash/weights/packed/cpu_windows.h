@@ -4,7 +4,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/kernel_set.h"
 #include "torchsmash/weights/packed/patches.h"
 
 namespace torchsmash {
@@ -17,6 +17,11 @@ at::DimVector window_sizes(at::IntArrayRef image, at::IntArrayRef kernel,
 /// `weights` is [taps][channels].
 void convolve_depthwise(const at::Tensor& image, const float* weights, at::IntArrayRef kernel,
                         const ConvolutionGeometry& geometry, const kernels::Output& out);
+
+/// The same for an image of int16, which gives byte codes.
+void convolve_depthwise(const at::Tensor& image, const kernels::IntegerFilter& filter,
+                        at::IntArrayRef kernel, const ConvolutionGeometry& geometry,
+                        uint8_t* codes);
 
 at::Tensor max_pool_on_cpu(const at::Tensor& image, at::IntArrayRef kernel,
                            const ConvolutionGeometry& geometry);
