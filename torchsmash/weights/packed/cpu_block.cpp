@@ -4,9 +4,9 @@
 #include <ATen/ops/from_blob.h>
 
 #include "torchsmash/base/parallel.h"
-#include "torchsmash/weights/format/matrix.h"
 #include "torchsmash/weights/packed/cpu_windows.h"
 #include "torchsmash/weights/packed/output_memory.h"
+#include "torchsmash/weights/packed/thread_scratch.h"
 
 namespace torchsmash {
 namespace {
@@ -50,19 +50,15 @@ class Bands {
   void run() const {
     const int64_t threads = at::get_num_threads();
     const int64_t height = outputs_[1];
-    const auto for_each_thread = [&](int64_t count, at::ScalarType type) {
-      return empty_output({threads, kernels::round_up(count, kernels::kLineBytes)}, type);
-    };
-    const at::Tensor rings =
-        for_each_thread(ring_ * line_size(), c10::CppTypeToScalarType<Value>::value);
-    const at::Tensor bands =
-        for_each_thread((band_pixels() + kernels::kStrip) * outputs_[3], at::kFloat);
     parallel_for(0, threads, 1, [&](int64_t thread, int64_t end) {
       const Range lines = {outputs_[0] * height * thread / threads,
                            outputs_[0] * height * end / threads};
-      auto* const band = row_of<float>(bands, thread);
-      const Worker worker = {row_of<Value>(rings, thread), band, own_expansion(),
-                             own_projection(band)};
+      thread_local ThreadScratch ring_memory;
+      thread_local ThreadScratch band_memory;
+      float* const band =
+          band_memory.take<float>((band_pixels() + kernels::kStrip) * outputs_[3]).data();
+      const Worker worker = {ring_memory.take<Value>(ring_ * line_size()).data(), band,
+                             own_expansion(), own_projection(band)};
       for (int64_t sample = lines.begin / height; sample * height < lines.end; ++sample) {
         run_sample(sample,
                    {std::max<int64_t>(0, lines.begin - sample * height),

@@ -5,6 +5,7 @@
 
 #include "torchsmash/base/parallel.h"
 #include "torchsmash/weights/packed/schedule.h"
+#include "torchsmash/weights/packed/thread_scratch.h"
 
 namespace torchsmash {
 namespace {
@@ -21,9 +22,8 @@ int shift_of(const InputRange& range) {
 
 /// Room for prepared inputs, kept from call to call.
 std::byte* scratch(int64_t bytes) {
-  thread_local std::vector<std::byte> buffer;
-  if (std::ssize(buffer) < bytes) buffer.resize(bytes);
-  return buffer.data();
+  thread_local ThreadScratch memory;
+  return memory.take<std::byte>(bytes).data();
 }
 
 }  // namespace

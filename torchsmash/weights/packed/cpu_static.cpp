@@ -11,6 +11,7 @@
 #include "torchsmash/weights/packed/cpu_windows.h"
 #include "torchsmash/weights/packed/grid.h"
 #include "torchsmash/weights/packed/output_memory.h"
+#include "torchsmash/weights/packed/thread_scratch.h"
 
 namespace torchsmash {
 namespace {
@@ -37,14 +38,9 @@ int64_t tiles_in_cache(const kernels::PanelLayout& layout) {
 /// Runs the static GEMM in the calling thread.
 void multiply_here(const kernels::Panels& weight, const kernels::StaticInputs& inputs,
                    const kernels::Output& out) {
-  struct alignas(kernels::kLineBytes) Line {
-    std::array<std::byte, kernels::kLineBytes> bytes;
-  };
-  thread_local std::vector<Line> lines;
-  const size_t bytes = tiles_in_cache(weight.layout) * static_tile_bytes(weight.layout);
-  lines.resize(std::max(lines.size(), bytes / sizeof(Line)));
-  active_kernels().matmul_static(weight, inputs, out,
-                                 {std::as_writable_bytes(std::span(lines)).first(bytes)});
+  thread_local ThreadScratch tiles;
+  const int64_t bytes = tiles_in_cache(weight.layout) * static_tile_bytes(weight.layout);
+  active_kernels().matmul_static(weight, inputs, out, {tiles.take<std::byte>(bytes)});
 }
 
 /// Gives each thread one rectangle of the output, and calls `work(inputs, part)` for it. A thread
