@@ -83,5 +83,15 @@ TEST(Text, TablesAlignAndHoldNoControlCharacters) {
   EXPECT_EQ(format_table({{"é", "b"}, {"c\033d", "e"}}), "é    b\nc?d  e\n");
 }
 
+TEST(Json, LeavesOutTheChosenMembers) {
+  const auto skips = [](size_t depth, const std::string& key) {
+    return depth == 2 && key[0] == 'x';
+  };
+  EXPECT_EQ(
+      parse_json(R"({"x": {"x1": [{"a": [1]}, {}], "b": [2], "x2": "c"}, "d": [3]})", "it", skips)
+          .dump(),
+      R"({"d":[3],"x":{"b":[2]}})");
+}
+
 }  // namespace
 }  // namespace torchsmash::testing

@@ -50,9 +50,10 @@ std::optional<Number> parse_whole(std::string_view text) {
 /// Builds a value in one pass, and refuses deep nesting before memory is spent on it.
 class JsonBuilder final : public nlohmann::json_sax<nlohmann::json> {
  public:
-  static nlohmann::json parse(std::string_view text, std::string_view what, bool keys_may_repeat) {
+  static nlohmann::json parse(std::string_view text, std::string_view what, bool keys_may_repeat,
+                              const SkipsMember& skips = nullptr) {
     nlohmann::json root;
-    JsonBuilder builder(root, what, keys_may_repeat);
+    JsonBuilder builder(root, what, keys_may_repeat, skips);
     nlohmann::json::sax_parse(text, &builder, nlohmann::json::input_format_t::json, /*strict=*/true,
                               /*ignore_comments=*/true);
     return root;
@@ -70,11 +71,18 @@ class JsonBuilder final : public nlohmann::json_sax<nlohmann::json> {
   bool end_array() override { return end_object(); }
 
   bool end_object() override {
-    open_.pop_back();
+    if (skipped_levels_ > 0) {
+      --skipped_levels_;
+    } else {
+      open_.pop_back();
+    }
     return true;
   }
 
   bool key(string_t& name) override {
+    if (skipped_levels_ > 0) return true;
+    skips_value_ = skips_ && skips_(open_.size(), name);
+    if (skips_value_) return true;
     const auto [member, is_new] =
         open_.back()->get_ref<nlohmann::json::object_t&>().try_emplace(name);
     if (!is_new && !keys_may_repeat_) fail("{}: the key {:?} is given twice", what_, name);
@@ -90,16 +98,24 @@ class JsonBuilder final : public nlohmann::json_sax<nlohmann::json> {
   }
 
  private:
-  JsonBuilder(nlohmann::json& root, std::string_view what, bool keys_may_repeat)
-      : slot_(&root), what_(what), keys_may_repeat_(keys_may_repeat) {}
+  JsonBuilder(nlohmann::json& root, std::string_view what, bool keys_may_repeat,
+              const SkipsMember& skips)
+      : slot_(&root), what_(what), keys_may_repeat_(keys_may_repeat), skips_(skips) {}
+
+  bool skips_next() { return skipped_levels_ > 0 || std::exchange(skips_value_, false); }
 
   bool add(nlohmann::json value) {
+    if (skips_next()) return true;
     if (!open_.empty() && open_.back()->is_array()) slot_ = &open_.back()->emplace_back();
     *slot_ = std::move(value);
     return true;
   }
 
   bool open(nlohmann::json::value_t kind) {
+    if (skips_next()) {
+      ++skipped_levels_;
+      return true;
+    }
     if (open_.size() == kDeepestJson)
       fail("{} is nested more than {} levels deep", what_, kDeepestJson);
     add(kind);
@@ -111,6 +127,9 @@ class JsonBuilder final : public nlohmann::json_sax<nlohmann::json> {
   std::vector<nlohmann::json*> open_;
   std::string_view what_;
   bool keys_may_repeat_;
+  const SkipsMember& skips_;
+  bool skips_value_ = false;
+  size_t skipped_levels_ = 0;  ///< The arrays and objects that are open within a skipped member.
 };
 
 /// The columns that fmt takes `text` to fill, which show in the padding that it adds.
@@ -147,8 +166,8 @@ std::optional<size_t> find_invalid_utf8(std::string_view text) {
   return found == text.end() ? std::nullopt : std::optional<size_t>(found - text.begin());
 }
 
-nlohmann::json parse_json(std::string_view text, std::string_view what) {
-  return JsonBuilder::parse(text, what, /*keys_may_repeat=*/true);
+nlohmann::json parse_json(std::string_view text, std::string_view what, const SkipsMember& skips) {
+  return JsonBuilder::parse(text, what, /*keys_may_repeat=*/true, skips);
 }
 
 void read_json_file(const std::filesystem::path& path,

@@ -23,8 +23,12 @@ std::optional<size_t> find_invalid_utf8(std::string_view text);
 /// Copying or printing JSON recurses, so a deeper value could overflow the stack.
 inline constexpr size_t kDeepestJson = 64;
 
+/// Chooses the members that parsing leaves out. The root's members have a depth of 1.
+using SkipsMember = std::function<bool(size_t depth, const std::string& key)>;
+
 /// Parses JSON; `what` names the text in errors. As in Python, the last of two duplicate keys wins.
-nlohmann::json parse_json(std::string_view text, std::string_view what);
+nlohmann::json parse_json(std::string_view text, std::string_view what,
+                          const SkipsMember& skips = nullptr);
 
 /// Reads a hand-edited JSON file, in which duplicate keys are an error. Errors from `take` are
 /// prefixed with the file's name.

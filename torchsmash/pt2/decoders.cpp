@@ -151,14 +151,20 @@ std::vector<at::Tensor> WeightRestorer::restore_weights(Document& document, cons
                    [&](const json& weight) { return restore_weight(document, weight, device); });
 }
 
+SkipsMember decoder_metas(const json& entry) {
+  if (!entry.contains("prefix")) return nullptr;
+  return [prefix = text_of(entry["prefix"])](size_t depth, const std::string& key) {
+    constexpr size_t kMetaDepth = 4;  // Within graph_module, graph and tensor_values.
+    return depth == kMetaDepth && key.starts_with(prefix);
+  };
+}
+
 void restore_graph(Document& document, const json& entry, c10::ArrayRef<at::Tensor> weights) {
   if (entry.is_null()) return;
   document.step_cache = optional_member(entry, "step_cache");
   if (!entry.contains("weights")) return;
   const std::string& prefix = text_of(entry.at("prefix"));
-  for (const auto& [place, spec] : document.take_inputs(
-           [&](const json& one) { return value_name_of(one).starts_with(prefix); }))
-    document.metas().erase(value_name_of(spec));
+  document.take_inputs([&](const json& one) { return value_name_of(one).starts_with(prefix); });
 
   std::vector<Document::PlacedInput> inputs;
   std::set<std::string> results;

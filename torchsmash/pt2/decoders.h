@@ -2,6 +2,7 @@
 // compute it under its old name. A manifest says how to undo that.
 #pragma once
 
+#include "torchsmash/base/text.h"
 #include "torchsmash/graph/graph.h"
 #include "torchsmash/pt2/document.h"
 #include "torchsmash/weights/packed/packed_weight.h"
@@ -33,7 +34,11 @@ class WeightRestorer {
   std::map<const c10::TensorImpl*, at::Tensor> weights_;
 };
 
-/// Puts the results of `restore_weights` in the place of their decoders.
+/// Returns the members of a program that only its decoders need, for a manifest's `entry`.
+SkipsMember decoder_metas(const json& entry);
+
+/// Puts the results of `restore_weights` in the place of their decoders. The program must have been
+/// parsed without `decoder_metas`.
 void restore_graph(Document& document, const json& entry, c10::ArrayRef<at::Tensor> weights);
 
 /// The names of a decoder's values.

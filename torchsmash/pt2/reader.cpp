@@ -94,8 +94,8 @@ class ArchiveReader {
     // A small model's graph takes longer to parse than its tensors take to read and pack.
     std::future<json> program =
         std::async(at::get_num_threads() > 1 ? std::launch::async : std::launch::deferred,
-                   [text = take(program_record(method)), &method] {
-                     return parse_json(text, program_record(method));
+                   [text = take(program_record(method)), &method, skips = decoder_metas(entry)] {
+                     return parse_json(text, program_record(method), skips);
                    });
     Document document{method, {}};
     read_tensors(document, /*of_constants=*/false);
