@@ -140,22 +140,35 @@ TEST_F(SelfCheck, ColumnsOfVeryDifferentSizesAreEvenedOutInAnyLayer) {
   EXPECT_GT(sqnr(net->forward(x), before), 35);
 }
 
-TEST_F(SelfCheck, DataKeepsDecayedColumnsFromBeingEvenedOut) {
+TEST_F(SelfCheck, DecayedColumnsOfAStaticLayerAreNotEvenedOut) {
   const at::NoGradGuard no_grad;
   const Tensor sizes = at::ones({64});
   sizes.slice(0, 0, 16).copy_(at::logspace(-6, -2, 16));
-  // The small weights have huge inputs, as after a folded scaler, or else ordinary ones.
+  // The small weights have huge inputs, or else ordinary ones.
   for (const bool has_huge_inputs : {true, false}) {
-    nn::Sequential net(linear_of(at::randn({64, 64}) * sizes));
-    const Tensor x = at::randn({1024, 64}).mm(at::randn({64, 64}) / 8 + at::eye(64));
-    if (has_huge_inputs) x.div_(sizes);
+    nn::Sequential net(nn::Conv2d(3, 64, 5), nn::Conv2d(64, 64, 1));
+    const std::vector<Tensor> parameters = net->parameters();
+    parameters[2].mul_(sizes.view({64, 1, 1}));
+    if (has_huge_inputs) parameters[0].div_(sizes.view({64, 1, 1, 1}));
+    const Tensor x = at::randn({40, 3, 16, 16});
     const Tensor before = net->forward(x);
     smash(net, with_data(x));
     EXPECT_GT(sqnr(net->forward(x), before), 23);
-    const Tensor scales = source_of(net->parameters()[0])->packed->transform().scales.abs();
+    const Tensor scales = source_of(parameters[2])->packed->transform().scales.abs();
     const auto spread = (scales.max() / scales.min()).item<double>();
-    EXPECT_TRUE(has_huge_inputs ? spread > 1e5 : spread < 10) << spread;
+    EXPECT_TRUE(has_huge_inputs ? spread > 1e5 : spread < 100) << spread;
   }
+}
+
+TEST_F(SelfCheck, AFeatureThatIsQuietInTheDataStaysEvenedOut) {
+  const at::NoGradGuard no_grad;
+  auto net = two_layers();
+  net->parameters()[0].select(1, 0).div_(1000);
+  const Tensor fresh = at::randn({256, 64});
+  fresh.select(1, 0).mul_(1000);
+  const Tensor before = net->forward(fresh);
+  smash(net, with_data(at::randn({1024, 64})));
+  EXPECT_GT(sqnr(net->forward(fresh), before), 15);
 }
 
 TEST_F(SelfCheck, TinyTensorsAndWavesStayExact) {

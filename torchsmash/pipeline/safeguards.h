@@ -9,6 +9,9 @@ namespace torchsmash {
 
 inline constexpr const char* kEvenedOut = "columns of very different sizes are evened out";
 
+/// A layer of a calibrated CNN that gets fewer patches keeps dynamic activations.
+inline constexpr int64_t kMinStaticPatches = 512;
+
 /// Data whose values are all equal, such as a placeholder of zeros, says nothing about ranges.
 enum class DataKind { kNone, kConstant, kVaried };
 

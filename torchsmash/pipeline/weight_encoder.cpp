@@ -5,6 +5,7 @@
 #include "torchsmash/algorithms/common/trellis_writer.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/pipeline/relative_error.h"
+#include "torchsmash/pipeline/safeguards.h"
 #include "torchsmash/pipeline/weight_report.h"
 #include "torchsmash/weights/format/bitmask.h"
 #include "torchsmash/weights/format/codes.h"
@@ -64,11 +65,14 @@ void choose_quantization(const WeightSlot& slot, WeightWork& work) {
     append(work.advice, "kept finer, as the output layer; `include` overrides that");
 }
 
-/// Small weights need evening out only as far as their inputs are large. Weight decay leaves
-/// others, whose inputs the scales would shrink to nearly nothing, which makes the Hessian
-/// singular. A channel that the data never activates keeps its scale.
-at::Tensor needed_scales(const at::Tensor& scales, const LayerInputs* inputs) {
-  if (inputs == nullptr || inputs->empty()) return scales;
+/// In a CNN, weight decay leaves small columns whose inputs are not large. Their scales would
+/// shrink those to nearly nothing, and make the Hessian singular. Only a static range makes it safe
+/// to trust the data on that, as it clips an input that turns out large after all.
+at::Tensor needed_scales(const Layer& layer, const LayerInputs* inputs) {
+  const at::Tensor& scales = layer.safeguard.channel_scales;
+  if (layer.safeguard.static_bits == 0 || layer.usage.reads_raw_input || inputs == nullptr ||
+      inputs->patches() < kMinStaticPatches)
+    return scales;
   constexpr double kMaxShortfall = 4;  // Of a channel's scaled peak, against the typical one.
   const at::Tensor peaks = by_channel(inputs->moments().peak, scales.numel()).amax(0);
   const at::Tensor seen = peaks.masked_fill(peaks.le(0), NAN);
@@ -139,8 +143,7 @@ WeightWork WeightEncoder::start(const at::Tensor& values, int64_t first, bool qu
     append(work.advice, "it has plain codes, which are better for so few rows");
   }
   const Safeguard& safeguard = slot_.layer.safeguard;
-  if (safeguard.channel_scales.defined())
-    work.scale_inputs(needed_scales(safeguard.channel_scales, inputs_));
+  if (safeguard.channel_scales.defined()) work.scale_inputs(needed_scales(slot_.layer, inputs_));
   if (work.quantization && safeguard.precision == Precision::kFloatActivations)
     work.quantization->activations = Activations::kFloat;
   return work;
