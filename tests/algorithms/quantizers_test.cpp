@@ -278,6 +278,17 @@ TEST_F(StaticActivationsTest, BiasCorrectionKeepsEachOutputsMean) {
   }
 }
 
+TEST_F(StaticActivationsTest, TakesADepthwiseLayerOnlyIfItIsIncluded) {
+  for (const bool includes : {false, true}) {
+    nn::Sequential net(nn::Conv2d(nn::Conv2dOptions(32, 32, 3).groups(32)), nn::Conv2d(32, 32, 1));
+    SmashConfig config =
+        SmashConfig().add(includes ? "static_activations:include=*" : "static_activations");
+    smash(net, config.add_data(DataModule::from_tensors(at::randn({8, 32, 8, 8}))));
+    EXPECT_EQ(stored(net->parameters()[0]).input_range.bits, includes ? 8 : 0);
+    EXPECT_EQ(stored(net->parameters()[2]).input_range.bits, 8);
+  }
+}
+
 TEST_F(StaticActivationsTest, ReadsCollectedMaxima) {
   const TemporaryFolder folder;
   Net net;

@@ -8,6 +8,7 @@
 #include "torchsmash/calibration/statistics_file.h"
 #include "torchsmash/config/registry.h"
 #include "torchsmash/model/selection.h"
+#include "torchsmash/pipeline/safeguards.h"
 
 namespace torchsmash {
 namespace {
@@ -26,6 +27,10 @@ std::string obstacle_to(const Job& job, const WeightSlot& slot) {
     return algorithm.name + " takes no table";
   if (algorithm.takes_inner_layers_only && layer.usage.head != Head::kNo && !job.has_include)
     return algorithm.name + " takes the output layer only with `include`";
+  // One range is too coarse for channels that are never summed, and no kernel gains from it.
+  if (algorithm.stage == Stage::kRange && layer.usage.may_be_grouped && slot.rows.channels() == 1 &&
+      !job.has_include)
+    return algorithm.name + " takes a depthwise convolution only with `include`";
   if (algorithm.stage == Stage::kFactor && layer.usage.may_be_grouped)
     return algorithm.name + " takes no grouped convolution";
   if (serves_quantizer(algorithm) && slot.quantizer() == nullptr) return "no quantizer takes it";
@@ -115,7 +120,8 @@ std::vector<SmashConfig::Step> steps_for(const Safeguard& safeguard) {
     config
         .add(fmt::format("gptq:bits={},group_size=row,drift=true,damping=0.2",
                          safeguard.static_bits))
-        .add("static_activations:headroom=1.25,bias_correction=false,min_inputs=512");
+        .add(fmt::format("static_activations:headroom=1.25,bias_correction=false,min_inputs={}",
+                         kMinStaticPatches));
     // It gains ResNets 1 to 3 dB. The more sensitive models that need 7 bits may lose as much.
     if (safeguard.static_bits == 6) config.add("smoothquant:alpha=0.25");
   }
