@@ -285,6 +285,14 @@ def test_several_programs_share_their_weights(cli, tmp_path):
     assert cli.json(*command, "--method", "encode")["models"][1]["metrics"]["sqnr"]["value"] > 30
 
 
+def test_tensors_of_one_name_in_two_programs_are_not_tied(cli, tmp_path):
+    x = torch.randn(2, 64)
+    programs = {name: torch.export.export(nn.Linear(64, 64), (x,)) for name in ("model", "other")}
+    package_pt2(str(tmp_path / "in.pt2"), exported_programs=programs)
+    weights = cli.json("inspect", tmp_path / "in.pt2")["weights"]
+    assert [weight["tied"] for weight in weights] == [[]] * 4
+
+
 def replacing(record, old, new):
     def edit(records):
         assert old in records[record]

@@ -1,5 +1,7 @@
 #include "torchsmash/pipeline/pending_model.h"
 
+#include <set>
+
 #include "torchsmash/device/cuda_backend.h"
 #include "torchsmash/model/backend.h"
 #include "torchsmash/pipeline/pipeline.h"
@@ -11,10 +13,15 @@ namespace torchsmash {
 
 PendingModel::PendingModel(const Model& model, std::vector<Layer> found)
     : Replacements(std::move(found)) {
+  std::set<std::string_view> own_names;
+  for (const Layer& layer : layers) own_names.insert(layer.name());
   for (const Layer& layer : layers) {
     const at::Tensor& tensor = layer.tensor();
+    // Two programs of an archive may use one name for different tensors.
+    std::vector<std::string> tied = layer.names;
+    std::erase_if(tied, [&](const std::string& name) { return own_names.contains(name); });
     report.weights.push_back({.name = layer.name(),
-                              .tied = {layer.names.begin() + 1, layer.names.end()},
+                              .tied = std::move(tied),
                               .shape = tensor.sizes().vec(),
                               .original_bytes = tensor.numel() * tensor.element_size()});
   }
