@@ -190,7 +190,8 @@ class StaticProduct {
                              tile_.places(),           tile_.places() + head_->quads};
     const Output& out = *strip.out;
     const int64_t stride = out.stride;
-    ClampedAffine epilogues[Vectors];
+    // An implicit constructor would be compiled for no instruction set.
+    ClampedAffine epilogues[Vectors] = {};
     for (int v = 0; strip.finishes && v < Vectors; ++v) {
       ClampedAffine& own = epilogues[v] = ClampedAffine::of(out, (vector + v) * kLanes);
       if (out.y != nullptr) continue;

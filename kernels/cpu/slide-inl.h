@@ -32,6 +32,7 @@ HWY_INLINE void slide(const WindowsOf<Value>& windows, int64_t first, const Star
   constexpr hn::Repartition<Value, decltype(kF32)> kTag;
   using Vector = hn::Vec<decltype(kTag)>;
   constexpr int64_t kWidth = hn::MaxLanes(kTag);
+  constexpr int kPixels = strip_pixels(Taps, Stride);
   const int64_t channels = windows.channels;
   const int64_t left = first * Stride - windows.padding;
   const Range inside = {-left, windows.width - left};
@@ -48,7 +49,7 @@ HWY_INLINE void slide(const WindowsOf<Value>& windows, int64_t first, const Star
       const Value* const pixels = line.x;
       int64_t at = left * channels + channel;
       HWY_UNROLL(32)
-      for (int pixel = 0; pixel < strip_pixels(Taps, Stride); ++pixel, at += channels) {
+      for (int pixel = 0; pixel < kPixels; ++pixel, at += channels) {
         // Otherwise each pixel's address would get a register, and spill.
         asm volatile("" : "+r"(at));
         if (!IsInside && HWY_UNLIKELY(pixel < inside.begin || pixel >= inside.end)) continue;
