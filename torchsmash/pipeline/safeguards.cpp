@@ -60,7 +60,7 @@ at::Tensor uneven_channels(const WeightRows& weight, double spread) {
 }
 
 void add_cnn_recipe(Safeguard& safeguard, const Usage& usage, const WeightRows& weight) {
-  if (usage.may_be_grouped && weight.channels() == 1) {
+  if (is_depthwise_layer(usage, weight)) {
     safeguard = {.precision = Precision::kHalf,
                  .reason = "16 bits, as a depthwise weight is small and sensitive"};
   } else if (usage.fusable && !usage.may_be_grouped &&

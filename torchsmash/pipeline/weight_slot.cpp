@@ -28,7 +28,7 @@ std::string obstacle_to(const Job& job, const WeightSlot& slot) {
   if (algorithm.takes_inner_layers_only && layer.usage.head != Head::kNo && !job.has_include)
     return algorithm.name + " takes the output layer only with `include`";
   // One range is too coarse for channels that are never summed, and no kernel gains from it.
-  if (algorithm.stage == Stage::kRange && layer.usage.may_be_grouped && slot.rows.channels() == 1 &&
+  if (algorithm.stage == Stage::kRange && is_depthwise_layer(layer.usage, slot.rows) &&
       !job.has_include)
     return algorithm.name + " takes a depthwise convolution only with `include`";
   if (algorithm.stage == Stage::kFactor && layer.usage.may_be_grouped)

@@ -110,8 +110,8 @@ class TorchScriptBackend final : public ModelBackend {
   c10::IValue call(std::vector<at::Tensor>& inputs) const override {
     const jit::Method found = find_method(module(), method_);
     std::vector<c10::IValue> values = arguments_for(found, inputs);
-    const ThreadMode per_token(
-        ThreadMode::kPerToken);  // A working copy has no optimized methods, which would set it.
+    // A working copy has no optimized methods, which would set this.
+    const ThreadMode per_token(ThreadMode::kPerToken);
     return found.name() == "forward" && has_hooks(module()) ? module()(std::move(values))
                                                             : found(std::move(values));
   }

@@ -68,12 +68,12 @@ void CpuMatmul::prepare(const float* x, int64_t count, std::byte* prepared) cons
     // Rounding many blocks in one call is worth a copy.
     constexpr int64_t kAtOnce = 8;
     const int64_t stride = layout.padded_columns();
-    thread_local std::vector<float> padded;
-    padded.resize(std::max<size_t>(padded.size(), kAtOnce * stride));
+    thread_local ThreadScratch memory;
+    const std::span padded = memory.take<float>(kAtOnce * stride);
     for (int64_t first = 0; first < count; first += kAtOnce) {
       const int64_t some = std::min(kAtOnce, count - first);
       pad_activations(layout, x + first * layout.columns, some, padded.data(), stride);
-      quantize_blocks(std::span(padded).first(some * stride), prepared + first * input_bytes_);
+      quantize_blocks(padded.first(some * stride), prepared + first * input_bytes_);
     }
     return;
   }
@@ -87,8 +87,8 @@ void CpuMatmul::prepare(const InputTransform& transform, const float* x, int64_t
   constexpr int64_t kFloatsAtOnce = 2048;
   const int64_t columns = panels_.layout.columns;
   const int64_t step = divide_up(kFloatsAtOnce, columns);
-  thread_local std::vector<float> transformed;
-  transformed.resize(std::max<size_t>(transformed.size(), step * columns));
+  thread_local ThreadScratch memory;
+  const std::span transformed = memory.take<float>(step * columns);
   for (int64_t first = 0; first < count; first += step) {
     const int64_t some = std::min(step, count - first);
     transform.apply(x + first * columns, some, columns, transformed.data());
