@@ -88,6 +88,9 @@ def race(contenders: dict[str, Contender], threads: int, inputs: int, rounds: in
     cores = sorted(os.sched_getaffinity(0))
     for first in range(rounds):
         confine(processes, {cores[(first + i) % len(cores)] for i in range(threads)})
+        # A virtual core that was idle runs 10% slower or more at first, whoever has the turn.
+        if threads < len(cores):
+            list(entered.values())[-1].turn(threads, inputs)
         for name, contender in entered.items():
             seconds[name].append(contender.turn(threads, inputs))
     confine(processes, set(cores))
