@@ -90,6 +90,23 @@ def test_logits_under_each_setting(bin_dir, tiny_model, tmp_path, name):
     check_logits(bin_dir, tiny_model(**TINY[name]), tmp_path)
 
 
+@pytest.mark.parametrize("name", ["llama-biases", "qwen3", "gemma3"])
+@pytest.mark.parametrize(("activations", "most"), [("float", 1e-5), ("int8", 0.05)])
+def test_packed_weights_decode_one_sequence(
+    bin_dir, cli, tiny_model, tmp_path, name, activations, most
+):
+    # The layers are large enough for several threads, and end in partial panels.
+    folder = tiny_model(**TINY[name], hidden_size=128, intermediate_size=424)
+    recipe = ["-a", "hadamard", "-a", f"rtn:bits=8,activations={activations}"]
+    cli.json("smash", folder, "-o", tmp_path / "small", *recipe)
+    cli.json("export", tmp_path / "small", "--to", "float", "-o", tmp_path / "float")
+    ids, output = encode(folder, TEXT)[:40], tmp_path / "logits.safetensors"
+    command = [bin_dir / "logits", tmp_path / "small", output, *map(str, ids.tolist())]
+    subprocess.run(command, check=True, env=os.environ | {"OMP_NUM_THREADS": "3"})
+    exact = reference(tmp_path / "float")(ids[None]).logits
+    assert (load_file(output)["alone"] - exact).norm() < most * exact.norm()
+
+
 def test_gemma_in_the_config_format_of_transformers_4(bin_dir, tiny_model, tmp_path):
     config = tiny_model(**GEMMA) / "config.json"
     settings = json.loads(config.read_text())

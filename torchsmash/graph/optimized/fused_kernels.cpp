@@ -25,17 +25,4 @@ std::optional<std::vector<int64_t>> Operands::per_axis(std::string_view name, in
   return values;
 }
 
-std::shared_ptr<const PackedWeight> unobserved_packed(const at::Tensor& weight) {
-  const Source* source = source_of(weight);
-  if (source == nullptr || !source->observer.expired() || !weight.is_cpu() ||
-      weight.scalar_type() != at::kFloat)
-    return nullptr;
-  return source->packed;
-}
-
-bool is_float_vector(const at::Tensor& tensor, int64_t length) {
-  return is_plain_float(tensor) && tensor.dim() == 1 && tensor.size(0) == length &&
-         tensor.is_contiguous();
-}
-
 }  // namespace torchsmash

@@ -1,8 +1,7 @@
-// A transformer's projections, and the ops between them, each fused into one call of a CPU kernel.
+// The ops between a transformer's projections, each fused into one call of a CPU kernel.
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/linear.h>
 #include <c10/util/FunctionRef.h>
 
 #include <vector>
@@ -10,12 +9,6 @@
 #include "kernels/cpu/panels.h"
 
 namespace torchsmash::hub {
-
-/// Applies a `torch::nn::Linear`, whose `forward` would dispatch two more ops for the same result.
-template <typename Linear>
-at::Tensor project(const Linear& layer, const at::Tensor& x) {
-  return at::linear(x, layer->weight, layer->bias);
-}
 
 /// Returns whether the functions below accept `tensor`. It must be plain contiguous float32 on the
 /// CPU, and no autograd, tracer or profiler may be recording the ops that they replace.

@@ -6,7 +6,7 @@
 #include "torchsmash/hub/models/attention.h"
 #include "torchsmash/hub/models/layer_steps.h"
 #include "torchsmash/hub/models/llama_config.h"
-#include "torchsmash/weights/packed/shared_input.h"
+#include "torchsmash/hub/models/projections.h"
 
 namespace torchsmash::hub {
 namespace {
@@ -78,21 +78,17 @@ class LlamaBlock : public nn::Module {
   // Attention and the MLP are separate functions, so that the activations of one are freed before
   // the other runs. Calibration holds the activations of all its batches at once.
   at::Tensor attend(const at::Tensor& x, const Rope& rotate, Attention& attention) const {
-    const at::Tensor normed = attention_norm_->forward(x);
-    const SharedInput shared(normed);
-    const auto heads_of = [&](const nn::Linear& layer) {
-      return project(layer, normed).view({x.size(0), x.size(1), -1, head_size_});
-    };
-    at::Tensor queries = through(query_norm_, heads_of(query_));
+    const Projected heads = project_each({query_.get(), key_.get(), value_.get()},
+                                         attention_norm_->forward(x), head_size_);
+    at::Tensor queries = through(query_norm_, heads[0]);
     if (query_gain_ != 1) queries = queries * query_gain_;
-    const at::Tensor keys = through(key_norm_, heads_of(key_));
-    const at::Tensor values = heads_of(value_);
-    const at::Tensor mixed = attention.attend(rotate(queries), rotate(keys), values, window_);
-    return added(output_norm_, project(output_, mixed), x);
+    const at::Tensor mixed =
+        attention.attend(rotate(queries), rotate(through(key_norm_, heads[1])), heads[2], window_);
+    return added(output_, mixed, output_norm_, x);
   }
 
   at::Tensor feed_forward(const at::Tensor& x) const {
-    return added(down_norm_, project(down_, gated(mlp_norm_->forward(x))), x);
+    return added(down_, gated(mlp_norm_->forward(x)), down_norm_, x);
   }
 
  private:
@@ -101,18 +97,18 @@ class LlamaBlock : public nn::Module {
     return norm == nullptr ? x : norm->forward(x);
   }
 
-  static at::Tensor added(const std::shared_ptr<RmsNorm>& norm, const at::Tensor& y,
-                          const at::Tensor& x) {
-    return norm == nullptr ? y.add_(x) : norm->forward(y) + x;
+  static at::Tensor added(const nn::Linear& layer, const at::Tensor& x,
+                          const std::shared_ptr<RmsNorm>& norm, const at::Tensor& residual) {
+    return norm == nullptr ? project_and_add(layer, x, residual)
+                           : norm->forward(project(layer, x)) + residual;
   }
 
   at::Tensor gated(const at::Tensor& x) const {
-    const SharedInput shared(x);
-    at::Tensor gate = project(gate_, x);
-    if (uses_gelu_) return at::gelu(gate, "tanh").mul_(project(up_, x));
-    if (!takes_fused_steps(gate)) return at::silu(gate).mul_(project(up_, x));
-    fused_silu_product(gate, project(up_, x));
-    return gate;
+    Projected both = project_each({gate_.get(), up_.get()}, x);
+    if (uses_gelu_) return at::gelu(both[0], "tanh").mul_(both[1]);
+    if (!takes_fused_steps(both[0])) return at::silu(both[0]).mul_(both[1]);
+    fused_silu_product(both[0], both[1]);
+    return std::move(both[0]);
   }
 
   int64_t head_size_;

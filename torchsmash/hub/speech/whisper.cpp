@@ -9,6 +9,7 @@
 #include "torchsmash/base/fail.h"
 #include "torchsmash/hub/models/architecture.h"
 #include "torchsmash/hub/models/layer_steps.h"
+#include "torchsmash/hub/models/projections.h"
 
 namespace torchsmash::hub {
 namespace {
@@ -30,7 +31,7 @@ at::Tensor activated(const at::Tensor& x) {
 class AttentionLayers {
  public:
   AttentionLayers(nn::Module& block, const std::string& name, int64_t width, int64_t heads)
-      : heads_(heads) {
+      : head_size_(width / heads) {
     const auto parent = block.register_module(name, std::make_shared<nn::Module>());
     key_ =
         parent->register_module("k_proj", nn::Linear(nn::LinearOptions(width, width).bias(false)));
@@ -44,27 +45,23 @@ class AttentionLayers {
   /// `attend` takes the queries, keys and values.
   template <typename Attend>
   at::Tensor add_own(const at::Tensor& x, const Attend& attend) const {
-    const at::Tensor normed = through(norm_, x);
-    const at::Tensor queries = heads_of(query_, normed);
-    const at::Tensor keys = heads_of(key_, normed);
-    return project(output_, attend(queries, keys, heads_of(value_, normed))).add_(x);
+    const Projected heads =
+        project_each({query_.get(), key_.get(), value_.get()}, through(norm_, x), head_size_);
+    return project_and_add(output_, attend(heads[0], heads[1], heads[2]), x);
   }
 
   CrossAttention remember(const at::Tensor& sound, int bits) const {
-    const at::Tensor keys = heads_of(key_, sound);
-    return {keys, heads_of(value_, sound), bits};
+    const Projected heads = project_each({key_.get(), value_.get()}, sound, head_size_);
+    return {heads[0], heads[1], bits};
   }
 
   at::Tensor add_sound(const at::Tensor& x, const CrossAttention& sound) const {
-    return project(output_, sound.attend(heads_of(query_, through(norm_, x)))).add_(x);
+    const Projected heads = project_each(query_.get(), through(norm_, x), head_size_);
+    return project_and_add(output_, sound.attend(heads[0]), x);
   }
 
  private:
-  at::Tensor heads_of(const nn::Linear& layer, const at::Tensor& x) const {
-    return project(layer, x).view({x.size(0), x.size(1), heads_, -1});
-  }
-
-  int64_t heads_;
+  int64_t head_size_;
   nn::Linear key_ = nullptr, value_ = nullptr, query_ = nullptr, output_ = nullptr;
   nn::LayerNorm norm_ = nullptr;
 };
@@ -79,7 +76,7 @@ struct WhisperBlock : nn::Module {
   }
 
   at::Tensor feed_forward(const at::Tensor& x) const {
-    return project(down, activated(project(up, through(norm, x)))).add_(x);
+    return project_and_add(down, activated(project(up, through(norm, x))), x);
   }
 
   AttentionLayers own;

@@ -195,6 +195,19 @@ bool is_plain_float(const at::Tensor& tensor) {
          payload_of(tensor) == nullptr && tensor.has_storage() && tensor.numel() > 0;
 }
 
+std::shared_ptr<const PackedWeight> unobserved_packed(const at::Tensor& weight) {
+  const Source* source = source_of(weight);
+  if (source == nullptr || !source->observer.expired() || !weight.is_cpu() ||
+      weight.scalar_type() != at::kFloat)
+    return nullptr;
+  return source->packed;
+}
+
+bool is_float_vector(const at::Tensor& tensor, int64_t length) {
+  return is_plain_float(tensor) && tensor.dim() == 1 && tensor.size(0) == length &&
+         tensor.is_contiguous();
+}
+
 bool is_tracing() { return c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer); }
 
 }  // namespace torchsmash

@@ -122,6 +122,12 @@ bool is_skipping_fills();
 /// Whether the tensor is ordinary float32 in the CPU's memory, and not empty.
 bool is_plain_float(const at::Tensor& tensor);
 
+/// Returns null unless the weight is packed float32 on the CPU, and nothing observes it.
+std::shared_ptr<const PackedWeight> unobserved_packed(const at::Tensor& weight);
+
+/// Whether the tensor is plain float32, and a contiguous vector of this length.
+bool is_float_vector(const at::Tensor& tensor, int64_t length);
+
 /// Whether the JIT tracer is on. It records ATen ops, and would miss a kernel of ours.
 bool is_tracing();
 

@@ -185,6 +185,31 @@ void CpuMatmul::run(const kernels::RoundedInputs& inputs, const kernels::Output&
   schedule(inputs.count, out, [](Range) {}, multiply_some);
 }
 
+void CpuMatmul::run_jointly(const float* x, std::span<const Matvec> products) {
+  int64_t panels = 0;
+  for (const Matvec& one : products) panels += divide_up(one.out.rows.end, kPanelRows);
+  const CpuMatmul& first = *products[0].matmul;
+  Schedule schedule(1, first.input_bytes_, {0, panels}, first.panels_.layout.columns);
+  parallel_for(0, schedule.threads(), 1, [&](int64_t thread, int64_t /*end*/) {
+    const Matvec* prepared_for = nullptr;
+    schedule.serve(
+        thread, [](Range) {},
+        [&](Range /*inputs*/, Range run) {
+          int64_t start = 0;
+          for (const Matvec& one : products) {
+            const Range rows = {std::max<int64_t>(0, run.begin - start) * kPanelRows,
+                                std::min(one.out.rows.end, (run.end - start) * kPanelRows)};
+            start += divide_up(one.out.rows.end, kPanelRows);
+            if (rows.begin >= rows.end) continue;
+            std::byte* const prepared = scratch(one.matmul->input_bytes_);
+            if (std::exchange(prepared_for, &one) != &one)
+              one.matmul->prepare(*one.transform, x, 1, prepared);
+            one.matmul->multiply(prepared, 1, one.out.narrowed(rows));
+          }
+        });
+  });
+}
+
 // Splits the columns (K) among threads. Splitting the rows would make each thread read short pieces
 // of the columns.
 void CpuMatmul::run_split_k(Fill fill, const kernels::Output& out) const {

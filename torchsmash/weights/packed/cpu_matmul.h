@@ -65,6 +65,17 @@ class CpuMatmul {
   /// Multiplies inputs that are quantized already, of which there may be any number.
   void run(const kernels::RoundedInputs& inputs, const kernels::Output& out) const;
 
+  /// A product with one input.
+  struct Matvec {
+    const CpuMatmul* matmul;
+    const InputTransform* transform;
+    kernels::Output out;  ///< It has all the rows.
+  };
+
+  /// Runs products with the same input as if their weights were one, so the threads meet only once.
+  /// None of them may skip columns.
+  static void run_jointly(const float* x, std::span<const Matvec> products);
+
  private:
   template <typename Start, typename Multiply>
   void schedule(int64_t count, const kernels::Output& out, const Start& start,

@@ -257,6 +257,14 @@ void PackedWeight::multiply_into(const at::Tensor& x, kernels::Output out,
   finish_with(factors_->multiply(transformed, out.rows, {}), matmul_.has_value(), out);
 }
 
+std::optional<CpuMatmul::Matvec> PackedWeight::as_matvec(const kernels::Output& out) const {
+  if (!matmul_ || factors_ || constant_outputs_.defined() ||
+      matmul_->panels().layout.is_by_column() || TokenCodes::suits(*matmul_, transform_, 1))
+    return std::nullopt;
+  transform_.check_width(columns());
+  return CpuMatmul::Matvec{&*matmul_, &transform_, out};
+}
+
 std::optional<CpuConvolution> PackedWeight::as_convolution(const ConvolutionGeometry& geometry,
                                                            const kernels::Output& out) const {
   if (!matmul_ || factors_) return std::nullopt;

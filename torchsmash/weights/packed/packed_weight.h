@@ -104,6 +104,9 @@ class PackedWeight {
   void convolve_into(const at::Tensor& image, const ConvolutionGeometry& geometry,
                      kernels::Output out) const;
 
+  /// Returns what `multiply_into` runs for one input, if `CpuMatmul::run_jointly` can do that.
+  std::optional<CpuMatmul::Matvec> as_matvec(const kernels::Output& out) const;
+
   /// Returns what `convolve_into` runs, or nothing for a weight with low-rank factors.
   std::optional<CpuConvolution> as_convolution(const ConvolutionGeometry& geometry,
                                                const kernels::Output& out) const;
