@@ -13,9 +13,9 @@ class ThreadMode {
     /// check. Module trees do not, so that a language model's prefill rounds as its decode does.
     kPerToken,
 
-    /// With `kPerToken`, few tokens round as many would. A check on small batches then holds for
-    /// large ones.
-    kManyTokens,
+    /// A model rounds as it will in use. A working copy runs fused, and with `kPerToken` few tokens
+    /// round as many would, so that a check on small batches holds for large ones.
+    kQualityCheck,
   };
 
   explicit ThreadMode(Kind kind);

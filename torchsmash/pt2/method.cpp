@@ -184,7 +184,9 @@ c10::IValue Method::call(c10::Stack leaves, Caller caller) const {
   const bool reuses_steps = caller == Caller::kApplication && steps_ != nullptr;
   std::unique_lock lock(state_mutex_, std::defer_lock);
   if (reuses_steps || (has_state_ && caller == Caller::kApplication)) lock.lock();
-  const bool fuses = caller == Caller::kApplication && OptimizedGraph::suits(inputs);
+  const bool may_fuse =
+      caller == Caller::kApplication || ThreadMode::has(ThreadMode::kQualityCheck);
+  const bool fuses = may_fuse && steps_ == nullptr && OptimizedGraph::suits(inputs);
   if (!fuses) keep_freed_pages();
   const ThreadMode per_token(ThreadMode::kPerToken);
   c10::Stack outputs = reuses_steps ? steps_->run(std::move(inputs))

@@ -15,7 +15,7 @@ namespace torchsmash::pt2 {
 std::vector<std::string> modules_of(const json& node);
 
 /// Calibration pauses calls halfway and needs every layer to run, so for it a call takes no lock,
-/// reuses no step and fuses nothing.
+/// reuses no step and, except in the quality check, fuses nothing.
 enum class Caller { kApplication, kCompression };
 
 /// One program of an archive, ready to be called from any number of threads.

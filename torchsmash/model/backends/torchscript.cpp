@@ -110,8 +110,11 @@ class TorchScriptBackend final : public ModelBackend {
   c10::IValue call(std::vector<at::Tensor>& inputs) const override {
     const jit::Method found = find_method(module(), method_);
     std::vector<c10::IValue> values = arguments_for(found, inputs);
-    // A working copy has no optimized methods, which would set this.
     const ThreadMode per_token(ThreadMode::kPerToken);
+    // Calibration pauses calls halfway, and needs every layer to run.
+    std::optional<ThreadMode> op_by_op;
+    if (original_ && !ThreadMode::has(ThreadMode::kQualityCheck))
+      op_by_op.emplace(ThreadMode::kOpByOp);
     return found.name() == "forward" && has_hooks(module()) ? module()(std::move(values))
                                                             : found(std::move(values));
   }
@@ -141,12 +144,12 @@ class TorchScriptBackend final : public ModelBackend {
     fold_parametrizations(copy);
     split_stacks(copy);
     run_unoptimized(copy);
+    optimize_methods(copy);
     return result;
   }
 
   void commit() const override {
     set_step_interval(module(), step_interval_);
-    optimize_methods(module());
     replace_contents(*original_, module());
   }
 

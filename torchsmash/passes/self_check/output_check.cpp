@@ -167,6 +167,12 @@ CheckData take_check_data(const Model& model, Recipe& recipe) {
   return {held_out};
 }
 
+double agreed_loss(const QualityCheck& quality, const Collectives& collectives) {
+  constexpr double kRuined = 1e9;
+  const double own = std::min(quality.share_of_bound(), kRuined);
+  return collectives.max(at::scalar_tensor(own, at::kDouble)).item<double>();
+}
+
 OutputCheck::OutputCheck(const Model& original, const std::vector<Layer>& layers, CheckData data)
     : data_(std::move(data)) {
   ScopedFloat32 as_float32(original, data_.batches.batch(0).inputs, ScopedFloat32::When::kOnUse);
@@ -192,7 +198,7 @@ QualityCheck OutputCheck::measure(const Model& model, const Replacements& replac
   std::vector<std::string> paths;
   const ScopedFloat32 as_float32(model, float32_mode_);
   const ScopedWeights scoped_weights(replacements);
-  const ThreadMode as_for_large_batches(ThreadMode::kManyTokens);
+  const ThreadMode as_in_use(ThreadMode::kQualityCheck);
   const InferenceScope scope(model);
   for (int64_t i = 0; i < std::min(batches(), most_batches); ++i) {
     const Batch batch = data_.batches.batch(i);

@@ -14,7 +14,7 @@ bool TokenCodes::suits(const CpuMatmul& matmul, const InputTransform& transform,
   return ThreadMode::has(ThreadMode::kPerToken) && matmul.quantizes_inputs() &&
          supports_static(layout) && layout.bits <= kMaxBits && transform.range.bits == 0 &&
          transform.rotation >= kMinRotation &&
-         (count >= kMinInputs || ThreadMode::has(ThreadMode::kManyTokens));
+         (count >= kMinInputs || ThreadMode::has(ThreadMode::kQualityCheck));
 }
 
 TokenCodes::TokenCodes(InputTransform transform, const at::Tensor& x)
