@@ -35,8 +35,10 @@ torchsmash_test(library_tests
     evaluation/efficiency_test.cpp
     graph/convolutions_test.cpp
     graph/optimized_test.cpp
+    graph/plans_test.cpp
     graph/precision_test.cpp
     graph/random_graphs_test.cpp
+    graph/static_links_test.cpp
     io/model_file_test.cpp
     passes/distill_test.cpp
     passes/search_test.cpp

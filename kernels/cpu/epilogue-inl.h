@@ -57,6 +57,13 @@ HWY_INLINE void store_wide_codes(const Floats (&x)[Count], uint16_t* to, int64_t
   }
 }
 
+/// Returns `width` codes less their zero point.
+HWY_INLINE Floats load_levels(const uint8_t* codes, int64_t width, Ints zero_point) {
+  const hn::Rebind<uint8_t, decltype(kF32)> quarter;
+  const auto bytes = width == kLanes ? hn::LoadU(quarter, codes) : hn::LoadN(quarter, codes, width);
+  return hn::ConvertTo(kF32, hn::Sub(hn::PromoteTo(kI32, bytes), zero_point));
+}
+
 /// Finishes `Vectors` vectors of each input's sums, from row `first` on. If `IsPartial`, there are
 /// only `width` rows.
 template <Activation::Kind Kind, int Vectors, bool IsPartial>
@@ -69,7 +76,9 @@ HWY_INLINE void finish_vectors(Rows<const float> sums, int64_t count, const Outp
   const Epilogue epilogue = out.epilogue;
   const CodeOutput codes = out.codes;
   const Rows<const float> residual = {epilogue.residual, out.stride};
+  const CodeResidual skip = epilogue.code_residual;
   const Rows<float> y = {out.y, out.stride};
+  const int64_t lanes = IsPartial ? width : kLanes;
   Floats scale[Vectors];
   Floats bias[Vectors];
   Floats factor[Vectors];
@@ -80,14 +89,25 @@ HWY_INLINE void finish_vectors(Rows<const float> sums, int64_t count, const Outp
   });
   const Floats zero_point = all(static_cast<float>(codes.zero_point));
   const Floats highest = all(static_cast<float>(codes.highest));
+  const Ints skip_zero = hn::Set(kI32, skip.zero_point);
   auto is_nan = hn::MaskFalse(kF32);
   HWY_UNROLL(1) for (int64_t i = 0; i < count; ++i) {
     Floats x[Vectors];
-    const auto add_residual = [&](int v) HWY_ATTR { x[v] = hn::Add(x[v], load(residual[i], v)); };
+    const int64_t place = i * y.stride + first;
+    const auto add_residual = [&]() HWY_ATTR {
+      if (residual.data != nullptr) {
+        each<Vectors>([&](int v) HWY_ATTR { x[v] = hn::Add(x[v], load(residual[i], v)); });
+      } else if (skip.data != nullptr) {
+        each<Vectors>([&](int v) HWY_ATTR {
+          const Floats levels = load_levels(skip.data + place + v * kLanes, lanes, skip_zero);
+          x[v] = hn::MulAdd(levels, load(skip.steps, v), x[v]);
+        });
+      }
+    };
     each<Vectors>([&](int v) HWY_ATTR { x[v] = hn::MulAdd(load(sums[i], v), scale[v], bias[v]); });
-    if (residual.data != nullptr && !epilogue.adds_residual_last) each<Vectors>(add_residual);
+    if (!epilogue.adds_residual_last) add_residual();
     activate<Kind>(x, epilogue.activation.low, epilogue.activation.high);
-    if (residual.data != nullptr && epilogue.adds_residual_last) each<Vectors>(add_residual);
+    if (epilogue.adds_residual_last) add_residual();
     if (y.data != nullptr) {
       each<Vectors>([&](int v) HWY_ATTR {
         IsPartial ? hn::StoreN(x[v], kF32, y[i] + first, width)
@@ -100,8 +120,6 @@ HWY_INLINE void finish_vectors(Rows<const float> sums, int64_t count, const Outp
     });
     each<Vectors>(
         [&](int v) HWY_ATTR { x[v] = hn::Min(hn::MulAdd(x[v], factor[v], zero_point), highest); });
-    const int64_t place = i * y.stride + first;
-    const int64_t lanes = IsPartial ? width : kLanes;
     codes.are_wide() ? store_wide_codes(x, reinterpret_cast<uint16_t*>(codes.data) + place, lanes)
                      : store_codes(x, codes.data + place, lanes);
   }
@@ -137,8 +155,7 @@ HWY_INLINE void finish_sums(Rows<const float> sums, int64_t count, const Output&
 struct ClampedAffine {
   /// Whether the epilogue has this form, and gives either floats or codes.
   static bool suits(const Output& out) {
-    return out.epilogue.activation.kind <= Activation::Kind::kClamp &&
-           out.epilogue.residual == nullptr && (out.y == nullptr || out.codes.data == nullptr);
+    return out.epilogue.is_clamped_affine() && (out.y == nullptr || out.codes.data == nullptr);
   }
 
   /// `row` counts from the first one of `out`.

@@ -210,6 +210,8 @@ class StaticProduct {
                         sizeof(Floats) * Vectors);
         });
       }
+      if (const uint8_t* const skip = out.epilogue.code_residual.data)
+        each<Inputs>([&](int i) HWY_ATTR { hwy::Prefetch(skip + place + i * stride); });
       const auto finish = [&](const auto& sum_of) HWY_ATTR __attribute__((always_inline)) {
         const auto result = [&](int i, int v) HWY_ATTR {
           Floats y = epilogues[v](hn::ConvertTo(kF32, sum_of(i, v)));

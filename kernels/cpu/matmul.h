@@ -128,6 +128,13 @@ struct Activation {
   float high = 0;
 };
 
+/// A residual in a static quantization, whose values are `steps * (code - zero_point)`.
+struct CodeResidual {
+  const uint8_t* data = nullptr;  ///< Laid out like `y`, or null.
+  const float* steps = nullptr;   ///< Laid out like the bias.
+  int zero_point = 0;
+};
+
 /// What a kernel does to its sums before it stores them:
 /// `y = activation(scales * sums + bias + residual)`.
 struct Epilogue {
@@ -135,9 +142,12 @@ struct Epilogue {
   const float* residual = nullptr;  ///< Laid out like `y`, or null.
   Activation activation = {};
   bool adds_residual_last = false;  ///< The residual is added after the activation instead.
+  CodeResidual code_residual = {};  ///< In place of `residual`.
 
-  constexpr bool is_empty() const {
-    return scales == nullptr && residual == nullptr && activation.kind == Activation::Kind::kNone;
+  /// Whether it is `clamp(scales * sums + bias)`, with bounds that may be infinite.
+  constexpr bool is_clamped_affine() const {
+    return activation.kind <= Activation::Kind::kClamp && residual == nullptr &&
+           code_residual.data == nullptr;
   }
 };
 
@@ -181,6 +191,8 @@ struct Output {
     skip(result.epilogue.scales, 0);
     skip(result.y, input * stride);
     skip(result.epilogue.residual, input * stride);
+    skip(result.epilogue.code_residual.data, input * stride);
+    skip(result.epilogue.code_residual.steps, 0);
     for (int byte = codes.are_wide() ? 2 : 1; byte > 0; --byte)
       skip(result.codes.data, input * stride);
     skip(result.codes.factors, 0);

@@ -42,10 +42,15 @@ class Script {
 
   /// Returns the expression for a weight that is packed in both modules.
   std::string parameter(const CompressedWeight& compressed) {
-    const std::string name = fmt::format("p{}", count_++);
     const Tensor packed = at::empty(compressed.shape);
     pack(packed, compressed);
-    for (jit::Module* module : {&plain_, &packed_}) module->register_parameter(name, packed, false);
+    return shared_parameter(packed);
+  }
+
+  /// Returns the expression for a parameter that is this very tensor in both modules.
+  std::string shared_parameter(const Tensor& tensor) {
+    const std::string name = fmt::format("p{}", count_++);
+    for (jit::Module* module : {&plain_, &packed_}) module->register_parameter(name, tensor, false);
     return "self." + name;
   }
 

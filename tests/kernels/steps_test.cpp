@@ -197,6 +197,28 @@ TEST_F(Steps, EachActivationComesBeforeOrAfterTheResidual) {
   });
 }
 
+TEST_F(Steps, AResidualMayBeCodes) {
+  for_each_case([&](const KernelSet& set, int64_t size) {
+    const std::vector<float> x = normal(3 * size, 100);
+    const std::vector<float> steps = normal(size);
+    std::vector<uint8_t> codes;
+    for (const float value : normal(3 * size)) codes.push_back(std::bit_cast<uint32_t>(value));
+    for (const bool is_last : {false, true}) {
+      std::vector<float> y(x.size());
+      Output out = {.rows = {0, size}, .y = y.data(), .stride = size};
+      out.epilogue = {.activation = {Activation::Kind::kClamp, 0, INFINITY},
+                      .adds_residual_last = is_last,
+                      .code_residual = {codes.data(), steps.data(), 100}};
+      set.apply_epilogue({&x[size + 1], size}, 2, out.narrowed({1, size}, 1));
+      for (int64_t i = size; i < 3 * size; ++i) {
+        const double skip = (codes[i] - 100.0) * steps[i % size];
+        const double exact = is_last ? std::max(0.0F, x[i]) + skip : std::max(0.0, x[i] + skip);
+        ASSERT_NEAR(y[i], i % size == 0 ? 0 : exact, 1e-4) << i;
+      }
+    }
+  });
+}
+
 TEST_F(Steps, SigmoidKeepsItsRelativePrecisionInTheTail) {
   std::vector<float> x;
   for (int i = -8000; i < 8000; ++i) x.push_back(static_cast<float>(i) / 100);

@@ -1,6 +1,7 @@
 """The default on kinds of models that it was not built on, scored by PyTorch on fresh inputs."""
 
 import math
+import zipfile
 
 import pytest
 import torch
@@ -205,6 +206,44 @@ def test_a_calibrated_cnn_gets_static_activations(smash):
         assert weight["format"].startswith("int6") and "/static8" in weight["kernel"]
     assert weights["5.weight"]["format"] == "f16"
     assert sqnr(small(x[32:]), net(x[32:])) > 25
+
+
+class Residual(nn.Module):
+    """With a `size`, a channel that is so many times the others passes only the skip connection."""
+
+    def __init__(self, size):
+        super().__init__()
+        self.stem = nn.Conv2d(3, 128, 7, bias=False)
+        self.inner, self.outer = (nn.Conv2d(128, 128, 1, bias=False) for _ in range(2))
+        self.register_buffer("gains", torch.ones(128, 1, 1))
+        if size:
+            self.stem.weight[0] *= size
+            self.gains[0] /= size
+            self.inner.weight[:, 0] = self.outer.weight[0] = 0
+
+    def forward(self, x):
+        x = self.stem(x)
+        return (self.outer(self.inner(x).relu()) + x) * self.gains
+
+
+COARSE_STATIC = ["-a", "rtn:bits=5,group_size=row", "-a", "static_activations"]
+
+
+@pytest.mark.parametrize(
+    ("size", "recipe"), [(None, COARSE_STATIC), (30, COARSE_STATIC), (30, []), (1e-3, [])]
+)
+def test_skip_connections_are_int8_unless_that_loses_a_channel(cli, tmp_path, form, size, recipe):
+    x = torch.randn(1, 3, 64, 64).repeat(2, 1, 1, 1)  # The held-out sample stands for both.
+    files, data = [tmp_path / "in.pt", tmp_path / "out.pt"], ["--data", tmp_path / "data"]
+    capture(Residual(size), form, x).save(files[0])
+    save_file({"input.0": x}, tmp_path / "data")
+    report = cli.json("smash", files[0], "-o", files[1], *data, *recipe)
+    saved = cli.json("eval", *files, *data, "--metrics", "sqnr")["models"][1]["metrics"]["sqnr"]
+    assert report["quality"]["outputs"][0]["sqnr"] == pytest.approx(saved["value"], abs=2e-3)
+    assert saved["value"] > 24
+    with zipfile.ZipFile(files[1]) as archive:
+        is_int8 = any(b"serves_skips" in archive.read(name) for name in archive.namelist())
+    assert is_int8 == (size is None)
 
 
 def test_constant_data_gives_no_static_ranges(smash):

@@ -28,6 +28,7 @@ class Frame {
   Frame(const Graph& graph, c10::Stack inputs);
 
   c10::IValue read(const Operand& operand) const;
+  const c10::IValue& operator[](ValueId id) const { return values_[id]; }
   void assign(ValueId id, c10::IValue value);
 
   /// Runs the remaining nodes, and returns the graph's outputs.

@@ -84,9 +84,10 @@ WeightEntry WeightEntry::parse(const json& entry, const std::string& owner) try 
     weight.pattern = {integer<int>(pattern->at(0), owner), integer<int>(pattern->at(1), owner)};
   weight.rotation = integer<int64_t>(entry.value("rotation", json(0)), owner);
   if (const auto range = entry.find("input_range"); range != entry.end()) {
-    check_keys(*range, {"bits", "step", "zero_point"}, owner);
+    check_keys(*range, {"bits", "step", "zero_point", "serves_skips"}, owner);
     weight.input_range = {integer<int>(range->at("bits"), owner), range->at("step"),
-                          integer<int>(range->at("zero_point"), owner)};
+                          integer<int>(range->at("zero_point"), owner),
+                          range->value("serves_skips", false)};
   }
   weight.codec = entry.value("codec", "");
   if (!weight.codec.empty() && find_codec(weight.codec) == nullptr)
@@ -115,8 +116,10 @@ json WeightEntry::to_json() const {
   for (const Part* part : parts) entry["parts"].push_back(part->name);
   if (weight.pattern != NmPattern{}) entry["pattern"] = {weight.pattern.kept, weight.pattern.run};
   if (weight.rotation != 0) entry["rotation"] = weight.rotation;
-  if (const auto [bits, step, zero_point] = weight.input_range; bits != 0)
+  if (const auto [bits, step, zero_point, serves_skips] = weight.input_range; bits != 0) {
     entry["input_range"] = {{"bits", bits}, {"step", step}, {"zero_point", zero_point}};
+    if (serves_skips) entry["input_range"]["serves_skips"] = true;
+  }
   if (!weight.codec.empty()) entry["codec"] = weight.codec;
   if (!packed) entry["packed"] = false;
   return entry;

@@ -14,6 +14,7 @@
 #include "torchsmash/passes/mixed_precision/request.h"
 #include "torchsmash/passes/pass.h"
 #include "torchsmash/passes/self_check/back_off.h"
+#include "torchsmash/passes/self_check/int8_skips.h"
 #include "torchsmash/pipeline/compress_weights.h"
 #include "torchsmash/pipeline/journal.h"
 #include "torchsmash/pipeline/safeguards.h"
@@ -112,12 +113,12 @@ PendingModel compress_and_check(const Model& original, const Model& copy, Recipe
   const OutputCheck check(
       has_phase(recipe.config, Phase::kRewrite) ? WorkingCopy(original).model() : copy,
       blank.layers, std::move(held_out));
-  if (recipe.is_default)
-    return compress_within_bound(copy, std::move(blank), recipe.config, check, progress);
-
-  PendingModel pending = run_recipe(copy, std::move(blank), recipe, progress);
-  const QualityCheck& quality = pending.report.quality.emplace(check.measure(copy, pending));
-  if (!quality.is_within_bound()) {
+  PendingModel pending = recipe.is_default ? compress_within_bound(copy, std::move(blank),
+                                                                   recipe.config, check, progress)
+                                           : run_recipe(copy, std::move(blank), recipe, progress);
+  if (!recipe.is_default) pending.report.quality = check.measure(copy, pending);
+  try_int8_skips(copy, pending, check, Collectives(recipe.config.processes()));
+  if (const QualityCheck& quality = *pending.report.quality; !quality.is_within_bound()) {
     pending.report.warnings.push_back(
         fmt::format("the loss is beyond the bound that the default keeps: {}", loss_text(quality)));
   }

@@ -82,16 +82,16 @@ EpilogueBuilder::EpilogueBuilder(at::DimVector sizes, int64_t channel_axis, cons
   if (bias.defined()) std::copy_n(bias.data_ptr<float>(), bias_.size(), bias_.begin());
 }
 
-void EpilogueBuilder::take_steps(const Graph& body, const Frame& frame, size_t first) {
+void EpilogueBuilder::take_steps(const Graph& body, const Frame& frame, size_t first, Skips skips) {
   for (nodes_ = first; nodes_ < body.nodes.size(); ++nodes_) {
     const Node& node = body.nodes[nodes_];
     const bool is_first_operand =
         nodes_ == 0 || node.operands[0].value == body.nodes[nodes_ - 1].results[0].value;
-    if (!take(Operands(node, frame), is_first_operand ? 0 : 1)) return;
+    if (!take(Operands(node, frame), is_first_operand ? 0 : 1, skips)) return;
   }
 }
 
-bool EpilogueBuilder::take(const Operands& step, size_t place) {
+bool EpilogueBuilder::take(const Operands& step, size_t place, Skips skips) {
   const std::string_view op = out_of_place(step.node().op);
   if (const Activation* usual = find_activation(op)) {
     const std::optional<Activation> activation = activation_of(step, *usual);
@@ -108,7 +108,7 @@ bool EpilogueBuilder::take(const Operands& step, size_t place) {
       return false;
     if (op == "mul") return take_factor(other);
     const c10::IValue alpha = step["alpha"];
-    return alpha.isScalar() && alpha.toScalar().equal(1) && take_addend(other);
+    return alpha.isScalar() && alpha.toScalar().equal(1) && take_addend(step, 1 - place, skips);
   }
   if (op == "dropout") return step["train"] == false;
   if (op == "clone") return true;
@@ -173,18 +173,42 @@ bool EpilogueBuilder::take_factor(const c10::IValue& factor) {
   return true;
 }
 
-bool EpilogueBuilder::take_addend(const c10::IValue& addend) {
+bool EpilogueBuilder::take_addend(const Operands& step, size_t place, Skips skips) {
+  const c10::IValue addend = step[place];
   if (const std::vector<float> terms = per_channel(addend); !terms.empty() && !has_activation()) {
     std::ranges::transform(bias_, terms, bias_.begin(), std::plus());
     return true;
   }
-  if (residual_.defined() || !addend.isTensor() || !is_plain_float(addend.toTensor()) ||
-      !at::is_expandable_to(addend.toTensor().sizes(), sizes_))
-    return false;
-  const at::Tensor& given = addend.toTensor();
+  if (residual_operand_ != nullptr || !set_residual(addend, skips)) return false;
+  residual_operand_ = &step.node().operands[place];
+  epilogue_.adds_residual_last = has_activation();
+  return true;
+}
+
+bool EpilogueBuilder::set_residual(const c10::IValue& given, Skips skips) {
+  if (!given.isTensor()) return false;
+  epilogue_.residual = nullptr;
+  epilogue_.code_residual = {};
+  const auto* const skip = std::ranges::find_if(skips, [&](const StaticLink* link) {
+    return link->stand_in.defined() && link->stand_in.is_same(given.toTensor());
+  });
+  return skip == skips.end() ? set_floats(given.toTensor()) : set_codes(**skip);
+}
+
+bool EpilogueBuilder::set_codes(const StaticLink& skip) {
+  if (channel_axis_ != 1 || skip.stand_in.sizes() != at::IntArrayRef(sizes_)) return false;
+  residual_ = skip.codes;
+  residual_steps_ = skip.quantizer(sizes_[1]).steps();
+  epilogue_.code_residual = {residual_.data_ptr<uint8_t>(), residual_steps_.data(),
+                             skip.reader->transform().range.zero_point};
+  return true;
+}
+
+bool EpilogueBuilder::set_floats(const at::Tensor& given) {
+  if (!is_plain_float(given) || !at::is_expandable_to(given.sizes(), sizes_)) return false;
   const at::Tensor whole = given.sizes() == at::IntArrayRef(sizes_) ? given : given.expand(sizes_);
   residual_ = channel_axis_ + 1 == whole.dim() ? whole.contiguous() : to_channels_last(whole);
-  epilogue_.adds_residual_last = has_activation();
+  epilogue_.residual = residual_.data_ptr<float>();
   return true;
 }
 
@@ -202,7 +226,6 @@ kernels::Output EpilogueBuilder::output(Range rows, const at::Tensor& result) co
   float* const y = result.defined() ? result.data_ptr<float>() : nullptr;
   kernels::Output out = {rows, bias_.data(), y, std::ssize(bias_), 0, 1, epilogue_};
   out.epilogue.scales = scales_.empty() ? nullptr : scales_.data();
-  out.epilogue.residual = residual_.defined() ? residual_.data_ptr<float>() : nullptr;
   return out;
 }
 

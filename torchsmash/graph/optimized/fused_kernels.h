@@ -1,8 +1,9 @@
 // The kernels of fused nodes. A fused node keeps the nodes that it replaces as its body. Its kernel
 // looks at the actual tensors in each call, does the work of as many of those nodes as it can, and
-// leaves the rest to the reference executor. So it holds nothing that a changed weight would
-// outdate.
+// leaves the rest to the reference executor.
 #pragma once
+
+#include <c10/util/Synchronized.h>
 
 #include "torchsmash/graph/executor.h"
 #include "torchsmash/graph/optimized/static_link.h"
@@ -33,12 +34,6 @@ class Operands {
   const Frame& frame_;
 };
 
-/// Returns null unless the weight is packed float32 on the CPU, and nothing observes it.
-std::shared_ptr<const PackedWeight> unobserved_packed(const at::Tensor& weight);
-
-/// Whether the tensor is plain float32, and a contiguous vector of this length.
-bool is_float_vector(const at::Tensor& tensor, int64_t length);
-
 /// The product of a channels-last image with a factor for each channel of each sample.
 struct Gate {
   /// Returns nothing for any other product.
@@ -62,11 +57,19 @@ struct Computed {
   at::Tensor result = {};
 };
 
-/// What a fused node shares with others during a call. Each may be null.
+class ConvolutionPlan;
+
+/// Where a fused node leaves a plan for its next call.
+using KeptPlan = c10::Synchronized<std::shared_ptr<ConvolutionPlan>>;
+
+/// What a fused node shares with others during a call. Each but the first may be null.
 struct Links {
+  KeptPlan* plan = nullptr;              ///< With its own later calls.
   SharedQuantization* shared = nullptr;  ///< With the linear layers that read the same input.
   StaticLink* input = nullptr;
   StaticLink* output = nullptr;
+  /// Those of a convolution's residuals, or of a concatenation's parts.
+  c10::SmallVector<const StaticLink*, 4> others = {};
   /// For attention, that of the last linear layer before it, which sets the precision.
   at::Tensor earlier_weight = {};
 
@@ -75,12 +78,12 @@ struct Links {
 
 using FusedKernel = Computed (*)(const Graph& body, const Frame& frame, const Links& links);
 
-/// These two run a layer, and the nodes after it as its epilogue.
+/// Runs a layer, and the nodes after it as its epilogue.
 Computed run_linear(const Graph& body, const Frame& frame, const Links& links);
-Computed run_convolution(const Graph& body, const Frame& frame, const Links& links);
 
-/// Runs a grouped convolution with one before it, one after it, or both. Each is a fused node.
-Computed run_convolution_block(const Graph& body, const Frame& frame, const Links& links);
+/// Does the same, or runs a block: a grouped convolution with one before it, one after it, or both,
+/// each of which is a fused node.
+Computed run_convolution(const Graph& body, const Frame& frame, const Links& links);
 
 /// Runs a gate and the convolution that alone reads it. Each is a fused node.
 Computed run_gated_convolution(const Graph& body, const Frame& frame, const Links& links);

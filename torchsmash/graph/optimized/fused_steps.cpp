@@ -26,6 +26,18 @@ bool quantizes_inputs(const at::Tensor& weight) {
   return packed != nullptr && packed->quantizes_inputs();
 }
 
+/// Concatenates the codes of the parts, if all have them.
+Computed join_codes(const Links& links) {
+  const std::vector<at::Tensor> parts =
+      c10::fmap(links.others, [](const StaticLink* part) { return part->codes; });
+  if (!std::ranges::all_of(parts, &at::Tensor::defined)) return {};
+  at::DimVector sizes(parts[0].sizes());
+  sizes.back() = 0;
+  for (const at::Tensor& part : parts) sizes.back() += part.size(-1);
+  at::Tensor codes = empty_codes(sizes);
+  return {1, links.output->hold(at::cat_out(codes, parts, -1))};
+}
+
 }  // namespace
 
 Computed run_attention(const Graph& body, const Frame& frame, const Links& links) {
@@ -103,8 +115,7 @@ Computed run_max_pool(const Graph& body, const Frame& frame, const Links& links)
       c10::multiply_integers(window_sizes(image.sizes(), *kernel, geometry, 1)) == 0)
     return {};
   if (!pools_codes) return {1, max_pool_on_cpu(image, *kernel, geometry).movedim(-1, 1)};
-  links.output->codes = max_pool_codes(image, *kernel, geometry);
-  return {1, links.output->codes.movedim(-1, 1)};
+  return {1, links.output->hold(max_pool_codes(image, *kernel, geometry))};
 }
 
 Computed run_global_average(const Graph& body, const Frame& frame, const Links& /*links*/) {
@@ -147,6 +158,7 @@ Computed run_gate(const Graph& body, const Frame& frame, const Links& links) {
 }
 
 Computed run_elementwise(const Graph& body, const Frame& frame, const Links& links) {
+  if (!links.others.empty()) return join_codes(links);
   const Operands op(body.nodes[0], frame);
   const bool joins = op.node().op == "cat";
   const std::vector<c10::IValue> parts = joins ? op[0].toListRef().vec() : std::vector{op[0]};

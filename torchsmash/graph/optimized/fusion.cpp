@@ -279,7 +279,7 @@ class Fuser {
         c10::fmap(ends, [&](size_t end) { return fused_node(chains_.at(end)); });
     if (kernel_of(graph_.nodes[chains_.at(ends[0])[0]]) == run_gate)
       return wrapped(std::move(nodes), "gated_convolution", run_gated_convolution);
-    return wrapped(std::move(nodes), "convolution_block", run_convolution_block);
+    return wrapped(std::move(nodes), "convolution_block", run_convolution);
   }
 
   /// Returns a node whose body is `nodes`, and whose result is the last one's.

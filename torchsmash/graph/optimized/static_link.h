@@ -7,34 +7,45 @@
 
 namespace torchsmash {
 
-/// What the node that writes one image and the convolutions that read it share during a call.
+/// What the node that writes one image and the nodes that read it share during a call.
 struct StaticLink : torch::CustomClassHolder {
-  /// What reads the image, beside those convolutions.
-  enum class Readers {
-    kNoOthers,
-    kOthers,
-    kPooling,  ///< Max pooling alone reads it, and only the convolutions read that.
+  /// What reads the image, beside the convolutions that take it as their input.
+  struct Readers {
+    bool has_skips = false;  ///< Convolutions add it as their residual.
+    bool has_others = false;
+    bool is_pooled = false;  ///< Max pooling alone reads it, and all those read the result.
   };
 
   /// Returns a node that takes the convolutions' weights. It gives a link, or None where the first
   /// of them has no static inputs.
   static Node node(std::vector<Operand> weights, Readers readers, ValueId result);
 
+  /// Returns a node for the part of a concatenation that follows the `earlier` ones. It gives a
+  /// link if that of the `whole` needs codes alone.
+  static Node part_node(ValueId whole, std::span<const ValueId> earlier, ValueId result);
+
   /// Whether `weight` can read `codes`.
   bool serves(const PackedWeight& weight) const;
 
   /// Calls `write(floats, codes)`, of which either may be absent, to compute an image of these
-  /// sizes, and returns the node's result. Where no reader needs floats, that is a view of `codes`.
+  /// sizes, and returns the node's result. That is `stand_in` where no reader needs floats.
   /// `link` may be null.
   using Write = c10::function_ref<void(const at::Tensor& floats, const kernels::CodeOutput& codes)>;
   static at::Tensor produce(StaticLink* link, at::IntArrayRef sizes, Write write);
 
-  /// Returns `image` as floats, which give the same codes again.
-  at::Tensor floats_of(const at::Tensor& image) const;
+  /// Takes the image's codes, and returns `stand_in`.
+  at::Tensor hold(at::Tensor given);
 
-  std::shared_ptr<const PackedWeight> reader;
+  StaticQuantizer quantizer(int64_t channels) const;
+
+  /// Returns the values of `codes` as an image of floats, which give the same codes again.
+  at::Tensor floats() const;
+
+  const PackedWeight* reader = nullptr;  ///< The model holds it throughout the call.
+  int64_t first_channel = 0;             ///< Among the reader's.
   bool needs_floats = false;
-  at::Tensor codes;  ///< [batch, positions..., channels]; undefined unless they were written.
+  at::Tensor codes;     ///< [batch, positions..., channels]; undefined unless they were written.
+  at::Tensor stand_in;  ///< The view of `codes` that was returned in place of floats, if any.
 };
 
 }  // namespace torchsmash

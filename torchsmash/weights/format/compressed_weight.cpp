@@ -71,7 +71,8 @@ void check_transform_and_bias(const CompressedWeight& weight) {
     if (block < 2 || !std::has_single_bit(static_cast<uint64_t>(block)) || channels % block != 0)
       fail("the rotation {} is no power of two that divides {} channels", block, channels);
   }
-  if (const auto [bits, step, zero] = weight.input_range; weight.input_range != InputRange{}) {
+  if (const auto [bits, step, zero, serves_skips] = weight.input_range;
+      weight.input_range != InputRange{}) {
     if (bits < 2 || bits > 8 || !std::isnormal(step) || step < 0 || zero < 0 || zero >= 1 << bits)
       fail("{} bits, the step {} and the zero point {} make no input range", bits, step, zero);
   }

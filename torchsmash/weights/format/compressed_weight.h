@@ -29,6 +29,7 @@ struct InputRange {
   int bits = 0;  ///< Zero disables static quantization.
   float step = 0;
   int zero_point = 0;
+  bool serves_skips = false;  ///< A residual sum may read the codes in place of the inputs.
 
   bool operator==(const InputRange&) const = default;
 };

@@ -107,7 +107,7 @@ at::Tensor applied_on_gpu(const InputTransform& transform, const at::Tensor& x) 
     if (!part.defined()) return {};
     return {part.data_ptr<float>(), static_cast<int>(part.size(0))};
   };
-  const auto [bits, step, zero_point] = transform.range;
+  const auto [bits, step, zero_point, serves_skips] = transform.range;
   at::Tensor result = at::empty(x.sizes(), x.options());
   launch_on(x.device(), [&](const auto& kernels, const auto& target) {
     kernels.transform(target, {.x = floats_of(x),
@@ -124,7 +124,7 @@ at::Tensor applied_on_gpu(const InputTransform& transform, const at::Tensor& x) 
 }
 
 std::string content_of(const InputTransform& transform) {
-  const auto [bits, step, zero_point] = transform.range;
+  const auto [bits, step, zero_point, serves_skips] = transform.range;
   std::string content = fmt::format("{} {} {} {}", transform.rotation, bits, step, zero_point);
   for (const at::Tensor& part : {transform.thresholds, transform.scales}) {
     const at::Tensor values = part.defined() ? part.cpu().contiguous() : at::empty({0});

@@ -50,7 +50,7 @@ void share_output(int64_t count, int64_t columns, const kernels::Output& out, co
   constexpr int64_t kMacsPerThread = 1 << 19;
   constexpr int64_t kUnpackingInInputs = 16;
   constexpr int64_t kReadingInRows = 16;
-  constexpr int64_t kUnit = kernels::kStaticTileRows;
+  constexpr int64_t kUnit = 16;  // In rows: a whole vector on any CPU.
   const int64_t rows = out.rows.end - out.rows.begin;
   const int64_t threads =
       at::in_parallel_region()
@@ -140,16 +140,29 @@ bool StaticQuantizer::suits(const InputTransform& transform) {
 }
 
 StaticQuantizer::StaticQuantizer(const InputTransform& transform, int64_t channels)
-    : range_(transform.range), factors_(channels, 1 / range_.step) {
+    : StaticQuantizer(transform, Range{0, channels}) {
   transform.check_width(channels);
+}
+
+StaticQuantizer::StaticQuantizer(const InputTransform& transform, Range some)
+    : range_(transform.range), factors_(some.end - some.begin, 1 / range_.step) {
   if (!transform.scales.defined()) return;
   const std::span scales(transform.scales.data_ptr<float>(), transform.scales.numel());
-  for (auto factor = factors_.begin(); factor != factors_.end();)
-    factor = std::transform(scales.begin(), scales.end(), factor, factor, std::multiplies());
+  auto scale = scales.begin() + some.begin % std::ssize(scales);
+  for (auto factor = factors_.begin(); factor != factors_.end(); scale = scales.begin()) {
+    const int64_t count = std::min(scales.end() - scale, factors_.end() - factor);
+    factor = std::transform(scale, scale + count, factor, factor, std::multiplies());
+  }
 }
 
 kernels::CodeOutput StaticQuantizer::output(uint8_t* codes) {
   return {codes, factors_.data(), range_.zero_point, (1 << range_.bits) - 1, &has_nan_};
+}
+
+std::vector<float> StaticQuantizer::steps() const {
+  std::vector<float> steps = factors_;
+  for (float& step : steps) step = 1 / step;
+  return steps;
 }
 
 at::Tensor StaticQuantizer::quantize(const at::Tensor& x) {
@@ -176,7 +189,7 @@ at::Tensor StaticQuantizer::quantize(const at::Tensor& x) {
 }
 
 at::Tensor StaticQuantizer::dequantize(const at::Tensor& codes) const {
-  return codes.to(at::kFloat).sub_(range_.zero_point).div_(at::tensor(factors_));
+  return codes.to(at::kFloat).sub_(range_.zero_point).mul_(at::tensor(steps()));
 }
 
 at::Tensor static_codes(const CpuMatmul& matmul, const InputTransform& transform,

@@ -20,11 +20,18 @@ class StaticQuantizer {
 
   StaticQuantizer(const InputTransform& transform, int64_t channels);
 
+  /// Converts only `some` of the layer's channels.
+  StaticQuantizer(const InputTransform& transform, Range some);
+
   /// Makes a kernel write `codes`. This object must outlive the result.
   kernels::CodeOutput output(uint8_t* codes);
 
   /// Whether any of the floats so far was NaN, for which there is no code.
   bool has_nan() const { return has_nan_; }
+  void forget_nan() { has_nan_ = false; }
+
+  /// Returns the value of one code in each channel.
+  std::vector<float> steps() const;
 
   at::Tensor quantize(const at::Tensor& x);
   at::Tensor dequantize(const at::Tensor& codes) const;

@@ -7,25 +7,22 @@
 namespace torchsmash {
 namespace {
 
-using ActivationKind = kernels::Activation::Kind;
-
 /// Returns the step of codes that span all results, or zero if those have no such range.
 float step_of_results(const kernels::Epilogue& epilogue) {
   const auto [kind, low, high] = epilogue.activation;
   const float step = high / kernels::kHighestWideCode;
-  return kind == ActivationKind::kClamp && !epilogue.adds_residual_last && low >= 0 &&
+  return kind == kernels::Activation::Kind::kClamp && !epilogue.adds_residual_last && low >= 0 &&
                  std::isnormal(step)
              ? step
              : 0;
 }
 
 bool has_integer_kernel(const CpuConvolution& depthwise) {
-  const kernels::Epilogue& epilogue = depthwise.out.epilogue;
   const ConvolutionGeometry& geometry = depthwise.geometry;
   return depthwise.shape[0] >= kernels::IntegerFilter::kMinChannels &&
          kernels::slides(depthwise.shape.back(), geometry.stride.back(),
                          geometry.dilation.back()) &&
-         epilogue.activation.kind <= ActivationKind::kClamp && epilogue.residual == nullptr;
+         depthwise.out.epilogue.is_clamped_affine();
 }
 
 /// Each tap's product is rounded to a unit, whereas the static layer rounds once, to a code.

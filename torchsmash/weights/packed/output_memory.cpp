@@ -115,6 +115,9 @@ Workspace::Call::Call(const Workspace& workspace)
       [&](const Blocks::Block& one) { return blocks.calls - one.last_filled > kIdleCalls; });
 }
 
+Workspace::Call::Call(std::nullopt_t /*none*/)
+    : outer_(std::exchange(current_workspace, nullptr)) {}
+
 Workspace::Call::~Call() { current_workspace = outer_; }
 
 c10::DataPtr Workspace::take(size_t bytes) const {

@@ -6,6 +6,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <memory>
+#include <optional>
 
 namespace torchsmash {
 
@@ -27,6 +28,10 @@ class Workspace {
   class Call {
    public:
     explicit Call(const Workspace& workspace);
+
+    /// Makes it use none, for tensors that outlive the call.
+    explicit Call(std::nullopt_t none);
+
     Call(const Call&) = delete;
     Call& operator=(const Call&) = delete;
     ~Call();

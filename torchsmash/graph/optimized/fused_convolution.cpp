@@ -1,0 +1,122 @@
+#include "torchsmash/graph/optimized/fused_convolution.h"
+
+#include "torchsmash/weights/format/matrix.h"
+#include "torchsmash/weights/packed/cpu_windows.h"
+
+namespace torchsmash {
+namespace {
+
+/// Returns nothing unless the mode pads both ends of each axis alike.
+std::optional<std::vector<int64_t>> padding_for(std::string_view mode, at::IntArrayRef kernel,
+                                                at::IntArrayRef stride, at::IntArrayRef dilation) {
+  std::vector<int64_t> padding(kernel.size());
+  if (mode == "valid") return padding;
+  for (size_t axis = 0; axis < kernel.size(); ++axis) {
+    const int64_t both = (kernel[axis] - 1) * dilation[axis];
+    if (mode != "same" || both % 2 != 0 || stride[axis] != 1) return std::nullopt;
+    padding[axis] = both / 2;
+  }
+  return padding;
+}
+
+std::optional<ConvolutionGeometry> geometry_of(const Operands& layer, at::IntArrayRef x,
+                                               const at::Tensor& w) {
+  const int64_t axes = w.dim() - 2;
+  if (axes < 1 || std::ssize(x) != w.dim() || layer["transposed"] == true) return std::nullopt;
+  auto stride = layer.per_axis("stride", axes, 1);
+  auto padding = layer.per_axis("padding", axes, 0);
+  auto dilation = layer.per_axis("dilation", axes, 1);
+  if (const c10::IValue mode = layer["padding"]; mode.isString() && stride && dilation)
+    padding = padding_for(mode.toStringView(), w.sizes().slice(2), *stride, *dilation);
+  const int64_t groups = layer["groups"].toInt();
+  if (!stride || !padding || !dilation || x[1] != groups * w.size(1) || w.numel() == 0 ||
+      w.size(0) % groups != 0)
+    return std::nullopt;
+  return ConvolutionGeometry{*std::move(stride), *std::move(padding), *std::move(dilation), groups};
+}
+
+/// The default recipe leaves tiny weights in float, and those belong to the layers with the largest
+/// images. A packed copy of a larger one would cost too much.
+bool is_worth_repacking(const at::Tensor& weight, int64_t groups) {
+  constexpr int64_t kMaxElements = 4096;
+  return is_plain_float(weight) &&
+         (weight.numel() <= kMaxElements || is_depthwise(weight.sizes(), groups));
+}
+
+}  // namespace
+
+std::optional<FusedConvolution> FusedConvolution::of(const Graph& body, const Frame& frame,
+                                                     at::IntArrayRef x, const Links& links) {
+  const Operands layer(body.nodes[0], frame);
+  const at::Tensor w = layer[1].toTensor();
+  const at::Tensor bias = layer.tensor("bias");
+  std::optional<ConvolutionGeometry> geometry = geometry_of(layer, x, w);
+  if (!geometry || !suits_cpu_kernels(w.sizes(), geometry->groups) ||
+      (bias.defined() && !is_float_vector(bias, w.size(0))))
+    return std::nullopt;
+  const std::shared_ptr<const PackedWeight> packed = unobserved_packed(w);
+  if (packed == nullptr ? !is_worth_repacking(w, geometry->groups)
+                        : packed->axes() != matrix_axes(w.dim(), 0))
+    return std::nullopt;
+  at::DimVector sizes(x);
+  std::rotate(sizes.begin() + 1, sizes.begin() + 2, sizes.end());
+  sizes = window_sizes(sizes, w.sizes().slice(2), *geometry, w.size(0));
+  if (c10::multiply_integers(sizes) == 0) return std::nullopt;
+  std::rotate(sizes.begin() + 1, sizes.end() - 1, sizes.end());
+  FusedConvolution result = {packed.get(), *std::move(geometry), EpilogueBuilder(sizes, 1, bias)};
+  result.epilogue.take_steps(body, frame, 1, links.others);
+  // The layer points into the epilogue's vectors, whose elements stay in place when they move.
+  if (packed == nullptr) {
+    result.ready.emplace(CpuConvolution::of_floats(w, result.geometry, result.output({})));
+  } else if (auto ready = packed->as_convolution(result.geometry, result.output({}))) {
+    result.ready.emplace(*std::move(ready));
+  }
+  return result;
+}
+
+kernels::Output FusedConvolution::output(const at::Tensor& y) const {
+  return epilogue.output({0, epilogue.sizes()[1]}, y);
+}
+
+bool FusedConvolution::set_residual(const c10::IValue& given, const Links& links) {
+  if (!epilogue.set_residual(given, links.others)) return false;
+  if (ready) ready->out.epilogue = output({}).epilogue;
+  return true;
+}
+
+at::Tensor FusedConvolution::image_of(const at::Tensor& x, const Links& links) const {
+  if (links.has_codes() && packed != nullptr && links.input->serves(*packed))
+    return links.input->codes;
+  return is_plain_float(x) ? to_channels_last(x) : at::Tensor();
+}
+
+at::Tensor FusedConvolution::input_from(c10::function_ref<at::Tensor(StaticLink*)> write) const {
+  StaticLink link;
+  link.reader = packed;
+  const at::Tensor y = write(reads_codes() ? &link : nullptr);
+  return link.codes.defined() ? link.codes : to_channels_last(y);
+}
+
+at::Tensor FusedConvolution::run(const at::Tensor& image, StaticLink* link) {
+  count_call();
+  if (ready) return produce(link, [&] { convolve_on_cpu(*ready, image); });
+  at::Tensor y = epilogue.empty_result();
+  packed->convolve_into(image, geometry, output(y));
+  return y;
+}
+
+at::Tensor FusedConvolution::produce(StaticLink* link, c10::function_ref<void()> compute) {
+  return StaticLink::produce(link, epilogue.sizes(), [&](const auto& floats, const auto& codes) {
+    const kernels::Output unbound = ready->out;
+    ready->out.y = floats.defined() ? floats.template data_ptr<float>() : nullptr;
+    ready->out.codes = codes;
+    compute();
+    ready->out = unbound;
+  });
+}
+
+void FusedConvolution::count_call() const {
+  if (packed != nullptr) ++packed->calls().fused;
+}
+
+}  // namespace torchsmash
