@@ -1,7 +1,6 @@
 """The default on kinds of models that it was not built on, scored by PyTorch on fresh inputs."""
 
 import math
-import zipfile
 
 import pytest
 import torch
@@ -241,9 +240,31 @@ def test_skip_connections_are_int8_unless_that_loses_a_channel(cli, tmp_path, fo
     saved = cli.json("eval", *files, *data, "--metrics", "sqnr")["models"][1]["metrics"]["sqnr"]
     assert report["quality"]["outputs"][0]["sqnr"] == pytest.approx(saved["value"], abs=2e-3)
     assert saved["value"] > 24
-    with zipfile.ZipFile(files[1]) as archive:
-        is_int8 = any(b"serves_skips" in archive.read(name) for name in archive.namelist())
-    assert is_int8 == (size is None)
+    for weights in (report["weights"], cli.json("inspect", files[1])["weights"]):
+        assert any(weight["format"].endswith("+skips") for weight in weights) == (size is None)
+
+
+class WithFeatures(nn.Module):
+    """Its first output is far more exact than its second."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.branch = nn.Conv2d(3, 128, 1), nn.Conv2d(128, 128, 1)
+        self.head = nn.Sequential(*(nn.Conv2d(128, 128, 1, bias=False) for _ in range(6)))
+
+    def forward(self, x):
+        x = self.stem(x)
+        features = self.branch(x) * 0.01 + x
+        return features, self.head(features)
+
+
+def test_int8_skips_may_not_harm_an_output_that_is_not_the_worst(cli, tmp_path):
+    x = torch.randn(8, 3, 32, 32)
+    capture(WithFeatures(), "exported", x[:2].clone()).save(tmp_path / "in.pt")
+    save_file({"input.0": x}, tmp_path / "data")
+    data = ["--data", tmp_path / "data"]
+    report = cli.json("smash", tmp_path / "in.pt", "-o", tmp_path / "out.pt", *data)
+    assert report["quality"]["outputs"][0]["sqnr"] > 60
 
 
 def test_constant_data_gives_no_static_ranges(smash):

@@ -16,6 +16,9 @@ constexpr int kMaxRounds = 6;
 constexpr int kMaxSplits = 32;
 constexpr const char* kSearching = "Finding the layers at fault";
 
+/// A finite stand-in for the loss of a broken output, so that it can be ranked.
+constexpr double kRuined = 1e9;
+
 /// Adjacent layers, and the loss that they cause when they alone are compressed.
 struct Group {
   std::vector<size_t> layers;
@@ -59,7 +62,7 @@ class BackOff {
       PendingModel pending = compress_weights(
           model_, blank_, config_, config_.data().for_calibration(), Purpose::kResult, progress_);
       pending.report.quality = check_.measure(model_, pending);
-      const double loss = agreed_loss(*pending.report.quality, collectives_);
+      const double loss = agreed(*pending.report.quality);
       if (loss <= accepted_) return pending;
       const bool goes_on = round < kMaxRounds && (widen_static_layers() || back_off(pending, loss));
       if (loss < best_loss) {
@@ -78,11 +81,17 @@ class BackOff {
   }
 
  private:
+  /// All processes must decide alike, although their CPUs may round differently.
+  double agreed(const QualityCheck& quality) const {
+    const double own = std::min(quality.share_of_bound(), kRuined);
+    return collectives_.max(at::scalar_tensor(own, at::kDouble)).item<double>();
+  }
+
   /// A quarter of the batches is enough to rank layers.
   double loss_of(const PendingModel& pending, const std::vector<size_t>& layers) const {
     Replacements some(pending.layers);
     for (const size_t i : layers) some.packed[i] = pending.packed[i];
-    return agreed_loss(check_.measure(model_, some, (check_.batches() + 3) / 4), collectives_);
+    return agreed(check_.measure(model_, some, (check_.batches() + 3) / 4));
   }
 
   /// Splits the group that loses most, again and again, so that the layers at fault end up alone.

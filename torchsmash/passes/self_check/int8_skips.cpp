@@ -6,6 +6,22 @@
 #include "torchsmash/weights/packed/packed_weight.h"
 
 namespace torchsmash {
+namespace {
+
+/// Returns the most decibels that an output loses. That is infinite if one leaves its bound, and
+/// minus infinity if none changes, as in a model without skip connections.
+double worst_change(const QualityCheck& before, const QualityCheck& after) {
+  double worst = -INFINITY;
+  for (size_t i = 0; i < before.outputs.size(); ++i) {
+    const double was = before.outputs[i].share_of_bound();
+    const double is = after.outputs[i].share_of_bound();
+    if (was <= 1 && is > 1) return INFINITY;
+    if (is != was) worst = std::max(worst, 10 * std::log10(is / was));
+  }
+  return worst;
+}
+
+}  // namespace
 
 void try_int8_skips(const Model& model, PendingModel& pending, const OutputCheck& check,
                     const Collectives& collectives) {
@@ -20,12 +36,14 @@ void try_int8_skips(const Model& model, PendingModel& pending, const OutputCheck
   }
   if (trial.packed == pending.packed) return;
   QualityCheck quality = check.measure(model, trial);
-  const double before = agreed_loss(*pending.report.quality, collectives);
-  const double after = agreed_loss(quality, collectives);
-  // An equal loss means that the check met no such connection.
-  if (after == before || 10 * std::log10(after / before) > kMaxDecibels ||
-      (before <= 1 && after > 1))
-    return;
+  const double worst = worst_change(*pending.report.quality, quality);
+  // All processes must decide alike, although their CPUs may round differently.
+  const auto agreed = collectives.max(at::scalar_tensor(worst, at::kDouble)).item<double>();
+  if (agreed == -INFINITY || agreed > kMaxDecibels) return;
+  for (size_t i = 0; i < trial.packed.size(); ++i) {
+    if (trial.packed[i] != pending.packed[i])
+      pending.report.weights[i].format = trial.packed[i]->unpack().format();
+  }
   pending.packed = std::move(trial.packed);
   pending.report.quality = std::move(quality);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "torchsmash/distributed/collectives.h"
 #include "torchsmash/passes/self_check/output_check.h"
 #include "torchsmash/pipeline/pending_model.h"
 

@@ -167,12 +167,6 @@ CheckData take_check_data(const Model& model, Recipe& recipe) {
   return {held_out};
 }
 
-double agreed_loss(const QualityCheck& quality, const Collectives& collectives) {
-  constexpr double kRuined = 1e9;
-  const double own = std::min(quality.share_of_bound(), kRuined);
-  return collectives.max(at::scalar_tensor(own, at::kDouble)).item<double>();
-}
-
 OutputCheck::OutputCheck(const Model& original, const std::vector<Layer>& layers, CheckData data)
     : data_(std::move(data)) {
   ScopedFloat32 as_float32(original, data_.batches.batch(0).inputs, ScopedFloat32::When::kOnUse);

@@ -5,7 +5,6 @@
 
 #include "torchsmash/config/recipe.h"
 #include "torchsmash/config/report.h"
-#include "torchsmash/distributed/collectives.h"
 #include "torchsmash/model/padding.h"
 #include "torchsmash/model/replacements.h"
 #include "torchsmash/model/scoped_float32.h"
@@ -21,10 +20,6 @@ struct CheckData {
 /// Holds out a few batches of the config's data, or else uses the model's example inputs. If the
 /// user named the algorithms and there is only a handful of batches, none is held out.
 CheckData take_check_data(const Model& model, Recipe& recipe);
-
-/// Returns the largest `share_of_bound` among the processes, which must decide alike although their
-/// CPUs may round differently. For a broken output it is finite, so that it can be ranked.
-double agreed_loss(const QualityCheck& quality, const Collectives& collectives);
 
 /// Remembers all outputs of the original, and measures how far a compressed model's are from them.
 class OutputCheck {

@@ -157,6 +157,7 @@ std::string CompressedWeight::format() const {
     name += "+scaled";
   }
   if (input_range.bits > 0) name += fmt::format("+a{}", input_range.bits);
+  if (input_range.serves_skips) name += "+skips";
   return name;
 }
 
