@@ -166,13 +166,23 @@ class BackOff {
     return has_changed;
   }
 
-  /// Raises the precision where a byte removes most loss. False if nothing would stay compressed.
+  /// Returns what more precision costs, in proportion. For a static convolution that is time and
+  /// hardly any bytes, and a CNN's layers take similar times although their sizes differ widely.
+  int64_t cost_of(const Group& group) const {
+    if (std::ranges::any_of(blank_.layers,
+                            [](const Layer& one) { return one.safeguard.static_bits > 0; }))
+      return std::ssize(group.layers);
+    int64_t elements = 0;
+    for (const size_t i : group.layers) elements += blank_.layers[i].tensor().numel();
+    return elements;
+  }
+
+  /// Raises the precision where that removes most loss for its cost. False if nothing would stay
+  /// compressed.
   bool back_off(const PendingModel& pending, double loss) {
     std::vector<Group> groups = groups_of(pending);
     std::ranges::stable_sort(groups, std::greater(), [&](const Group& group) {
-      int64_t elements = 0;
-      for (const size_t i : group.layers) elements += pending.layers[i].tensor().numel();
-      return group.loss / static_cast<double>(elements);
+      return group.loss / static_cast<double>(cost_of(group));
     });
     double left = 0;
     for (const Group& group : groups) left += group.loss;
