@@ -146,6 +146,31 @@ TEST_F(StaticLinks, ThePartsOfAConcatenationAreWrittenAsCodes) {
   }
 }
 
+TEST_F(StaticLinks, NarrowGroupsRunOnTheStaticKernel) {
+  for (const auto& [groups, inputs, outputs] :
+       {std::tuple(32, 4, 4), {6, 8, 8}, {9, 3, 5}, {16, 2, 1}, {19, 8, 8}, {4, 16, 16}}) {
+    SCOPED_TRACE(groups);
+    script = Script();
+    CompressedWeight weight = quantize_to_nearest(
+        at::randn({int64_t{groups} * outputs, inputs, 3, 3}) / 6, matrix_axes(4, 0),
+        {.bits = one_of({6, 7, 8}), .group_size = int64_t{9} * inputs});
+    weight.input_range = {8, kStep, kZeroPoint};
+    weight.input_scales = (at::rand({inputs}) + 0.5).to(at::kHalf);
+    weight.output_bias = at::randn({weight.rows()});
+    const std::string name = script.parameter(weight);
+    script.finish(script.let("torch.conv2d({}, {}, None, {}, 1, 1, {}).relu()",
+                             layer("x", static_weight(int64_t{groups} * inputs, 32, false)), name,
+                             one_of({1, 2}), groups));
+    const Tensor x = at::randn({2, 32, 9, 9});
+    const Tensor actual = script.run(x)[0].toTensor();
+    EXPECT_EQ(source_of(script.module().attr("p0").toTensor())->packed->calls().dense, 0);
+    EXPECT_TRUE(agree_in_most_pixels(actual, script.expected(x)[0].toTensor()));
+    x[1][5][2][2] = NAN;
+    EXPECT_TRUE(
+        script.run(x)[0].toTensor().isnan().equal(script.expected(x)[0].toTensor().isnan()));
+  }
+}
+
 TEST_F(StaticLinks, APartThatTheKernelsDoNotWriteJoinsTheOthers) {
   const std::string first = layer("x", static_weight(32, 32, false));
   const std::string narrow_groups =

@@ -63,7 +63,7 @@ void add_cnn_recipe(Safeguard& safeguard, const Usage& usage, const WeightRows& 
   if (is_depthwise_layer(usage, weight)) {
     safeguard = {.precision = Precision::kHalf,
                  .reason = "16 bits, as a depthwise weight is small and sensitive"};
-  } else if (usage.fusable && !usage.may_be_grouped &&
+  } else if ((usage.fusable || usage.may_be_grouped) &&
              (!usage.reads_raw_input || reads_pixels(weight))) {
     // Without VNNI, narrower levels let more products be summed in 16 bits.
     safeguard.static_bits = 6;

@@ -2,6 +2,7 @@
 
 #include "torchsmash/weights/format/matrix.h"
 #include "torchsmash/weights/packed/cpu_windows.h"
+#include "torchsmash/weights/packed/merged_groups.h"
 
 namespace torchsmash {
 namespace {
@@ -51,24 +52,31 @@ std::optional<FusedConvolution> FusedConvolution::of(const Graph& body, const Fr
   const at::Tensor w = layer[1].toTensor();
   const at::Tensor bias = layer.tensor("bias");
   std::optional<ConvolutionGeometry> geometry = geometry_of(layer, x, w);
-  if (!geometry || !suits_cpu_kernels(w.sizes(), geometry->groups) ||
-      (bias.defined() && !is_float_vector(bias, w.size(0))))
-    return std::nullopt;
+  if (!geometry || (bias.defined() && !is_float_vector(bias, w.size(0)))) return std::nullopt;
   const std::shared_ptr<const PackedWeight> packed = unobserved_packed(w);
   if (packed == nullptr ? !is_worth_repacking(w, geometry->groups)
                         : packed->axes() != matrix_axes(w.dim(), 0))
     return std::nullopt;
+  std::shared_ptr<const PackedWeight> merged;
+  if (!suits_cpu_kernels(w.sizes(), geometry->groups)) {
+    if (packed == nullptr || !packed->reads_codes()) return std::nullopt;
+    merged = with_merged_groups(*packed, geometry->groups);
+    constexpr int64_t kMinRows = 8;  // Of a group; fewer would not fill even an AVX2 vector.
+    if (w.size(0) / geometry->groups < kMinRows) return std::nullopt;
+  }
   at::DimVector sizes(x);
   std::rotate(sizes.begin() + 1, sizes.begin() + 2, sizes.end());
   sizes = window_sizes(sizes, w.sizes().slice(2), *geometry, w.size(0));
   if (c10::multiply_integers(sizes) == 0) return std::nullopt;
   std::rotate(sizes.begin() + 1, sizes.end() - 1, sizes.end());
-  FusedConvolution result = {packed.get(), *std::move(geometry), EpilogueBuilder(sizes, 1, bias)};
+  FusedConvolution result = {packed.get(), merged, *std::move(geometry),
+                             EpilogueBuilder(sizes, 1, bias)};
   result.epilogue.take_steps(body, frame, 1, links.others);
   // The layer points into the epilogue's vectors, whose elements stay in place when they move.
   if (packed == nullptr) {
     result.ready.emplace(CpuConvolution::of_floats(w, result.geometry, result.output({})));
-  } else if (auto ready = packed->as_convolution(result.geometry, result.output({}))) {
+  } else if (auto ready =
+                 (merged ? merged : packed)->as_convolution(result.geometry, result.output({}))) {
     result.ready.emplace(*std::move(ready));
   }
   return result;

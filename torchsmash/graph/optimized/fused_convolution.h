@@ -30,7 +30,8 @@ struct FusedConvolution {
   void count_call() const;
   kernels::Output output(const at::Tensor& y) const;
 
-  const PackedWeight* packed;  ///< Null for a small float weight.
+  const PackedWeight* packed;                  ///< Null for a small float weight.
+  std::shared_ptr<const PackedWeight> merged;  ///< What runs in its place if its groups are narrow.
   ConvolutionGeometry geometry;
   EpilogueBuilder epilogue;
   std::optional<CpuConvolution> ready = {};  ///< Absent for a weight with low-rank factors.
