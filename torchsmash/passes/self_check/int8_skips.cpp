@@ -1,6 +1,7 @@
 #include "torchsmash/passes/self_check/int8_skips.h"
 
 #include <cmath>
+#include <limits>
 
 #include "torchsmash/model/backend.h"
 #include "torchsmash/weights/packed/packed_weight.h"
@@ -8,14 +9,16 @@
 namespace torchsmash {
 namespace {
 
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
 /// Returns the most decibels that an output loses. That is infinite if one leaves its bound, and
 /// minus infinity if none changes, as in a model without skip connections.
 double worst_change(const QualityCheck& before, const QualityCheck& after) {
-  double worst = -INFINITY;
+  double worst = -kInfinity;
   for (size_t i = 0; i < before.outputs.size(); ++i) {
     const double was = before.outputs[i].share_of_bound();
     const double is = after.outputs[i].share_of_bound();
-    if (was <= 1 && is > 1) return INFINITY;
+    if (was <= 1 && is > 1) return kInfinity;
     if (is != was) worst = std::max(worst, 10 * std::log10(is / was));
   }
   return worst;
@@ -39,7 +42,7 @@ void try_int8_skips(const Model& model, PendingModel& pending, const OutputCheck
   const double worst = worst_change(*pending.report.quality, quality);
   // All processes must decide alike, although their CPUs may round differently.
   const auto agreed = collectives.max(at::scalar_tensor(worst, at::kDouble)).item<double>();
-  if (agreed == -INFINITY || agreed > kMaxDecibels) return;
+  if (agreed == -kInfinity || agreed > kMaxDecibels) return;
   for (size_t i = 0; i < trial.packed.size(); ++i) {
     if (trial.packed[i] != pending.packed[i])
       pending.report.weights[i].format = trial.packed[i]->unpack().format();
