@@ -30,25 +30,21 @@ void try_int8_skips(const Model& model, PendingModel& pending, const OutputCheck
                     const Collectives& collectives) {
   constexpr double kMaxDecibels = 0.5;
   if (!model.backend().has_graph()) return;
-  Replacements trial = pending;
-  for (std::shared_ptr<const PackedWeight>& packed : trial.packed) {
+  PendingModel trial = pending;
+  for (size_t i = 0; i < trial.packed.size(); ++i) {
+    std::shared_ptr<const PackedWeight>& packed = trial.packed[i];
     if (packed == nullptr || !packed->device().is_cpu() || !packed->reads_codes()) continue;
     CompressedWeight weight = packed->unpack();
     weight.input_range.serves_skips = true;
+    trial.report.weights[i].format = weight.format();
     packed = std::make_shared<PackedWeight>(weight);
   }
   if (trial.packed == pending.packed) return;
-  QualityCheck quality = check.measure(model, trial);
-  const double worst = worst_change(*pending.report.quality, quality);
+  trial.report.quality = check.measure(model, trial);
+  const double worst = worst_change(*pending.report.quality, *trial.report.quality);
   // All processes must decide alike, although their CPUs may round differently.
   const auto agreed = collectives.max(at::scalar_tensor(worst, at::kDouble)).item<double>();
-  if (agreed == -kInfinity || agreed > kMaxDecibels) return;
-  for (size_t i = 0; i < trial.packed.size(); ++i) {
-    if (trial.packed[i] != pending.packed[i])
-      pending.report.weights[i].format = trial.packed[i]->unpack().format();
-  }
-  pending.packed = std::move(trial.packed);
-  pending.report.quality = std::move(quality);
+  if (agreed != -kInfinity && agreed <= kMaxDecibels) pending = std::move(trial);
 }
 
 }  // namespace torchsmash
