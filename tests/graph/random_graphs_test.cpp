@@ -41,7 +41,7 @@ class RandomGraphs : public OptimizedExecutor {
     for (const Image& one : earlier) {
       if (one.channels == x.channels && one.size == x.size && random() % 2 == 0) other = one.name;
     }
-    switch (random() % 16) {
+    switch (random() % 19) {
       case 0:
       case 1:
         return convolution(script, x, one_of<int64_t>({x.channels, 24, 40}), one_of({1, 1, 3}), 1);
@@ -69,6 +69,20 @@ class RandomGraphs : public OptimizedExecutor {
       case 10:
       case 11:
         x.name = batch_norm(script, x);
+        break;
+      case 12:
+        x.name = script.let("torch.avg_pool2d({}, 3, 1, 1, {})", x.name,
+                            one_of({"False", "True", "False, False", "False, True, 2"}));
+        break;
+      case 13:
+        return {script.let("torch.{}_pool2d({}, 2, 2, 1, ceil_mode={})", one_of({"avg", "max"}),
+                           x.name, one_of({"False", "True"})),
+                x.channels, x.size / 2 + 1};
+      case 14:
+        x.name = script.let(
+            "(torch.linear({}.permute(0, 2, 3, 1), {}).permute({}) * {} + {}).contiguous()", x.name,
+            script.weight({x.channels, x.channels}), one_of({"0, 3, 1, 2", "0, 3, 2, 1"}),
+            script.parameter(at::randn({x.channels, 1, 1})), other);
         break;
       default:
         x.name = pointwise_step(script, x.name, other);

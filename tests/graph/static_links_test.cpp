@@ -106,6 +106,17 @@ TEST_F(StaticLinks, ASkipConnectionMayStartAtAPooling) {
                                    convolved(exact, weights[1]) + rounded(exact, weights[1])));
 }
 
+TEST_F(StaticLinks, AveragePoolingWritesCodes) {
+  const std::array weights = {static_weight(43, 32, false), static_weight(32, 43, false)};
+  script.finish(
+      layer(script.let("torch.avg_pool2d({}, 3, 2, 1)", layer("x", weights[0])), weights[1]));
+  EXPECT_THAT(script.fused(), Contains(Pair("static_link", 1)));
+  const Tensor x = at::randn({2, 32, 21, 20});
+  EXPECT_TRUE(agree_in_most_pixels(
+      script.run(x)[0].toTensor(),
+      convolved(at::avg_pool2d(convolved(x, weights[0]), 3, 2, 1), weights[1])));
+}
+
 TEST_F(StaticLinks, ASkipConnectionWithAnotherReaderStaysInFloat) {
   const std::string skip = layer("x", static_weight(32, 32, false));
   script.finish(

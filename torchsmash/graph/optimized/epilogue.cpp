@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <map>
+#include <numeric>
 
 #include "torchsmash/graph/op_table.h"
 #include "torchsmash/graph/optimized/dataflow.h"
@@ -18,7 +19,6 @@ namespace {
 using kernels::Activation;
 
 constexpr std::string_view kBatchNorms = "batch_norm _native_batch_norm_legit_no_training";
-constexpr std::string_view kReshapes = "view reshape _unsafe_view";
 
 /// Returns the activation with its default parameters, or null.
 const Activation* find_activation(std::string_view op) {
@@ -61,13 +61,15 @@ std::optional<Activation> activation_of(const Operands& step, Activation activat
 
 }  // namespace
 
+bool is_reshape(const Node& node) { return is_among(node.op, "view reshape _unsafe_view"); }
+
 bool may_join_epilogue(const Node& node, size_t place) {
   if (!is_aten(node) || std::ranges::any_of(node.schema->arguments(), &c10::Argument::is_out))
     return false;
   const std::string_view op = out_of_place(node.op);
   if (op == "add" || op == "mul") return place < 2;
   return place == 0 && (find_activation(op) != nullptr || is_among(op, kBatchNorms) ||
-                        is_among(op, kReshapes) || op == "dropout" || op == "clone");
+                        is_reshape(node) || is_among(op, "dropout clone permute"));
 }
 
 bool may_start_epilogue(const Node& node) {
@@ -112,7 +114,8 @@ bool EpilogueBuilder::take(const Operands& step, size_t place, Skips skips) {
   }
   if (op == "dropout") return step["train"] == false;
   if (op == "clone") return true;
-  return is_among(op, kReshapes) ? take_view(step) : take_batch_norm(step);
+  if (op == "permute") return take_permutation(step);
+  return is_reshape(step.node()) ? take_view(step) : take_batch_norm(step);
 }
 
 // A linear layer's outputs stay in place under a view that keeps the last axis.
@@ -125,6 +128,22 @@ bool EpilogueBuilder::take_view(const Operands& step) {
   if (sizes.empty() || sizes.back() != sizes_.back()) return false;
   sizes_ = sizes;
   channel_axis_ = std::ssize(sizes) - 1;
+  return true;
+}
+
+// They also stay in place if only the channels' axis moves, as that is last in memory anyway.
+bool EpilogueBuilder::take_permutation(const Operands& step) {
+  const c10::IValue order = step[1];
+  const int64_t axes = std::ssize(sizes_);
+  if (!order.isList() || std::ssize(order.toListRef()) != axes || axes < 3) return false;
+  at::DimVector wanted;
+  for (const c10::IValue& axis : order.toListRef()) wanted.push_back(axis.toInt());
+  at::DimVector channels_first(axes);
+  std::iota(channels_first.begin(), channels_first.end(), 0);
+  std::rotate(channels_first.begin() + 1, channels_first.end() - 1, channels_first.end());
+  if (channel_axis_ + 1 != axes || wanted != channels_first) return false;
+  std::rotate(sizes_.begin() + 1, sizes_.end() - 1, sizes_.end());
+  channel_axis_ = 1;
   return true;
 }
 

@@ -8,6 +8,8 @@ namespace torchsmash {
 /// result.
 bool may_join_epilogue(const Node& node, size_t place);
 
+bool is_reshape(const Node& node);
+
 /// Whether the node is a step of an epilogue that is worth a kernel with no layer before it.
 bool may_start_epilogue(const Node& node);
 
@@ -46,6 +48,7 @@ class EpilogueBuilder {
  private:
   bool take(const Operands& step, size_t place, Skips skips);
   bool take_view(const Operands& step);
+  bool take_permutation(const Operands& step);
   bool take_batch_norm(const Operands& step);
   bool take_factor(const c10::IValue& factor);
   bool take_addend(const Operands& step, size_t place, Skips skips);

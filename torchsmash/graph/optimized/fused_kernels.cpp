@@ -4,6 +4,12 @@
 
 namespace torchsmash {
 
+bool is_channels_last_image(const c10::IValue& value) {
+  if (!value.isTensor()) return false;
+  const at::Tensor& x = value.toTensor();
+  return is_plain_float(x) && x.dim() == 4 && x.is_contiguous(at::MemoryFormat::ChannelsLast);
+}
+
 c10::IValue Operands::operator[](std::string_view name) const {
   const Operand* operand = node_.operand(name);
   return operand == nullptr ? c10::IValue() : frame_.read(*operand);

@@ -34,6 +34,8 @@ class Operands {
   const Frame& frame_;
 };
 
+bool is_channels_last_image(const c10::IValue& value);
+
 /// The product of a channels-last image with a factor for each channel of each sample.
 struct Gate {
   /// Returns nothing for any other product.
@@ -92,7 +94,8 @@ Computed run_attention(const Graph& body, const Frame& frame, const Links& links
 Computed run_layer_norm(const Graph& body, const Frame& frame, const Links& links);
 Computed run_max_pool(const Graph& body, const Frame& frame, const Links& links);
 
-/// These two take a channels-last image. The product's other operand is a gate for each channel.
+/// These three take a channels-last image. The product's other operand is a gate for each channel.
+Computed run_average_pool(const Graph& body, const Frame& frame, const Links& links);
 Computed run_global_average(const Graph& body, const Frame& frame, const Links& links);
 Computed run_gate(const Graph& body, const Frame& frame, const Links& links);
 

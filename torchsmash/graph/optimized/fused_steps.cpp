@@ -1,4 +1,4 @@
-// The ops between layers that have kernels of their own.
+// The ops between layers that have kernels of their own, except pooling.
 #include <ATen/ATen.h>
 #include <ATen/ExpandUtils.h>
 
@@ -12,12 +12,6 @@
 
 namespace torchsmash {
 namespace {
-
-bool is_channels_last_image(const c10::IValue& value) {
-  if (!value.isTensor()) return false;
-  const at::Tensor& x = value.toTensor();
-  return is_plain_float(x) && x.dim() == 4 && x.is_contiguous(at::MemoryFormat::ChannelsLast);
-}
 
 bool quantizes_inputs(const at::Tensor& weight) {
   const std::optional<MatrixView> view = weight.defined() ? as_matrix_view(weight) : std::nullopt;
@@ -95,40 +89,6 @@ Computed run_layer_norm(const Graph& body, const Frame& frame, const Links& /*li
                                   to + row * width);
   });
   return {1, std::move(y)};
-}
-
-Computed run_max_pool(const Graph& body, const Frame& frame, const Links& links) {
-  const Operands op(body.nodes[0], frame);
-  const at::Tensor x = op[0].toTensor();
-  const auto kernel = op.per_axis("kernel_size", 2, 1);
-  const auto stride = op["stride"].toListRef().empty() ? kernel : op.per_axis("stride", 2, 1);
-  const auto padding = op.per_axis("padding", 2, 0);
-  const auto dilation = op.per_axis("dilation", 2, 1);
-  const bool pools_codes = links.has_codes() && links.output != nullptr && x.dim() == 4;
-  if (!kernel || !stride || !padding || !dilation || op["ceil_mode"].toBool() ||
-      !(pools_codes || is_channels_last_image(x)))
-    return {};
-  const ConvolutionGeometry geometry = {*stride, *padding, *dilation};
-  const at::Tensor image = pools_codes ? links.input->codes : to_channels_last(x);
-  // LibTorch refuses these.
-  if (2 * (*padding)[0] > (*kernel)[0] || 2 * (*padding)[1] > (*kernel)[1] ||
-      c10::multiply_integers(window_sizes(image.sizes(), *kernel, geometry, 1)) == 0)
-    return {};
-  if (!pools_codes) return {1, max_pool_on_cpu(image, *kernel, geometry).movedim(-1, 1)};
-  return {1, links.output->hold(max_pool_codes(image, *kernel, geometry))};
-}
-
-Computed run_global_average(const Graph& body, const Frame& frame, const Links& /*links*/) {
-  const Operands op(body.nodes[0], frame);
-  const bool is_mean = op.node().op == "mean";
-  if (!is_channels_last_image(op[0]) || !op["dtype"].isNone() || !op[1].isList()) return {};
-  std::vector<int64_t> numbers =
-      c10::fmap(op[1].toListRef(), [](const c10::IValue& one) { return one.toInt(); });
-  for (int64_t& axis : numbers) axis += is_mean && axis < 0 ? 4 : 0;
-  std::ranges::sort(numbers);
-  if (numbers != (is_mean ? std::vector<int64_t>{2, 3} : std::vector<int64_t>{1, 1})) return {};
-  const at::Tensor means = global_average_on_cpu(to_channels_last(op[0].toTensor()));
-  return {1, op["keepdim"] == false ? means : means.view({means.size(0), means.size(1), 1, 1})};
 }
 
 std::optional<Gate> Gate::of(const Operands& product) {

@@ -28,6 +28,7 @@ FusedKernel kernel_of(const Node& node) {
   if (node.op == "scaled_dot_product_attention") return run_attention;
   if (is_among(node.op, "layer_norm native_layer_norm")) return run_layer_norm;
   if (is_among(node.op, "max_pool2d max_pool2d_with_indices")) return run_max_pool;
+  if (node.op == "avg_pool2d") return run_average_pool;
   return nullptr;
 }
 
@@ -145,6 +146,10 @@ class Fuser {
   bool may_extend(const Chain& chain, size_t next) const {
     const Node& node = graph_.nodes[next];
     const auto place = std::ranges::find(node.operands, free_result(chain.back()), &Operand::value);
+    // An MLP on channels-last pixels ends in a permutation. One after a view would split heads.
+    if (node.op == "permute" &&
+        (kernel_of(graph_.nodes[chain[0]]) != run_linear || is_reshape(graph_.nodes[chain.back()])))
+      return false;
     // Only a constant factor is likely to be the same at all positions.
     if (out_of_place(node.op) == "mul" &&
         std::ranges::none_of(node.operands, [&](const Operand& one) { return is_constant(one); }))

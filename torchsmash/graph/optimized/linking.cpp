@@ -20,7 +20,7 @@ bool is_convolution(const Node& node) { return fused_kernel_of(node) == run_conv
 bool writes_codes(const Node& node) {
   const FusedKernel kernel = fused_kernel_of(node);
   return is_convolution(node) || kernel == run_gate || kernel == run_gated_convolution ||
-         kernel == run_elementwise;
+         kernel == run_elementwise || kernel == run_average_pool;
 }
 
 /// Returns the weight of the first layer in a fused convolution or block.
