@@ -179,6 +179,14 @@ def test_the_summary_is_one_screen_and_verbose_lists_every_tensor(cli, smash, tm
     assert "a depthwise weight is small and sensitive" in table
 
 
+def test_a_static_convolution_is_smoothed_unless_it_has_groups(smash):
+    net = nn.Sequential(nn.Conv2d(3, 64, 3), nn.Conv2d(64, 64, 3, groups=2), nn.Conv2d(64, 64, 3))
+    weights, _, _ = smash(net, torch.randn(16, 3, 24, 24), calibrates=True)
+    assert "smoothquant" not in weights["1.weight"]["algorithm"]
+    assert "static_activations" in weights["1.weight"]["algorithm"]
+    assert "smoothquant" in weights["2.weight"]["algorithm"]
+
+
 def test_the_quality_check_rounds_as_large_batches_do(cli, tmp_path, form):
     net = nn.Sequential(nn.Linear(512, 256), nn.Linear(256, 128))
     x = torch.randn(40, 512).repeat(2, 1, 1)  # The held-out sample stands for both.

@@ -105,6 +105,24 @@ TEST_F(SelfCheck, TheDefaultSpendsBitsOnTheLayerAtFaultAlone) {
   }
 }
 
+TEST_F(SelfCheck, ALossInManyLayersCostsEachOneBit) {
+  const at::NoGradGuard no_grad;
+  constexpr int kLayers = 10;
+  nn::Sequential net;
+  for (int i = 0; i < kLayers; ++i)
+    net->push_back(linear_of(std::get<0>(at::linalg_qr(at::randn({128, 128}))).contiguous()));
+  const Tensor fresh = at::randn({256, 128});
+  const Tensor before = net->forward(fresh);
+  // With more samples than channels, each layer would undo the errors of those before it.
+  const SmashReport report = smash(net, with_data(at::randn({128, 128}))).report();
+  for (int i = 0; i < kLayers; ++i) {
+    const WeightReport& weight = report[fmt::format("{}.weight", i)];
+    EXPECT_THAT(weight.format, HasSubstr("int6"));
+    EXPECT_THAT(weight.safeguard, HasSubstr("one more bit"));
+  }
+  EXPECT_GT(sqnr(net->forward(fresh), before), 20);
+}
+
 TEST_F(SelfCheck, ExampleInputsServeWithoutData) {
   Model model = model_of(std::make_shared<Fragile>(0.001));
   model.set_example_inputs({at::randn({64, 64})});
@@ -194,7 +212,7 @@ TEST_F(SelfCheck, AStackOfExpertsInAModuleTreeShrinks) {
 }
 
 TEST_F(SelfCheck, APatchEmbeddingKeepsFloatActivationsButAStemDoesNot) {
-  for (const int64_t side : {7, 16}) {
+  for (const int64_t side : {4, 7, 16}) {
     const nn::Conv2d layer(nn::Conv2dOptions(3, 32, side).stride(side));
     EXPECT_THAT(smash(layer).report()["weight"].kernel, HasSubstr(side == 7 ? "int8_" : "f32_"));
   }

@@ -17,6 +17,12 @@ bool has_algorithm(const SmashConfig& config,
 
 }  // namespace
 
+void add_calibrated_default(SmashConfig& config, int bits) {
+  config.add("hadamard")
+      .add(fmt::format("gptq:bits={0},group_size=row,head_bits={0},drift=true,loss_aware=true",
+                       bits));
+}
+
 Recipe::Recipe(SmashConfig given) : config(std::move(given)), is_default(config.steps().empty()) {
   for (const Algorithm* algorithm : algorithm_table()) {
     const auto count =
@@ -26,7 +32,7 @@ Recipe::Recipe(SmashConfig given) : config(std::move(given)), is_default(config.
     if (algorithm->pass->resolve != nullptr) algorithm->pass->resolve(config);
   }
   if (is_default && !config.data().empty()) {
-    config.add("hadamard").add("gptq:bits=5,group_size=row,head_bits=5,drift=true,loss_aware=true");
+    add_calibrated_default(config, kCalibratedBits);
   } else if (is_default || (has_algorithm(config, serves_quantizer) && !has_quantizer(config))) {
     // With one scale a row, the sums over static inputs can stay in int32.
     config.add(has_stage(config, Stage::kRange) ? "rtn:bits=8,group_size=row" : "rtn:bits=8");

@@ -27,6 +27,10 @@ struct Recipe {
   std::vector<PassStep> passes;
 };
 
+/// Adds the algorithms of the default with data, which starts with `kCalibratedBits`.
+inline constexpr int kCalibratedBits = 5;
+void add_calibrated_default(SmashConfig& config, int bits);
+
 /// The passes that have work to do, in the order of the algorithm table.
 std::vector<PassStep> passes_of(const SmashConfig& config);
 

@@ -48,6 +48,9 @@ struct Safeguard {
 
   /// If positive, the default precision means weights of so many bits, and static int8 inputs.
   int static_bits = 0;
+
+  /// If positive, the default precision of any other layer means so many bits.
+  int rotated_bits = 0;
 };
 
 struct Layer : ModuleTensor {

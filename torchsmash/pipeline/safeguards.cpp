@@ -29,11 +29,14 @@ bool reads_pixels(const WeightRows& weight) {
   return weight.shape.size() >= 4 && weight.channels() <= 3;
 }
 
-/// A vision transformer's first layer responds to slight differences within a large patch, which
-/// rounded pixels lose. It takes little of the model's time, unlike the stem of a CNN.
+/// A patch embedding responds to slight differences between pixels, which rounding loses. One with
+/// large patches takes little of the model's time, and one with small patches is as fast in float.
+/// Neither holds for the 7 x 7 stem of a ResNet.
 bool embeds_patches(const WeightRows& weight, const Usage& usage) {
-  constexpr int64_t kMinColumns = 192;
-  return reads_pixels(weight) && weight.columns() >= kMinColumns &&
+  constexpr int64_t kMostSmallColumns = 64;
+  constexpr int64_t kLeastLargeColumns = 192;
+  return reads_pixels(weight) &&
+         (weight.columns() <= kMostSmallColumns || weight.columns() >= kLeastLargeColumns) &&
          (weight.channels() == 3 || usage.reads_raw_input);
 }
 
@@ -59,15 +62,10 @@ at::Tensor uneven_channels(const WeightRows& weight, double spread) {
   return at::where(is_live, sizes / live.min().sqrt(), 1);
 }
 
-void add_cnn_recipe(Safeguard& safeguard, const Usage& usage, const WeightRows& weight) {
-  if (is_depthwise_layer(usage, weight)) {
-    safeguard = {.precision = Precision::kHalf,
-                 .reason = "16 bits, as a depthwise weight is small and sensitive"};
-  } else if ((usage.fusable || usage.may_be_grouped) &&
-             (!usage.reads_raw_input || reads_pixels(weight))) {
-    // Without VNNI, narrower levels let more products be summed in 16 bits.
-    safeguard.static_bits = 6;
-  }
+bool may_be_static(const Layer& layer, const WeightRows& weight) {
+  const Usage& usage = layer.usage;
+  return convolves_images(layer) && (usage.fusable || usage.may_be_grouped) &&
+         (!usage.reads_raw_input || reads_pixels(weight));
 }
 
 }  // namespace
@@ -108,8 +106,13 @@ void add_safeguards(std::vector<Layer>& layers, const std::vector<WeightRows>& w
           (usage.reads_raw_input || weight.elements() / weight.channels() >= kMinValues))
         safeguard.channel_scales = uneven_channels(weight, spread);
       if (safeguard.channel_scales.defined()) safeguard.reason = kEvenedOut;
-      if (is_calibrated_cnn && convolves_images(layers[i]))
-        add_cnn_recipe(safeguard, usage, weight);
+      if (calibrates && is_depthwise_layer(usage, weight)) {
+        safeguard = {.precision = Precision::kHalf,
+                     .reason = "16 bits, as a depthwise weight is small and sensitive"};
+      } else if (is_calibrated_cnn && may_be_static(layers[i], weight)) {
+        // Without VNNI, narrower levels let more products be summed in 16 bits.
+        safeguard.static_bits = 6;
+      }
       const bool is_raw = usage.reads_raw_input && !reads_pixels(weight);
       if (!calibrates && (is_raw || embeds_patches(weight, usage))) {
         safeguard.precision = Precision::kFloatActivations;

@@ -6,6 +6,7 @@
 #include "torchsmash/algorithms/common/options.h"
 #include "torchsmash/base/fail.h"
 #include "torchsmash/calibration/statistics_file.h"
+#include "torchsmash/config/recipe.h"
 #include "torchsmash/config/registry.h"
 #include "torchsmash/model/selection.h"
 #include "torchsmash/pipeline/safeguards.h"
@@ -109,7 +110,8 @@ void check_formats_agree(const WeightSlot& slot) {
 }
 
 /// Returns what a layer goes through in place of the config's algorithms, if anything.
-std::vector<SmashConfig::Step> steps_for(const Safeguard& safeguard) {
+std::vector<SmashConfig::Step> steps_for(const Layer& layer) {
+  const Safeguard& safeguard = layer.safeguard;
   SmashConfig config;
   if (safeguard.precision == Precision::kHalf) {
     config.add("half");
@@ -123,7 +125,11 @@ std::vector<SmashConfig::Step> steps_for(const Safeguard& safeguard) {
         .add(fmt::format("static_activations:headroom=1.25,bias_correction=false,min_inputs={}",
                          kMinStaticPatches));
     // It gains ResNets 1 to 3 dB. The more sensitive models that need 7 bits may lose as much.
-    if (safeguard.static_bits == 6) config.add("smoothquant:alpha=0.25");
+    // Groups would share their scales, although their channels are unrelated.
+    if (safeguard.static_bits == 6 && !layer.usage.may_be_grouped)
+      config.add("smoothquant:alpha=0.25");
+  } else if (safeguard.rotated_bits > 0) {
+    add_calibrated_default(config, safeguard.rotated_bits);
   }
   return config.steps();
 }
@@ -181,7 +187,7 @@ std::vector<WeightSlot> assign(const SmashConfig& config, const std::vector<Laye
     }
   }
   for (WeightSlot& slot : slots) {
-    const std::vector<SmashConfig::Step> steps = steps_for(slot.layer.safeguard);
+    const std::vector<SmashConfig::Step> steps = steps_for(slot.layer);
     if (slot.jobs.empty() || steps.empty()) continue;
     slot.jobs = c10::fmap(steps, [&](const SmashConfig::Step& step) {
       return &jobs.emplace_back(Job{&find_algorithm(step.algorithm), step.options});

@@ -5,6 +5,7 @@
 
 #include "torchsmash/base/fail.h"
 #include "torchsmash/base/text.h"
+#include "torchsmash/config/recipe.h"
 #include "torchsmash/distributed/collectives.h"
 #include "torchsmash/pipeline/compress_weights.h"
 #include "torchsmash/pipeline/safeguards.h"
@@ -166,12 +167,43 @@ class BackOff {
     return has_changed;
   }
 
+  bool has_static_layers() const {
+    return std::ranges::any_of(blank_.layers,
+                               [](const Layer& one) { return one.safeguard.static_bits > 0; });
+  }
+
+  /// Whether one more bit for all layers costs less than 8 bits for the first `groups`, which lose
+  /// `excess` together. That is so if those hold a third of the weights, or half of the layers.
+  bool is_spread(const std::vector<Group>& groups, double excess) const {
+    double cost = 0;
+    double layers = 0;
+    for (const Group& group : groups) {
+      const double is_raised = excess > 0 ? 1 : 0;
+      cost += (is_raised - 1.0 / 3) * static_cast<double>(cost_of(group));
+      layers += (is_raised - 1.0 / 2) * static_cast<double>(group.layers.size());
+      excess -= group.loss;
+    }
+    return cost > 0 || layers > 0;
+  }
+
+  /// Gives all rotated layers one more bit, with which they keep their speed. False if none can
+  /// take it.
+  bool widen_rotated_layers() {
+    bool has_changed = false;
+    for (Layer& layer : blank_.layers) {
+      Safeguard& safeguard = layer.safeguard;
+      if (safeguard.precision != Precision::kDefault || safeguard.rotated_bits > 0) continue;
+      safeguard.rotated_bits = kCalibratedBits + 1;
+      append(safeguard.reason, "one more bit, as the model lost too much in many layers");
+      has_changed = true;
+    }
+    return has_changed;
+  }
+
   /// Returns what more precision costs, in proportion. For a static convolution that is time and
   /// hardly any bytes, and a CNN's layers take similar times although their sizes differ widely.
   int64_t cost_of(const Group& group) const {
-    if (std::ranges::any_of(blank_.layers,
-                            [](const Layer& one) { return one.safeguard.static_bits > 0; }))
-      return std::ssize(group.layers);
+    if (has_static_layers()) return std::ssize(group.layers);
     int64_t elements = 0;
     for (const size_t i : group.layers) elements += blank_.layers[i].tensor().numel();
     return elements;
@@ -189,6 +221,10 @@ class BackOff {
     // The groups' losses add up only roughly, so the aim is a share of their sum.
     constexpr double kAim = 0.7;
     const double goal = kAim * accepted_ * left / loss;
+    constexpr double kGainOfOneBit = 4;
+    if (!config_.data().empty() && !has_static_layers() && loss < kGainOfOneBit * accepted_ &&
+        is_spread(groups, left - goal) && widen_rotated_layers())
+      return true;
     for (const Group& group : groups) {
       const auto [precision, remaining] = remedy_for(group);
       // A loss that is spread over static layers does not yet justify leaving them all in float.
