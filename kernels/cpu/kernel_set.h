@@ -12,6 +12,9 @@ namespace torchsmash::kernels {
 /// The most padded columns of a depthwise convolution's weight.
 inline constexpr int64_t kMaxTaps = 128;
 
+/// The most padded columns that `KernelSet::decode_taps` takes.
+inline constexpr int64_t kMaxDecodedColumns = 256;
+
 /// The number of neighbouring windows that are computed together.
 inline constexpr int kStrip = 8;
 
@@ -109,8 +112,12 @@ struct Rows {
 /// Inputs within an image: column c of input i is `x[starts[i] + places[c]]`.
 struct FloatPatches {
   const float* x = nullptr;
-  std::span<const int64_t> starts;
-  std::span<const int64_t> places;
+  std::span<const int64_t> starts = {};
+  std::span<const int64_t> places = {};
+  /// If positive, each group of so many rows, at most 128, reads `group_channels` floats further on
+  /// than the one before it. An output's rows must then start at a group.
+  int64_t group_rows = 0;
+  int64_t group_channels = 0;
 };
 
 struct Queries {
@@ -170,8 +177,8 @@ struct KernelSet {
   /// Changes an epilogue's `scales` and `bias`, so that they also apply `norm` to its results.
   void (*fold_batch_norm)(const BatchNorm& norm, std::span<float> scales, float* bias);
 
-  /// Writes a weight's values transposed, as [columns][rows]. It takes at most `kMaxTaps` padded
-  /// columns, and no weight in `Order::kByRow`.
+  /// Writes a weight's values transposed, as [columns][rows]. It takes no weight in
+  /// `Order::kByRow`.
   void (*decode_taps)(const Panels& weight, float* values);
 
   /// Computes one line of a depthwise convolution. `out` must have all the channels.

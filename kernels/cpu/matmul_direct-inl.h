@@ -12,22 +12,29 @@
 HWY_BEFORE_NAMESPACE();
 namespace torchsmash::kernels::HWY_NAMESPACE {
 
-/// Multiplies a team of inputs by two vectors of rows, and calls `store(i, v, sums)`.
-template <typename Store>
-HWY_INLINE void multiply_in_place(const float* const* x, std::span<const int64_t> places,
-                                  Rows<const float> columns, const Store& store) {
-  Floats sums[kTeam][2];
-  each<kTeam>([&](int i) HWY_ATTR { sums[i][0] = sums[i][1] = all(0); });
+/// Multiplies a team of inputs, each from `offset` on, by some vectors of rows, and calls
+/// `store(i, v, sums)`.
+template <int Vectors, typename Store>
+HWY_INLINE void multiply_in_place(const float* const* x, int64_t offset,
+                                  std::span<const int64_t> places, Rows<const float> columns,
+                                  const Store& store) {
+  Floats sums[kTeam][Vectors];
+  const auto for_each = [](const auto& visit) HWY_ATTR __attribute__((always_inline)) {
+    each<kTeam>([&](int i) HWY_ATTR { each<Vectors>([&](int v) HWY_ATTR { visit(i, v); }); });
+  };
+  for_each([&](int i, int v) HWY_ATTR { sums[i][v] = all(0); });
+  const float* inputs[kTeam];
+  each<kTeam>([&](int i) { inputs[i] = x[i] + offset; });
   const float* column = columns.data;
   HWY_UNROLL(1) for (const int64_t place : places) {
-    const Floats weights[] = {hn::LoadU(kF32, column), hn::LoadU(kF32, column + kLanes)};
-    each<kTeam>([&](int i) HWY_ATTR {
-      const Floats input = all(x[i][place]);
-      each<2>([&](int v) HWY_ATTR { sums[i][v] = hn::MulAdd(input, weights[v], sums[i][v]); });
+    Floats weights[Vectors];
+    each<Vectors>([&](int v) HWY_ATTR { weights[v] = hn::LoadU(kF32, column + v * kLanes); });
+    for_each([&](int i, int v) HWY_ATTR {
+      sums[i][v] = hn::MulAdd(all(inputs[i][place]), weights[v], sums[i][v]);
     });
     column += columns.stride;
   }
-  each<kTeam>([&](int i) HWY_ATTR { each<2>([&](int v) HWY_ATTR { store(i, v, sums[i][v]); }); });
+  for_each([&](int i, int v) HWY_ATTR { store(i, v, sums[i][v]); });
 }
 
 /// Computes whole teams and whole pairs of vectors, whose epilogue is a `ClampedAffine` to floats.
@@ -40,10 +47,25 @@ inline HWY_NOINLINE HWY_FLATTEN void multiply_and_finish(Rows<const float> colum
                                        ClampedAffine::of(out, row + kLanes)};
     for (int64_t first = 0; first < count; first += kTeam) {
       const Rows<float> y = {out.y + first * out.stride + row, out.stride};
-      multiply_in_place(x + first, places, {columns.data + out.rows.begin + row, columns.stride},
-                        [&](int i, int v, Floats sums)
-                            HWY_ATTR { hn::StoreU(epilogues[v](sums), kF32, y[i] + v * kLanes); });
+      multiply_in_place<2>(
+          x + first, 0, places, {columns.data + out.rows.begin + row, columns.stride},
+          [&](int i, int v, Floats sums)
+              HWY_ATTR { hn::StoreU(epilogues[v](sums), kF32, y[i] + v * kLanes); });
     }
+  }
+}
+
+/// Writes a team's sums for so many rows, in whole vectors.
+HWY_INLINE void sum_rows_in_place(const float* const* x, int64_t offset,
+                                  std::span<const int64_t> places, Rows<const float> columns,
+                                  int64_t rows, Rows<float> sums) {
+  for (int64_t row = 0; row < rows; row += int64_t{2} * kLanes) {
+    with_count<2>(divide_up(rows - row, kLanes), [&]<int Vectors>() HWY_ATTR {
+      multiply_in_place<Vectors>(x, offset, places, {columns.data + row, columns.stride},
+                                 [&](int i, int v, Floats values) HWY_ATTR {
+                                   hn::StoreU(values, kF32, sums[i] + row + v * kLanes);
+                                 });
+    });
   }
 }
 
@@ -51,8 +73,13 @@ inline HWY_FLATTEN void matmul_direct(Rows<const float> columns, const FloatPatc
                                       const Output& out) {
   constexpr int64_t kInputs = 24;
   constexpr int64_t kRows = 128;
-  HWY_ALIGN float sums[kInputs][kRows];
-  const bool finishes = ClampedAffine::suits(out) && out.y != nullptr &&
+  constexpr int64_t kStride = kRows + kLanes;
+  HWY_ALIGN float sums[kInputs][kStride];
+  const bool has_groups = patches.group_rows > 0;
+  const int64_t group_rows = has_groups ? patches.group_rows : kRows;
+  const int64_t group_channels = has_groups ? patches.group_channels : 0;
+  const int64_t rows_at_once = kRows / group_rows * group_rows;
+  const bool finishes = !has_groups && ClampedAffine::suits(out) && out.y != nullptr &&
                         (out.rows.end - out.rows.begin) % (2 * kLanes) == 0;
   const int64_t all_inputs = std::ssize(patches.starts);
   for (int64_t input = 0; input < all_inputs; input += kInputs) {
@@ -64,17 +91,18 @@ inline HWY_FLATTEN void matmul_direct(Rows<const float> columns, const FloatPatc
       multiply_and_finish(columns, x, count, patches.places, out.narrowed(out.rows, input));
       continue;
     }
-    for (int64_t first = out.rows.begin; first < out.rows.end; first += kRows) {
-      const int64_t end = std::min(first + kRows, out.rows.end);
+    for (int64_t first = out.rows.begin; first < out.rows.end; first += rows_at_once) {
+      const int64_t end = std::min(first + rows_at_once, out.rows.end);
       for (int64_t team = 0; team < count; team += kTeam) {
-        for (int64_t row = first; row < end; row += int64_t{2} * kLanes) {
-          multiply_in_place(x + team, patches.places, {columns.data + row, columns.stride},
-                            [&](int i, int v, Floats values) HWY_ATTR {
-                              hn::Store(values, kF32, &sums[team + i][row - first + v * kLanes]);
-                            });
+        // A vector that passes the end of its group is overwritten by the next group's.
+        for (int64_t group = first, offset = first / group_rows * group_channels; group < end;
+             group += group_rows, offset += group_channels) {
+          sum_rows_in_place(
+              x + team, offset, patches.places, {columns.data + group, columns.stride},
+              std::min(group_rows, end - group), {&sums[team][group - first], kStride});
         }
       }
-      finish_sums({sums[0], kRows}, count, out.narrowed({first, end}, input));
+      finish_sums({sums[0], kStride}, count, out.narrowed({first, end}, input));
     }
   }
 }

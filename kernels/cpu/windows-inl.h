@@ -16,7 +16,7 @@ namespace torchsmash::kernels::HWY_NAMESPACE {
 
 inline void decode_taps(const Panels& weight, float* values) {
   const PanelLayout& layout = weight.layout;
-  HWY_ALIGN PanelColumn columns[kMaxTaps];
+  HWY_ALIGN PanelColumn columns[kMaxDecodedColumns];
   for (int64_t panel = 0; panel < layout.panels(); ++panel) {
     with_decoder(layout, [&]<typename Decoder>() HWY_ATTR {
       Decoder decoder(weight);

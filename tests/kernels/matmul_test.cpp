@@ -329,12 +329,14 @@ TEST_P(MatmulTest, DepthwiseMatchesDoublePrecision) {
 
 TEST_P(MatmulTest, DirectPatchesMatchDoublePrecision) {
   constexpr int64_t kColumns = 27;
-  const std::vector<float> x = normal(200, random);
+  const std::vector<float> x = normal(300, random);
   std::vector<int64_t> starts(53);
   std::vector<int64_t> places(kColumns);
   for (std::vector<int64_t>* offsets : {&starts, &places})
     std::ranges::generate(*offsets, [&] { return random() % 100; });
-  for (const int64_t rows : {5, 96, 150}) {
+  constexpr int64_t kGroupChannels = 3;
+  for (const auto& [rows, group_rows] :
+       {std::pair<int64_t, int64_t>(5, 0), {96, 0}, {150, 0}, {150, 5}, {96, 8}, {144, 24}}) {
     PanelLayout layout = shaped(rows, kColumns, 9);
     if (layout.is_by_row()) layout.order = Order::kDense;
     const Matrix matrix(layout, random);
@@ -342,14 +344,16 @@ TEST_P(MatmulTest, DirectPatchesMatchDoublePrecision) {
       std::vector<float> weights(matrix.values.size() + kPanelRows);
       set.decode_taps(matrix.panels, weights.data());
       std::vector<float> y(starts.size() * rows + 1, kPoison);
-      set.matmul_direct({weights.data(), rows}, {x.data(), starts, places},
+      set.matmul_direct({weights.data(), rows},
+                        {x.data(), starts, places, group_rows, kGroupChannels},
                         {{0, rows}, nullptr, y.data(), rows});
       ASSERT_EQ(y.back(), kPoison);
       for (int64_t i = 0; i + 1 < std::ssize(y); ++i) {
         double exact = 0;
         double size = 0;
+        const int64_t offset = group_rows == 0 ? 0 : i % rows / group_rows * kGroupChannels;
         for (int64_t c = 0; c < kColumns; ++c) {
-          const double input = x[starts[i / rows] + places[c]];
+          const double input = x[starts[i / rows] + offset + places[c]];
           exact += input * matrix.values[i % rows * kColumns + c];
           size += std::abs(input) * matrix.sizes[i % rows * kColumns + c];
         }

@@ -141,11 +141,11 @@ TEST_F(CpuKernels, ConvolutionsOfEveryGeometry) {
   const auto one_of = [&](std::initializer_list<int64_t> values) {
     return values.begin()[random() % values.size()];
   };
-  for (int trial = 0; trial < 200; ++trial) {
+  for (int trial = 0; trial < 300; ++trial) {
     const int64_t rank = one_of({1, 2, 2, 3});
     const bool is_depthwise = trial % 4 == 0;
-    const int64_t groups = is_depthwise ? one_of({2, 40, 64}) : one_of({1, 1, 3});
-    std::vector<int64_t> shape = {groups * (is_depthwise ? 1 : one_of({16, 33})),
+    const int64_t groups = is_depthwise ? one_of({2, 40, 64}) : one_of({1, 1, 3, 19});
+    std::vector<int64_t> shape = {groups * (is_depthwise ? 1 : one_of({4, 5, 8, 16, 24, 33})),
                                   is_depthwise ? 1 : one_of({3, 20, 32, 64})};
     std::vector<int64_t> sizes = {one_of({1, 2}), groups * shape[1]};
     std::vector<int64_t> stride;
@@ -158,6 +158,9 @@ TEST_F(CpuKernels, ConvolutionsOfEveryGeometry) {
       padding.push_back(one_of({0, 0, 1, 3}));
       dilation.push_back(one_of({1, 1, 2}));
     }
+    const bool is_short = c10::multiply_integers(at::IntArrayRef(shape).slice(1)) <= 256;
+    if (!is_short) shape[0] = std::max(shape[0], 16 * groups);
+    const bool has_narrow_groups = groups > 1 && is_short && shape[0] < 32 * groups;
     CompressedWeight compressed =
         quantize_to_nearest(at::randn(shape), matrix_axes(rank + 2, 0), {.bits = 8});
     const Tensor x = at::randn(sizes);
@@ -165,6 +168,8 @@ TEST_F(CpuKernels, ConvolutionsOfEveryGeometry) {
     if (trial % 3 == 0) {
       compressed.input_range = {8, 0x1p-5F, 100};
       read = (x * 32).round().clamp(-100, 155) / 32;
+    } else if (has_narrow_groups) {
+      read = x;
     } else if (shape[1] % 32 == 0) {
       read = rounded_inputs(x.movedim(1, -1)).movedim(-1, 1);
     } else if (!is_depthwise) {

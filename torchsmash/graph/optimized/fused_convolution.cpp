@@ -58,12 +58,9 @@ std::optional<FusedConvolution> FusedConvolution::of(const Graph& body, const Fr
                         : packed->axes() != matrix_axes(w.dim(), 0))
     return std::nullopt;
   std::shared_ptr<const PackedWeight> merged;
-  if (!suits_cpu_kernels(w.sizes(), geometry->groups)) {
-    if (packed == nullptr || !packed->reads_codes()) return std::nullopt;
+  if (packed != nullptr && packed->reads_codes())
     merged = with_merged_groups(*packed, geometry->groups);
-    constexpr int64_t kMinRows = 8;  // Of a group; fewer would not fill even an AVX2 vector.
-    if (w.size(0) / geometry->groups < kMinRows) return std::nullopt;
-  }
+  if (!suits_cpu_kernels(w.sizes(), geometry->groups)) return std::nullopt;
   at::DimVector sizes(x);
   std::rotate(sizes.begin() + 1, sizes.begin() + 2, sizes.end());
   sizes = window_sizes(sizes, w.sizes().slice(2), *geometry, w.size(0));

@@ -157,13 +157,18 @@ at::Tensor padded_floats(const at::Tensor& image, const InputTransform& transfor
 }
 
 /// Whether the layer multiplies floats, by a weight that stays in the L1 cache once it is decoded.
+/// A narrow group has too few outputs to pay for quantizing its patches.
 bool suits_direct(const CpuConvolution& layer, const at::Tensor& image) {
   constexpr int64_t kMaxColumns = 64;
   constexpr int64_t kMaxElements = 6144;
   constexpr int64_t kMinPixels = 64;
   const kernels::PanelLayout& layout = layer.matmul.panels().layout;
-  return !layer.matmul.quantizes_inputs() && layer.geometry.groups == 1 &&
-         layout.padded_columns() <= kMaxColumns && layout.rows * layout.columns <= kMaxElements &&
+  if (layer.geometry.groups > 1) {
+    return layer.matmul.range().bits == 0 && layout.rows / layer.geometry.groups < kPanelRows &&
+           layout.padded_columns() <= kernels::kMaxDecodedColumns;
+  }
+  return !layer.matmul.quantizes_inputs() && layout.padded_columns() <= kMaxColumns &&
+         layout.rows * layout.columns <= kMaxElements &&
          image.numel() >= kMinPixels * image.size(-1);
 }
 
@@ -171,18 +176,23 @@ PartialConvolution direct(const CpuConvolution& layer, const at::Tensor& image) 
   Grid grid(image.sizes(), layer.kernel(), layer.geometry);
   const at::Tensor source = padded_floats(image, layer.transform, grid);
   grid.scale_by(image.size(-1));
-  extend_places(grid.taps, image.size(-1), 1);
-  return
-      [source, taps = layer.taps(), grid = std::move(grid)](Range all, const kernels::Output& out) {
-        const auto* const x = static_cast<const float*>(source.const_data_ptr());
-        const kernels::Rows<const float> columns = {taps.data_ptr<float>(), taps.size(1)};
-        const int64_t cost = std::ssize(grid.taps) * columns.stride / 4;
-        for_rows(all.end - all.begin, cost, [&](int64_t first, int64_t end) {
-          const auto starts = std::span(grid.starts).subspan(all.begin + first, end - first);
-          active_kernels().matmul_direct(columns, {x, starts, grid.taps},
-                                         out.narrowed(out.rows, first));
-        });
-      };
+  extend_places(grid.taps, layer.shape[1], 1);
+  kernels::FloatPatches patches = {static_cast<const float*>(source.const_data_ptr())};
+  if (layer.geometry.groups > 1) {
+    patches.group_rows = layer.shape[0] / layer.geometry.groups;
+    patches.group_channels = layer.shape[1];
+  }
+  return [source, patches, taps = layer.taps(), grid = std::move(grid)](
+             Range all, const kernels::Output& out) {
+    const kernels::Rows<const float> columns = {taps.data_ptr<float>(), taps.size(1)};
+    const int64_t cost = std::ssize(grid.taps) * columns.stride / 4;
+    for_rows(all.end - all.begin, cost, [&](int64_t first, int64_t end) {
+      kernels::FloatPatches some = patches;
+      some.starts = std::span(grid.starts).subspan(all.begin + first, end - first);
+      some.places = grid.taps;
+      active_kernels().matmul_direct(columns, some, out.narrowed(out.rows, first));
+    });
+  };
 }
 
 PartialConvolution by_im2col(const CpuConvolution& layer, const at::Tensor& image, Grid grid) {
@@ -232,8 +242,10 @@ bool is_depthwise(at::IntArrayRef weight_shape, int64_t groups) {
 }
 
 bool suits_cpu_kernels(at::IntArrayRef weight_shape, int64_t groups) {
-  return groups == 1 || is_depthwise(weight_shape, groups) ||
-         weight_shape[0] / groups >= kPanelRows / 2;
+  if (groups == 1 || is_depthwise(weight_shape, groups)) return true;
+  const bool is_direct =
+      c10::multiply_integers(weight_shape.slice(1)) <= kernels::kMaxDecodedColumns;
+  return weight_shape[0] / groups >= (is_direct ? 4 : kPanelRows / 2);
 }
 
 bool runs_depthwise(const kernels::PanelLayout& layout, at::IntArrayRef weight_shape,

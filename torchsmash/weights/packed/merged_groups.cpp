@@ -36,8 +36,11 @@ CompressedWeight widened(const CompressedWeight& narrow, int64_t groups, int64_t
 std::shared_ptr<const PackedWeight> with_merged_groups(const PackedWeight& packed,
                                                        int64_t& groups) {
   constexpr int64_t kMostGroups = 16;
+  constexpr int64_t kLeastRows = 16;
+  const int64_t rows = packed.rows() / groups;
+  if (rows >= kLeastRows || is_depthwise(packed.shape(), groups)) return nullptr;
   for (int64_t count = 2; count <= kMostGroups; ++count) {
-    if (groups % count != 0 || !suits_cpu_kernels(packed.shape(), groups / count)) continue;
+    if (groups % count != 0 || count * rows < kLeastRows) continue;
     const CompressedWeight narrow = packed.unpack();
     if (is_sparse(narrow)) return nullptr;
     auto wide = std::make_shared<PackedWeight>(widened(narrow, groups, count));
