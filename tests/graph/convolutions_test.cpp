@@ -65,6 +65,18 @@ TEST_F(OptimizedExecutor, StaticLayersPassCodesButKeepNan) {
   EXPECT_TRUE(after[1][0][0][0].isnan().item<bool>());
 }
 
+TEST_F(OptimizedExecutor, PoolingTakesThePartialWindowsOfCeilMode) {
+  for (int trial = 0; trial < 60; ++trial) {
+    Script script(/*is_static=*/trial % 2 == 0);
+    const auto layer = [&](const std::string& x) {
+      return script.let("torch.conv2d({}, {})", x, script.weight({24, 24, 1, 1}));
+    };
+    script.finish(layer(script.let("torch.max_pool2d({}, {}, {}, {}, 1, True)", layer("x"),
+                                   one_of({2, 3}), one_of({2, 3}), one_of({0, 1}))));
+    ASSERT_TRUE(script.matches(at::randn({2, 24, one_of({6, 7, 8}), one_of({6, 7, 8})})));
+  }
+}
+
 TEST_F(OptimizedExecutor, AConcatenationWritesCodesForTheLayerAfterIt) {
   Script script(/*is_static=*/true);
   const std::string grown =

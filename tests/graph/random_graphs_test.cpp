@@ -41,7 +41,7 @@ class RandomGraphs : public OptimizedExecutor {
     for (const Image& one : earlier) {
       if (one.channels == x.channels && one.size == x.size && random() % 2 == 0) other = one.name;
     }
-    switch (random() % 19) {
+    switch (random() % 21) {
       case 0:
       case 1:
         return convolution(script, x, one_of<int64_t>({x.channels, 24, 40}), one_of({1, 1, 3}), 1);
@@ -78,6 +78,18 @@ class RandomGraphs : public OptimizedExecutor {
         return {script.let("torch.{}_pool2d({}, 2, 2, 1, ceil_mode={})", one_of({"avg", "max"}),
                            x.name, one_of({"False", "True"})),
                 x.channels, x.size / 2 + 1};
+      case 15:
+        x.name =
+            script.let("torch.pad({}, {})", x.name,
+                       one_of({"[0, 1, 1, 0]", "[1, 0, 0, 1], 'constant', 0.5", "[2, -1, 0, 1]",
+                               "[1, 0, 1, 0], 'replicate'", "[0, 1, 0, 1, 0, 0]"}));
+        if (random() % 4 == 0) script.let("{}.mul_(2)", earlier.back().name);
+        ++x.size;
+        return convolution(script, x, 24, one_of({1, 3}), 1);
+      case 16:
+        x.name = script.let("torch.conv2d({}, {}, None, 1, 'same')", x.name,
+                            script.weight({x.channels, x.channels, 2, 4}));
+        break;
       case 14:
         x.name = script.let(
             "(torch.linear({}.permute(0, 2, 3, 1), {}).permute({}) * {} + {}).contiguous()", x.name,

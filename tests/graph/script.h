@@ -141,10 +141,14 @@ class OptimizedExecutor : public Seeded {
     const int64_t dilation = one_of({1, 1, 1, 2});
     const int64_t reach = (kernel - 1) * dilation + 1;
     const int64_t padding = x.size > reach ? one_of<int64_t>({reach / 2, reach / 2, 0}) : reach / 2;
-    return {script.let("torch.conv2d({}, {}, {}, {}, {}, {}, {})", x.name,
+    const bool pads_unevenly = padding > 0 && random() % 3 == 0;
+    const std::string image = pads_unevenly ? script.let("torch.pad({0}, [{1}, {2}, {2}, {1}])",
+                                                         x.name, padding - 1, padding + 1)
+                                            : x.name;
+    return {script.let("torch.conv2d({}, {}, {}, {}, {}, {}, {})", image,
                        script.weight({outputs, x.channels / groups, kernel, kernel}),
                        random() % 2 == 0 ? "None" : script.parameter(at::randn({outputs})), stride,
-                       padding, dilation, groups),
+                       pads_unevenly ? 0 : padding, dilation, groups),
             outputs, (x.size + 2 * padding - reach) / stride + 1};
   }
 

@@ -1,5 +1,6 @@
 #include "torchsmash/graph/optimized/fused_convolution.h"
 
+#include "torchsmash/graph/optimized/padding_folding.h"
 #include "torchsmash/weights/format/matrix.h"
 #include "torchsmash/weights/packed/cpu_windows.h"
 #include "torchsmash/weights/packed/merged_groups.h"
@@ -7,33 +8,53 @@
 namespace torchsmash {
 namespace {
 
-/// Returns nothing unless the mode pads both ends of each axis alike.
-std::optional<std::vector<int64_t>> padding_for(std::string_view mode, at::IntArrayRef kernel,
-                                                at::IntArrayRef stride, at::IntArrayRef dilation) {
-  std::vector<int64_t> padding(kernel.size());
-  if (mode == "valid") return padding;
+void add_margins(ConvolutionGeometry& geometry, size_t axis, int64_t before, int64_t after) {
+  geometry.padding[axis] += before;
+  if (after == before) return;
+  geometry.overhang.resize(geometry.padding.size());
+  geometry.overhang[axis] += after - before;
+}
+
+/// Each of these two adds to the geometry's padding, and returns false if the kernels cannot.
+bool pad_by_mode(ConvolutionGeometry& geometry, std::string_view mode, at::IntArrayRef kernel) {
+  if (mode == "valid") return true;
   for (size_t axis = 0; axis < kernel.size(); ++axis) {
-    const int64_t both = (kernel[axis] - 1) * dilation[axis];
-    if (mode != "same" || both % 2 != 0 || stride[axis] != 1) return std::nullopt;
-    padding[axis] = both / 2;
+    if (mode != "same" || geometry.stride[axis] != 1) return false;
+    const int64_t both = (kernel[axis] - 1) * geometry.dilation[axis];
+    add_margins(geometry, axis, both / 2, both - both / 2);
   }
-  return padding;
+  return true;
+}
+
+bool pad_by_margins(ConvolutionGeometry& geometry, const c10::IValue& list) {
+  const std::vector<int64_t> margins = list.isNone() ? std::vector<int64_t>() : list.toIntVector();
+  const size_t axes = geometry.padding.size();
+  if (margins.size() % 2 != 0 || margins.size() > 2 * axes ||
+      std::ranges::any_of(margins, [](int64_t one) { return one < 0; }))
+    return false;
+  for (size_t i = 0; i < margins.size(); i += 2)
+    add_margins(geometry, axes - 1 - i / 2, margins[i], margins[i + 1]);
+  return true;
 }
 
 std::optional<ConvolutionGeometry> geometry_of(const Operands& layer, at::IntArrayRef x,
                                                const at::Tensor& w) {
   const int64_t axes = w.dim() - 2;
   if (axes < 1 || std::ssize(x) != w.dim() || layer["transposed"] == true) return std::nullopt;
+  const c10::IValue mode = layer["padding"];
   auto stride = layer.per_axis("stride", axes, 1);
-  auto padding = layer.per_axis("padding", axes, 0);
+  auto padding = mode.isString() ? std::vector<int64_t>(axes) : layer.per_axis("padding", axes, 0);
   auto dilation = layer.per_axis("dilation", axes, 1);
-  if (const c10::IValue mode = layer["padding"]; mode.isString() && stride && dilation)
-    padding = padding_for(mode.toStringView(), w.sizes().slice(2), *stride, *dilation);
   const int64_t groups = layer["groups"].toInt();
   if (!stride || !padding || !dilation || x[1] != groups * w.size(1) || w.numel() == 0 ||
-      w.size(0) % groups != 0)
+      w.size(0) % groups != 0 || c10::multiply_integers(x) == 0)
     return std::nullopt;
-  return ConvolutionGeometry{*std::move(stride), *std::move(padding), *std::move(dilation), groups};
+  ConvolutionGeometry geometry = {*std::move(stride), *std::move(padding), *std::move(dilation),
+                                  groups};
+  if ((mode.isString() && !pad_by_mode(geometry, mode.toStringView(), w.sizes().slice(2))) ||
+      !pad_by_margins(geometry, layer[kMarginsArgument]))
+    return std::nullopt;
+  return geometry;
 }
 
 /// The default recipe leaves tiny weights in float, and those belong to the layers with the largest
@@ -75,6 +96,8 @@ std::optional<FusedConvolution> FusedConvolution::of(const Graph& body, const Fr
   } else if (auto ready =
                  (merged ? merged : packed)->as_convolution(result.geometry, result.output({}))) {
     result.ready.emplace(*std::move(ready));
+  } else if (!result.geometry.overhang.empty()) {
+    return std::nullopt;
   }
   return result;
 }

@@ -13,23 +13,28 @@ struct Window {
   ConvolutionGeometry geometry;
 };
 
-/// Returns nothing for a window that LibTorch refuses, or that `ceil_mode` lets pass the padding.
+/// Returns nothing for a window that LibTorch refuses.
 std::optional<Window> window_of(const Operands& op, const at::Tensor& image) {
   const auto kernel = op.per_axis("kernel_size", 2, 1);
   const auto stride = op["stride"].toListRef().empty() ? kernel : op.per_axis("stride", 2, 1);
   const auto padding = op.per_axis("padding", 2, 0);
   const auto dilation =
       op["dilation"].isNone() ? std::vector<int64_t>{1, 1} : op.per_axis("dilation", 2, 1);
-  if (!kernel || !stride || !padding || !dilation) return std::nullopt;
+  if (!kernel || !stride || !padding || !dilation || image.numel() == 0) return std::nullopt;
+  Window window = {*kernel, {*stride, *padding, *dilation}};
   for (size_t axis = 0; axis < 2; ++axis) {
-    const int64_t reach = ((*kernel)[axis] - 1) * (*dilation)[axis] + 1;
-    const int64_t room = image.sizes()[1 + axis] + 2 * (*padding)[axis] - reach;
-    if (room < 0 || 2 * (*padding)[axis] > (*kernel)[axis] ||
-        (op["ceil_mode"].toBool() && room % (*stride)[axis] != 0))
-      return std::nullopt;
+    const int64_t length = image.sizes()[1 + axis];
+    const int64_t step = (*stride)[axis];
+    const int64_t room =
+        window.geometry.padded(axis, length) - ((*kernel)[axis] - 1) * (*dilation)[axis] - 1;
+    if (room < 0 || 2 * (*padding)[axis] > (*kernel)[axis]) return std::nullopt;
+    // `ceil_mode` adds a partial window, unless that would start after the image.
+    const int64_t last = kernels::round_up(room, step);
+    if (!op["ceil_mode"].toBool() || last == room || last >= length + (*padding)[axis]) continue;
+    window.geometry.overhang.resize(2);
+    window.geometry.overhang[axis] = last - room;
   }
-  if (image.numel() == 0) return std::nullopt;
-  return Window{*kernel, {*stride, *padding, *dilation}};
+  return window;
 }
 
 }  // namespace
@@ -55,11 +60,12 @@ Computed run_average_pool(const Graph& body, const Frame& frame, const Links& li
   const std::optional<Window> window = window_of(op, image);
   if (!window) return {};
   const bool has_padding = std::ranges::max(window->geometry.padding) > 0;
-  if (has_padding && !op["count_include_pad"].toBool()) return {};
+  if ((has_padding && !op["count_include_pad"].toBool()) || !window->geometry.overhang.empty())
+    return {};
   const int64_t channels = image.size(-1);
   const int64_t taps = c10::multiply_integers(window->kernel);
-  constexpr int64_t kMaxTaps = 64;  // The weights of a larger window would cost too much.
-  if (taps > kMaxTaps) return {};
+  constexpr int64_t kMaxPixels = 64;  // The weights of a larger window would cost too much.
+  if (taps > kMaxPixels) return {};
   const std::vector weights(taps * channels, 1 / static_cast<float>(taps));
   const auto write = [&](const at::Tensor& floats, const kernels::CodeOutput& codes) {
     convolve_depthwise(image, weights.data(), window->kernel, window->geometry,

@@ -314,6 +314,8 @@ Graph fuse_graph(const Graph& graph, const std::vector<bool>& is_held) {
   return Fuser(graph, is_held).result();
 }
 
+bool is_convolution_op(const Node& node) { return kernel_of(node) == run_convolution; }
+
 bool is_fused(const Node& node) { return node.run.target<FusedOperation>() != nullptr; }
 
 }  // namespace torchsmash

@@ -18,4 +18,7 @@ inline constexpr std::string_view kSharedInputOp = "shared_input";
 /// The `op` of a node that lets a layer write the codes that statically quantized ones read.
 inline constexpr std::string_view kStaticLinkOp = "static_link";
 
+/// Whether the node is one of the ATen convolutions that can be fused.
+bool is_convolution_op(const Node& node);
+
 }  // namespace torchsmash

@@ -91,8 +91,7 @@ class Linker {
     std::erase_if(readers, [&](size_t reader) {
       const Node& node = graph_.nodes[reader];
       if (!is_stable(writer, reader)) return true;
-      if (!is_convolution(node))
-        return !pools || node.bodies[0].nodes[0].operand("ceil_mode")->literal != false;
+      if (!is_convolution(node)) return !pools;
       const std::optional<ValueId> weight = first_weight(node);
       return pools || !weight || !is_input_[*weight];
     });

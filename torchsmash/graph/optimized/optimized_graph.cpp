@@ -7,13 +7,14 @@
 #include "torchsmash/graph/optimized/constant_folding.h"
 #include "torchsmash/graph/optimized/fused_kernels.h"
 #include "torchsmash/graph/optimized/fusion.h"
+#include "torchsmash/graph/optimized/padding_folding.h"
 #include "torchsmash/weights/dispatch/tensor_internals.h"
 #include "torchsmash/weights/packed/cpu_convolution.h"
 
 namespace torchsmash {
 
 OptimizedGraph::OptimizedGraph(const Graph& graph, const std::vector<bool>& is_held)
-    : graph_(fuse_graph(fold_constant_nodes(graph, is_held), is_held)) {}
+    : graph_(fuse_graph(fold_padding(fold_constant_nodes(graph, is_held), is_held), is_held)) {}
 
 bool OptimizedGraph::is_allowed() {
   return !ThreadMode::has(ThreadMode::kOpByOp) && !is_tracing() &&

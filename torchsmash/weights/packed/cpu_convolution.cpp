@@ -255,7 +255,8 @@ bool runs_depthwise(const kernels::PanelLayout& layout, at::IntArrayRef weight_s
 
 bool CpuConvolution::is_pointwise() const {
   return geometry.groups == 1 && c10::multiply_integers(kernel()) == 1 &&
-         c10::multiply_integers(geometry.stride) == 1 && c10::sum_integers(geometry.padding) == 0;
+         c10::multiply_integers(geometry.stride) == 1 && c10::sum_integers(geometry.padding) == 0 &&
+         geometry.overhang.empty();
 }
 
 kernels::Output CpuConvolution::group_of(const kernels::Output& all, int64_t group) const {

@@ -97,7 +97,7 @@ at::DimVector window_sizes(at::IntArrayRef image, at::IntArrayRef kernel,
   at::DimVector sizes = {image[0]};
   for (size_t axis = 0; axis < kernel.size(); ++axis) {
     const int64_t reach = (kernel[axis] - 1) * geometry.dilation[axis] + 1;
-    const int64_t room = image[1 + axis] + 2 * geometry.padding[axis] - reach;
+    const int64_t room = geometry.padded(axis, image[1 + axis]) - reach;
     sizes.push_back(room < 0 ? 0 : room / geometry.stride[axis] + 1);
   }
   sizes.push_back(channels);

@@ -15,12 +15,12 @@ Grid::Grid(at::IntArrayRef image, at::IntArrayRef kernel, const ConvolutionGeome
     : width(image[kernel.size()]) {
   int64_t stride = 1;
   for (size_t axis = 0; axis < kernel.size(); ++axis)
-    stride *= image[1 + axis] + 2 * geometry.padding[axis];
+    stride *= geometry.padded(axis, image[1 + axis]);
   pixels = image[0] * stride;
   extend_places(starts, image[0], stride);
   lines = starts;
   for (size_t axis = 0; axis < kernel.size(); ++axis) {
-    const int64_t padded = image[1 + axis] + 2 * geometry.padding[axis];
+    const int64_t padded = geometry.padded(axis, image[1 + axis]);
     const int64_t reach = (kernel[axis] - 1) * geometry.dilation[axis] + 1;
     stride /= padded;
     extend_places(starts, (padded - reach) / geometry.stride[axis] + 1,

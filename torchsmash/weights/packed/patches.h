@@ -12,6 +12,14 @@ struct ConvolutionGeometry {
   std::vector<int64_t> dilation;
   int64_t groups = 1;
   bool transposed = false;
+
+  /// For each axis, by how much the padding at its end exceeds `padding`. It is empty for
+  /// LibTorch's convolutions, and only the CPU kernels take anything else.
+  std::vector<int64_t> overhang = {};
+
+  int64_t padded(size_t axis, int64_t length) const {
+    return length + 2 * padding[axis] + (overhang.empty() ? 0 : overhang[axis]);
+  }
 };
 
 /// Performs im2col: rearranges `x` [batch, channels, ...] into each output's patch, as [batch,
