@@ -41,23 +41,19 @@ HWY_INLINE void store_strip(const Floats* strip, int64_t count, const Store& sto
   }
 }
 
-/// Reduces the windows of the strip that starts at output `first`, for any geometry.
-/// `take(result, x, weights)` gets a function that loads the tap's weights.
-template <typename Take>
-HWY_INLINE void reduce_strip(const Windows& windows, int64_t first, float initial, const Take& take,
-                             Rows<float> y) {
+/// Sums the windows of the strip that starts at output `first`, for any geometry.
+HWY_INLINE void sum_strip(const Windows& windows, int64_t first, Rows<float> y) {
   const int64_t channels = windows.channels;
   for_each_vector(channels, [&](auto load, auto store) HWY_ATTR {
     Floats results[kStrip];
-    HWY_UNROLL(8) for (Floats& result : results) result = all(initial);
+    HWY_UNROLL(8) for (Floats& result : results) result = all(0);
     for (const Windows::Line& line : windows.lines) {
       for (int64_t tap = 0; tap < windows.taps; ++tap) {
-        const Floats weights =
-            line.weights == nullptr ? all(0) : load(line.weights + tap * channels);
+        const Floats weights = load(line.weights + tap * channels);
         int64_t pixel = first * windows.stride - windows.padding + tap * windows.dilation;
         HWY_UNROLL(8) for (int i = 0; i < kStrip; ++i, pixel += windows.stride) {
           if (static_cast<uint64_t>(pixel) < static_cast<uint64_t>(windows.width))
-            results[i] = take(results[i], load(line.x + pixel * channels), weights);
+            results[i] = add_tap(load(line.x + pixel * channels), weights, results[i]);
         }
       }
     }
@@ -98,24 +94,68 @@ inline void depthwise(const Windows& windows, const Output& out) {
         windows, [&]<int Taps, int Stride, bool IsInside>(int64_t first)
                      HWY_ATTR { slide_floats<Taps, Stride, IsInside>(windows, first, out); });
   }
-  const auto add = [](Floats sum, Floats x, Floats weights)
-                       HWY_ATTR { return add_tap(x, weights, sum); };
   for (int64_t first = 0; first < windows.outputs; first += kStrip) {
     const Output strip = out.narrowed(out.rows, first);
     const Rows<float> sums = sums_for(windows, strip);
-    reduce_strip(windows, first, 0, add, sums);
+    sum_strip(windows, first, sums);
     finish_sums({sums.data, sums.stride}, std::min<int64_t>(kStrip, windows.outputs - first),
                 strip);
   }
 }
 
-inline void max_pool(const Windows& windows, float* y) {
-  const auto larger = [](Floats best, Floats x, Floats /*weights*/) HWY_ATTR {
-    return hn::IfThenElse(hn::Or(hn::Gt(x, best), hn::IsNaN(x)), x, best);
+/// Pools `Count` vectors of channels. In each line, the window's pixels start within `floats`.
+template <int Count, typename Load, typename Store>
+HWY_INLINE void pool_vectors(const Windows& windows, Range floats, const Load& load,
+                             const Store& store) {
+  Floats best[Count];
+  each<Count>([&](int v) HWY_ATTR { best[v] = all(-INFINITY); });
+  const auto visit = [&](const auto& take) HWY_ATTR __attribute__((always_inline)) {
+    for (const Windows::Line& line : windows.lines) {
+      HWY_UNROLL(1)
+      for (int64_t at = floats.begin; at < floats.end; at += windows.dilation * windows.channels) {
+        Floats x[Count];
+        each<Count>([&](int v) HWY_ATTR { x[v] = load(line.x + at + v * kLanes); });
+        take(x);
+      }
+    }
   };
-  for (int64_t first = 0; first < windows.outputs; first += kStrip)
-    reduce_strip(windows, first, -INFINITY, larger,
-                 {y + first * windows.channels, windows.channels});
+  auto has_nan = hn::MaskFalse(kF32);
+  visit([&](const Floats(&x)[Count]) HWY_ATTR {
+    each<Count>([&](int v) HWY_ATTR { best[v] = hn::Max(best[v], x[v]); });
+    each<(Count + 1) / 2>([&](int v) HWY_ATTR {
+      has_nan = hn::Or(has_nan, hn::IsEitherNaN(x[v], x[Count - 1 - v]));
+    });
+  });
+  if (HWY_UNLIKELY(!hn::AllFalse(kF32, has_nan))) {
+    visit([&](const Floats(&x)[Count]) HWY_ATTR {
+      each<Count>([&](int v)
+                      HWY_ATTR { best[v] = hn::IfThenElse(hn::IsNaN(x[v]), x[v], best[v]); });
+    });
+  }
+  each<Count>([&](int v) HWY_ATTR { store(best[v], v * kLanes); });
+}
+
+inline HWY_FLATTEN void max_pool(const Windows& windows, float* y) {
+  constexpr int kMost = 4;
+  const int64_t channels = windows.channels;
+  const int64_t whole = channels / (kMost * kLanes) * (kMost * kLanes);
+  for (int64_t output = 0; output < windows.outputs; ++output, y += channels) {
+    int64_t left = output * windows.stride - windows.padding;
+    const int64_t end = std::min(windows.width, left + (windows.taps - 1) * windows.dilation + 1);
+    while (left < 0) left += windows.dilation;
+    const auto floats_from = [&](int64_t channel) {
+      return Range{left * channels + channel, end * channels};
+    };
+    for (int64_t first = 0; first < whole; first += int64_t{kMost} * kLanes) {
+      pool_vectors<kMost>(
+          windows, floats_from(first), [](const float* x) HWY_ATTR { return hn::LoadU(kF32, x); },
+          [&](Floats best, int64_t at) HWY_ATTR { hn::StoreU(best, kF32, y + first + at); });
+    }
+    for_each_vector(channels - whole, [&](auto load, auto store) HWY_ATTR {
+      pool_vectors<1>(windows, floats_from(whole), load,
+                      [&](Floats best, int64_t /*at*/) HWY_ATTR { store(best, y + whole); });
+    });
+  }
 }
 
 inline void max_of_codes(const uint8_t* x, std::span<const int64_t> starts,
