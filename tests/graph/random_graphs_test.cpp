@@ -41,7 +41,7 @@ class RandomGraphs : public OptimizedExecutor {
     for (const Image& one : earlier) {
       if (one.channels == x.channels && one.size == x.size && random() % 2 == 0) other = one.name;
     }
-    switch (random() % 21) {
+    switch (random() % 23) {
       case 0:
       case 1:
         return convolution(script, x, one_of<int64_t>({x.channels, 24, 40}), one_of({1, 1, 3}), 1);
@@ -78,6 +78,12 @@ class RandomGraphs : public OptimizedExecutor {
         return {script.let("torch.{}_pool2d({}, 2, 2, 1, ceil_mode={})", one_of({"avg", "max"}),
                            x.name, one_of({"False", "True"})),
                 x.channels, x.size / 2 + 1};
+      case 14:
+        x.name = script.let(
+            "(torch.linear({}.permute(0, 2, 3, 1), {}).permute({}) * {} + {}).contiguous()", x.name,
+            script.weight({x.channels, x.channels}), one_of({"0, 3, 1, 2", "0, 3, 2, 1"}),
+            script.parameter(at::randn({x.channels, 1, 1})), other);
+        break;
       case 15:
         x.name =
             script.let("torch.pad({}, {})", x.name,
@@ -90,12 +96,19 @@ class RandomGraphs : public OptimizedExecutor {
         x.name = script.let("torch.conv2d({}, {}, None, 1, 'same')", x.name,
                             script.weight({x.channels, x.channels, 2, 4}));
         break;
-      case 14:
+      case 17:
         x.name = script.let(
-            "(torch.linear({}.permute(0, 2, 3, 1), {}).permute({}) * {} + {}).contiguous()", x.name,
-            script.weight({x.channels, x.channels}), one_of({"0, 3, 1, 2", "0, 3, 2, 1"}),
-            script.parameter(at::randn({x.channels, 1, 1})), other);
+            "torch.{}.view_as({})",
+            fmt::format(fmt::runtime(one_of(
+                            {"group_norm({}, 4)", "group_norm({}.flatten(2), 2)",
+                             "max_pool1d({}.flatten(2), 3, 1, 1)",
+                             "instance_norm({}, None, None, None, None, True, 0.1, 1., False)"})),
+                        x.name),
+            x.name);
         break;
+      case 18:
+        return {script.let("torch.upsample_bilinear2d({}, [7, 7], False, None)", x.name),
+                x.channels, 7};
       default:
         x.name = pointwise_step(script, x.name, other);
     }

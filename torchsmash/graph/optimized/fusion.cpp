@@ -8,6 +8,7 @@
 #include "torchsmash/graph/optimized/dataflow.h"
 #include "torchsmash/graph/optimized/epilogue.h"
 #include "torchsmash/graph/optimized/fused_operation.h"
+#include "torchsmash/graph/optimized/layouts.h"
 #include "torchsmash/graph/optimized/linking.h"
 
 namespace torchsmash {
@@ -30,18 +31,6 @@ FusedKernel kernel_of(const Node& node) {
   if (is_among(node.op, "max_pool2d max_pool2d_with_indices")) return run_max_pool;
   if (node.op == "avg_pool2d") return run_average_pool;
   return nullptr;
-}
-
-/// Replaces a view by `reshape`, which copies a tensor whose strides do not allow the view.
-void allow_any_layout(Node& node) {
-  if (!is_aten(node) || !is_among(node.op, "view _unsafe_view view_as") ||
-      node.schema->overload_name() == "dtype")
-    return;
-  Node reshape = dispatcher_node(c10::Dispatcher::singleton().findSchemaOrThrow(
-      node.op == "view_as" ? "aten::reshape_as" : "aten::reshape", ""));
-  reshape.operands = std::move(node.operands);
-  reshape.results = std::move(node.results);
-  node = std::move(reshape);
 }
 
 class Fuser {
@@ -146,10 +135,12 @@ class Fuser {
   bool may_extend(const Chain& chain, size_t next) const {
     const Node& node = graph_.nodes[next];
     const auto place = std::ranges::find(node.operands, free_result(chain.back()), &Operand::value);
-    // An MLP on channels-last pixels ends in a permutation. One after a view would split heads.
-    if (node.op == "permute" &&
-        (kernel_of(graph_.nodes[chain[0]]) != run_linear || is_reshape(graph_.nodes[chain.back()])))
+    // Only a linear layer's outputs stay in place under these. An MLP on channels-last pixels ends
+    // in a permutation, but one after a view would split heads.
+    const bool permutes = node.op == "permute";
+    if ((permutes || is_reshape(node)) && kernel_of(graph_.nodes[chain[0]]) != run_linear)
       return false;
+    if (permutes && is_reshape(graph_.nodes[chain.back()])) return false;
     // Only a constant factor is likely to be the same at all positions.
     if (out_of_place(node.op) == "mul" &&
         std::ranges::none_of(node.operands, [&](const Operand& one) { return is_constant(one); }))
@@ -266,7 +257,7 @@ class Fuser {
 
   Node copy_of(size_t index) const {
     Node node = graph_.nodes[index];
-    if (free_result(index)) allow_any_layout(node);
+    if (free_result(index)) adapt_to_any_layout(node);
     if (is_needless_copy(index)) node.run = [](const Node&, c10::Stack& stack) { stack.resize(1); };
     return node;
   }
