@@ -211,6 +211,17 @@ TEST_F(SelfCheck, AStackOfExpertsInAModuleTreeShrinks) {
   EXPECT_GT(sqnr(net.forward(x), before), 35);
 }
 
+TEST_F(SelfCheck, TheReportNamesTheKernelThatGroupsGet) {
+  for (const auto& [groups, kernel] :
+       {std::pair(2, "int8_"), {8, "f32_"}, {32, "dense"}, {64, "f32_"}}) {
+    nn::Sequential net(nn::Conv2d(8, 64, 1),
+                       nn::Conv2d(nn::Conv2dOptions(64, 64, 5).groups(groups)));
+    const WeightReport weight = smash(net).report()["1.weight"];
+    EXPECT_THAT(weight.kernel, HasSubstr(kernel));
+    EXPECT_EQ(weight.safeguard, "");
+  }
+}
+
 TEST_F(SelfCheck, APatchEmbeddingKeepsFloatActivationsButAStemDoesNot) {
   for (const int64_t side : {4, 7, 16}) {
     const nn::Conv2d layer(nn::Conv2dOptions(3, 32, side).stride(side));

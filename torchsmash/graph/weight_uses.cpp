@@ -161,7 +161,7 @@ class OpFollower {
       uses.merge({.layer = use->layer,
                   .output_axis = axis,
                   .fusable = fusable,
-                  .is_grouped = use->groups > 1,
+                  .groups = use->groups,
                   .reads_raw_input = use->layer != Role::kEmbedding && reads_raw_input()});
     } else if (is_among(op_, {"add", "add_"})) {
       uses.is_added = true;
@@ -180,7 +180,7 @@ class OpFollower {
 void GraphUses::merge(const GraphUses& later) {
   const bool are_both_layers = layer && later.layer;
   fusable = fusable && later.fusable;
-  is_grouped = is_grouped || later.is_grouped;
+  groups = std::max(groups, later.groups);
   has_both_axes =
       has_both_axes || later.has_both_axes || (are_both_layers && output_axis != later.output_axis);
   is_head = is_head || later.is_head || (layer == Role::kEmbedding && later.layer == Role::kLinear);

@@ -18,7 +18,7 @@ struct GraphUses {
   std::optional<Role> layer;  ///< The kind of its first use as a layer.
   int64_t output_axis = 0;
   bool fusable = true;           ///< Whether a kernel takes every use as a layer.
-  bool is_grouped = false;       ///< A convolution that reads it has groups.
+  int64_t groups = 1;            ///< The most of any convolution that reads it.
   bool has_both_axes = false;    ///< Another use has its outputs along the other axis.
   bool is_head = false;          ///< It is both looked up and multiplied.
   bool reads_raw_input = false;  ///< No layer or norm lies between it and an input or a spectrum.

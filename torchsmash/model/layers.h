@@ -24,12 +24,15 @@ struct Usage {
   bool fusable = true;  ///< Whether a kernel will take it once it is packed.
   std::string remark;   ///< For `kOther`, why it cannot be compressed; else what is in doubt.
   Head head = Head::kNo;
-  bool may_be_grouped = false;   ///< If so, the input has a multiple of the weight's channels.
+  int64_t groups = 1;            ///< Of a convolution, or zero if they are unknown.
   bool reads_raw_input = false;  ///< No layer or norm lies between it and an input or a spectrum.
   bool is_unread = false;        ///< No code reads it, so its values cannot matter.
   bool is_stack = false;         ///< It is a stack of matrices, as in a mixture of experts.
 
   static Usage other(std::string reason) { return {.remark = std::move(reason)}; }
+
+  /// If so, the input has a multiple of the weight's channels.
+  bool may_be_grouped() const { return groups != 1; }
 
   /// Whether the tensor is an embedding that no matmul uses.
   bool is_embedding() const { return role == Role::kEmbedding && head == Head::kNo; }

@@ -25,8 +25,8 @@ bool convolves_images(const Layer& layer) {
 }
 
 /// Pixels have one range in all their channels.
-bool reads_pixels(const WeightRows& weight) {
-  return weight.shape.size() >= 4 && weight.channels() <= 3;
+bool reads_pixels(const WeightRows& weight, const Usage& usage) {
+  return weight.shape.size() >= 4 && weight.channels() * std::max<int64_t>(1, usage.groups) <= 3;
 }
 
 /// A patch embedding responds to slight differences between pixels, which rounding loses. One with
@@ -35,7 +35,7 @@ bool reads_pixels(const WeightRows& weight) {
 bool embeds_patches(const WeightRows& weight, const Usage& usage) {
   constexpr int64_t kMostSmallColumns = 64;
   constexpr int64_t kLeastLargeColumns = 192;
-  return reads_pixels(weight) &&
+  return reads_pixels(weight, usage) &&
          (weight.columns() <= kMostSmallColumns || weight.columns() >= kLeastLargeColumns) &&
          (weight.channels() == 3 || usage.reads_raw_input);
 }
@@ -62,10 +62,19 @@ at::Tensor uneven_channels(const WeightRows& weight, double spread) {
   return at::where(is_live, sizes / live.min().sqrt(), 1);
 }
 
+Safeguard depthwise_safeguard(const WeightRows& weight) {
+  constexpr int64_t kMostSmallTaps = 128;
+  if (weight.columns() > kMostSmallTaps)
+    return {.precision = Precision::kEightBits,
+            .reason = "8 bits, as a depthwise weight is sensitive"};
+  return {.precision = Precision::kHalf,
+          .reason = "16 bits, as a depthwise weight is small and sensitive"};
+}
+
 bool may_be_static(const Layer& layer, const WeightRows& weight) {
   const Usage& usage = layer.usage;
-  return convolves_images(layer) && (usage.fusable || usage.may_be_grouped) &&
-         (!usage.reads_raw_input || reads_pixels(weight));
+  return convolves_images(layer) && (usage.fusable || usage.may_be_grouped()) &&
+         (!usage.reads_raw_input || reads_pixels(weight, usage));
 }
 
 }  // namespace
@@ -102,22 +111,21 @@ void add_safeguards(std::vector<Layer>& layers, const std::vector<WeightRows>& w
     } else if (!looks_fixed(first_rows, is_trained(layers[i]))) {
       // Few rows say little about the size of a column.
       constexpr int64_t kMinValues = 16;
-      if (usage.role != Role::kEmbedding && !usage.may_be_grouped && !usage.is_stack &&
+      if (usage.role != Role::kEmbedding && !usage.may_be_grouped() && !usage.is_stack &&
           (usage.reads_raw_input || weight.elements() / weight.channels() >= kMinValues))
         safeguard.channel_scales = uneven_channels(weight, spread);
       if (safeguard.channel_scales.defined()) safeguard.reason = kEvenedOut;
       if (calibrates && is_depthwise_layer(usage, weight)) {
-        safeguard = {.precision = Precision::kHalf,
-                     .reason = "16 bits, as a depthwise weight is small and sensitive"};
+        safeguard = depthwise_safeguard(weight);
       } else if (is_calibrated_cnn && may_be_static(layers[i], weight)) {
         // Without VNNI, narrower levels let more products be summed in 16 bits.
         safeguard.static_bits = 6;
       }
-      const bool is_raw = usage.reads_raw_input && !reads_pixels(weight);
+      const bool is_raw = usage.reads_raw_input && !reads_pixels(weight, usage);
       if (!calibrates && (is_raw || embeds_patches(weight, usage))) {
         safeguard.precision = Precision::kFloatActivations;
         append(safeguard.reason, is_raw ? "float activations, as it reads raw inputs or a spectrum"
-                                        : "float activations, as it embeds patches of pixels");
+                                        : "float activations, as it reads patches of pixels");
       }
     } else if (!is_large_embedding(weight.elements(), usage)) {
       safeguard = {.precision = Precision::kExact, .reason = kFixedNumbers};

@@ -13,7 +13,7 @@ inline constexpr const char* kEvenedOut = "columns of very different sizes are e
 inline constexpr int64_t kMinStaticPatches = 512;
 
 inline bool is_depthwise_layer(const Usage& usage, const WeightRows& weight) {
-  return usage.may_be_grouped && weight.channels() == 1;
+  return usage.may_be_grouped() && weight.channels() == 1;
 }
 
 /// Data whose values are all equal, such as a placeholder of zeros, says nothing about ranges.

@@ -13,6 +13,7 @@
 #include "torchsmash/weights/format/sparse_encoding.h"
 #include "torchsmash/weights/format/stored_rows.h"
 #include "torchsmash/weights/format/trellis.h"
+#include "torchsmash/weights/packed/cpu_convolution.h"
 
 namespace torchsmash {
 namespace {
@@ -167,7 +168,10 @@ void WeightEncoder::apply_jobs(WeightWork& work, bool quantizes) const {
   work.transform.store_in(*work.weight);
   work.weight->output_bias = work.output_bias;
   if (!work.quantization) return;
-  work.weight->activations = work.quantization->activations;
+  const bool multiplies_floats =
+      work.transform.range.bits == 0 && has_narrow_groups(rows_.shape, slot_.layer.usage.groups);
+  work.weight->activations =
+      multiplies_floats ? Activations::kFloat : work.quantization->activations;
   if (is_ggml(work.quantization->format.grid) && work.weight->scales.scalar_type() != at::kHalf)
     append(work.remark, "has f32 scales, since they are too large for f16");
 }

@@ -32,7 +32,7 @@ std::string obstacle_to(const Job& job, const WeightSlot& slot) {
   if (algorithm.stage == Stage::kRange && is_depthwise_layer(layer.usage, slot.rows) &&
       !job.has_include)
     return algorithm.name + " takes a depthwise convolution only with `include`";
-  if (algorithm.stage == Stage::kFactor && layer.usage.may_be_grouped)
+  if (algorithm.stage == Stage::kFactor && layer.usage.may_be_grouped())
     return algorithm.name + " takes no grouped convolution";
   if (serves_quantizer(algorithm) && slot.quantizer() == nullptr) return "no quantizer takes it";
   return "";
@@ -50,7 +50,7 @@ void read_file_of(Job& job, const std::vector<Layer>& layers,
     const int64_t channels = slot.rows.channels();
     const Usage& usage = slot.layer.usage;
     if (count == 1 || count == channels ||
-        ((usage.may_be_grouped || !usage.fusable) && count % channels == 0))
+        ((usage.may_be_grouped() || !usage.fusable) && count % channels == 0))
       continue;
     fail("'{}' has {} values for '{}', which has {} input channels", path, count, slot.layer.path(),
          channels);
@@ -126,7 +126,7 @@ std::vector<SmashConfig::Step> steps_for(const Layer& layer) {
                          kMinStaticPatches));
     // It gains ResNets 1 to 3 dB. The more sensitive models that need 7 bits may lose as much.
     // Groups would share their scales, although their channels are unrelated.
-    if (safeguard.static_bits == 6 && !layer.usage.may_be_grouped)
+    if (safeguard.static_bits == 6 && !layer.usage.may_be_grouped())
       config.add("smoothquant:alpha=0.25");
   } else if (safeguard.rotated_bits > 0) {
     add_calibrated_default(config, safeguard.rotated_bits);

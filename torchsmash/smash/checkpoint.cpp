@@ -35,7 +35,7 @@ Usage usage_of(const ModelFile& file, const WeightReport& weight) {
   if (weight.role != Role::kOther)
     return {.role = weight.role,
             .fusable = weight.kernel != kDenseKernel,
-            .may_be_grouped = weight.role == Role::kConvolution};
+            .groups = weight.role == Role::kConvolution ? 0 : 1};
   if (!weight.skipped.empty()) return {.remark = weight.skipped};
   const bool is_embedding = weight.shape[0] == 1 && !weight.name.ends_with("weight");
   return {.role = is_embedding               ? Role::kEmbedding

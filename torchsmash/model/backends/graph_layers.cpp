@@ -40,7 +40,7 @@ Usage usage_of(const Layer& layer, const GraphUses* uses) {
             .remark =
                 uses->has_both_axes ? "used along both axes; the second use reads it densely" : "",
             .head = uses->is_head || is_named_as_head(layer) ? Head::kSeen : Head::kNo,
-            .may_be_grouped = uses->is_grouped,
+            .groups = uses->groups,
             .reads_raw_input = uses->reads_raw_input,
             .is_stack = uses->is_stack};
   }

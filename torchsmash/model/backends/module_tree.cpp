@@ -68,7 +68,7 @@ std::optional<Usage> usage_by_type(const nn::Module& owner, at::IntArrayRef shap
     case kConvolution:
       return Usage{.role = Role::kConvolution,
                    .fusable = suits_cpu_kernels(shape, groups),
-                   .may_be_grouped = groups > 1};
+                   .groups = groups};
     case kTransposedConvolution:
       return Usage{Role::kConvolution, 1, false};
     case kEmbedding:
@@ -103,7 +103,7 @@ struct Seen {
                         : use.kind == Kind::kLookup ? Role::kEmbedding
                                                     : Role::kConvolution;
       as_layer = Usage{role, use.output_axis, use.fusable};
-      as_layer->may_be_grouped = use.geometry != nullptr && use.geometry->groups > 1;
+      if (use.geometry != nullptr) as_layer->groups = use.geometry->groups;
     } else if (as_layer->output_axis != use.output_axis) {
       as_layer->remark = "used along both axes; the second use reads it densely";
     } else if (as_layer->role == Role::kEmbedding && use.kind == Kind::kMatmul) {

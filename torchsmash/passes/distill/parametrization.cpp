@@ -279,7 +279,7 @@ std::unique_ptr<Parametrization> parametrization_for(const Replacements& student
   if (const auto& packed = student.packed[index]) {
     const int64_t max_rank =
         packed->rows() * packed->columns() / (packed->rows() + packed->columns()) / 2;
-    const bool adapts = train == Train::kAdapters && !layer.usage.may_be_grouped;
+    const bool adapts = train == Train::kAdapters && !layer.usage.may_be_grouped();
     const int64_t rank = adapts ? std::min(*options.rank, max_rank) : 0;
     auto parametrization =
         std::make_unique<CompressedParametrization>(*packed, dense(tensor), train, rank, is_pruned);

@@ -157,14 +157,14 @@ at::Tensor padded_floats(const at::Tensor& image, const InputTransform& transfor
 }
 
 /// Whether the layer multiplies floats, by a weight that stays in the L1 cache once it is decoded.
-/// A narrow group has too few outputs to pay for quantizing its patches.
 bool suits_direct(const CpuConvolution& layer, const at::Tensor& image) {
   constexpr int64_t kMaxColumns = 64;
   constexpr int64_t kMaxElements = 6144;
   constexpr int64_t kMinPixels = 64;
   const kernels::PanelLayout& layout = layer.matmul.panels().layout;
   if (layer.geometry.groups > 1) {
-    return layer.matmul.range().bits == 0 && layout.rows / layer.geometry.groups < kPanelRows &&
+    return layer.matmul.range().bits == 0 &&
+           has_narrow_groups(layer.shape, layer.geometry.groups) &&
            layout.padded_columns() <= kernels::kMaxDecodedColumns;
   }
   return !layer.matmul.quantizes_inputs() && layout.padded_columns() <= kMaxColumns &&
@@ -241,11 +241,14 @@ bool is_depthwise(at::IntArrayRef weight_shape, int64_t groups) {
          c10::multiply_integers(weight_shape.slice(2)) <= kernels::kMaxTaps;
 }
 
+bool has_narrow_groups(at::IntArrayRef weight_shape, int64_t groups) {
+  return groups > 1 && weight_shape[0] / groups < kPanelRows &&
+         c10::multiply_integers(weight_shape.slice(1)) <= kernels::kMaxDecodedColumns;
+}
+
 bool suits_cpu_kernels(at::IntArrayRef weight_shape, int64_t groups) {
-  if (groups == 1 || is_depthwise(weight_shape, groups)) return true;
-  const bool is_direct =
-      c10::multiply_integers(weight_shape.slice(1)) <= kernels::kMaxDecodedColumns;
-  return weight_shape[0] / groups >= (is_direct ? 4 : kPanelRows / 2);
+  return groups == 1 || is_depthwise(weight_shape, groups) ||
+         weight_shape[0] / groups >= (has_narrow_groups(weight_shape, groups) ? 4 : kPanelRows / 2);
 }
 
 bool runs_depthwise(const kernels::PanelLayout& layout, at::IntArrayRef weight_shape,

@@ -13,6 +13,10 @@ namespace torchsmash {
 /// Whether each channel has a filter of its own, which is small enough for the depthwise kernel.
 bool is_depthwise(at::IntArrayRef weight_shape, int64_t groups);
 
+/// Whether the groups have too few outputs to pay for quantizing their patches. Without a static
+/// range, the kernels then multiply floats.
+bool has_narrow_groups(at::IntArrayRef weight_shape, int64_t groups);
+
 /// Whether the kernels are faster than LibTorch on the dense values, for a weight of this shape.
 /// They are not where a group has too few outputs to fill their vectors, unless it is depthwise.
 bool suits_cpu_kernels(at::IntArrayRef weight_shape, int64_t groups);
