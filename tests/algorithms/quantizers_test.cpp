@@ -289,6 +289,42 @@ TEST_F(StaticActivationsTest, TakesADepthwiseLayerOnlyIfItIsIncluded) {
   }
 }
 
+/// The first three layers read one image.
+struct Branches : nn::Module {
+  Branches() {
+    for (size_t i = 0; i < layers.size(); ++i)
+      layers[i] = register_module(std::to_string(i), nn::Conv2d(32, 32, 1));
+  }
+
+  Tensor forward(const Tensor& x) {
+    const Tensor y = x.clone();
+    const Tensor sum = layers[0](y) + layers[1](y) + layers[2](y);
+    return sum + layers[3](y.mul_(0.9));
+  }
+
+  std::array<nn::Conv2d, 4> layers = {nullptr, nullptr, nullptr, nullptr};
+};
+
+TEST_F(StaticActivationsTest, TheReadersOfOneImageShareARangeUnlessThatHarmsThem) {
+  Branches net;
+  const Tensor x = at::randn({8, 32, 8, 8});
+  x.select(1, 0).mul_(30);  // Only the third layer needs this channel, so the first one clips it.
+  for (const size_t i : {0, 1, 3}) net.layers[i]->weight.data().select(1, 0).zero_();
+  net.layers[1]->weight.data().copy_(net.layers[0]->weight * (1 + 0.1 * at::randn({32, 32, 1, 1})));
+  const Tensor exact = net.layers[2](x);
+  smash(net, SmashConfig()
+                 .add("smoothquant:group_size=row")
+                 .add("static_activations")
+                 .add_data(DataModule::from_tensors(x)));
+  const auto transform = [&](size_t i) {
+    return InputTransform::of(stored(net.layers[i]->weight));
+  };
+  EXPECT_TRUE(transform(1) == transform(0));
+  EXPECT_FALSE(transform(2) == transform(0));
+  EXPECT_FALSE(transform(3) == transform(0));
+  EXPECT_TRUE(close(net.layers[2](x), exact, 0.05));
+}
+
 TEST_F(StaticActivationsTest, ReadsCollectedMaxima) {
   const TemporaryFolder folder;
   Net net;

@@ -143,6 +143,18 @@ std::optional<InputRange> range_from_file(WeightWork& work, const StaticActivati
                     middle};
 }
 
+std::optional<InputRange> own_range(WeightWork& work, const StaticActivations& options) {
+  std::optional<InputRange> range =
+      (options.maxima.empty() ? range_from_data : range_from_file)(work, options);
+  if (!range) return std::nullopt;
+  if (!std::isnormal(range->step)) {
+    append(work.remark, "its inputs are too small for a fixed range");
+    return std::nullopt;
+  }
+  range->step *= static_cast<float>(*options.headroom);
+  return range;
+}
+
 /// Returns the float layer's mean output minus that of the compressed layer.
 at::Tensor mean_error(const WeightWork& work, const LayerInputs& inputs) {
   const LayerInputs::Moments moments = inputs.through(work.transform).moments();
@@ -156,12 +168,9 @@ at::Tensor mean_error(const WeightWork& work, const LayerInputs& inputs) {
 
 void apply_static_activations(WeightWork& work, const StaticActivations& options) {
   const std::optional<InputRange> range =
-      (options.maxima.empty() ? range_from_data : range_from_file)(work, options);
+      work.shared_range ? work.shared_range : own_range(work, options);
   if (!range) return;
-  if (!std::isnormal(range->step))
-    return append(work.remark, "its inputs are too small for a fixed range");
   work.transform.range = *range;
-  work.transform.range.step *= static_cast<float>(*options.headroom);
   if (!*options.bias_correction) return;
   if (const LayerInputs* inputs = work.varied_inputs("its bias is not corrected"))
     work.output_bias = mean_error(work, *inputs).nan_to_num(0, 0, 0);

@@ -34,6 +34,14 @@ std::optional<LayerCall> call_of(const Layer& layer, const WeightUse& use) {
   return LayerCall{.input = use.input, .geometry = *use.geometry};
 }
 
+/// A tensor and its version counter. It keeps the address from being reused, but frees the values.
+using WeakIdentity =
+    std::pair<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>, int64_t>;
+
+WeakIdentity weak_identity_of(const at::Tensor& x) {
+  return {WeakIdentity::first_type(x.getIntrusivePtr()), x._version()};
+}
+
 double norm_of(const at::Tensor& input) {
   return input.to(at::kFloat).nan_to_num(0, 0, 0).norm().item<double>();
 }
@@ -52,6 +60,7 @@ Calibrator::Calibrator(const Model& model, const std::vector<Layer>& layers, con
       importance_(layers.size()),
       input_bytes_(layers.size()),
       is_repeated_(layers.size()),
+      first_readers_(layers.size()),
       is_unsuited_(layers.size()) {
   if (data.size() > kMaxBatches) {
     warnings_.push_back(
@@ -144,7 +153,7 @@ Calibrator::Ready Calibrator::ready(size_t layer, const std::vector<LayerCall>& 
   identities_ = std::move(identities);
   release_free_memory();  // The previous layer's inputs were freed just now.
   settings_.is_wanted[layer] = false;
-  return {layer, *inputs_};
+  return {layer, *inputs_, first_readers_[layer].value_or(layer)};
 }
 
 void Calibrator::observe(size_t index, const WeightUse& use) {
@@ -191,10 +200,13 @@ std::string Calibrator::probe() {
   std::vector<double> norms(layers_.size());
   for (int64_t batch = 0; batch < kProbeBatches; ++batch) {
     std::vector<bool> is_seen(layers_.size());
+    std::map<WeakIdentity, size_t> readers;
     record(batch, [&](size_t i, const LayerCall& call) {
       has_threads = has_threads || std::this_thread::get_id() != own;
       is_repeated_[i] = is_repeated_[i] || is_seen[i];
       is_seen[i] = true;
+      if (call.geometry && !call.input.is_inference())
+        first_readers_[i] = readers.try_emplace(weak_identity_of(call.input), i).first->second;
       input_bytes_[i] += static_cast<int64_t>(call.input.nbytes()) * data_.size() / kProbeBatches;
       norms[i] += norm_of(call.input);
     });

@@ -56,6 +56,7 @@ class Calibrator {
   struct Ready {
     size_t layer;
     const LayerInputs& inputs;  ///< Valid until `next`. Empty if the data never reached the layer.
+    size_t first_reader;  ///< The first convolution that reads the same image, or else `layer`.
   };
 
   /// Returns nothing once every wanted layer has been yielded.
@@ -86,8 +87,8 @@ class Calibrator {
   void call_model(int64_t index) const;
   void record(int64_t index, Recorder recorder);
 
-  /// Finds the layers that one call uses more than once. Returns the reason why calls cannot run in
-  /// lockstep, or an empty string.
+  /// Finds the layers that one call uses more than once, and those that read one image. Returns the
+  /// reason why calls cannot run in lockstep, or an empty string.
   std::string probe();
 
   /// Checks that each layer's inputs have the same norms when the probed batches run in lockstep.
@@ -108,6 +109,7 @@ class Calibrator {
   std::vector<LayerImportance> importance_;
   std::vector<int64_t> input_bytes_;  ///< Each layer's inputs over all batches, going by the probe.
   std::vector<bool> is_repeated_;
+  std::vector<std::optional<size_t>> first_readers_;
   std::vector<std::atomic<bool>> is_unsuited_;  ///< It has a convolution that `call_of` refuses.
   /// The last layer's inputs. The next layer reuses their statistics if it reads the same tensors,
   /// as the query, key and value projections do.

@@ -279,4 +279,20 @@ at::Tensor LayerInputs::drift_of(const at::Tensor& rows) const {
   return collectives_.sum(sum).div_(patches()).cpu();
 }
 
+at::Tensor LayerInputs::squared_errors(const at::Tensor& matrix, const at::Tensor& exact) const {
+  const auto factor_of = [&](const at::Tensor& rows) {
+    return rows.to(device(), at::kFloat).reshape({groups_, -1, columns_}).mT();
+  };
+  const at::Tensor own = factor_of(matrix);
+  const at::Tensor other = factor_of(exact);
+  at::Tensor sum = at::zeros({matrix.size(0)}, at::kDouble);
+  for_each_patch(/*with_reference=*/true, [&](const Patches& patches) {
+    const at::Tensor errors = own.new_zeros({groups_, patches.x.size(1), own.size(2)});
+    add_products(errors, patches.x, own);
+    add_products(errors, patches.reference, other, -1);
+    sum += errors.square_().sum(1).flatten().cpu();
+  });
+  return collectives_.sum(sum).cpu();
+}
+
 }  // namespace torchsmash

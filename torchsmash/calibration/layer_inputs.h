@@ -78,6 +78,10 @@ class LayerInputs {
   /// rows as columns.
   at::Tensor drift_of(const at::Tensor& rows) const;
 
+  /// Returns each row's sum of squared errors, where `matrix` times these inputs stands in for
+  /// `exact` times the references.
+  at::Tensor squared_errors(const at::Tensor& matrix, const at::Tensor& exact) const;
+
  private:
   struct Patches {
     at::Tensor x;  ///< [groups, count, columns].

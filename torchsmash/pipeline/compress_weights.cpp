@@ -77,7 +77,7 @@ void compress_with_data(const Model& model, const SmashConfig& config, const Dat
   Journal journal = journal_for(model, pending.layers, config, data, purpose);
   Calibrator calibrator(model, pending.layers, data, std::move(calibration));
   while (const std::optional<Calibrator::Ready> ready = calibrator.next()) {
-    pipeline.compress(ready->layer, &ready->inputs, &journal);
+    pipeline.compress(ready->layer, ready->inputs, ready->first_reader, journal);
     calibrator.set_stand_in(ready->layer, result_of(ready->layer));
   }
   std::ranges::copy(calibrator.warnings(), std::back_inserter(pending.report.warnings));

@@ -22,9 +22,10 @@ std::string algorithms_of(const WeightSlot& slot, bool quantizes) {
 
 /// Uses the quantizer if that makes the weight smaller, and otherwise only the algorithms that work
 /// without it.
-Attempt best_attempt(const WeightSlot& slot, const LayerInputs* inputs, const WeightSink& sink) {
+Attempt best_attempt(const WeightSlot& slot, const LayerInputs* inputs,
+                     const InputTransform* shared, const WeightSink& sink) {
   const WeightReport& before = slot.report;
-  const WeightEncoder encoder(slot, inputs);
+  const WeightEncoder encoder(slot, inputs, shared);
   const auto attempt_with = [&](bool quantizes) {
     Attempt attempt = encoder.encode_rows(quantizes, sink);
     attempt.report.algorithm +=
@@ -119,17 +120,25 @@ void Pipeline::record(WeightSlot& slot, Attempt attempt) {
       "'{}' gives the logits, and {}; measure that, or give it 8 bits", weight.name, kHeadAdvice));
 }
 
-void Pipeline::compress(size_t index, const LayerInputs* inputs, Journal* journal) {
+void Pipeline::compress(size_t index, const LayerInputs& inputs, size_t first_reader,
+                        Journal& journal) {
   WeightSlot& slot = slots_[index];
+  const auto encode = [&](const InputTransform* shared) {
+    return best_attempt(slot, &inputs, shared, nullptr);
+  };
+  compress_by(slot, [&] {
+    Attempt attempt = journal.result_of(
+        slot, [&] { return shared_ranges_.best(first_reader, slot, inputs, encode); });
+    if (attempt.failed) return attempt;
+    sink_(slot, 0, attempt.weight);
+    shared_ranges_.offer(first_reader, slot, attempt.weight);
+    return attempt;
+  });
+}
+
+void Pipeline::compress_by(WeightSlot& slot, c10::function_ref<Attempt()> encode) {
   try {
-    if (journal == nullptr) {
-      record(slot, best_attempt(slot, inputs, sink_));
-    } else {
-      Attempt attempt =
-          journal->result_of(slot, [&] { return best_attempt(slot, inputs, nullptr); });
-      if (!attempt.failed) sink_(slot, 0, attempt.weight);
-      record(slot, std::move(attempt));
-    }
+    record(slot, encode());
   } catch (const Error& error) {
     throw Error(error.kind(), fmt::format("{} cannot compress '{}': {}", algorithms_of(slot, true),
                                           slot.rows.name, error.what()));
@@ -157,7 +166,8 @@ void Pipeline::compress_without_data() {
     // rows.
     slot.counts_zeros = to_prune.empty() || slot.at(Stage::kPrune) != nullptr ||
                         (slot.report.zeros && !slot.report.algorithm.empty());
-    if (!slot.jobs.empty() && slot.needs() == Needs::kNothing) compress(slot.index);
+    if (!slot.jobs.empty() && slot.needs() == Needs::kNothing)
+      compress_by(slot, [&] { return best_attempt(slot, nullptr, nullptr, sink_); });
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "torchsmash/config/report.h"
 #include "torchsmash/pipeline/journal.h"
+#include "torchsmash/pipeline/shared_ranges.h"
 #include "torchsmash/pipeline/weight_encoder.h"
 
 namespace torchsmash {
@@ -26,8 +27,8 @@ class Pipeline {
   /// Prepares the pruners, and compresses the weights that need no data. It must be called first.
   void compress_without_data();
 
-  /// Compresses one weight. With `inputs` it needs a journal, and its rows must come all at once.
-  void compress(size_t index, const LayerInputs* inputs = nullptr, Journal* journal = nullptr);
+  /// Compresses a weight whose rows come all at once. `first_reader` is as in `Calibrator::Ready`.
+  void compress(size_t index, const LayerInputs& inputs, size_t first_reader, Journal& journal);
 
   /// Writes the slots' reports into the model's.
   void finish();
@@ -35,6 +36,7 @@ class Pipeline {
 
  private:
   std::string progress_label() const;
+  void compress_by(WeightSlot& slot, c10::function_ref<Attempt()> encode);
   void record(WeightSlot& slot, Attempt attempt);
 
   SmashReport& report_;
@@ -43,6 +45,7 @@ class Pipeline {
   bool strict_;
   std::deque<Job> jobs_;
   std::vector<WeightSlot> slots_;
+  SharedRanges shared_ranges_;
   std::string label_;
   Progress done_;
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/kernel_set.h"
 #include "torchsmash/base/text.h"
 #include "torchsmash/model/fixed_numbers.h"
 
@@ -63,8 +64,7 @@ at::Tensor uneven_channels(const WeightRows& weight, double spread) {
 }
 
 Safeguard depthwise_safeguard(const WeightRows& weight) {
-  constexpr int64_t kMostSmallTaps = 128;
-  if (weight.columns() > kMostSmallTaps)
+  if (weight.columns() > kernels::kMaxTaps)
     return {.precision = Precision::kEightBits,
             .reason = "8 bits, as a depthwise weight is sensitive"};
   return {.precision = Precision::kHalf,

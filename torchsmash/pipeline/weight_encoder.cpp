@@ -107,8 +107,9 @@ std::optional<double> expected_bits(const WeightSlot& slot) {
   return 8 * static_cast<double>(bytes_of(2) - bytes_of(1)) / static_cast<double>(rows.columns());
 }
 
-WeightEncoder::WeightEncoder(const WeightSlot& slot, const LayerInputs* inputs)
-    : slot_(slot), rows_(slot.rows), inputs_(inputs) {
+WeightEncoder::WeightEncoder(const WeightSlot& slot, const LayerInputs* inputs,
+                             const InputTransform* shared)
+    : slot_(slot), rows_(slot.rows), inputs_(inputs), shared_(shared) {
   const Job* pruning = slot.at(Stage::kPrune);
   const at::Tensor kept = find_kept(rows_, pruning == nullptr ? nullptr : pruning->pruner.get());
   // So many zeros are no accident, but were pruned and baked in.
@@ -144,7 +145,12 @@ WeightWork WeightEncoder::start(const at::Tensor& values, int64_t first, bool qu
     append(work.advice, "it has plain codes, which are better for so few rows");
   }
   const Safeguard& safeguard = slot_.layer.safeguard;
-  if (safeguard.channel_scales.defined()) work.scale_inputs(needed_scales(slot_.layer, inputs_));
+  if (shared_ != nullptr) {
+    work.transform.scales = shared_->scales;
+    work.shared_range = shared_->range;
+  } else if (safeguard.channel_scales.defined()) {
+    work.scale_inputs(needed_scales(slot_.layer, inputs_));
+  }
   if (work.quantization && safeguard.precision == Precision::kFloatActivations)
     work.quantization->activations = Activations::kFloat;
   return work;
@@ -154,6 +160,7 @@ void WeightEncoder::apply_jobs(WeightWork& work, bool quantizes) const {
   for (const Job* job : slot_.jobs) {
     const Stage stage = job->algorithm->stage;
     if (job->algorithm->apply == nullptr || (!quantizes && stage > Stage::kPrune)) continue;
+    if (stage == Stage::kScale && shared_ != nullptr) continue;
     if (stage == Stage::kQuantize && work.quantization && rows_.is_only_sized)
       work.weight = any_codes(work);
     // A pruner with error feedback has already quantized in its sweep.

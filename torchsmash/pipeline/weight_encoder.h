@@ -34,8 +34,9 @@ struct Attempt {
 /// encoding.
 class WeightEncoder {
  public:
-  /// Runs a pruner that needs no data. `inputs` may be null. Both must outlive this.
-  WeightEncoder(const WeightSlot& slot, const LayerInputs* inputs);
+  /// Runs a pruner that needs no data. If `shared` is set, it gives the input scales and the static
+  /// range. Both pointers may be null, and all three must outlive this.
+  WeightEncoder(const WeightSlot& slot, const LayerInputs* inputs, const InputTransform* shared);
 
   /// If `quantizes` is false, it skips the quantizer and the algorithms that serve it, and keeps
   /// floats. `sink` may be null for a weight whose rows come all at once.
@@ -48,6 +49,7 @@ class WeightEncoder {
   const WeightSlot& slot_;
   const WeightRows& rows_;
   const LayerInputs* inputs_;
+  const InputTransform* shared_;
   at::Tensor kept_;  ///< A bitmask; undefined unless some elements must stay zero.
 };
 

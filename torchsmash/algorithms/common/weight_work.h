@@ -39,6 +39,9 @@ struct WeightWork {
   /// This layer's values in the file that the running algorithm reads; undefined if it has none.
   at::Tensor collected;
 
+  /// If set, the static range must be this one, which another reader of the inputs has.
+  std::optional<InputRange> shared_range;
+
   // The algorithms write their results to the fields below.
   InputTransform transform;
   at::Tensor kept;        ///< The pruning mask, true where kept; undefined while nothing is pruned.

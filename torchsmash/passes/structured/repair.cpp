@@ -43,7 +43,7 @@ std::vector<at::Tensor> repair_layers(const Model& model, const std::vector<Laye
   Progress done{.stage = "Repairing", .total = std::ranges::count(calibration.is_wanted, true)};
   Calibrator calibrator(model, layers, data, std::move(calibration));
   while (const std::optional<Calibrator::Ready> ready = calibrator.next()) {
-    const auto& [i, inputs] = *ready;
+    const auto& [i, inputs, first_reader] = *ready;
     const at::Tensor& tensor = layers[i].tensor();
     const at::Tensor matrix = to_matrix(tensor.detach().to(at::kCPU, at::kFloat), layers[i].axes());
     const at::Tensor columns =
