@@ -4,6 +4,7 @@ import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 import runtime_peers
 import torch
@@ -16,6 +17,7 @@ from safetensors.torch import load_file
 
 CALIBRATION_SAMPLES = 32
 SCORED_SAMPLES = 16
+LOADS = 5
 TOKENS = 128
 FLOAT_TARGET, INT8_TARGET = 1.3, 1.1
 CASES = ((1, 1), (1, 2), (8, 2))  # The batch size and the threads.
@@ -143,12 +145,17 @@ def compare(
 
 
 def costs_of(file: Path) -> tuple[str, float]:
-    """Returns the peak megabytes of a few calls at batch 1, and the seconds to load 100 MB."""
+    """Returns the peak megabytes of a few calls at batch 1, and the median seconds that a new
+    process takes to load 100 MB."""
     first = [tensor[:1] for tensor in inputs_in(file.with_name("scored.safetensors"))]
-    with process(CONTENDER, file, save_inputs(first, file.with_name("timed.safetensors"))) as ours:
-        ours.turn(2, 2)
-        seconds = ours.facts["load_seconds"] * 1e8 / file.stat().st_size
-        return peak_megabytes(ours.facts["process"]), seconds
+    data = save_inputs(first, file.with_name("timed.safetensors"))
+    loads = []
+    for _ in range(LOADS):
+        with process(CONTENDER, file, data) as ours:
+            ours.turn(2, 2)
+            loads.append(ours.facts["load_seconds"])
+            peak = peak_megabytes(ours.facts["process"])
+    return peak, median(loads) * 1e8 / file.stat().st_size
 
 
 @torch.no_grad()

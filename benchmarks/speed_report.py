@@ -164,7 +164,8 @@ def write_models(
         f"The target is {speed_programs.INT8_TARGET}, at no lower SQNR than the baseline's.",
         program_table([c for each in programs for c in each.with_data], has_sqnr=True),
         "## Peak memory and load time",
-        "Memory is that of the whole process, with LibTorch, at batch 1.",
+        "Memory is that of the whole process, with LibTorch, at batch 1. "
+        "Load time is the median of five processes.",
         cost_table(programs),
         "## Language models",
         "Speedups are with 1 thread and then with 2, or for a long context with 2. Times are for a "
