@@ -27,6 +27,7 @@
 #include "kernels/cpu/matmul_direct-inl.h"
 #include "kernels/cpu/matmul_float-inl.h"
 #include "kernels/cpu/matmul_int8-inl.h"
+#include "kernels/cpu/pooling-inl.h"
 #include "kernels/cpu/quantized_cache-inl.h"
 #include "kernels/cpu/transformer-inl.h"
 #include "kernels/cpu/transpose-inl.h"
@@ -53,7 +54,8 @@ constexpr KernelSet kKernels = {
     .depthwise = depthwise,
     .make_integer_filter = make_integer_filter,
     .depthwise_int16 = depthwise_int16,
-    .max_pool = max_pool,
+    .pool_floats = pool<float>,
+    .pool_codes = pool<uint8_t>,
     .max_of_codes = max_of_codes,
     .sum_rows = sum_rows,
     .hadamard = hadamard,

@@ -35,10 +35,17 @@ struct WindowsOf {
   int64_t stride = 1;
   int64_t padding = 0;
   int64_t dilation = 1;
-  float* sums = nullptr;  ///< Scratch for `kStrip` pixels, where a convolution writes only codes.
+  float* sums = nullptr;  ///< Scratch for `kStrip` pixels, where only codes are written.
 };
 
 using Windows = WindowsOf<float>;
+
+/// What a window's pixels are reduced to. An average takes no dilation.
+struct Pooling {
+  bool takes_max = false;
+  int64_t divisor = 0;  ///< Of an average; zero for the number of its pixels within the image.
+  int zero_point = 0;   ///< It is subtracted from codes.
+};
 
 /// Whether windows of this geometry along a line have a depthwise kernel of their own.
 constexpr bool slides(int64_t taps, int64_t stride, int64_t dilation) {
@@ -69,6 +76,18 @@ struct BatchNorm {
   const float* weight = nullptr;  ///< This and the next may be null.
   const float* bias = nullptr;
   float epsilon = 0;
+};
+
+/// `y = (x - mean(x)) / sqrt(variance(x) + epsilon) * weight + bias`.
+struct LayerNorm {
+  std::span<const float> weight;
+  const float* bias = nullptr;  ///< May be null.
+  float epsilon = 0;
+};
+
+struct Residual {
+  const float* values = nullptr;
+  float* sum = nullptr;  ///< It gets the row with `values` added.
 };
 
 /// The keys and values that one head attends to, each as [length][size].
@@ -194,8 +213,10 @@ struct KernelSet {
   void (*depthwise_int16)(const WindowsOf<int16_t>& windows, const IntegerFilter& filter,
                           uint8_t* codes);
 
-  /// Computes one line of max pooling.
-  void (*max_pool)(const Windows& windows, float* y);
+  /// Each computes one line of a pooling. `out` has all the channels, no bias, and no epilogue but
+  /// scales.
+  void (*pool_floats)(const Windows& windows, const Pooling& pooling, const Output& out);
+  void (*pool_codes)(const WindowsOf<uint8_t>& windows, const Pooling& pooling, const Output& out);
 
   /// For each of `starts`, writes the channel-wise maximum of the pixels at `x + start + tap`.
   void (*max_of_codes)(const uint8_t* x, std::span<const int64_t> starts,
@@ -224,9 +245,8 @@ struct KernelSet {
   /// `y = x / sqrt(mean(x^2) + epsilon) * weight`.
   void (*rms_norm)(std::span<const float> x, const float* weight, float epsilon, float* y);
 
-  /// `y = (x - mean(x)) / sqrt(variance(x) + epsilon) * weight + bias`. The bias may be null.
-  void (*layer_norm)(std::span<const float> x, const float* weight, const float* bias,
-                     float epsilon, float* y);
+  /// Normalizes one row, after it has added the residual, if there is one.
+  void (*layer_norm)(const LayerNorm& norm, const float* x, Residual residual, float* y);
 
   /// Turns each pair of `x[i]` and `x[i + x.size() / 2]` by its angle, in place.
   void (*rotate_pairs)(std::span<float> x, const float* cosines, const float* sines);

@@ -22,31 +22,54 @@ inline void rms_norm(std::span<const float> x, const float* weight, float epsilo
   });
 }
 
-inline void layer_norm(std::span<const float> x, const float* weight, const float* bias,
-                       float epsilon, float* y) {
-  const int64_t size = std::ssize(x);
-  const auto mean_of = [&](const auto& term) HWY_ATTR {
-    Floats sums[2] = {hn::Zero(kF32), hn::Zero(kF32)};
-    int64_t i = 0;
-    for (; i + 2 * kLanes <= size; i += 2 * kLanes) {
-      sums[0] = hn::Add(sums[0], term(hn::LoadU(kF32, &x[i])));
-      sums[1] = hn::Add(sums[1], term(hn::LoadU(kF32, &x[i + kLanes])));
-    }
-    for (; i < size; i += kLanes) {
-      const Floats last = term(hn::LoadN(kF32, &x[i], size - i));
-      sums[0] = hn::Add(
-          sums[0], hn::IfThenElseZero(hn::FirstN(kF32, std::min<int64_t>(size - i, kLanes)), last));
-    }
-    return hn::ReduceSum(kF32, hn::Add(sums[0], sums[1])) / static_cast<float>(size);
+/// Returns the mean of `size` terms. `term(load, store)` gives a vector of them, with functions
+/// like those of `for_each_vector`.
+template <typename Term>
+HWY_INLINE float mean_of(int64_t size, const Term& term) {
+  Floats sums[2] = {all(0), all(0)};
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= size; i += 2 * kLanes) {
+    each<2>([&](int v) HWY_ATTR {
+      const int64_t at = i + v * kLanes;
+      sums[v] =
+          hn::Add(sums[v], term([=](const float* x) HWY_ATTR { return hn::LoadU(kF32, x + at); },
+                                [=](Floats values, float* y)
+                                    HWY_ATTR { hn::StoreU(values, kF32, y + at); }));
+    });
+  }
+  for (; i < size; i += kLanes) {
+    const int64_t count = std::min<int64_t>(size - i, kLanes);
+    const Floats last =
+        term([=](const float* x) HWY_ATTR { return hn::LoadN(kF32, x + i, count); },
+             [=](Floats values, float* y) HWY_ATTR { hn::StoreN(values, kF32, y + i, count); });
+    sums[0] = hn::Add(sums[0], hn::IfThenElseZero(hn::FirstN(kF32, count), last));
+  }
+  return hn::ReduceSum(kF32, hn::Add(sums[0], sums[1])) / static_cast<float>(size);
+}
+
+inline HWY_FLATTEN void layer_norm(const LayerNorm& norm, const float* x, Residual residual,
+                                   float* y) {
+  const float* const weight = norm.weight.data();
+  const float* const bias = norm.bias;
+  const int64_t size = std::ssize(norm.weight);
+  const auto add = [&](auto load, auto store) HWY_ATTR {
+    const Floats sum = hn::Add(load(x), load(residual.values));
+    store(sum, residual.sum);
+    return sum;
   };
-  const Floats mean = hn::Set(kF32, mean_of([](Floats values) HWY_ATTR { return values; }));
-  const float variance = mean_of([&](Floats values) HWY_ATTR {
-    return hn::Mul(hn::Sub(values, mean), hn::Sub(values, mean));
+  const Floats mean =
+      all(residual.values != nullptr
+              ? mean_of(size, add)
+              : mean_of(size, [&](auto load, auto /*store*/) HWY_ATTR { return load(x); }));
+  if (residual.values != nullptr) x = residual.sum;
+  const float variance = mean_of(size, [&](auto load, auto /*store*/) HWY_ATTR {
+    const Floats centered = hn::Sub(load(x), mean);
+    return hn::Mul(centered, centered);
   });
-  const Floats scale = hn::Set(kF32, 1 / std::sqrt(variance + epsilon));
+  const Floats scale = all(1 / std::sqrt(variance + norm.epsilon));
   for_each_vector(size, [&](auto load, auto store) HWY_ATTR {
-    const Floats normal = hn::Mul(hn::Sub(load(x.data()), mean), scale);
-    store(hn::MulAdd(normal, load(weight), bias == nullptr ? hn::Zero(kF32) : load(bias)), y);
+    const Floats normal = hn::Mul(hn::Sub(load(x), mean), scale);
+    store(hn::MulAdd(normal, load(weight), bias == nullptr ? all(0) : load(bias)), y);
   });
 }
 

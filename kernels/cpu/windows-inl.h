@@ -1,12 +1,10 @@
-// Depthwise convolution of a channels-last image in float, and pooling.
+// Depthwise convolution of a channels-last image in float.
 #if defined(TORCHSMASH_WINDOWS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TORCHSMASH_WINDOWS_INL_H
 #undef TORCHSMASH_WINDOWS_INL_H
 #else
 #define TORCHSMASH_WINDOWS_INL_H
 #endif
-
-#include <cmath>
 
 #include "kernels/cpu/decoders-inl.h"
 #include "kernels/cpu/slide-inl.h"
@@ -62,7 +60,8 @@ HWY_INLINE void sum_strip(const Windows& windows, int64_t first, Rows<float> y) 
 }
 
 /// Returns where a strip's sums wait for their epilogue.
-HWY_INLINE Rows<float> sums_for(const Windows& windows, const Output& out) {
+template <typename Value>
+HWY_INLINE Rows<float> sums_for(const WindowsOf<Value>& windows, const Output& out) {
   return {out.y == nullptr ? windows.sums : out.y, out.stride};
 }
 
@@ -101,93 +100,6 @@ inline void depthwise(const Windows& windows, const Output& out) {
     finish_sums({sums.data, sums.stride}, std::min<int64_t>(kStrip, windows.outputs - first),
                 strip);
   }
-}
-
-/// Pools `Count` vectors of channels. In each line, the window's pixels start within `floats`.
-template <int Count, typename Load, typename Store>
-HWY_INLINE void pool_vectors(const Windows& windows, Range floats, const Load& load,
-                             const Store& store) {
-  Floats best[Count];
-  each<Count>([&](int v) HWY_ATTR { best[v] = all(-INFINITY); });
-  const auto visit = [&](const auto& take) HWY_ATTR __attribute__((always_inline)) {
-    for (const Windows::Line& line : windows.lines) {
-      HWY_UNROLL(1)
-      for (int64_t at = floats.begin; at < floats.end; at += windows.dilation * windows.channels) {
-        Floats x[Count];
-        each<Count>([&](int v) HWY_ATTR { x[v] = load(line.x + at + v * kLanes); });
-        take(x);
-      }
-    }
-  };
-  auto has_nan = hn::MaskFalse(kF32);
-  visit([&](const Floats(&x)[Count]) HWY_ATTR {
-    each<Count>([&](int v) HWY_ATTR { best[v] = hn::Max(best[v], x[v]); });
-    each<(Count + 1) / 2>([&](int v) HWY_ATTR {
-      has_nan = hn::Or(has_nan, hn::IsEitherNaN(x[v], x[Count - 1 - v]));
-    });
-  });
-  if (HWY_UNLIKELY(!hn::AllFalse(kF32, has_nan))) {
-    visit([&](const Floats(&x)[Count]) HWY_ATTR {
-      each<Count>([&](int v)
-                      HWY_ATTR { best[v] = hn::IfThenElse(hn::IsNaN(x[v]), x[v], best[v]); });
-    });
-  }
-  each<Count>([&](int v) HWY_ATTR { store(best[v], v * kLanes); });
-}
-
-inline HWY_FLATTEN void max_pool(const Windows& windows, float* y) {
-  constexpr int kMost = 4;
-  const int64_t channels = windows.channels;
-  const int64_t whole = channels / (kMost * kLanes) * (kMost * kLanes);
-  for (int64_t output = 0; output < windows.outputs; ++output, y += channels) {
-    int64_t left = output * windows.stride - windows.padding;
-    const int64_t end = std::min(windows.width, left + (windows.taps - 1) * windows.dilation + 1);
-    while (left < 0) left += windows.dilation;
-    const auto floats_from = [&](int64_t channel) {
-      return Range{left * channels + channel, end * channels};
-    };
-    for (int64_t first = 0; first < whole; first += int64_t{kMost} * kLanes) {
-      pool_vectors<kMost>(
-          windows, floats_from(first), [](const float* x) HWY_ATTR { return hn::LoadU(kF32, x); },
-          [&](Floats best, int64_t at) HWY_ATTR { hn::StoreU(best, kF32, y + first + at); });
-    }
-    for_each_vector(channels - whole, [&](auto load, auto store) HWY_ATTR {
-      pool_vectors<1>(windows, floats_from(whole), load,
-                      [&](Floats best, int64_t /*at*/) HWY_ATTR { store(best, y + whole); });
-    });
-  }
-}
-
-inline void max_of_codes(const uint8_t* x, std::span<const int64_t> starts,
-                         std::span<const int64_t> taps, int64_t channels, uint8_t* y) {
-  constexpr int64_t kBytes = int64_t{4} * kLanes;
-  for (const int64_t start : starts) {
-    for (int64_t first = 0; first < channels; first += kBytes) {
-      const int64_t count = std::min(kBytes, channels - first);
-      Bytes best = hn::Zero(kU8);
-      for (const int64_t tap : taps) {
-        const uint8_t* const pixel = x + start + tap + first;
-        best =
-            hn::Max(best, count == kBytes ? hn::LoadU(kU8, pixel) : hn::LoadN(kU8, pixel, count));
-      }
-      count == kBytes ? hn::StoreU(best, kU8, y) : hn::StoreN(best, kU8, y, count);
-      y += count;
-    }
-  }
-}
-
-inline void sum_rows(const float* x, int64_t count, int64_t width, float factor, float* y) {
-  constexpr int kWays = 4;
-  for_each_vector(width, [&](auto load, auto store) HWY_ATTR {
-    Floats sums[kWays] = {all(0), all(0), all(0), all(0)};
-    int64_t row = 0;
-    for (; row + kWays <= count; row += kWays) {
-      HWY_UNROLL(4)
-      for (int i = 0; i < kWays; ++i) sums[i] = hn::Add(sums[i], load(x + (row + i) * width));
-    }
-    for (; row < count; ++row) sums[0] = hn::Add(sums[0], load(x + row * width));
-    store(hn::Mul(hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])), all(factor)), y);
-  });
 }
 
 }  // namespace torchsmash::kernels::HWY_NAMESPACE

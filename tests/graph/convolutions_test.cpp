@@ -77,6 +77,34 @@ TEST_F(OptimizedExecutor, PoolingTakesThePartialWindowsOfCeilMode) {
   }
 }
 
+TEST_F(OptimizedExecutor, ConvolutionsThatShareTheirInputGiveWhatEachDoesAlone) {
+  for (int trial = 0; trial < 60; ++trial) {
+    at::set_num_threads(one_of({1, 2, 3}));
+    Script script;
+    const int64_t channels = one_of({24, 40, 64});
+    std::string results;
+    for (int i = 0; i < 4; ++i) {
+      const int64_t kernel = one_of({1, 1, 1, 3});
+      const bool is_static = trial % 3 == 0 && random() % 4 > 0;
+      CompressedWeight weight = quantize_to_nearest(
+          at::randn({20, channels, kernel, kernel}), matrix_axes(4, 0),
+          {.bits = one_of({8, 8, 5}), .group_size = is_static ? channels * kernel * kernel : 32});
+      if (is_static) weight.input_range = {8, one_of({0.03F, 0.03F, 0.05F}), 128};
+      if (random() % 5 == 0) weight.input_scales = (at::rand({channels}) + 0.5).to(at::kHalf);
+      results += script.let("torch.conv2d(x, {}, None, {}, {})", script.parameter(weight),
+                            one_of({1, 1, 2}), one_of({0, 0, 0, 1})) +
+                 ", ";
+    }
+    script.finish(results + "x");
+    EXPECT_THAT(script.fused(), Contains(Pair("shared_input", 1)));
+    const Tensor x = at::randn({2, channels, 9, 8});
+    ASSERT_TRUE(script.matches(x));
+    x[1][5][2][2] = NAN;
+    EXPECT_TRUE(
+        script.run(x)[3].toTensor().isnan().equal(script.expected(x)[3].toTensor().isnan()));
+  }
+}
+
 TEST_F(OptimizedExecutor, AConcatenationWritesCodesForTheLayerAfterIt) {
   Script script(/*is_static=*/true);
   const std::string grown =

@@ -56,6 +56,22 @@ TEST_F(OptimizedExecutor, AResidualBlockIsOneOpThatManyThreadsCall) {
   }
 }
 
+TEST_F(OptimizedExecutor, ASumThatNoLayerAddsIsFusedWithItsNorm) {
+  for (const char* const other :
+       {"x", "x[0]", "x[:1]", "x[0, 0]", "x[:, :1]", "x[..., :1]", "x.double()"}) {
+    for (const std::string view : {"", ".view(-1, 40)", ".view(4, -1, 20)"}) {
+      Script script;
+      const int64_t width = view.ends_with("20)") ? 20 : 40;
+      const std::string y = script.let("torch.linear(x, {}).tanh()", script.weight({40, 40}));
+      const std::string sum = script.let("{}.add_({}){}", y, other, view);
+      script.finish(fmt::format("torch.layer_norm({0}, [{1}], {2}, {2}), {0}", sum, width,
+                                script.parameter(at::randn({width}))));
+      EXPECT_EQ(script.fused().count(view.empty() ? "add+layer_norm" : "add+view+layer_norm"), 1);
+      EXPECT_TRUE(script.matches(at::randn({2, 6, 40})));
+    }
+  }
+}
+
 TEST_F(OptimizedExecutor, SeesChangedTensorsAndGivesGradients) {
   Script script;
   const std::string weight = script.weight({40, 32});

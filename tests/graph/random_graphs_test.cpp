@@ -1,4 +1,6 @@
 // The optimized executor on seeded random graphs.
+#include <fmt/ranges.h>
+
 #include "tests/graph/script.h"
 
 namespace torchsmash::testing {
@@ -35,13 +37,30 @@ class RandomGraphs : public OptimizedExecutor {
     }
   }
 
+  /// As in Inception, several layers and a pooling read one image.
+  Image branches(Script& script, const Image& x) {
+    const int64_t stride = one_of({1, 2});
+    const std::string pooled =
+        script.let("torch.{}_pool2d({}, 3, {}, 1)", one_of({"avg", "max"}), x.name, stride);
+    std::vector<std::string> parts = {pooled};
+    for (int i = 0; i < 3; ++i) {
+      const int64_t kernel = one_of({1, 1, 3});
+      parts.push_back(script.let("torch.conv2d({}, {}, None, {}, {})", x.name,
+                                 script.weight({8, x.channels, kernel, kernel}), stride,
+                                 kernel / 2));
+      if (random() % 8 == 0) script.let("{}.mul_(0.5)", x.name);
+    }
+    return {script.let("torch.cat([{}], 1)", fmt::format("{}", fmt::join(parts, ", "))),
+            x.channels + 24, (x.size - 1) / stride + 1};
+  }
+
   Image image_step(Script& script, const std::vector<Image>& earlier) {
     Image x = earlier.back();
     std::string other = x.name;
     for (const Image& one : earlier) {
       if (one.channels == x.channels && one.size == x.size && random() % 2 == 0) other = one.name;
     }
-    switch (random() % 23) {
+    switch (random() % 24) {
       case 0:
       case 1:
         return convolution(script, x, one_of<int64_t>({x.channels, 24, 40}), one_of({1, 1, 3}), 1);
@@ -99,16 +118,19 @@ class RandomGraphs : public OptimizedExecutor {
       case 17:
         x.name = script.let(
             "torch.{}.view_as({})",
-            fmt::format(fmt::runtime(one_of(
-                            {"group_norm({}, 4)", "group_norm({}.flatten(2), 2)",
-                             "max_pool1d({}.flatten(2), 3, 1, 1)",
-                             "instance_norm({}, None, None, None, None, True, 0.1, 1., False)"})),
-                        x.name),
+            fmt::format(
+                fmt::runtime(one_of(
+                    {"group_norm({}, 4)", "group_norm({}.flatten(2), 2)",
+                     "max_pool1d({}.flatten(2), 3, 1, 1)",
+                     "instance_norm({}, None, None, None, None, True, 0.1, 1., False).add(1)"})),
+                x.name),
             x.name);
         break;
       case 18:
         return {script.let("torch.upsample_bilinear2d({}, [7, 7], False, None)", x.name),
                 x.channels, 7};
+      case 19:
+        return branches(script, x);
       default:
         x.name = pointwise_step(script, x.name, other);
     }
@@ -144,6 +166,12 @@ class RandomGraphs : public OptimizedExecutor {
         return script.let("torch.layer_norm({}, [48], {}, {})", x, vector(), vector());
       case 4:
         return attention(script, x);
+      case 5: {
+        const std::string sum = script.let("{}{}", pointwise_step(script, x, other),
+                                           one_of({"", ".reshape(2, -1, 48)"}));
+        return script.let("torch.layer_norm({}, [48], {}){}", sum, vector(),
+                          one_of<std::string>({"", " + " + sum}));
+      }
       default:
         return pointwise_step(script, x, other);
     }

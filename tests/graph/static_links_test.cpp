@@ -117,6 +117,56 @@ TEST_F(StaticLinks, AveragePoolingWritesCodes) {
       convolved(at::avg_pool2d(convolved(x, weights[0]), 3, 2, 1), weights[1])));
 }
 
+TEST_F(StaticLinks, APoolingBesideALayerReadsTheCodesOfARangeThatServesIt) {
+  using Pool = std::function<Tensor(const Tensor&)>;
+  const std::vector<std::pair<std::string, Pool>> pools = {
+      {"max_pool2d({}, 3, 2, 1)", [](const Tensor& x) { return at::max_pool2d(x, 3, 2, 1); }},
+      {"avg_pool2d({}, 3, 1, 1)", [](const Tensor& x) { return at::avg_pool2d(x, 3, 1, 1); }},
+      {"avg_pool2d({}, 3, 2, 1, True)",
+       [](const Tensor& x) { return at::avg_pool2d(x, 3, 2, 1, true); }},
+      {"avg_pool2d({}, 3, 2, 1, True, False)",
+       [](const Tensor& x) { return at::avg_pool2d(x, 3, 2, 1, true, false); }},
+      {"avg_pool2d({}, 9, divisor_override=5)",
+       [](const Tensor& x) { return at::avg_pool2d(x, 9, {}, 0, false, true, 5); }}};
+  for (int trial = 0; trial < 40; ++trial) {
+    SCOPED_TRACE(trial);
+    at::set_num_threads(one_of({1, 2, 3}));
+    script = Script();
+    const auto& [call, pool] = pools[trial % 5];
+    const bool serves_skips = trial / 5 % 2 == 0;
+    const int64_t channels = one_of({32, 43, 136});
+    std::array weights = {static_weight(channels, 32, false),
+                          static_weight(32, channels, serves_skips),
+                          static_weight(32, channels, false)};
+    if (trial / 10 % 2 == 0) weights[1].input_scales.abs_();
+    const std::string image = layer("x", weights[0]);
+    const std::string beside = layer(image, weights[1]);
+    const std::string pooled = script.let("torch.{}", fmt::format(fmt::runtime(call), image));
+    const bool writes_codes = trial >= 20;
+    script.finish((writes_codes ? layer(pooled, weights[2]) : pooled) + ", " + beside);
+    const Tensor x = at::randn({4, 32, 21, 20});
+    const Tensor exact = convolved(x, weights[0]);
+    const Tensor expected = pool(serves_skips ? rounded(exact, weights[1]) : exact);
+    EXPECT_TRUE(agree_in_most_pixels(script.run(x)[0].toTensor(),
+                                     writes_codes ? convolved(expected, weights[2]) : expected));
+    x[1][5][2][2] = NAN;
+    EXPECT_TRUE(
+        script.run(x)[0].toTensor().isnan().equal(script.expected(x)[0].toTensor().isnan()));
+  }
+}
+
+TEST_F(StaticLinks, AMaxPoolingWritesItsPartOfAConcatenation) {
+  const std::string image = layer("x", static_weight(40, 32, false));
+  const std::string strided = script.let("torch.conv2d({}, {}, None, 2)", image,
+                                         script.parameter(static_weight(24, 40, false)));
+  const std::string pooled = script.let("torch.max_pool2d({}, 2)", image);
+  script.finish(
+      layer(script.let("torch.cat([{}, {}], 1)", strided, pooled), static_weight(32, 64, false)));
+  EXPECT_THAT(script.fused(), Contains(Pair("static_link", 4)));
+  const Tensor x = at::randn({2, 32, 8, 10});
+  EXPECT_TRUE(agree_in_most_pixels(script.run(x)[0].toTensor(), script.expected(x)[0].toTensor()));
+}
+
 TEST_F(StaticLinks, ASkipConnectionWithAnotherReaderStaysInFloat) {
   const std::string skip = layer("x", static_weight(32, 32, false));
   script.finish(

@@ -98,13 +98,22 @@ TEST_F(Steps, LayerNorm) {
     for (float& value : x) value += 30;
     const std::vector<float> parts = normal(2 * size);
     std::vector<float> y(size + 1);
-    set.layer_norm(x, parts.data(), &parts[size], 0.5F, y.data());
+    const LayerNorm norm = {std::span(parts).first(size), &parts[size], 0.5F};
+    set.layer_norm(norm, x.data(), {}, y.data());
     const double mean = std::reduce(x.begin(), x.end(), 0.0) / static_cast<double>(size);
     const double variance = dot(x.data(), x.data(), size) / static_cast<double>(size) - mean * mean;
     for (int64_t i = 0; i < size; ++i)
       EXPECT_NEAR(y[i], (x[i] - mean) / std::sqrt(variance + 0.5) * parts[i] + parts[size + i],
                   2e-5);
     EXPECT_EQ(y[size], 0);
+
+    std::vector<float> sum(size + 1);
+    std::vector<float> of_sum(size + 1);
+    set.layer_norm(norm, x.data(), {parts.data(), sum.data()}, of_sum.data());
+    for (int64_t i = 0; i < size; ++i) EXPECT_EQ(sum[i], x[i] + parts[i]);
+    EXPECT_EQ(sum[size], 0);
+    set.layer_norm(norm, sum.data(), {}, y.data());
+    EXPECT_EQ(of_sum, y);
   });
 }
 
@@ -294,8 +303,9 @@ TEST_F(Steps, Pooling) {
     }
     x[0] = NAN;
     const Windows::Line line = {x.data()};
-    set.max_pool({{&line, 1}, kWidth, channels, 10, /*taps=*/3, /*stride=*/2, /*padding=*/1},
-                 y.data());
+    set.pool_floats({{&line, 1}, kWidth, channels, 10, /*taps=*/3, /*stride=*/2, /*padding=*/1},
+                    {.takes_max = true},
+                    {.rows = {0, channels}, .y = y.data(), .stride = channels});
     EXPECT_TRUE(std::isnan(y[0]));
     for (int64_t i = 1; i < std::ssize(y); ++i) {
       const auto at = [&](int64_t tap) {
@@ -303,6 +313,46 @@ TEST_F(Steps, Pooling) {
                  i % channels];
       };
       EXPECT_EQ(y[i], std::max({at(-1), at(0), at(1)}));
+    }
+  });
+}
+
+TEST_F(Steps, PoolingOfCodesAndOfTheirLevels) {
+  for_each_case([&](const KernelSet& set, int64_t channels) {
+    constexpr int64_t kWidth = 19;
+    constexpr int kZeroPoint = 77;
+    std::vector<uint8_t> codes;
+    std::vector<float> levels;
+    for (const float value : normal(2 * kWidth * channels))
+      levels.push_back(
+          static_cast<float>(codes.emplace_back(std::bit_cast<uint32_t>(value)) - kZeroPoint));
+    const std::vector<float> steps = normal(channels);
+    for (const Pooling pooling :
+         {Pooling{true, 0, kZeroPoint}, {false, 0, kZeroPoint}, {false, 9, kZeroPoint}}) {
+      const auto pooled = [&]<typename Value>(const auto& kernel, const std::vector<Value>& x) {
+        const std::array<typename WindowsOf<Value>::Line, 2> lines = {
+            {{x.data()}, {&x[kWidth * channels]}}};
+        std::vector<float> y(10 * channels);
+        kernel(
+            {lines, kWidth, channels, 10, /*taps=*/3, /*stride=*/2, /*padding=*/1}, pooling,
+            {.rows = {0, channels}, .y = y.data(), .stride = channels, .epilogue = {steps.data()}});
+        return y;
+      };
+      const std::vector<float> y = pooled(set.pool_codes, codes);
+      EXPECT_EQ(y, pooled(set.pool_floats, levels));
+      for (int64_t i = 0; i < std::ssize(y); ++i) {
+        std::vector<double> window;
+        for (int64_t pixel = 0; pixel < 2 * kWidth; ++pixel) {
+          if (std::abs(pixel % kWidth - i / channels * 2) <= 1)
+            window.push_back(levels[pixel * channels + i % channels]);
+        }
+        const auto divisor =
+            static_cast<double>(pooling.divisor > 0 ? pooling.divisor : std::ssize(window));
+        const double exact = pooling.takes_max
+                                 ? std::ranges::max(window)
+                                 : std::reduce(window.begin(), window.end()) / divisor;
+        ASSERT_NEAR(y[i], exact * steps[i % channels], 2e-4) << i;
+      }
     }
   });
 }

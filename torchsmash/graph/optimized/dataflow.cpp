@@ -58,6 +58,7 @@ bool is_among(std::string_view name, std::string_view names) {
 Dataflow::Dataflow(const Graph& graph, const std::vector<bool>& is_held)
     : roots_(alias_roots(graph)),
       readers_(count_readers(graph)),
+      first_reader_(graph.names.size()),
       last_reader_(graph.names.size()),
       nodes_(graph.nodes.size()),
       is_constant_(graph.names.size()),
@@ -69,6 +70,7 @@ Dataflow::Dataflow(const Graph& graph, const std::vector<bool>& is_held)
   for (size_t i = 0; i < nodes_; ++i) {
     bool is_constant = true;
     for (const ValueId value : values_in(graph.nodes[i].operands)) {
+      if (!first_reader_[value]) first_reader_[value] = i;
       last_reader_[value] = i;
       is_constant = is_constant && is_constant_[value];
     }

@@ -27,6 +27,8 @@ class Dataflow {
   /// Returns the only node that reads the value, if it is read once and is no output.
   std::optional<size_t> only_reader(ValueId value) const;
 
+  std::optional<size_t> first_reader(ValueId value) const { return first_reader_[value]; }
+
   /// Whether the node writes nothing, or only to memory that is next read through its own result.
   bool is_functional(size_t node) const { return !is_visible_write_[node]; }
 
@@ -39,6 +41,7 @@ class Dataflow {
 
   std::vector<ValueId> roots_;
   std::vector<int64_t> readers_;
+  std::vector<std::optional<size_t>> first_reader_;
   std::vector<size_t> last_reader_;  ///< For an output it is the number of nodes.
   size_t nodes_;
   std::vector<bool> is_constant_;

@@ -208,10 +208,8 @@ bool EpilogueBuilder::set_residual(const c10::IValue& given, Skips skips) {
   if (!given.isTensor()) return false;
   epilogue_.residual = nullptr;
   epilogue_.code_residual = {};
-  const auto* const skip = std::ranges::find_if(skips, [&](const StaticLink* link) {
-    return link->stand_in.defined() && link->stand_in.is_same(given.toTensor());
-  });
-  return skip == skips.end() ? set_floats(given.toTensor()) : set_codes(**skip);
+  const StaticLink* const skip = StaticLink::standing_in(given.toTensor(), skips);
+  return skip == nullptr ? set_floats(given.toTensor()) : set_codes(*skip);
 }
 
 bool EpilogueBuilder::set_codes(const StaticLink& skip) {

@@ -8,20 +8,13 @@
 namespace torchsmash {
 namespace {
 
-void add_margins(ConvolutionGeometry& geometry, size_t axis, int64_t before, int64_t after) {
-  geometry.padding[axis] += before;
-  if (after == before) return;
-  geometry.overhang.resize(geometry.padding.size());
-  geometry.overhang[axis] += after - before;
-}
-
 /// Each of these two adds to the geometry's padding, and returns false if the kernels cannot.
 bool pad_by_mode(ConvolutionGeometry& geometry, std::string_view mode, at::IntArrayRef kernel) {
   if (mode == "valid") return true;
   for (size_t axis = 0; axis < kernel.size(); ++axis) {
     if (mode != "same" || geometry.stride[axis] != 1) return false;
     const int64_t both = (kernel[axis] - 1) * geometry.dilation[axis];
-    add_margins(geometry, axis, both / 2, both - both / 2);
+    geometry.add_margins(axis, both / 2, both - both / 2);
   }
   return true;
 }
@@ -33,7 +26,7 @@ bool pad_by_margins(ConvolutionGeometry& geometry, const c10::IValue& list) {
       std::ranges::any_of(margins, [](int64_t one) { return one < 0; }))
     return false;
   for (size_t i = 0; i < margins.size(); i += 2)
-    add_margins(geometry, axes - 1 - i / 2, margins[i], margins[i + 1]);
+    geometry.add_margins(axes - 1 - i / 2, margins[i], margins[i + 1]);
   return true;
 }
 
@@ -134,10 +127,10 @@ at::Tensor FusedConvolution::run(const at::Tensor& image, StaticLink* link) {
 }
 
 at::Tensor FusedConvolution::produce(StaticLink* link, c10::function_ref<void()> compute) {
-  return StaticLink::produce(link, epilogue.sizes(), [&](const auto& floats, const auto& codes) {
+  return StaticLink::produce(link, epilogue.sizes(), [&](const kernels::Output& out) {
     const kernels::Output unbound = ready->out;
-    ready->out.y = floats.defined() ? floats.template data_ptr<float>() : nullptr;
-    ready->out.codes = codes;
+    ready->out.y = out.y;
+    ready->out.codes = out.codes;
     compute();
     ready->out = unbound;
   });

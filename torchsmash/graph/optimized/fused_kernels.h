@@ -50,13 +50,15 @@ struct Gate {
 
 /// What the layers that read one value share during a call.
 struct SharedQuantization : torch::CustomClassHolder {
-  PackedWeight::QuantizedInput input;
+  QuantizedInput input;
 };
 
 /// The result of the body's first `nodes` nodes.
 struct Computed {
   size_t nodes = 0;
   at::Tensor result = {};
+  at::Tensor previous =
+      {};  ///< That of the node before the last of those, where the body gives it too.
 };
 
 class ConvolutionPlan;
@@ -67,10 +69,11 @@ using KeptPlan = c10::Synchronized<std::shared_ptr<ConvolutionPlan>>;
 /// What a fused node shares with others during a call. Each but the first may be null.
 struct Links {
   KeptPlan* plan = nullptr;              ///< With its own later calls.
-  SharedQuantization* shared = nullptr;  ///< With the linear layers that read the same input.
+  SharedQuantization* shared = nullptr;  ///< With the layers that read the same input.
   StaticLink* input = nullptr;
   StaticLink* output = nullptr;
-  /// Those of a convolution's residuals, or of a concatenation's parts.
+  /// Those of a convolution's residuals, of a concatenation's parts, or of an image that a pooling
+  /// reads beside convolutions.
   c10::SmallVector<const StaticLink*, 4> others = {};
   /// For attention, that of the last linear layer before it, which sets the precision.
   at::Tensor earlier_weight = {};
@@ -92,9 +95,12 @@ Computed run_gated_convolution(const Graph& body, const Frame& frame, const Link
 
 Computed run_attention(const Graph& body, const Frame& frame, const Links& links);
 Computed run_layer_norm(const Graph& body, const Frame& frame, const Links& links);
-Computed run_max_pool(const Graph& body, const Frame& frame, const Links& links);
 
-/// These three take a channels-last image. The product's other operand is a gate for each channel.
+/// Runs a sum, perhaps a reshape, and the layer norm of the result.
+Computed run_sum_and_norm(const Graph& body, const Frame& frame, const Links& links);
+
+/// These four take a channels-last image. The product's other operand is a gate for each channel.
+Computed run_max_pool(const Graph& body, const Frame& frame, const Links& links);
 Computed run_average_pool(const Graph& body, const Frame& frame, const Links& links);
 Computed run_global_average(const Graph& body, const Frame& frame, const Links& links);
 Computed run_gate(const Graph& body, const Frame& frame, const Links& links);

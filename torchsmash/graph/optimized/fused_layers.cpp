@@ -42,8 +42,14 @@ Computed run_convolution(const Graph& body, const Frame& frame, const Links& lin
   return ConvolutionPlan::with(body, frame, x.sizes(), links, [&](ConvolutionPlan& plan) {
     const at::Tensor image = plan.first().image_of(x, links);
     if (!image.defined()) return Computed();
-    return Computed{plan.nodes(),
-                    plan.run(image, plan.nodes() == body.nodes.size() ? links.output : nullptr)};
+    StaticLink* const output = plan.nodes() == body.nodes.size() ? links.output : nullptr;
+    FusedConvolution& layer = plan.first();
+    if (links.shared == nullptr || !layer.ready || !image.is_floating_point())
+      return Computed{plan.nodes(), plan.run(image, output)};
+    layer.count_call();
+    return Computed{plan.nodes(), layer.produce(output, [&] {
+                      links.shared->input.convolve(*layer.ready, image);
+                    })};
   });
 }
 

@@ -45,6 +45,8 @@ void FusedOperation::operator()(const Node& node, c10::Stack& stack) const {
   Computed done = kernel(body, frame, given);
   if (done.nodes > 0)
     frame.assign(values_in(body.nodes[done.nodes - 1].results)[0], std::move(done.result));
+  if (done.previous.defined())
+    frame.assign(values_in(body.nodes[done.nodes - 2].results)[0], std::move(done.previous));
   if (done.nodes < body.nodes.size()) {
     restore_floats(body, frame, given.input);
     for (const StaticLink* link : given.others) restore_floats(body, frame, link);

@@ -30,53 +30,72 @@ std::optional<Window> window_of(const Operands& op, const at::Tensor& image) {
     if (room < 0 || 2 * (*padding)[axis] > (*kernel)[axis]) return std::nullopt;
     // `ceil_mode` adds a partial window, unless that would start after the image.
     const int64_t last = kernels::round_up(room, step);
-    if (!op["ceil_mode"].toBool() || last == room || last >= length + (*padding)[axis]) continue;
-    window.geometry.overhang.resize(2);
-    window.geometry.overhang[axis] = last - room;
+    if (op["ceil_mode"].toBool() && last < length + (*padding)[axis])
+      window.geometry.add_margins(axis, 0, last - room);
   }
   return window;
 }
+
+/// What a pooling reads: floats, or the codes that were written for the convolutions beside it.
+struct Pooled {
+  /// Returns nothing if the kernels cannot read the image.
+  static std::optional<Pooled> of(const Operands& op, const Links& links) {
+    const at::Tensor x = op[0].toTensor();
+    const StaticLink* const link = StaticLink::standing_in(x, links.others);
+    if (link == nullptr ? !is_channels_last_image(x) : x.dim() != 4) return std::nullopt;
+    const at::Tensor image = link == nullptr ? to_channels_last(x) : link->codes;
+    std::optional<Window> window = window_of(op, image);
+    if (!window) return std::nullopt;
+    return Pooled{image, link, *std::move(window)};
+  }
+
+  Computed run(kernels::Pooling pooling, StaticLink* output) const {
+    const int64_t channels = image.size(-1);
+    const std::vector<float> steps =
+        link == nullptr ? std::vector<float>() : link->quantizer(channels).steps();
+    if (link != nullptr) pooling.zero_point = link->reader->transform().range.zero_point;
+    const auto write = [&](kernels::Output out) {
+      out.epilogue.scales = link == nullptr ? nullptr : steps.data();
+      pool_on_cpu(image, window.kernel, window.geometry, pooling, out);
+    };
+    const at::DimVector stored =
+        window_sizes(image.sizes(), window.kernel, window.geometry, channels);
+    return {1, StaticLink::produce(output, {stored[0], channels, stored[1], stored[2]}, write)};
+  }
+
+  at::Tensor image;
+  const StaticLink* link;  ///< Null for floats.
+  Window window;
+};
 
 }  // namespace
 
 Computed run_max_pool(const Graph& body, const Frame& frame, const Links& links) {
   const Operands op(body.nodes[0], frame);
-  const at::Tensor x = op[0].toTensor();
-  const bool pools_codes = links.has_codes() && links.output != nullptr && x.dim() == 4;
-  if (!pools_codes && !is_channels_last_image(x)) return {};
-  const at::Tensor image = pools_codes ? links.input->codes : to_channels_last(x);
-  const std::optional<Window> window = window_of(op, image);
-  if (!window) return {};
-  const auto& [kernel, geometry] = *window;
-  if (!pools_codes) return {1, max_pool_on_cpu(image, kernel, geometry).movedim(-1, 1)};
-  return {1, links.output->hold(max_pool_codes(image, kernel, geometry))};
+  // These codes have the range of the layers after the pooling.
+  if (links.has_codes() && links.output != nullptr && op[0].toTensor().dim() == 4) {
+    const at::Tensor& codes = links.input->codes;
+    const std::optional<Window> window = window_of(op, codes);
+    if (!window) return {};
+    return {1, links.output->hold(max_pool_codes(codes, window->kernel, window->geometry))};
+  }
+  const std::optional<Pooled> x = Pooled::of(op, links);
+  if (!x || (x->link != nullptr && !x->link->keeps_order())) return {};
+  return x->run({.takes_max = true}, links.output);
 }
 
-// It is a depthwise convolution whose weights are all equal.
 Computed run_average_pool(const Graph& body, const Frame& frame, const Links& links) {
   const Operands op(body.nodes[0], frame);
-  if (!is_channels_last_image(op[0]) || !op["divisor_override"].isNone()) return {};
-  const at::Tensor image = to_channels_last(op[0].toTensor());
-  const std::optional<Window> window = window_of(op, image);
-  if (!window) return {};
-  const bool has_padding = std::ranges::max(window->geometry.padding) > 0;
-  if ((has_padding && !op["count_include_pad"].toBool()) || !window->geometry.overhang.empty())
-    return {};
-  const int64_t channels = image.size(-1);
-  const int64_t taps = c10::multiply_integers(window->kernel);
-  constexpr int64_t kMaxPixels = 64;  // The weights of a larger window would cost too much.
-  if (taps > kMaxPixels) return {};
-  const std::vector weights(taps * channels, 1 / static_cast<float>(taps));
-  const auto write = [&](const at::Tensor& floats, const kernels::CodeOutput& codes) {
-    convolve_depthwise(image, weights.data(), window->kernel, window->geometry,
-                       {.rows = {0, channels},
-                        .y = floats.defined() ? floats.data_ptr<float>() : nullptr,
-                        .stride = channels,
-                        .codes = codes});
-  };
-  const at::DimVector stored =
-      window_sizes(image.sizes(), window->kernel, window->geometry, channels);
-  return {1, StaticLink::produce(links.output, {stored[0], channels, stored[1], stored[2]}, write)};
+  const std::optional<Pooled> x = Pooled::of(op, links);
+  if (!x) return {};
+  if (const c10::IValue divisor = op["divisor_override"]; divisor.isInt())
+    return divisor == 0 ? Computed() : x->run({.divisor = divisor.toInt()}, links.output);
+  const auto& [kernel, geometry] = x->window;
+  if (std::ranges::max(geometry.padding) == 0 || !op["count_include_pad"].toBool())
+    return x->run({}, links.output);
+  // The divisor of a partial window would count the padding, but not the overhang.
+  if (!geometry.overhang.empty()) return {};
+  return x->run({.divisor = c10::multiply_integers(kernel)}, links.output);
 }
 
 Computed run_global_average(const Graph& body, const Frame& frame, const Links& /*links*/) {

@@ -1,4 +1,4 @@
-// The ops between layers that have kernels of their own, except pooling.
+// The ops between layers that have kernels of their own, except pooling and norms.
 #include <ATen/ATen.h>
 #include <ATen/ExpandUtils.h>
 
@@ -8,7 +8,6 @@
 #include "torchsmash/weights/packed/cpu_attention.h"
 #include "torchsmash/weights/packed/cpu_convolution.h"
 #include "torchsmash/weights/packed/cpu_windows.h"
-#include "torchsmash/weights/packed/output_memory.h"
 
 namespace torchsmash {
 namespace {
@@ -65,32 +64,6 @@ Computed run_attention(const Graph& body, const Frame& frame, const Links& links
   return {1, attend_on_cpu(attention)};
 }
 
-Computed run_layer_norm(const Graph& body, const Frame& frame, const Links& /*links*/) {
-  const Operands op(body.nodes[0], frame);
-  const at::Tensor given = op[0].toTensor();
-  const at::Tensor weight = op.tensor("weight");
-  const at::Tensor bias = op.tensor("bias");
-  const auto shape = op.per_axis("normalized_shape", 1, 1);
-  if (!shape || !is_plain_float(given) || given.dim() == 0) return {};
-  const int64_t width = given.size(-1);
-  if (shape->front() != width || !is_float_vector(weight, width) ||
-      (bias.defined() && !is_float_vector(bias, width)))
-    return {};
-  const at::Tensor x = given.contiguous();
-  at::Tensor y = empty_output(x.sizes());
-  const float* const from = x.data_ptr<float>();
-  auto* const to = y.data_ptr<float>();
-  const float* const factors = weight.data_ptr<float>();
-  const float* const shifts = bias.defined() ? bias.data_ptr<float>() : nullptr;
-  const auto epsilon = static_cast<float>(op["eps"].toDouble());
-  for_rows(x.numel() / width, width, [&](int64_t row, int64_t end) {
-    for (; row < end; ++row)
-      active_kernels().layer_norm(std::span(from + row * width, width), factors, shifts, epsilon,
-                                  to + row * width);
-  });
-  return {1, std::move(y)};
-}
-
 std::optional<Gate> Gate::of(const Operands& product) {
   if (!is_channels_last_image(product[0]) || !is_channels_last_image(product[1]))
     return std::nullopt;
@@ -102,14 +75,9 @@ std::optional<Gate> Gate::of(const Operands& product) {
 }
 
 at::Tensor Gate::apply(StaticLink* link) const {
-  const auto write = [&](const at::Tensor& floats, const kernels::CodeOutput& codes) {
-    scale_channels_on_cpu(to_channels_last(image), factors,
-                          {.rows = {0, image.size(1)},
-                           .y = floats.defined() ? floats.data_ptr<float>() : nullptr,
-                           .stride = image.size(1),
-                           .codes = codes});
-  };
-  return StaticLink::produce(link, image.sizes(), write);
+  return StaticLink::produce(link, image.sizes(), [&](const kernels::Output& out) {
+    scale_channels_on_cpu(to_channels_last(image), factors, out);
+  });
 }
 
 Computed run_gate(const Graph& body, const Frame& frame, const Links& links) {
@@ -137,9 +105,10 @@ Computed run_elementwise(const Graph& body, const Frame& frame, const Links& lin
   EpilogueBuilder epilogue(sizes, 1, {});
   epilogue.take_steps(body, frame, joins ? 1 : 0);
   if (epilogue.nodes() == 0) return {};
-  const auto write = [&](const at::Tensor& floats, const kernels::CodeOutput& codes) {
-    kernels::Output out = epilogue.output({0, sizes[1]}, floats);
-    out.codes = codes;
+  const auto write = [&](const kernels::Output& plain) {
+    kernels::Output out = epilogue.output(plain.rows, {});
+    out.y = plain.y;
+    out.codes = plain.codes;
     join_channels_on_cpu(c10::fmap(parts, [](const c10::IValue& one) { return one.toTensor(); }),
                          out);
   };

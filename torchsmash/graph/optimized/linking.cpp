@@ -17,10 +17,14 @@ FusedKernel fused_kernel_of(const Node& node) {
 
 bool is_convolution(const Node& node) { return fused_kernel_of(node) == run_convolution; }
 
+bool is_pooling(const Node& node) {
+  return fused_kernel_of(node) == run_max_pool || fused_kernel_of(node) == run_average_pool;
+}
+
 bool writes_codes(const Node& node) {
   const FusedKernel kernel = fused_kernel_of(node);
   return is_convolution(node) || kernel == run_gate || kernel == run_gated_convolution ||
-         kernel == run_elementwise || kernel == run_average_pool;
+         kernel == run_elementwise || is_pooling(node);
 }
 
 /// Returns the weight of the first layer in a fused convolution or block.
@@ -60,6 +64,7 @@ class Linker {
       if (writes_codes(node)) writers_[result_of(i)] = i;
       if (is_convolution(node) || fused_kernel_of(node) == run_max_pool)
         readers_[values_in(node.operands)[0]].push_back(i);
+      if (is_pooling(node)) skips_[values_in(node.operands)[0]].push_back(i);
       if (!is_convolution(node) && fused_kernel_of(node) != run_gated_convolution) continue;
       for (const ValueId addend : addends_of(node)) skips_[addend].push_back(i);
     }
@@ -67,8 +72,7 @@ class Linker {
 
   void run() {
     for (size_t i = 0; i < graph_.nodes.size(); ++i) {
-      if (writes_codes(graph_.nodes[i]) || fused_kernel_of(graph_.nodes[i]) == run_max_pool)
-        link_from(i);
+      if (writes_codes(graph_.nodes[i])) link_from(i);
     }
     std::vector<Node> nodes;
     for (size_t i = 0; i < graph_.nodes.size(); ++i) {
@@ -159,8 +163,9 @@ class Linker {
     const ValueId link = new_link(writer);
     for (const size_t reader : readers)
       add_link(graph_.nodes[reader], FusedOperation::kInput, link);
-    for (const size_t skip : skips_[result_of(writer)])
-      add_link(graph_.nodes[skip], FusedOperation::kOther, link);
+    for (const size_t skip : skips_[result_of(writer)]) {
+      if (!kind.is_pooled) add_link(graph_.nodes[skip], FusedOperation::kOther, link);
+    }
     const auto weight_of = [&](size_t i) {
       return Operand{.value = first_weight(graph_.nodes[i])};
     };
@@ -175,7 +180,7 @@ class Linker {
   const std::vector<size_t>& places_;
   std::vector<bool> is_input_;
   std::map<ValueId, std::vector<size_t>> readers_;  ///< The nodes that have it as their image.
-  std::map<ValueId, std::vector<size_t>> skips_;    ///< Those that add it, once for each sum.
+  std::map<ValueId, std::vector<size_t>> skips_;    ///< Its poolings, and a node for each sum.
   std::map<ValueId, size_t> writers_;               ///< The node that could write it as codes.
   std::vector<std::vector<Node>> links_before_;     ///< For each node.
 };

@@ -8,12 +8,6 @@
 namespace torchsmash {
 namespace {
 
-bool keeps_order(const InputTransform& transform) {
-  const at::Tensor& scales = transform.scales;
-  return !scales.defined() ||
-         std::ranges::min(std::span(scales.data_ptr<float>(), scales.numel())) > 0;
-}
-
 c10::IValue make_link(const c10::Stack& weights, StaticLink::Readers readers) {
   const std::shared_ptr<const PackedWeight> first = unobserved_packed(weights[0].toTensor());
   if (first == nullptr || !first->reads_codes()) return {};
@@ -25,7 +19,7 @@ c10::IValue make_link(const c10::Stack& weights, StaticLink::Readers readers) {
   };
   link->needs_floats = readers.has_others || !std::ranges::all_of(weights, is_served) ||
                        (readers.has_skips && !first->transform().range.serves_skips);
-  if (readers.is_pooled && (link->needs_floats || !keeps_order(first->transform()))) return {};
+  if (readers.is_pooled && (link->needs_floats || !link->keeps_order())) return {};
   return c10::IValue::make_capsule(std::move(link));
 }
 
@@ -63,24 +57,44 @@ Node StaticLink::part_node(ValueId whole, std::span<const ValueId> earlier, Valu
           .results = {{.value = result}}};
 }
 
+const StaticLink* StaticLink::standing_in(const at::Tensor& x,
+                                          c10::ArrayRef<const StaticLink*> links) {
+  const auto* const found = std::ranges::find_if(links, [&](const StaticLink* link) {
+    return link->stand_in.defined() && link->stand_in.is_same(x);
+  });
+  return found == links.end() ? nullptr : *found;
+}
+
+bool StaticLink::keeps_order() const {
+  const at::Tensor& scales = reader->transform().scales;
+  return !scales.defined() ||
+         std::ranges::min(std::span(scales.data_ptr<float>(), scales.numel())) > 0;
+}
+
 bool StaticLink::serves(const PackedWeight& weight) const {
   return &weight == reader || (weight.reads_codes() && weight.transform() == reader->transform());
 }
 
 at::Tensor StaticLink::produce(StaticLink* link, at::IntArrayRef sizes, Write write) {
+  const auto write_to = [&](const at::Tensor& floats, const kernels::CodeOutput& codes) {
+    write({.rows = {0, sizes[1]},
+           .y = floats.defined() ? floats.data_ptr<float>() : nullptr,
+           .stride = sizes[1],
+           .codes = codes});
+  };
   if (link != nullptr && link->reader->shape().size() == sizes.size()) {
     at::DimVector stored(sizes);
     std::rotate(stored.begin() + 1, stored.begin() + 2, stored.end());
     StaticQuantizer quantizer = link->quantizer(sizes[1]);
     const at::Tensor codes = empty_codes(stored);
     at::Tensor floats = link->needs_floats ? empty_channels_last(sizes, 1) : at::Tensor();
-    write(floats, quantizer.output(codes.data_ptr<uint8_t>()));
+    write_to(floats, quantizer.output(codes.data_ptr<uint8_t>()));
     if (!quantizer.has_nan()) link->codes = codes;
     if (floats.defined()) return floats;
     if (!quantizer.has_nan()) return link->hold(codes);
   }
   at::Tensor floats = empty_channels_last(sizes, 1);
-  write(floats, {});
+  write_to(floats, {});
   return floats;
 }
 

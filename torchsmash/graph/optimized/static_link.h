@@ -11,7 +11,7 @@ namespace torchsmash {
 struct StaticLink : torch::CustomClassHolder {
   /// What reads the image, beside the convolutions that take it as their input.
   struct Readers {
-    bool has_skips = false;  ///< Convolutions add it as their residual.
+    bool has_skips = false;  ///< Convolutions add it as their residual, or poolings read it.
     bool has_others = false;
     bool is_pooled = false;  ///< Max pooling alone reads it, and all those read the result.
   };
@@ -24,13 +24,19 @@ struct StaticLink : torch::CustomClassHolder {
   /// link if that of the `whole` needs codes alone.
   static Node part_node(ValueId whole, std::span<const ValueId> earlier, ValueId result);
 
+  /// Returns the one of `links` whose `stand_in` is `x`, or null.
+  static const StaticLink* standing_in(const at::Tensor& x, c10::ArrayRef<const StaticLink*> links);
+
+  /// Whether a larger code means a larger value in all channels.
+  bool keeps_order() const;
+
   /// Whether `weight` can read `codes`.
   bool serves(const PackedWeight& weight) const;
 
-  /// Calls `write(floats, codes)`, of which either may be absent, to compute an image of these
-  /// sizes, and returns the node's result. That is `stand_in` where no reader needs floats.
-  /// `link` may be null.
-  using Write = c10::function_ref<void(const at::Tensor& floats, const kernels::CodeOutput& codes)>;
+  /// Calls `write` to compute an image of these sizes, with an output of floats, codes or both,
+  /// and returns the node's result. That is `stand_in` where no reader needs floats. `link` may be
+  /// null.
+  using Write = c10::function_ref<void(kernels::Output)>;
   static at::Tensor produce(StaticLink* link, at::IntArrayRef sizes, Write write);
 
   /// Takes the image's codes, and returns `stand_in`.

@@ -41,7 +41,8 @@ at::Tensor fused_layer_norm(const at::Tensor& x, const at::Tensor& weight, const
                             float epsilon) {
   return map_rows(x, [epsilon, factors = weight.data_ptr<float>(), shifts = bias.data_ptr<float>()](
                          auto row, float* y) {
-    active_kernels().layer_norm(row, factors, shifts, epsilon, y);
+    active_kernels().layer_norm({std::span(factors, row.size()), shifts, epsilon}, row.data(), {},
+                                y);
   });
 }
 

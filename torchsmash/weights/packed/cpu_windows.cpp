@@ -34,9 +34,7 @@ class Sweep {
     const int64_t cost = length / pieces * image_.back() * c10::multiply_integers(kernel_) / 4;
     for_rows(lines * pieces, cost, [&](int64_t piece, int64_t end) {
       std::vector<typename Windows::Line> covered;
-      std::vector<float> sums(std::is_same_v<Value, float> && weights_ != nullptr
-                                  ? kernels::kStrip * image_.back()
-                                  : 0);
+      std::vector<float> sums(std::is_same_v<Value, int16_t> ? 0 : kernels::kStrip * image_.back());
       for (; piece < end; ++piece) {
         const int64_t first = piece % pieces * kMaxOutputs;
         cover(piece / pieces, covered);
@@ -120,15 +118,16 @@ void convolve_depthwise(const at::Tensor& image, const kernels::IntegerFilter& f
       });
 }
 
-at::Tensor max_pool_on_cpu(const at::Tensor& image, at::IntArrayRef kernel,
-                           const ConvolutionGeometry& geometry) {
-  at::Tensor result = empty_output(window_sizes(image.sizes(), kernel, geometry, image.size(-1)));
-  auto* const y = result.data_ptr<float>();
-  Sweep<float>(image, nullptr, kernel, geometry)
-      .run([&](const kernels::Windows& windows, int64_t first) {
-        active_kernels().max_pool(windows, y + first * windows.channels);
-      });
-  return result;
+void pool_on_cpu(const at::Tensor& image, at::IntArrayRef kernel,
+                 const ConvolutionGeometry& geometry, const kernels::Pooling& pooling,
+                 const kernels::Output& out) {
+  const auto sweep = [&]<typename Value>(const auto& pool) {
+    Sweep<Value>(image, nullptr, kernel, geometry).run([&](const auto& windows, int64_t first) {
+      pool(windows, pooling, out.narrowed(out.rows, first));
+    });
+  };
+  if (image.is_floating_point()) return sweep.operator()<float>(active_kernels().pool_floats);
+  sweep.operator()<uint8_t>(active_kernels().pool_codes);
 }
 
 at::Tensor global_average_on_cpu(const at::Tensor& image) {

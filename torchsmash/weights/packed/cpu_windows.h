@@ -23,8 +23,10 @@ void convolve_depthwise(const at::Tensor& image, const kernels::IntegerFilter& f
                         at::IntArrayRef kernel, const ConvolutionGeometry& geometry,
                         uint8_t* codes);
 
-at::Tensor max_pool_on_cpu(const at::Tensor& image, at::IntArrayRef kernel,
-                           const ConvolutionGeometry& geometry);
+/// The image may also be byte codes. `out` is as `KernelSet::pool_floats` needs it.
+void pool_on_cpu(const at::Tensor& image, at::IntArrayRef kernel,
+                 const ConvolutionGeometry& geometry, const kernels::Pooling& pooling,
+                 const kernels::Output& out);
 
 /// Returns the mean over the positions, as [batch, channels].
 at::Tensor global_average_on_cpu(const at::Tensor& image);

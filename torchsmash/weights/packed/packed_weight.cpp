@@ -205,33 +205,6 @@ at::Tensor PackedWeight::multiply_on_gpu(const at::Tensor& x, Range rows,
   return factors_ ? y.add_(factors_->multiply(transformed, rows, {})) : y;
 }
 
-bool PackedWeight::multiply_shared(const at::Tensor& x, const kernels::Output& out,
-                                   QuantizedInput& shared) const {
-  const int64_t count = x.numel() / columns();
-  if (count == 1 || !quantizes_inputs() || matmul_->is_static()) return false;
-  if (!shared.matmul) {
-    shared.matmul.emplace(*matmul_);
-    shared.transform = transform_;
-    shared.bytes = empty_output({count, matmul_->input_bytes()}, at::kByte);
-    for_rows(count, 2 * columns(), [&](int64_t first, int64_t end) {
-      matmul_->prepare(transform_, x.data_ptr<float>() + first * columns(), end - first,
-                       row_of<std::byte>(shared.bytes, first));
-    });
-  } else if (!matmul_->prepares_like(*shared.matmul) || transform_ != shared.transform) {
-    return false;
-  }
-  matmul_->run({row_of<std::byte>(shared.bytes, 0), count}, out);
-  return true;
-}
-
-void PackedWeight::multiply_tokens(const at::Tensor& x, const kernels::Output& out,
-                                   QuantizedInput* shared) const {
-  if (shared == nullptr || (shared->tokens && shared->tokens->transform() != transform_))
-    return TokenCodes(transform_, x).multiply(*matmul_, out);
-  if (!shared->tokens) shared->tokens.emplace(transform_, x);
-  shared->tokens->multiply(*matmul_, out);
-}
-
 void PackedWeight::multiply_into(const at::Tensor& x, kernels::Output out,
                                  QuantizedInput* shared) const {
   const at::Tensor biases = add_constants(constant_outputs_, out);
@@ -248,8 +221,12 @@ void PackedWeight::multiply_into(const at::Tensor& x, kernels::Output out,
     matmul_->run(transform, inputs.data_ptr<float>(), count, to);
   };
   if (!factors_) {
-    if (TokenCodes::suits(*matmul_, transform_, count)) return multiply_tokens(x, out, shared);
-    if (shared == nullptr || !multiply_shared(x, out, *shared)) multiply_values(x, transform_, out);
+    if (TokenCodes::suits(*matmul_, transform_, count)) {
+      if (shared != nullptr) return shared->multiply_tokens(*matmul_, transform_, x, out);
+      return TokenCodes(transform_, x).multiply(*matmul_, out);
+    }
+    if (shared == nullptr || !shared->multiply(*matmul_, transform_, x, out))
+      multiply_values(x, transform_, out);
     return;
   }
   const at::Tensor transformed = transform_.is_identity() ? x : transform_.apply(x);

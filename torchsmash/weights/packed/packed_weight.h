@@ -15,7 +15,7 @@
 #include "torchsmash/weights/packed/cuda_weight.h"
 #include "torchsmash/weights/packed/factors.h"
 #include "torchsmash/weights/packed/patches.h"
-#include "torchsmash/weights/packed/token_codes.h"
+#include "torchsmash/weights/packed/quantized_input.h"
 
 namespace torchsmash {
 
@@ -87,18 +87,9 @@ class PackedWeight {
   at::Tensor convolve(const at::Tensor& x, const at::Tensor& bias,
                       const ConvolutionGeometry& geometry, bool channels_last) const;
 
-  /// A quantized input, which the layers that read one tensor share if they would quantize it
-  /// alike.
-  struct QuantizedInput {
-    std::optional<CpuMatmul> matmul;
-    InputTransform transform;
-    at::Tensor bytes;
-    std::optional<TokenCodes> tokens;
-  };
-
   /// These two are `multiply` and `convolve` for contiguous float32 on the CPU, with an epilogue
   /// and into the caller's memory. An image is channels-last: [batch, positions..., channels].
-  /// Neither input may be empty. The first call that gets `shared` fills it.
+  /// Neither input may be empty.
   void multiply_into(const at::Tensor& x, kernels::Output out,
                      QuantizedInput* shared = nullptr) const;
   void convolve_into(const at::Tensor& image, const ConvolutionGeometry& geometry,
@@ -131,10 +122,6 @@ class PackedWeight {
  private:
   struct Family;
 
-  bool multiply_shared(const at::Tensor& x, const kernels::Output& out,
-                       QuantizedInput& shared) const;
-  void multiply_tokens(const at::Tensor& x, const kernels::Output& out,
-                       QuantizedInput* shared) const;
   at::Tensor multiply_on_gpu(const at::Tensor& x, Range rows, const at::Tensor& bias) const;
   at::ScalarType type_to_fold_in(at::ScalarType type) const;
   void check_rows(std::span<const int64_t> indices) const;

@@ -20,6 +20,13 @@ struct ConvolutionGeometry {
   int64_t padded(size_t axis, int64_t length) const {
     return length + 2 * padding[axis] + (overhang.empty() ? 0 : overhang[axis]);
   }
+
+  void add_margins(size_t axis, int64_t before, int64_t after) {
+    padding[axis] += before;
+    if (after == before) return;
+    overhang.resize(padding.size());
+    overhang[axis] += after - before;
+  }
 };
 
 /// Performs im2col: rearranges `x` [batch, channels, ...] into each output's patch, as [batch,
