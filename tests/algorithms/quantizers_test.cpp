@@ -333,6 +333,11 @@ TEST_F(StaticActivationsTest, ReadsCollectedMaxima) {
   smash(net, SmashConfig().add(StaticActivations{.maxima = folder / "max.json"}));
   EXPECT_EQ(stored(net.first->weight).input_range,
             (InputRange{8, x.abs().max().item<float>() / 127, 128}));
+  Net smoothed;
+  const SmashedModel result =
+      smash(smoothed,
+            config_of({"smoothquant"}, x).add(StaticActivations{.maxima = folder / "max.json"}));
+  EXPECT_THAT(result.report().weights[0].remark, ::testing::HasSubstr("--per-channel"));
 }
 
 }  // namespace

@@ -135,6 +135,8 @@ std::optional<InputRange> range_from_file(WeightWork& work, const StaticActivati
     append(work.remark, "the file has no maximum for it");
     return std::nullopt;
   }
+  if (work.collected.numel() < work.channels && work.transform.scales.defined())
+    append(work.advice, "a wide range, as scaled inputs need maxima from collect --per-channel");
   const at::Tensor maxima =
       work.collected.numel() == 1 ? work.collected.expand({work.channels}) : work.collected;
   const int middle = 1 << (*options.bits - 1);

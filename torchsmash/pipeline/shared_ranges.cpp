@@ -2,6 +2,9 @@
 
 #include <ATen/TensorOperators.h>
 
+#include <algorithm>
+#include <cmath>
+
 #include "torchsmash/base/text.h"
 #include "torchsmash/weights/format/matrix.h"
 #include "torchsmash/weights/packed/cpu_static.h"
@@ -35,26 +38,27 @@ Attempt SharedRanges::best(size_t image, const WeightSlot& slot, const LayerInpu
                            Encode encode) const {
   constexpr double kMaxDecibels = 0.5;
   Attempt own = encode(nullptr);
-  const auto found = offers_.find(image);
-  if (own.failed || inputs.empty() || found == offers_.end()) return own;
+  if (own.failed || inputs.empty() || !may_share(slot, InputTransform::of(own.weight))) return own;
+  const auto [first, end] = offers_.equal_range(image);
+  const auto found = std::find_if(first, end, [&](const auto& offer) {
+    return have_same_job(slot, *offer.second.slot, Stage::kScale) &&
+           have_same_job(slot, *offer.second.slot, Stage::kRange);
+  });
+  if (found == end) return own;
   const auto& [earlier, transform] = found->second;
-  if (!may_share(slot, InputTransform::of(own.weight)) ||
-      !have_same_job(slot, *earlier, Stage::kScale) ||
-      !have_same_job(slot, *earlier, Stage::kRange))
-    return own;
   Attempt shared = encode(&transform);
   if (shared.failed) return own;
   // Each row counts alike, as a batch norm may follow. One with no error either way gives NaN.
   const at::Tensor ratios =
       squared_errors(slot, inputs, shared.weight) / squared_errors(slot, inputs, own.weight);
   if (10 * std::log10(ratios.nanmean().item<double>()) > kMaxDecibels) return own;
-  append(shared.advice, fmt::format("has the input range of '{}'", earlier->layer.name()));
+  append(shared.advice, fmt::format("input range shared with '{}'", earlier->layer.name()));
   return shared;
 }
 
 void SharedRanges::offer(size_t image, const WeightSlot& slot, const CompressedWeight& weight) {
   const InputTransform transform = InputTransform::of(weight);
-  if (may_share(slot, transform)) offers_.try_emplace(image, Offer{&slot, transform});
+  if (may_share(slot, transform)) offers_.emplace(image, Offer{&slot, transform});
 }
 
 }  // namespace torchsmash

@@ -14,12 +14,12 @@ class SharedRanges {
  public:
   using Encode = c10::function_ref<Attempt(const InputTransform* shared)>;
 
-  /// Returns the attempt with an earlier reader's transform. That was fitted to other weights, so
-  /// the layer keeps its own where it would lose much more.
+  /// Returns the attempt with the transform of the first reader that has the same options. That was
+  /// fitted to other weights, so the layer keeps its own where it would lose much more.
   Attempt best(size_t image, const WeightSlot& slot, const LayerInputs& inputs,
                Encode encode) const;
 
-  /// Offers the weight's transform to the later readers, if it is the first that they could use.
+  /// Offers the weight's transform to the later readers, if it has a range that they could use.
   void offer(size_t image, const WeightSlot& slot, const CompressedWeight& weight);
 
  private:
@@ -28,7 +28,7 @@ class SharedRanges {
     InputTransform transform;
   };
 
-  std::map<size_t, Offer> offers_;
+  std::multimap<size_t, Offer> offers_;
 };
 
 }  // namespace torchsmash
