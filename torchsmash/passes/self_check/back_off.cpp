@@ -104,12 +104,10 @@ class BackOff {
     }
     if (groups[0].layers.size() == 1) groups[0].loss = loss_of(pending, groups[0].layers);
     const int64_t splits = std::min<int64_t>(kMaxSplits, std::ssize(groups[0].layers) - 1);
-    // A static layer that falls back loses much of its speed, so fewer must share another's fate.
-    const double small_loss = accepted_ / (has_static_layers() ? 32 : 4);
     for (int64_t done = 1; done <= splits; ++done) {
       Group& worst = *std::ranges::max_element(
           groups, {}, [](const Group& group) { return group.layers.size() > 1 ? group.loss : -1; });
-      if (done > 1 && worst.loss < small_loss) break;
+      if (done > 1 && worst.loss < accepted_ / 4) break;
       Group later{{worst.layers.begin() + std::ssize(worst.layers) / 2, worst.layers.end()}};
       worst.layers.resize(worst.layers.size() - later.layers.size());
       worst.loss = loss_of(pending, worst.layers);
@@ -229,10 +227,8 @@ class BackOff {
       return true;
     for (const Group& group : groups) {
       const auto [precision, remaining] = remedy_for(group);
-      // The remedies round to nearest, which 8 calibrated bits may beat. So a loss that is small,
-      // or spread over static layers, does not yet justify leaving them in float.
-      if (precision == Precision::kExact && (group.layers.size() > 1 || group.loss < accepted_) &&
-          add_eighth_bit(group)) {
+      // A loss that is spread over static layers does not yet justify leaving them all in float.
+      if (precision == Precision::kExact && group.layers.size() > 1 && add_eighth_bit(group)) {
         left -= group.loss / 2;
       } else {
         for (const size_t i : group.layers) raise(blank_.layers[i].safeguard, precision);
